@@ -1,0 +1,5 @@
+version: v2
+plugins:
+  - local: [go, tool, -modfile=tools/go.mod, protoc-gen-go]
+    out: proto
+    opt: paths=source_relative

@@ -1,0 +1,41 @@
+package watcher
+
+import (
+	"context"
+	"time"
+
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// minGap is the shortest time between the starts of two batches.
+const minGap = 2 * time.Millisecond
+
+// debounce hands each batch to handle until ctx ends.
+//
+// It never waits for silence. A change leaves at once unless a batch has just
+// left, and then waits out a gap of twice that batch's cost, within minGap and
+// limit. So batches grow with load, and computing takes at most half a core.
+func debounce(ctx context.Context, s *store.Store, limit time.Duration, handle func(Batch)) {
+	var next time.Time
+	for first := true; ; first = false {
+		select {
+		case <-s.Ready():
+		case <-ctx.Done():
+			return
+		}
+		if wait := time.Until(next); wait > 0 {
+			select {
+			case <-time.After(wait):
+			case <-ctx.Done():
+				return
+			}
+		}
+		start := time.Now()
+		changes, observed := s.Take()
+		if len(changes) == 0 && !first {
+			continue
+		}
+		handle(Batch{Changes: changes, Observed: observed})
+		next = start.Add(min(max(2*time.Since(start), minGap), limit))
+	}
+}

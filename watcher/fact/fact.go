@@ -1,0 +1,96 @@
+// Package fact holds the slim, immutable summaries that ambit keeps of
+// Kubernetes objects.
+//
+// A fact has only the fields that decide some output, so two versions of an
+// object that differ elsewhere give equal facts, and the update stops there.
+// Facts never change once made, and any goroutine may read them.
+package fact
+
+import (
+	"cmp"
+	"reflect"
+	"time"
+)
+
+// A Kind is a kind of fact, named after the object it comes from.
+type Kind string
+
+// The kinds that ambit reads.
+const (
+	KindMesh                Kind = "ConfigMap"
+	KindNamespace           Kind = "Namespace"
+	KindNode                Kind = "Node"
+	KindRuntimeClass        Kind = "RuntimeClass"
+	KindPod                 Kind = "Pod"
+	KindService             Kind = "Service"
+	KindEndpointSlice       Kind = "EndpointSlice"
+	KindAuthorizationPolicy Kind = "AuthorizationPolicy"
+	KindPeerAuthentication  Kind = "PeerAuthentication"
+	KindServiceEntry        Kind = "ServiceEntry"
+	KindWorkloadEntry       Kind = "WorkloadEntry"
+	KindGateway             Kind = "Gateway"
+	KindGatewayClass        Kind = "GatewayClass"
+
+	// KindReport is no object: it carries what a source found wrong with its input.
+	KindReport Kind = "Report"
+)
+
+// A Key names an object. Namespace is empty for a cluster-wide kind.
+type Key struct {
+	Kind      Kind
+	Namespace string
+	Name      string
+}
+
+// String gives "Kind namespace/name", or "Kind name".
+func (k Key) String() string {
+	if k.Namespace == "" {
+		return string(k.Kind) + " " + k.Name
+	}
+	return string(k.Kind) + " " + k.Namespace + "/" + k.Name
+}
+
+// Compare orders keys by kind, namespace and name.
+func (k Key) Compare(o Key) int {
+	return cmp.Or(cmp.Compare(k.Kind, o.Kind), cmp.Compare(k.Namespace, o.Namespace), cmp.Compare(k.Name, o.Name))
+}
+
+// A Fact is a pointer to one of this package's summaries, such as *Pod.
+type Fact interface{ isFact() }
+
+func (*Mesh) isFact()                {}
+func (*Namespace) isFact()           {}
+func (*Node) isFact()                {}
+func (*RuntimeClass) isFact()        {}
+func (*Pod) isFact()                 {}
+func (*Service) isFact()             {}
+func (*EndpointSlice) isFact()       {}
+func (*AuthorizationPolicy) isFact() {}
+func (*PeerAuthentication) isFact()  {}
+func (*ServiceEntry) isFact()        {}
+func (*WorkloadEntry) isFact()       {}
+func (*Gateway) isFact()             {}
+func (*GatewayClass) isFact()        {}
+func (*Report) isFact()              {}
+
+// Equal reports whether two facts, either of which may be nil, say the same.
+func Equal(a, b Fact) bool { return reflect.DeepEqual(a, b) }
+
+// A Change gives the new fact for a key. A nil Fact means that there is none.
+type Change struct {
+	Key  Key
+	Fact Fact
+}
+
+// An Age is a creation time in Unix seconds. An object that states none, as in
+// a manifest, counts as newer than any that does, as it would be once applied.
+type Age int64
+
+const unborn Age = 1 << 62
+
+func ageOf(t time.Time) Age {
+	if t.IsZero() {
+		return unborn
+	}
+	return Age(t.Unix())
+}

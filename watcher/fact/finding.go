@@ -1,0 +1,28 @@
+package fact
+
+// A Finding tells an operator about configuration that does not do what it
+// seems to, or that ambit cannot read or serve.
+type Finding struct {
+	// Code names the kind of finding, in a form that scripts can rely on.
+	Code string `json:"code"`
+	// Object is "Kind namespace/name", or a file and line.
+	Object string `json:"object"`
+	// Effect says what is wrong and what happens because of it.
+	Effect string `json:"effect"`
+	// Fix says what to do about it.
+	Fix string `json:"fix"`
+}
+
+// Codes of the findings that sources report.
+const (
+	CodeInvalidObject   = "invalid-object"
+	CodeUnreadableFile  = "unreadable-file"
+	CodeUnknownField    = "unknown-field"
+	CodeDuplicateObject = "duplicate-object"
+	CodeRemoteCluster   = "remote-cluster"
+)
+
+// A Report holds a source's current findings about one subject, such as a file.
+type Report struct {
+	Findings []Finding
+}

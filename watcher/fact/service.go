@@ -1,0 +1,163 @@
+package fact
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+)
+
+// ServiceMeta has the labels and annotations by which a Service or a
+// ServiceEntry chooses its waypoint and its load balancing.
+type ServiceMeta struct {
+	Labels      Labels
+	Annotations Labels
+}
+
+func newServiceMeta(m *metav1.ObjectMeta) ServiceMeta {
+	return ServiceMeta{
+		Labels: pick(m.Labels, LabelUseWaypoint, LabelWaypointNamespace, LabelCanary, LabelCanaryNamespace,
+			LabelIngressUseWaypoint, LabelGatewayManaged),
+		Annotations: pick(m.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
+	}
+}
+
+// A Service is a Kubernetes Service of any type but ExternalName.
+type Service struct {
+	Meta     ServiceMeta
+	Selector Labels
+	// IPs is empty for a headless service.
+	IPs      []netip.Addr
+	Families []corev1.IPFamily
+	Ports    []ServicePort
+	// Distribution is spec.trafficDistribution.
+	Distribution string
+	// NodeLocal says that internalTrafficPolicy is Local.
+	NodeLocal       bool
+	PublishNotReady bool
+}
+
+// A ServicePort is a port of a Service or a ServiceEntry.
+type ServicePort struct {
+	Name   string
+	Number uint32
+	// Target is 0 when TargetName is set.
+	Target     uint32
+	TargetName string
+	// Transport is TCP, UDP or SCTP, and empty for a ServiceEntry.
+	Transport corev1.Protocol
+	// AppProtocol is nil when a Service leaves it to the port's name.
+	AppProtocol *string
+}
+
+func newService(s *corev1.Service) (*Service, error) {
+	f := &Service{
+		Meta:            newServiceMeta(&s.ObjectMeta),
+		Selector:        NewLabels(s.Spec.Selector),
+		Families:        s.Spec.IPFamilies,
+		Distribution:    ptr.Deref(s.Spec.TrafficDistribution, ""),
+		NodeLocal:       ptr.Deref(s.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
+		PublishNotReady: s.Spec.PublishNotReadyAddresses,
+	}
+	listed := s.Spec.ClusterIPs
+	if len(listed) == 0 {
+		listed = []string{s.Spec.ClusterIP}
+	}
+	for _, text := range listed {
+		if text == "" || text == corev1.ClusterIPNone {
+			continue
+		}
+		ip, err := netip.ParseAddr(text)
+		if err != nil {
+			return nil, fmt.Errorf("cluster IP %q is not an IP address", text)
+		}
+		f.IPs = append(f.IPs, ip)
+	}
+	for _, p := range s.Spec.Ports {
+		if p.Port < 1 || p.Port > 65535 || p.TargetPort.IntVal < 0 || p.TargetPort.IntVal > 65535 {
+			return nil, fmt.Errorf("port %d with target %s is outside 1 to 65535", p.Port, p.TargetPort.String())
+		}
+		f.Ports = append(f.Ports, ServicePort{
+			Name:        p.Name,
+			Number:      uint32(p.Port),
+			Target:      uint32(p.TargetPort.IntVal),
+			TargetName:  p.TargetPort.StrVal,
+			Transport:   p.Protocol,
+			AppProtocol: p.AppProtocol,
+		})
+	}
+	return f, nil
+}
+
+// An EndpointSlice is a slice of IP endpoints that names its Service.
+type EndpointSlice struct {
+	Service string
+	// Pods are the endpoints that refer to a pod, sorted. Nothing else about them is read.
+	Pods []PodRef
+	// Endpoints are all the others, and Ports the TCP ports that they serve.
+	Endpoints []Endpoint
+	Ports     []NamedPort
+}
+
+// A PodRef refers to one incarnation of a pod.
+type PodRef struct {
+	Namespace, Name, UID string
+}
+
+// Compare orders references by name, then namespace and UID.
+func (r PodRef) Compare(o PodRef) int {
+	if c := strings.Compare(r.Name, o.Name); c != 0 {
+		return c
+	}
+	if c := strings.Compare(r.Namespace, o.Namespace); c != 0 {
+		return c
+	}
+	return strings.Compare(r.UID, o.UID)
+}
+
+// An Endpoint is an endpoint of a slice that has no pod behind it.
+type Endpoint struct {
+	// ID is the first address as it was written.
+	ID string
+	// IPs is empty if one of the addresses does not parse.
+	IPs   []netip.Addr
+	Ready bool
+}
+
+func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
+	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName]}
+	seen := map[string]bool{}
+	for _, e := range s.Endpoints {
+		if ref := e.TargetRef; ref != nil && ref.Kind == string(KindPod) {
+			f.Pods = append(f.Pods, PodRef{ref.Namespace, ref.Name, string(ref.UID)})
+		} else if len(e.Addresses) > 0 && !seen[e.Addresses[0]] {
+			seen[e.Addresses[0]] = true
+			f.Endpoints = append(f.Endpoints, Endpoint{e.Addresses[0], parseIPs(e.Addresses), ptr.Deref(e.Conditions.Ready, true)})
+		}
+	}
+	slices.SortFunc(f.Pods, PodRef.Compare)
+	f.Pods = slices.Compact(f.Pods)
+	for _, p := range s.Ports {
+		if len(f.Endpoints) > 0 && p.Name != nil && p.Port != nil && ptr.Deref(p.Protocol, "") == corev1.ProtocolTCP {
+			f.Ports = append(f.Ports, NamedPort{*p.Name, uint32(*p.Port)})
+		}
+	}
+	return f
+}
+
+// parseIPs returns nil unless every address parses.
+func parseIPs(texts []string) []netip.Addr {
+	ips := make([]netip.Addr, len(texts))
+	for i, text := range texts {
+		var err error
+		if ips[i], err = netip.ParseAddr(text); err != nil {
+			return nil
+		}
+	}
+	return ips
+}

@@ -1,0 +1,97 @@
+// Package watcher turns a cluster, or a folder of manifests, into debounced
+// batches of facts.
+//
+// A source reduces each object to a slim fact the moment it arrives, and an
+// update that changes no fact stops there. The first batch is the whole state,
+// and leaves only when every kind has been listed. While a source is failing,
+// its last facts stay in force and Status says what is wrong.
+package watcher
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// Options configure a Watcher. The zero value is usable.
+type Options struct {
+	// Reader says which revision's objects count.
+	Reader fact.Reader
+	// DebounceMax is the longest that a change waits for its batch. The default is 100 ms.
+	DebounceMax time.Duration
+	// Log receives trouble with the source. The default is slog.Default.
+	Log *slog.Logger
+}
+
+func (o Options) withDefaults() Options {
+	o.DebounceMax = cmp.Or(o.DebounceMax, 100*time.Millisecond)
+	o.Log = cmp.Or(o.Log, slog.Default())
+	return o
+}
+
+// A Batch holds at most one change for each key, in no order.
+type Batch struct {
+	Changes []fact.Change
+	// Observed is when the oldest of the changes reached the watcher.
+	Observed time.Time
+}
+
+// Status is the health of a Watcher's source.
+type Status struct {
+	// Unready, when not nil, says why the facts must not be given to a new
+	// client: a kind has not synced, is forbidden, or has gone stale.
+	Unready error
+	// Degraded, when not nil, says why the source is not delivering, in a way
+	// that leaves readiness alone, such as an API server that is away.
+	Degraded error
+	// Staleness is how far the facts may lag behind the source. It is zero
+	// while every kind is being delivered.
+	Staleness time.Duration
+	// Events counts the objects received, and Irrelevant those that changed no fact.
+	Events, Irrelevant uint64
+}
+
+// A source fills a store until its context ends.
+type source interface {
+	// Run returns nil when ctx ends, and an error if the source can never deliver.
+	Run(ctx context.Context) error
+	// Health may be called from any goroutine, before Run too, and does no I/O.
+	Health() store.Health
+}
+
+// A Watcher delivers the facts of one source.
+type Watcher struct {
+	source source
+	store  *store.Store
+	opts   Options
+}
+
+// Run calls handle with each batch, one at a time, until ctx ends. It may be
+// called once. It returns an error only if the source can never deliver.
+func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return w.source.Run(ctx) })
+	group.Go(func() error {
+		debounce(ctx, w.store, w.opts.DebounceMax, handle)
+		return nil
+	})
+	return group.Wait()
+}
+
+// Status may be called from any goroutine.
+func (w *Watcher) Status() Status {
+	health, counts := w.source.Health(), w.store.Counts()
+	return Status{
+		Unready:    health.Unready,
+		Degraded:   health.Degraded,
+		Staleness:  health.Staleness,
+		Events:     counts.Events,
+		Irrelevant: counts.Irrelevant,
+	}
+}
