@@ -1,0 +1,224 @@
+// Package cache holds encoded xDS resources, and works out what each client has
+// yet to be sent.
+//
+// One goroutine commits and any number of subscriptions read. A resource is
+// encoded once, as an element of a response, and its bytes never change, so
+// clients share them. Its version is a hash of its content, so a client can
+// resume on any cache that was given the same resources.
+//
+// A subscription to a whole type is a cursor in a log of changes. Those at the
+// same place share one merged frame, and one that falls off the log must start
+// over. A subscription to a part of a type (a node's policies or enrollments,
+// or names) keeps the list of what it holds, and is found through an index when
+// any of that changes.
+package cache
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ambit-mesh/ambit/internal/multimap"
+)
+
+// Options configure a Cache. The zero value is usable.
+type Options struct {
+	// LogBytes bounds the history that is kept for slow clients, for each type.
+	// The default is 64 MiB.
+	LogBytes int
+}
+
+// A Cache is safe for concurrent use.
+type Cache struct {
+	logBytes int
+	changed  chan struct{}
+
+	mu       sync.RWMutex
+	revision uint64
+	tables   [Workload]*table
+	subs     map[*Subscription]struct{}
+	onNode   multimap.Map[string, *Subscription]
+}
+
+// New returns an empty cache at revision 0.
+func New(opts Options) *Cache {
+	return &Cache{
+		logBytes: cmp.Or(opts.LogBytes, 64<<20),
+		changed:  make(chan struct{}, 1),
+		tables:   [Workload]*table{newTable(), newTable(), newTable()},
+		subs:     map[*Subscription]struct{}{},
+	}
+}
+
+// A Commit is the outcome of Cache.Commit.
+type Commit struct {
+	Revision uint64
+	// Changed counts the resources that really differ.
+	Changed int
+	// Woken counts the subscriptions woken at once, because the change touches
+	// their own node. Others wait for Sweep.
+	Woken int
+}
+
+// Commit applies changes, at most one for each resource, as one revision. The
+// first commit makes revision 1, even if it is empty. After that, one that
+// changes nothing makes none.
+func (c *Cache) Commit(changes []Change) Commit {
+	c.mu.Lock()
+	var edits [Workload][]edit
+	urgent := map[*Subscription]struct{}{}
+	changed := 0
+	for _, change := range changes {
+		t := c.tables[change.Type]
+		e := edit{name: change.Name, prev: t.byName[change.Name], next: change.Resource}
+		if e.prev.same(e.next) {
+			continue
+		}
+		changed++
+		t.replace(e.prev, e.next)
+		if len(c.subs) > 0 {
+			edits[change.Type] = append(edits[change.Type], e)
+			c.notify(change.Type, e, urgent)
+		}
+	}
+	if changed > 0 || c.revision == 0 {
+		c.revision++
+	}
+	for typ, t := range c.tables {
+		if len(edits[typ]) > 0 {
+			t.log.append(c.revision, edits[typ], c.logBytes)
+		}
+	}
+	result := Commit{c.revision, changed, len(urgent)}
+	c.mu.Unlock()
+
+	if changed > 0 {
+		select {
+		case c.changed <- struct{}{}:
+		default:
+		}
+	}
+	for sub := range urgent {
+		sub.wake(time.Time{})
+	}
+	return result
+}
+
+// notify marks the feeds that an edit concerns, other than those that will find
+// it in the log, and collects the subscriptions whose own node it touches.
+func (c *Cache) notify(typ Type, e edit, urgent map[*Subscription]struct{}) {
+	watchers := &c.tables[typ].watchers
+	touch := func(key string) {
+		for f := range watchers.All(key) {
+			f.touch(e.name)
+			// A policy that a node holds is its own business, unless all nodes hold it.
+			if typ == Authorization && f.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
+				urgent[f.sub] = struct{}{}
+			}
+		}
+	}
+	touch(e.name)
+	if r := e.next; r != nil && watchers.Keys() > 0 {
+		for _, key := range r.traits.Aliases {
+			touch(key)
+		}
+		for _, key := range r.traits.Parents {
+			touch(key)
+		}
+		if r.traits.Broad {
+			touch(r.traits.Scope)
+		}
+	}
+	for _, r := range []*Resource{e.prev, e.next} {
+		if r == nil || r.traits.Node == "" {
+			continue
+		}
+		for sub := range c.onNode.All(r.traits.Node) {
+			if sub.touchHome(typ, e) {
+				urgent[sub] = struct{}{}
+			}
+		}
+	}
+}
+
+func (r *Resource) meshWide() bool { return r != nil && r.traits.Broad && r.traits.Scope == "" }
+
+// bringsSamePolicies reports whether an edit to an Address leaves the policies
+// of every node as they are.
+func (e edit) bringsSamePolicies() bool {
+	if e.prev == nil || e.next == nil {
+		return false
+	}
+	a, b := &e.prev.traits, &e.next.traits
+	return a.Node == b.Node && a.Scope == b.Scope && slices.Equal(a.Needs, b.Needs)
+}
+
+// Changed receives after a commit, when Sweep may have something to do.
+func (c *Cache) Changed() <-chan struct{} { return c.changed }
+
+// Sweep wakes every subscription that has something to be sent, with the given
+// time, and returns how many there were. It drops the history that none needs.
+func (c *Cache) Sweep(now time.Time) int {
+	c.mu.Lock()
+	var due []*Subscription
+	oldest := [Workload]uint64{c.revision, c.revision, c.revision}
+	for sub := range c.subs {
+		behind := false
+		for _, f := range sub.feeds {
+			if f == nil {
+				continue
+			}
+			if !f.behind() {
+				f.cursor = c.revision
+				continue
+			}
+			behind = true
+			if f.shared() && f.cursor >= f.table.log.floor {
+				oldest[f.typ.stored()] = min(oldest[f.typ.stored()], f.cursor)
+			}
+		}
+		if behind {
+			due = append(due, sub)
+		}
+	}
+	for typ, t := range c.tables {
+		t.log.dropThrough(oldest[typ])
+	}
+	c.mu.Unlock()
+
+	for _, sub := range due {
+		sub.wake(now)
+	}
+	return len(due)
+}
+
+// stored returns the type under which the resources of t are committed.
+func (t Type) stored() Type {
+	if t == Workload {
+		return Address
+	}
+	return t
+}
+
+// Stats describe a cache at one moment.
+type Stats struct {
+	Revision uint64
+	// Resources and Bytes are by Type, for the full view.
+	Resources, Bytes [Workload]int
+	// LogBytes is the history kept for clients that are behind.
+	LogBytes      int
+	Subscriptions int
+}
+
+// Stats returns the current figures.
+func (c *Cache) Stats() Stats {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	s := Stats{Revision: c.revision, Subscriptions: len(c.subs)}
+	for typ, t := range c.tables {
+		s.Resources[typ], s.Bytes[typ] = len(t.byName), t.bytes
+		s.LogBytes += t.log.bytes
+	}
+	return s
+}

@@ -1,0 +1,129 @@
+package cache
+
+import (
+	"slices"
+	"sort"
+	"sync"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+)
+
+const (
+	// editOverhead is what a logged edit costs besides the bytes it keeps alive.
+	editOverhead = 320
+	// maxFrames bounds the merged ranges that are kept for one head.
+	maxFrames = 64
+)
+
+// A revision is one commit's edits to one table. It never changes.
+type revision struct {
+	number uint64
+	edits  []edit
+	bytes  int
+}
+
+// A changeLog holds the revisions that some wildcard feed has yet to be sent.
+// The cache's lock guards all of it but frames.
+type changeLog struct {
+	revisions []*revision
+	bytes     int
+	// floor is the newest revision that was dropped. A cursor below it is lost.
+	floor uint64
+	// changedAt is, by form, the newest revision that matters to clients on any node.
+	changedAt [numForms]uint64
+
+	// frames has the ranges that end at the head, each merged when first wanted.
+	framesMu sync.Mutex
+	frames   *simplelru.LRU[frameKey, func() *frame]
+}
+
+type frameKey struct {
+	first uint64
+	form  form
+}
+
+func newChangeLog() changeLog {
+	frames, _ := simplelru.NewLRU[frameKey, func() *frame](maxFrames, nil) // fails only for a size of 0
+	return changeLog{frames: frames}
+}
+
+// append adds a revision, then drops old ones down to limit bytes. The newest
+// always stays.
+func (l *changeLog) append(number uint64, edits []edit, limit int) {
+	rev := &revision{number: number, edits: edits}
+	for _, e := range edits {
+		rev.bytes += editOverhead
+		if e.prev != nil {
+			rev.bytes += len(e.prev.full) + len(e.prev.remote)
+		}
+		for f := range form(numForms) {
+			if l.changedAt[f] != number && e.visible(f, false) {
+				l.changedAt[f] = number
+			}
+		}
+	}
+	l.revisions = append(l.revisions, rev)
+	l.bytes += rev.bytes
+	l.frames.Purge()
+	for l.bytes > limit && len(l.revisions) > 1 {
+		l.dropOldest()
+	}
+}
+
+// dropThrough drops the revisions up to a number.
+func (l *changeLog) dropThrough(number uint64) {
+	for len(l.revisions) > 0 && l.revisions[0].number <= number {
+		l.dropOldest()
+	}
+	if len(l.revisions) == 0 {
+		l.frames.Purge()
+	}
+}
+
+func (l *changeLog) dropOldest() {
+	l.floor = l.revisions[0].number
+	l.bytes -= l.revisions[0].bytes
+	l.revisions[0] = nil
+	l.revisions = l.revisions[1:]
+}
+
+// since returns the frame of all revisions after a cursor, of which there must
+// be at least one. The merging is left to the first caller of the result, who
+// needs no lock.
+func (l *changeLog) since(cursor uint64, t Type, f form) func() *frame {
+	revisions := l.revisions[sort.Search(len(l.revisions), func(i int) bool { return l.revisions[i].number > cursor }):]
+	key := frameKey{revisions[0].number, f}
+
+	l.framesMu.Lock()
+	defer l.framesMu.Unlock()
+	build, ok := l.frames.Get(key)
+	if !ok {
+		revisions = slices.Clone(revisions)
+		build = sync.OnceValue(func() *frame { return newFrame(merge(revisions), t, f) })
+		l.frames.Add(key, build)
+	}
+	return build
+}
+
+// merge returns, for each name, its state before the first revision and after the last.
+func merge(revisions []*revision) []edit {
+	merged := slices.Clone(revisions[0].edits)
+	if len(revisions) == 1 {
+		return merged
+	}
+	at := make(map[string]int, len(merged)+len(revisions))
+	for i, e := range merged {
+		at[e.name] = i
+	}
+	for _, rev := range revisions[1:] {
+		for _, e := range rev.edits {
+			if i, ok := at[e.name]; ok {
+				merged[i].next = e.next
+			} else {
+				at[e.name] = len(merged)
+				merged = append(merged, e)
+			}
+		}
+	}
+	return merged
+}

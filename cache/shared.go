@@ -1,0 +1,169 @@
+package cache
+
+import (
+	"bytes"
+	"iter"
+	"slices"
+)
+
+// advance brings a shared feed to the head of the log.
+func (f *feed) advance(d *draft) error {
+	if f.behind() {
+		if f.cursor < f.table.log.floor {
+			return ErrTooFarBehind
+		}
+		merged := f.table.log.since(f.cursor, f.typ, f.form)
+		d.work = append(d.work, func() {
+			fr := merged()
+			d.addPlanned(f.typ, false, fr.before, fr.mainFor(f.sub.node), fr.after)
+		})
+	}
+	f.cursor, f.homeChanged = f.sub.cache.revision, false
+	return nil
+}
+
+// answer returns the replies to keys that were asked for beside a wildcard.
+func (f *feed) answer(asked keySet) []edit {
+	var edits []edit
+	var sent keySet
+	for key := range asked {
+		if f.seen(f.table.byName[key]) == nil {
+			edits = append(edits, edit{name: key, force: true})
+		}
+		for r := range f.table.lookup(key) {
+			if f.seen(r) != nil && !sent.has(r.name) {
+				sent.add(r.name)
+				edits = append(edits, edit{name: r.name, next: r, aliased: r.name != key})
+			}
+		}
+	}
+	return edits
+}
+
+// What a client holds under the name of a current resource.
+type holding uint8
+
+const (
+	absent holding = iota
+	current
+	outdated
+	outdatedBroad
+)
+
+// start puts a shared feed at the head, sending what differs from the versions
+// that the client holds. With none, that is the shared snapshot.
+func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet) {
+	f.cursor, f.homeChanged = f.sub.cache.revision, false
+	var r resume
+	if versions != nil {
+		r.compare(f, versions)
+	}
+	for key := range asked {
+		if f.seen(f.table.byName[key]) == nil {
+			r.gone = append(r.gone, key)
+		}
+	}
+	slices.Sort(r.gone)
+	var edits []edit
+	for _, name := range slices.Compact(r.gone) {
+		edits = append(edits, edit{name: name, prev: stale})
+	}
+
+	chunks := make([]part, 0, len(f.table.byNode)+1)
+	for node, b := range f.table.byNode {
+		// Exclusive resources, which have no node, must be ordered against removals.
+		if r.holdsNone(b) && (node != "" || len(edits) == 0 && r.held == nil) {
+			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, node != "" && node == f.sub.node))
+			continue
+		}
+		for _, res := range b.members {
+			if e, differs := r.editFor(res); differs {
+				edits = append(edits, e)
+			}
+		}
+	}
+	d.send(f, edits, true, chunks...)
+}
+
+// A resume compares what a client says it holds with the current resources.
+//
+// Equal versions are not quite enough. A client that was cut off after the
+// early response of orderSlots has lost slots and members that it will not get
+// back if the cluster has since returned to how it was.
+type resume struct {
+	held []holding // by resource id; nil if the client listed nothing
+	gone []string
+	// missing has the Exclusive resources that the client lacks. Removing one
+	// discards its members, so they are sent again.
+	missing keySet
+	// disturbed has the slot scopes of those. Their Contested resources are sent again.
+	disturbed keySet
+	// torn has the slot scopes in which the client holds a provisional version.
+	// All of their Exclusive resources are sent again.
+	torn keySet
+}
+
+func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
+	for name, version := range versions {
+		if r.held == nil {
+			r.held = make([]holding, f.table.idLimit()+1)
+		}
+		res := f.table.byName[string(name)]
+		seen := f.seen(res)
+		if seen != nil && bytes.Equal(seen.version(), version) {
+			r.held[res.id] = current
+			continue
+		}
+		if string(version) == provisional {
+			r.torn.add(slotScope(string(name)))
+		}
+		switch {
+		case seen == nil:
+			r.gone = append(r.gone, string(name))
+		case staleFor(version) == staleBroad:
+			r.held[res.id] = outdatedBroad
+		default:
+			r.held[res.id] = outdated
+		}
+	}
+	if b := f.table.byNode[""]; b != nil && r.held != nil && f.typ == Address {
+		for _, res := range b.members {
+			if res.traits.Exclusive && r.held[res.id] == absent {
+				r.missing.add(res.name)
+				r.disturbed.add(slotScope(res.name))
+			}
+		}
+	}
+}
+
+func (r *resume) holdsNone(b *bucket) bool {
+	return r.held == nil || !slices.ContainsFunc(b.members, func(res *Resource) bool { return r.held[res.id] != absent })
+}
+
+func (r *resume) editFor(res *Resource) (e edit, differs bool) {
+	e = edit{name: res.name, next: res}
+	if r.held == nil {
+		return e, true
+	}
+	switch r.held[res.id] {
+	case outdated:
+		e.prev = stale
+	case outdatedBroad:
+		e.prev = staleBroad
+	case current:
+		return e, r.mayHaveLost(res)
+	case absent:
+	}
+	return e, true
+}
+
+func (r *resume) mayHaveLost(res *Resource) bool {
+	if len(r.missing)+len(r.torn) == 0 {
+		return false
+	}
+	if res.traits.Exclusive {
+		scope := slotScope(res.name)
+		return r.torn.has(scope) || res.traits.Contested && r.disturbed.has(scope)
+	}
+	return slices.ContainsFunc(res.traits.Parents, r.missing.has)
+}

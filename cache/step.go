@@ -1,0 +1,96 @@
+package cache
+
+import "slices"
+
+// A Response is the content of one DeltaDiscoveryResponse.
+type Response struct {
+	Type Type
+	// Parts, joined, are the encoded resources and removed_resources fields. They
+	// are shared between clients, and nobody may change them.
+	Parts [][]byte
+	// Items counts resources and removals.
+	Items int
+}
+
+// Size returns the length of the parts.
+func (r Response) Size() (n int) {
+	for _, p := range r.Parts {
+		n += len(p)
+	}
+	return n
+}
+
+// A Step brings one client from where it was to a revision.
+type Step struct {
+	Revision uint64
+	// Responses must be sent in order: new and changed policies, addresses, the
+	// policies that go or narrow, enrollments.
+	Responses []Response
+}
+
+// A phase is a place in the order of a Step.
+type phase uint8
+
+const (
+	policiesFirst phase = iota
+	addresses
+	policiesLast
+	enrollments
+)
+
+var mainPhase = [numTypes]phase{Address: addresses, Workload: addresses, Authorization: policiesFirst, Enrollment: enrollments}
+
+// A draft is a Step in the making. Feeds decide what to send under the cache's
+// lock, and leave the encoding as work to be done after it.
+type draft struct {
+	work      []func()
+	responses []Response
+	phases    []phase // of each response, ascending
+}
+
+// add appends a response to its phase, unless it is empty and no answer is due.
+func (d *draft) add(t Type, ph phase, due bool, parts ...part) {
+	r := Response{Type: t, Parts: make([][]byte, 0, len(parts))}
+	for _, p := range parts {
+		if len(p.data) > 0 {
+			r.Parts = append(r.Parts, p.data)
+			r.Items += p.items
+		}
+	}
+	if len(r.Parts) == 0 && !due {
+		return
+	}
+	i, _ := slices.BinarySearch(d.phases, ph+1)
+	d.responses, d.phases = slices.Insert(d.responses, i, r), slices.Insert(d.phases, i, ph)
+}
+
+// addPlanned adds the three responses of a plan. An answer that is due is the main one.
+func (d *draft) addPlanned(t Type, due bool, before part, main []part, after part) {
+	if before.items > 0 {
+		d.add(t, mainPhase[t], false, before)
+	}
+	d.add(t, mainPhase[t], due, main...)
+	if after.items > 0 {
+		d.add(t, policiesLast, false, after)
+	}
+}
+
+// send plans and encodes edits that are for this feed alone. Shared parts join
+// the main response.
+func (d *draft) send(f *feed, edits []edit, due bool, shared ...part) {
+	if len(edits) == 0 && len(shared) == 0 && !due {
+		return
+	}
+	d.work = append(d.work, func() {
+		p, node := order(edits, f.typ), f.sub.node
+		main := append(shared, encode(p.main, f.typ, f.form, node))
+		d.addPlanned(f.typ, due, encode(p.before, f.typ, f.form, node), main, encode(p.after, f.typ, f.form, node))
+	})
+}
+
+func (d *draft) finish() []Response {
+	for _, work := range d.work {
+		work()
+	}
+	return d.responses
+}

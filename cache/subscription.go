@@ -1,0 +1,168 @@
+package cache
+
+import (
+	"errors"
+	"iter"
+	"slices"
+	"time"
+)
+
+// AllNodes, as a View's node, gives the full view and every Enrollment.
+const AllNodes = "*"
+
+// A View says what a client is given.
+type View struct {
+	// Node is the client's node. With none it gets the full view and no Enrollment.
+	Node string
+	// AllPolicies gives a client that has a node the full view all the same.
+	AllPolicies bool
+}
+
+// A Request changes what a client subscribes to, by the rules of delta xDS.
+type Request struct {
+	Type                   Type
+	Subscribe, Unsubscribe []string
+	// Versions, if not nil, yields the name and version of each resource that the
+	// client holds. It is read only for the first request of a type, and nothing
+	// it yields is kept.
+	Versions iter.Seq2[[]byte, []byte]
+}
+
+// ErrTooFarBehind means that the log no longer reaches back to a subscription.
+// Its client must reconnect and resume by version.
+var ErrTooFarBehind = errors.New("the client is further behind than the log reaches")
+
+// A Subscription is one client's place in a cache. One goroutine at a time may
+// call Next and Close.
+type Subscription struct {
+	cache    *Cache
+	node     string
+	nodeView bool
+	allNodes bool
+	woken    chan time.Time
+	// feeds is nil for a type until its first request. The owner changes them under
+	// the cache's read lock; Commit and Sweep do so under the write lock.
+	feeds [numTypes]*feed
+}
+
+// Subscribe returns a subscription to nothing. The caller must close it.
+func (c *Cache) Subscribe(v View) *Subscription {
+	s := &Subscription{cache: c, allNodes: v.Node == AllNodes, woken: make(chan time.Time, 1)}
+	if !s.allNodes {
+		s.node = v.Node
+	}
+	s.nodeView = s.node != "" && !v.AllPolicies
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.subs[s] = struct{}{}
+	c.onNode.Add(s.node, s)
+	return s
+}
+
+// Close ends the subscription.
+func (s *Subscription) Close() {
+	c := s.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.subs, s)
+	c.onNode.Remove(s.node, s)
+	for _, f := range s.feeds {
+		if f != nil {
+			f.untrack()
+		}
+	}
+	if len(c.subs) == 0 {
+		for _, t := range c.tables {
+			t.log.dropThrough(c.revision)
+		}
+	}
+}
+
+// Woken receives when Next has something new. The value is the time given to
+// Sweep, or zero for a change on the client's own node.
+func (s *Subscription) Woken() <-chan time.Time { return s.woken }
+
+func (s *Subscription) wake(tick time.Time) {
+	select {
+	case s.woken <- tick:
+	default:
+	}
+}
+
+// touchHome notes an edit on the subscription's own node, and reports whether
+// it concerns any feed.
+func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
+	for _, f := range s.feeds {
+		switch {
+		case f == nil:
+		case f.typ.stored() == typ:
+			f.touch(e.name)
+			concerned = true
+		case f.typ == Authorization && typ == Address && f.wildcard && s.nodeView && !e.bringsSamePolicies():
+			f.rescan = true
+			concerned = true
+		}
+	}
+	return concerned
+}
+
+// Next applies requests, in order, and returns all that the client is yet to be
+// sent. The caller must send all of it or close the subscription, and must close
+// it after an error.
+func (s *Subscription) Next(requests ...Request) (Step, error) {
+	var d draft
+	revision, err := s.draft(&d, requests)
+	if err != nil {
+		return Step{}, err
+	}
+	return Step{revision, d.finish()}, nil
+}
+
+func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
+	c := s.cache
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, f := range s.feeds {
+		if f != nil && f.shared() {
+			if err := f.advance(d); err != nil {
+				return 0, err
+			}
+		}
+	}
+	for _, req := range requests {
+		if f := s.feeds[req.Type]; f != nil {
+			f.apply(d, req)
+		} else {
+			s.feeds[req.Type] = s.open(d, req)
+		}
+	}
+	for _, f := range s.feeds {
+		if f != nil {
+			if !f.shared() {
+				f.reconcile(d)
+			}
+			f.forgetIdleKeys()
+		}
+	}
+	return c.revision, nil
+}
+
+// open starts a feed with its first request, which is always answered.
+func (s *Subscription) open(d *draft, req Request) *feed {
+	f := &feed{sub: s, typ: req.Type, table: s.cache.tables[req.Type.stored()], keyLimit: maxIdleKeys}
+	if s.nodeView && req.Type.stored() == Address {
+		f.form |= stripped
+	}
+	if req.Type == Workload {
+		f.form |= bare
+	}
+	f.wildcard = len(req.Subscribe)+len(req.Unsubscribe) == 0 ||
+		slices.Contains(req.Subscribe, wildcardKey) && !slices.Contains(req.Unsubscribe, wildcardKey)
+	asked := f.editKeys(req)
+	if f.shared() {
+		f.start(d, req.Versions, asked)
+	} else {
+		f.track(req.Versions, asked)
+	}
+	return f
+}
