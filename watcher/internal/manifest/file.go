@@ -1,0 +1,146 @@
+package manifest
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// A file is what a Source knows of one path.
+type file struct {
+	// good is its last good content, and err what is wrong with it now.
+	good *content
+	err  error
+	// read is the version last read, at readAt, and sum the hash of its bytes.
+	read   stamp
+	readAt time.Time
+	sum    uint64
+	// retry says that it could not be opened, which may pass with no new version.
+	retry bool
+	// seen is the latest version, or none, and has been so since seenAt.
+	seen   stamp
+	seenAt time.Time
+}
+
+func place(name string, err error) string {
+	if at, ok := errors.AsType[*lineError](err); ok {
+		return fmt.Sprintf("%s:%d", name, at.line)
+	}
+	return name
+}
+
+// present reads a listed file if it has changed and settled. It returns false
+// while the file has yet to settle.
+func (s *Source) present(name string, stamp stamp, now time.Time) bool {
+	f := s.files[name]
+	if f == nil {
+		f = &file{}
+		for _, old := range s.files {
+			if old.err != nil && old.read.info != nil && sameVersion(old.read.info, stamp.info) {
+				f.good = old.good // a broken file takes its last good content to its new name
+			}
+		}
+		s.files[name] = f
+	}
+	if !stamp.same(f.seen) {
+		f.seen, f.seenAt = stamp, now
+	}
+	last := s.activity.last(stamp.target)
+	if !last.at.After(f.readAt) {
+		if stamp.same(f.read) {
+			return !f.retry || s.load(name, f, stamp)
+		}
+		last = note{}
+	}
+	quiet := min(now.Sub(f.seenAt), now.Sub(last.at))
+	relinked := f.read.info != nil && f.read.target != stamp.target
+	var settled bool
+	switch {
+	case last.action == writing:
+		settled = quiet >= openLimit
+	case last.action == renamed, relinked && last.action != written:
+		settled = true
+	case stamp.info.Size() == 0:
+		settled = quiet >= emptySettle
+	default:
+		settled = quiet >= settle
+	}
+	return settled && s.load(name, f, stamp)
+}
+
+// absent deals with a file that was not listed. It returns false while the file
+// may be in the middle of being replaced.
+func (s *Source) absent(name string, f *file, l *listing, now time.Time) bool {
+	if f.seen.info != nil || f.seenAt.IsZero() {
+		f.seen, f.seenAt = stamp{}, now
+	}
+	if now.Sub(f.seenAt) < settle {
+		return false
+	}
+	if err := l.faults[name]; err != nil {
+		f.read, f.sum = stamp{}, 0
+		s.setError(f, err)
+		return true
+	}
+	for folder := range l.faults {
+		if within(name, folder) {
+			f.seenAt = now.Add(-settle / 2) // so that it gets time to come back along with its folder
+			return true
+		}
+	}
+	delete(s.files, name)
+	s.dirty = true
+	return true
+}
+
+func (s *Source) setError(f *file, err error) {
+	s.dirty = s.dirty || fmt.Sprint(err) != fmt.Sprint(f.err)
+	f.err = err
+}
+
+// load reads one version of a file. It returns false, and changes nothing, if
+// the file changes meanwhile.
+func (s *Source) load(name string, f *file, stamp stamp) bool {
+	start := time.Now()
+	data, err := readFile(stamp)
+	s.drain()
+	if info, gone := os.Stat(stamp.target); gone != nil || !sameVersion(info, stamp.info) ||
+		s.activity.last(stamp.target).at.After(start) {
+		return false
+	}
+	f.read, f.seen, f.readAt, f.retry = stamp, stamp, start, err != nil
+	if err != nil {
+		f.sum = 0
+		s.setError(f, fileError(name, err))
+		return true
+	}
+	sum := xxhash.Sum64(data)
+	if sum == f.sum {
+		return true
+	}
+	f.sum = sum
+	// A file that had objects and now has only other YAML is more likely cut short than meant so.
+	c, err := parse(name, data, s.reader, name == s.root || f.good != nil && len(f.good.objects) > 0)
+	if s.setError(f, err); err == nil {
+		f.good, s.dirty = c, true
+	}
+	return true
+}
+
+func readFile(s stamp) ([]byte, error) {
+	// Without O_NONBLOCK, a FIFO that took the file's place would block for ever.
+	f, err := os.OpenFile(s.target, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, fs.ErrInvalid
+	}
+	return readAll(f, s.info.Size())
+}

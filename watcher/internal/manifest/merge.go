@@ -1,0 +1,102 @@
+package manifest
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// duplicateSubject starts the subject of each report of a duplicate.
+const duplicateSubject = "duplicate "
+
+// A state is what a set of files says together, reports included.
+type state map[fact.Key]*object
+
+func (s state) report(subject string, findings ...fact.Finding) {
+	if len(findings) > 0 {
+		item := store.ReportItem(subject, findings...)
+		s[item.Key] = &object{Item: item}
+	}
+}
+
+// merge joins files in the order of their names. Of two definitions of one
+// object the later wins, as it would with kubectl apply.
+func merge(files map[string]*content) state {
+	type place struct {
+		file string
+		line int
+	}
+	s, places := state{}, map[fact.Key][]place{}
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		for _, o := range files[name].objects {
+			s[o.Key] = o
+			places[o.Key] = append(places[o.Key], place{name, o.line})
+		}
+		s.report("file "+name, files[name].findings...)
+	}
+	pods := map[string][]fact.Key{}
+	for key, at := range places {
+		if pod, ok := s[key].Fact.(*fact.Pod); ok {
+			pods[pod.UID] = append(pods[pod.UID], key)
+		}
+		if len(at) > 1 {
+			names := make([]string, len(at))
+			for i, p := range at {
+				names[i] = fmt.Sprintf("%s:%d", p.file, p.line)
+			}
+			s.report(duplicateSubject+key.String(), fact.Finding{
+				Code:   fact.CodeDuplicateObject,
+				Object: key.String(),
+				Effect: fmt.Sprintf("It is defined at %s. Only the one at %s counts.", enumerate(names), names[len(at)-1]),
+				Fix:    "Remove or rename all but one.",
+			})
+		}
+	}
+	for uid, keys := range pods {
+		if len(keys) > 1 {
+			slices.SortFunc(keys, fact.Key.Compare)
+			names := make([]string, len(keys))
+			for i, key := range keys {
+				p := places[key][len(places[key])-1]
+				names[i] = fmt.Sprintf("%s (%s:%d)", key, p.file, p.line)
+			}
+			s.report(duplicateSubject+"uid "+uid, fact.Finding{
+				Code:   fact.CodeDuplicateObject,
+				Object: keys[0].String(),
+				Effect: fmt.Sprintf("The uid %q belongs to %s, so a node cannot tell them apart.", uid, enumerate(names)),
+				Fix:    "Give each pod its own metadata.uid, or leave it out.",
+			})
+		}
+	}
+	return s
+}
+
+// enumerate names the first few of a list.
+func enumerate(names []string) string {
+	const most = 10
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
+}
+
+// changes lists the state in key order.
+func (s state) changes() []fact.Change {
+	changes := make([]fact.Change, 0, len(s))
+	unreadable := store.New() // words the findings as for any other source
+	for key, o := range s {
+		if o.Err != nil {
+			unreadable.Put(o.Item)
+		} else {
+			changes = append(changes, fact.Change{Key: key, Fact: o.Fact})
+		}
+	}
+	reports, _ := unreadable.Take()
+	changes = append(changes, reports...)
+	slices.SortFunc(changes, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
+	return changes
+}

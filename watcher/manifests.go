@@ -1,0 +1,30 @@
+package watcher
+
+import (
+	"io"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// NewManifests returns a Watcher of a YAML or JSON file, or of a folder tree of
+// them. It reads them at once, and its error names every broken file with its
+// line and cause. While it runs, a file that breaks keeps its last good content
+// and is reported.
+func NewManifests(path string, opts Options) (*Watcher, error) {
+	opts = opts.withDefaults()
+	st := store.New()
+	source, err := manifest.Open(path, opts.Reader, st, opts.Log)
+	if err != nil {
+		return nil, err
+	}
+	return &Watcher{source, st, opts}, nil
+}
+
+// ReadManifests reads one stream of YAML or JSON, which errors and findings
+// call name. It returns a change for each object, in key order, with no fact if
+// the object has no effect on the mesh. Findings are changes of fact.KindReport.
+func ReadManifests(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
+	return manifest.Read(name, r, reader)
+}

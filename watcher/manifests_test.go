@@ -1,0 +1,50 @@
+package watcher_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+func TestConformanceManifestsLoadCleanly(t *testing.T) {
+	steps, _ := filepath.Glob("../testdata/conformance/*/*.yaml")
+	if len(steps) == 0 {
+		t.Fatal("found no conformance steps")
+	}
+	for _, step := range steps {
+		f, err := os.Open(step)
+		if err != nil {
+			t.Fatal(err)
+		}
+		read, err := watcher.ReadManifests(step, f, fact.Reader{})
+		f.Close()
+		if err != nil {
+			t.Error(err)
+			continue
+		}
+		read = slices.DeleteFunc(read, func(c fact.Change) bool { return c.Fact == nil })
+		w, err := watcher.NewManifests(step, watcher.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var watched []fact.Change
+		ctx, cancel := context.WithCancel(t.Context())
+		if err := w.Run(ctx, func(b watcher.Batch) { watched = b.Changes; cancel() }); err != nil {
+			t.Fatal(err)
+		}
+		slices.SortFunc(watched, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
+		if !slices.EqualFunc(read, watched, func(a, b fact.Change) bool { return a.Key == b.Key && fact.Equal(a.Fact, b.Fact) }) {
+			t.Errorf("%s: the first batch differs from what ReadManifests gives", step)
+		}
+		for _, c := range read {
+			if report, ok := c.Fact.(*fact.Report); ok {
+				t.Errorf("%s: unexpected findings: %+v", step, report.Findings)
+			}
+		}
+	}
+}
