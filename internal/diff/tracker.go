@@ -1,0 +1,237 @@
+package diff
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"google.golang.org/protobuf/proto"
+)
+
+// maxHistory bounds the states remembered for one side of a differing resource.
+const maxHistory = 256
+
+// sides names the indexes that the tracker uses.
+var sides = [2]Side{Ours, Theirs}
+
+// A tracker follows both sides, and tells a server that lags from one that is wrong.
+//
+// A resource that changes all the time may never be equal on both sides at one
+// moment. So each top-level field has its own clock, which runs from the oldest
+// change that the other side has not matched, and moves up whenever a side
+// arrives at a value that the other has had. A field whose clock passes the
+// grace period differs lastingly, however much its neighbors change.
+//
+// It has no goroutine and reads no clock.
+type tracker struct {
+	held [2]map[ID]proto.Message
+	open map[ID]*dispute // nil until compareAll
+}
+
+// A dispute is a resource on which the sides differ now.
+type dispute struct {
+	history [2][]state  // oldest first; the last is current
+	since   []time.Time // by slot; zero where the sides agree
+	told    []bool      // by slot; reported as lasting
+}
+
+type state struct {
+	// slots has a hash of each top-level field, then one of the unknown fields.
+	// All are zero for a resource that is absent.
+	slots []uint64
+	at    time.Time
+	// racing marks a change that was timed, and that the other side has yet to deliver.
+	racing bool
+}
+
+func newTracker() *tracker { return &tracker{held: [2]map[ID]proto.Message{{}, {}}} }
+
+// hashes returns the slots of m, which is nil or of the same type as like.
+func hashes(m, like proto.Message) []uint64 {
+	fields := like.ProtoReflect().Descriptor().Fields()
+	slots := make([]uint64, fields.Len()+1)
+	if m == nil {
+		return slots
+	}
+	for i := range fields.Len() {
+		slots[i] = xxhash.Sum64String(fieldText(m.ProtoReflect(), fields.Get(i)))
+	}
+	slots[fields.Len()] = xxhash.Sum64String(unknownText(m.ProtoReflect()))
+	return slots
+}
+
+// compareAll starts every clock. It is called each time both sides have become synced.
+func (t *tracker) compareAll(now time.Time) {
+	if t.open != nil {
+		// The time that a server was away is not held against it.
+		for _, d := range t.open {
+			for i := range d.since {
+				if !d.since[i].IsZero() {
+					d.since[i] = now
+				}
+			}
+			for _, history := range d.history {
+				for i := range history {
+					history[i].racing = false
+				}
+			}
+		}
+		return
+	}
+	t.open = map[ID]*dispute{}
+	for _, held := range t.held {
+		for id := range held {
+			if t.open[id] != nil || proto.Equal(t.held[0][id], t.held[1][id]) {
+				continue
+			}
+			if d := t.newDispute(id, held[id], now); !d.agreed() {
+				t.open[id] = d
+			}
+		}
+	}
+}
+
+func (t *tracker) newDispute(id ID, like proto.Message, now time.Time) *dispute {
+	a, b := hashes(t.held[0][id], like), hashes(t.held[1][id], like)
+	d := &dispute{
+		history: [2][]state{{{slots: a, at: now}}, {{slots: b, at: now}}},
+		since:   make([]time.Time, len(a)),
+		told:    make([]bool, len(a)),
+	}
+	for i := range a {
+		if a[i] != b[i] {
+			d.since[i] = now
+		}
+	}
+	return d
+}
+
+func (d *dispute) reported() bool { return slices.Contains(d.told, true) }
+
+func (d *dispute) agreed() bool {
+	return !slices.ContainsFunc(d.since, func(t time.Time) bool { return !t.IsZero() })
+}
+
+// set records that a side delivered m, or removed the resource if m is nil. It
+// returns the race that this ends, if any, and the ID if it ends a lasting difference.
+func (t *tracker) set(side int, id ID, m proto.Message, now time.Time) (race *Race, resolved *ID) {
+	like := cmp.Or(m, t.held[side][id])
+	d := t.open[id]
+	if t.open != nil && d == nil && like != nil {
+		d = t.newDispute(id, like, now)
+	}
+	if m == nil {
+		delete(t.held[side], id)
+	} else {
+		t.held[side][id] = m
+	}
+	if d == nil || like == nil {
+		return nil, nil
+	}
+	wasReported := d.reported()
+	if race = d.deliver(side, hashes(m, like), now); race != nil {
+		race.ID, race.Removed = id, m == nil
+	}
+	if d.agreed() {
+		delete(t.open, id)
+	} else {
+		t.open[id] = d
+	}
+	if wasReported && !d.reported() {
+		resolved = &id
+	}
+	return race, resolved
+}
+
+func (d *dispute) deliver(side int, slots []uint64, now time.Time) *Race {
+	own, other := d.history[side], d.history[1-side]
+	before, theirs := own[len(own)-1].slots, other[len(other)-1].slots
+	if slices.Equal(slots, before) {
+		return nil // only the order of a set changed
+	}
+	for i, value := range slots {
+		switch {
+		case value == before[i]:
+		case value == theirs[i]:
+			d.since[i], d.told[i] = time.Time{}, false
+		case d.since[i].IsZero():
+			d.since[i] = now
+		default:
+			// If the other side had this value, all up to when it moved on is matched.
+			for j := len(other) - 1; j > 0 && other[j].at.After(d.since[i]); j-- {
+				if other[j-1].slots[i] == value {
+					d.since[i] = other[j].at
+					break
+				}
+			}
+		}
+	}
+	race := finish(other, side, slots, now)
+	if len(own) == maxHistory {
+		// Forget from the middle: a side that lags is heading for the oldest states.
+		own = slices.Delete(own, maxHistory/2, maxHistory/2+1)
+	}
+	d.history[side] = append(own, state{slots, now, race == nil})
+	return race
+}
+
+// finish looks for an earlier delivery of the same content by the other side.
+func finish(other []state, side int, slots []uint64, now time.Time) *Race {
+	i := slices.IndexFunc(other, func(s state) bool { return s.racing && slices.Equal(s.slots, slots) })
+	if i < 0 {
+		return nil
+	}
+	for j := range i + 1 {
+		other[j].racing = false // this side merged the earlier ones away
+	}
+	// The two streams are read concurrently, so deliveries can be handled out of order.
+	lead := now.Sub(other[i].at)
+	if lead < 0 {
+		return &Race{First: sides[side], Lead: -lead}
+	}
+	return &Race{First: sides[1-side], Lead: lead}
+}
+
+// lasting returns the differences, not returned before, whose clocks started no later than cutoff.
+func (t *tracker) lasting(cutoff time.Time) []Difference {
+	var out []Difference
+	for id, d := range t.open {
+		news := false
+		for i, since := range d.since {
+			if !since.IsZero() && !since.After(cutoff) && !d.told[i] {
+				d.told[i], news = true, true
+			}
+		}
+		if !news {
+			continue
+		}
+		difference := compare(id, t.held[0][id], t.held[1][id])
+		difference.Fields = slices.DeleteFunc(difference.Fields, func(f Field) bool { return !d.told[slotOf(t.held[0][id], f.Path)] })
+		out = append(out, difference)
+	}
+	slices.SortFunc(out, byID)
+	return out
+}
+
+func slotOf(m proto.Message, path string) int {
+	if end := strings.IndexAny(path, ".["); end >= 0 {
+		path = path[:end]
+	}
+	fields := m.ProtoReflect().Descriptor().Fields()
+	if f := fields.ByTextName(path); f != nil {
+		return f.Index()
+	}
+	return fields.Len()
+}
+
+// differsSince reports whether any clock started no later than cutoff.
+func (t *tracker) differsSince(cutoff time.Time) bool {
+	for _, d := range t.open {
+		if slices.ContainsFunc(d.since, func(since time.Time) bool { return !since.IsZero() && !since.After(cutoff) }) {
+			return true
+		}
+	}
+	return false
+}
