@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -46,5 +47,26 @@ func TestConformanceManifestsLoadCleanly(t *testing.T) {
 				t.Errorf("%s: unexpected findings: %+v", step, report.Findings)
 			}
 		}
+	}
+}
+
+func TestManifestsReloadWhileRunning(t *testing.T) {
+	dir := t.TempDir()
+	w, err := watcher.NewManifests(dir, watcher.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var got []fact.Change
+	err = w.Run(ctx, func(b watcher.Batch) {
+		if got = b.Changes; len(got) > 0 {
+			cancel()
+		} else if err := os.WriteFile(filepath.Join(dir, "a.yaml"), []byte("{apiVersion: v1, kind: Node, metadata: {name: a}}"), 0o644); err != nil {
+			t.Error(err)
+		}
+	})
+	if err != nil || len(got) != 1 || got[0].Key.String() != "Node a" {
+		t.Fatalf("got %v, %v; want Node a", got, err)
 	}
 }

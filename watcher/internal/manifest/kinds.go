@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -57,6 +58,8 @@ func (k *kind) mayMean(group string) bool {
 		distance(group, k.group) <= 3 && !strings.HasSuffix(group, ".x-k8s.io")
 }
 
+var typeSyntax = regexp.MustCompile(`^[\w./-]+ [\w-]+$`)
+
 type typeMeta struct{ apiVersion, kind string }
 
 func typeOf(n *yaml.Node) typeMeta { return typeMeta{textAt(n, "apiVersion"), textAt(n, "kind")} }
@@ -93,6 +96,9 @@ func (t typeMeta) find() (*kind, error) {
 		if distance(k.name, t.kind) <= min(len(k.name)/3, 3) {
 			return nil, fmt.Errorf("there is no kind %q in %s; did you mean %s?", t.kind, t.apiVersion, k.name)
 		}
+	}
+	if !typeSyntax.MatchString(t.apiVersion + " " + t.kind) {
+		return nil, fmt.Errorf("apiVersion %+.100q or kind %+.100q has a character that none may have", t.apiVersion, t.kind)
 	}
 	if group == securityGroup && t.kind != "RequestAuthentication" {
 		return nil, fmt.Errorf("there is no kind %q in %s; use AuthorizationPolicy or PeerAuthentication", t.kind, group)

@@ -27,7 +27,7 @@ func (p *parser) document(n *yaml.Node, implied typeMeta, c *content) error {
 
 // value reads an object, a List or an array.
 func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
-	if n.Kind == yaml.SequenceNode {
+	if shape := shapeOf(n); shape == aList || shape == null {
 		for _, item := range n.Content {
 			if err := p.value(item, implied, c); err != nil {
 				return err

@@ -1,0 +1,64 @@
+package fact
+
+import (
+	"maps"
+	"strings"
+	"testing"
+
+	securityv1 "istio.io/client-go/pkg/apis/security/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func TestLabels(t *testing.T) {
+	pairs := map[string]string{"a": "", "b": strings.Repeat("x", 20_000), "c": "d"}
+	l := NewLabels(pairs)
+	if !maps.Equal(maps.Collect(l.All()), pairs) || l != NewLabels(maps.Clone(pairs)) {
+		t.Error("labels do not survive packing, or equal sets differ")
+	}
+	if !l.Contains(l.Only("a")) || l.Only("c").Contains(l.Only("a")) {
+		t.Error("an empty value must match exactly when its key is set")
+	}
+}
+
+func TestOnlyRelevantFieldsChangeAPod(t *testing.T) {
+	for name, c := range map[string]struct {
+		edit     func(*corev1.Pod)
+		relevant bool
+	}{
+		"version":    {func(p *corev1.Pod) { p.ResourceVersion = "2" }, false},
+		"annotation": {func(p *corev1.Pod) { p.Annotations = map[string]string{"a": "b"} }, false},
+		"image":      {func(p *corev1.Pod) { p.Spec.Containers = []corev1.Container{{Image: "i"}} }, false},
+		"label":      {func(p *corev1.Pod) { p.Labels = map[string]string{"a": "b"} }, true},
+		"capture":    {func(p *corev1.Pod) { p.Annotations = map[string]string{AnnotationRedirection: "enabled"} }, true},
+		"address":    {func(p *corev1.Pod) { p.Status.PodIP = "10.0.0.1" }, true},
+		"finished":   {func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }, true},
+	} {
+		edited := &corev1.Pod{}
+		c.edit(edited)
+		if got := !Equal(NewPod(&corev1.Pod{}), NewPod(edited)); got != c.relevant {
+			t.Errorf("%s: changed is %v, want %v", name, got, c.relevant)
+		}
+	}
+}
+
+func TestRevisionHidesOthersObjects(t *testing.T) {
+	policy := &securityv1.AuthorizationPolicy{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{LabelRevision: "a"}}}
+	for revision, want := range map[string]bool{"": true, "a": true, "b": false} {
+		if f, err := (Reader{Revision: revision}).Read(policy); err != nil || (f != nil) != want {
+			t.Errorf("revision %q: got %v, %v; want a fact: %v", revision, f, err, want)
+		}
+	}
+}
+
+func TestParseMesh(t *testing.T) {
+	m, err := ParseMesh("trustDomain: corp\nnovel: 1\ndiscoverySelectors: [{matchLabels: {a: b}}]")
+	if err != nil || m.TrustDomain != "corp" || m.Discovers(Labels{}) || !m.Discovers(NewLabels(map[string]string{"a": "b"})) {
+		t.Errorf("got %+v, %v", m, err)
+	}
+	for _, text := range []string{"[", "trustDomain: a b", "discoverySelectors: [{matchExpressions: [{key: a, operator: Near}]}]"} {
+		if _, err := ParseMesh(text); err == nil {
+			t.Errorf("%q is accepted", text)
+		}
+	}
+}

@@ -1,0 +1,219 @@
+package manifest
+
+import (
+	"fmt"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+const (
+	policyHead = "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\nmetadata:\n  name: p\n"
+	policy     = policyHead + "spec:\n  action: DENY\n"
+	policyJSON = `{"apiVersion": "security.istio.io/v1", "kind": "AuthorizationPolicy",
+	"metadata": {"name": "p", "annotations": {"a": "\ud83d\ude00\/"}}, "spec": {"action": "DENY"}}`
+)
+
+func read(text string) ([]fact.Change, error) {
+	return Read("f", strings.NewReader(text), fact.Reader{})
+}
+
+func mustRead(t *testing.T, text string) []fact.Change {
+	t.Helper()
+	changes, err := read(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return changes
+}
+
+func core(kind, name, rest string) string {
+	return fmt.Sprintf("---\napiVersion: v1\nkind: %s\nmetadata: {name: %s}\n%s\n", kind, name, rest)
+}
+
+func item(doc string) string { return "- " + strings.ReplaceAll(doc, "\n", "\n  ") + "\n" }
+
+func forms() map[string]string {
+	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
+		text, _ := unicode.UTF16(order, mark).NewEncoder().String(strings.ReplaceAll(policy, "\n", "\r\n"))
+		return text
+	}
+	return map[string]string{
+		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(policy, "\n", "\r\n"),
+		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM),
+		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
+		"bare UTF-16LE":   utf16(unicode.LittleEndian, unicode.IgnoreBOM),
+		"bare UTF-16BE":   utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		"empty documents": "%YAML 1.1\n---\n# none\n--- # x\n" + policy + "...\n---\nnull\n---",
+		"JSON":            policyJSON,
+		"JSON stream":     `{"apiVersion":"apps/v1","kind":"Deployment"}` + policyJSON,
+		"JSON array":      "[" + policyJSON + "]",
+		"flow YAML":       "{apiVersion: security.istio.io/v1beta1, kind: AuthorizationPolicy, metadata: {name: p}, spec: {action: DENY}}",
+		"List":            "apiVersion: v1\nitems:\n" + item(policy) + "kind: List\n",
+		"typed list":      "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicyList\nitems: [{metadata: {name: p}, spec: {action: DENY}}]",
+		"merge keys":      policyHead + "  annotations: &a {action: DENY}\nspec: {<<: [*a, {action: ALLOW}]}",
+		"other projects": policy + "---\n{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: g}}\n" +
+			"---\n{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: s}}\n" +
+			"---\n{apiVersion: policy.linkerd.io/v1alpha1, kind: AuthorizationPolicy, metadata: {name: l}}\n" +
+			"---\n{apiVersion: v2, name: chart}\n" + core("ConfigMap", "other", "data: {a: b}"),
+	}
+}
+
+func TestFormsOfOneObject(t *testing.T) {
+	want := []fact.Change{{
+		Key:  fact.Key{Kind: fact.KindAuthorizationPolicy, Namespace: "default", Name: "p"},
+		Fact: &fact.AuthorizationPolicy{Action: fact.Deny},
+	}}
+	for name, text := range forms() {
+		if got, err := read(text); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %v, %v; want %v", name, got, err, want)
+		}
+	}
+}
+
+func faults() map[string]string {
+	bomb := "a0: &a0 [x, x]\n"
+	for i := range 60 {
+		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	return map[string]string{
+		policyHead + "spec:\n  action: DENNY":                      `f:6: .*spec.action must be one of .*"DENNY"`,
+		policyHead + "  labels: {v: 1}":                            `f:5: .*metadata.labels.v must be a string`,
+		policyHead + "  labels: {v: yes}":                          `f:5: .*not a boolean`,
+		policyHead + "spec:\n  rules:\n  -":                        `f:7: .*spec.rules\[0\] must be a mapping`,
+		"# c\n---\n" + policy + " rules: []\n":                     `f:9: invalid YAML`,
+		policyHead + "spec: *gone":                                 `f:5: .*unknown anchor`,
+		policyHead + "# \xff":                                      `f:5: .*UTF-8`,
+		"{\n\"a\": 1,\n\"b\" \"c\"\n}":                             `f:3: invalid JSON`,
+		strings.Replace(policy, "Policy", "Polcy", 1):              `f:1: .*did you mean AuthorizationPolicy`,
+		strings.Replace(policy, "security", "securixy", 1):         `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "security", "networking", 1):       `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "/v1", "/v2", 1):                   `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "apiVersion", "apiversion", 1):     `f:1: .*no apiVersion`,
+		strings.Replace(policy, "kind", "Kind", 1):                 `f:1: .*no kind`,
+		strings.Replace(policy, "name", "nxme", 1):                 `f:1: .*no metadata.name`,
+		"apiVersion: v1\nitems:\n" + item(policy):                  `f:1: .*no "kind: List"`,
+		core("Service", "s", "spec: {clusterIP: x}"):               `f:2: .*not an IP`,
+		core("Service", "s", "spec: {ports: [{protocol: tcp}]}"):   `f:5: .*one of TCP`,
+		core("Ｐｏｄ", "p", ""):                                       `f:2: .*has a character`,
+		"replicas: 2":                                              `f:1: .*not a Kubernetes object`,
+		"a: &a [*a]":                                               `f:1: .*nesting`,
+		strings.Repeat("[", 300) + strings.Repeat("]", 300) + "\n": `f:1: .*nesting`,
+		bomb: `f:\d+: aliases expand`,
+	}
+}
+
+func TestErrorsNameLineAndCause(t *testing.T) {
+	cases := faults()
+	cases["a: "+strings.Repeat("x", maxObjectSize)] = `f:1: .*limit of 8 MiB`
+	for text, want := range cases {
+		if _, err := read(text); err == nil || !regexp.MustCompile("^"+want).MatchString(err.Error()) {
+			t.Errorf("%.200q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
+func TestFindings(t *testing.T) {
+	twin := "---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, uid: u}}\n"
+	for text, want := range map[string]string{
+		policy + "  rules: [{from: [{source: {principal: [a]}}]}]": `unknown-field AuthorizationPolicy default/p f:7: .*spec.rules\[0\].from\[0\].source.principal.*"principals"`,
+		policyHead + "sepc: {}":                                                      `unknown-field .* f:5: .*"spec"`,
+		policyHead + "  namspace: a":                                                 `unknown-field .* f:5: .*"namespace"`,
+		policy + "  action: ALLOW":                                                   `unknown-field .* f:6: .*again at line 7`,
+		policy + "apiVersion: apps/v1\nkind: Deployment":                             `unknown-field .* f:2: .*again at line 8`,
+		policy + "---\n" + policy:                                                    `duplicate-object .* f:1 and f:8`,
+		fmt.Sprintf(twin+twin, "a", "b"):                                             `duplicate-object .*default/a .*default/b`,
+		core("ConfigMap", "istio, namespace: istio-system", "data: {mesh: '['}"):     `invalid-object ConfigMap`,
+		core("Secret", `s, labels: {istio/multiCluster: "true"}`, "data: {a: hush}"): `remote-cluster Secret default/s`,
+	} {
+		got := ""
+		for _, c := range mustRead(t, text) {
+			if report, ok := c.Fact.(*fact.Report); ok {
+				got += fmt.Sprint(report.Findings)
+			}
+		}
+		if !regexp.MustCompile(want).MatchString(got) || strings.Contains(got, "hush") {
+			t.Errorf("%q: got %s, want %s", text, got, want)
+		}
+	}
+}
+
+func TestDefaults(t *testing.T) {
+	for spec, want := range map[string]string{
+		"":                                  "[IPv4]",
+		"clusterIP: 'fd00::1'":              "[IPv6]",
+		"clusterIPs: ['fd00::1', 10.0.0.1]": "[IPv6 IPv4]",
+		"clusterIP: None":                   "[IPv4 IPv6]",
+		"clusterIP: None, selector: {a: b}": "[IPv4]",
+		"clusterIP: None, ipFamilyPolicy: SingleStack": "[IPv4]",
+	} {
+		s := mustRead(t, core("Service", "s", "spec: {ports: [{port: 80}], "+spec+"}"))[0].Fact.(*fact.Service)
+		if fmt.Sprint(s.Families) != want || s.Ports[0] != (fact.ServicePort{Number: 80, Target: 80, Transport: "TCP"}) {
+			t.Errorf("%s: got %+v, want families %s and a TCP port to 80", spec, s, want)
+		}
+	}
+	got := mustRead(t, core("Namespace", "a, namespace: b", "")+
+		core("Pod", "p", "spec: {serviceAccount: sa, containers: [{ports: [{name: web, containerPort: 80}]}]}"))
+	if got[0].Key.Namespace != "" || got[0].Fact.(*fact.Namespace).Labels.Get("kubernetes.io/metadata.name") != "a" {
+		t.Errorf("namespace: got %v", got[0])
+	}
+	if pod := got[1].Fact.(*fact.Pod); pod.ServiceAccount != "sa" || len(pod.Ports) != 1 || len(pod.UID) != 36 {
+		t.Errorf("pod: got %+v", pod)
+	}
+}
+
+func TestEmptySelectorsStayDistinct(t *testing.T) {
+	for text, want := range map[string]fact.Selector{
+		"": {}, "{}": {Present: true}, "{matchLabels: {}}": {Present: true, HasLabels: true},
+	} {
+		if got := mustRead(t, policy+"  selector: "+text)[0].Fact.(*fact.AuthorizationPolicy).Selector; got != want {
+			t.Errorf("selector: %s: got %+v, want %+v", text, got, want)
+		}
+	}
+}
+
+func TestListsLargerThanAnObjectMayBe(t *testing.T) {
+	const pods = 90
+	var asYAML, asJSON []string
+	for i := range pods {
+		pod := fmt.Sprintf(`{"metadata": {"name": "p%d", "annotations": {"a": %q}}}`, i, strings.Repeat("x", 100_000))
+		asYAML, asJSON = append(asYAML, "- "+pod+"\n"), append(asJSON, "\n"+pod)
+	}
+	for _, text := range []string{
+		"items:\n" + strings.Join(asYAML, "") + "kind: PodList\napiVersion: v1\n",
+		`{"apiVersion": "v1", "items": [` + strings.Join(asJSON, ",") + `], "kind": "PodList"}`,
+	} {
+		if got := mustRead(t, text); len(got) != pods {
+			t.Errorf("got %d changes, want %d", len(got), pods)
+		}
+		if _, err := read(strings.Replace(text, `"p7"`, "7", 1)); err == nil || !strings.HasPrefix(err.Error(), "f:9: ") {
+			t.Errorf("got %v, want an error at line 9", err)
+		}
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	for _, text := range forms() {
+		f.Add(text)
+	}
+	for text, want := range faults() {
+		if !strings.Contains(want, "aliases") { // too slow to mutate
+			f.Add(text)
+		}
+	}
+	located := regexp.MustCompile(`^f:[1-9]\d*: `)
+	f.Fuzz(func(t *testing.T, text string) {
+		first, err := read(text)
+		if err != nil && !located.MatchString(err.Error()) {
+			t.Fatalf("the error has no line: %v", err)
+		}
+		if second, _ := read(text); !reflect.DeepEqual(first, second) {
+			t.Fatalf("two reads differ: %v and %v", first, second)
+		}
+	})
+}

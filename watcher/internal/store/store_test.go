@@ -1,0 +1,71 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+func class(name, handler string) Item {
+	return Item{Key: fact.Key{Kind: fact.KindRuntimeClass, Name: name}, Fact: &fact.RuntimeClass{Handler: handler}}
+}
+
+func expect(t *testing.T, s *Store, want string) {
+	t.Helper()
+	changes, _ := s.Take()
+	var got []string
+	for _, c := range changes {
+		switch f := c.Fact.(type) {
+		case *fact.RuntimeClass:
+			got = append(got, c.Key.Name+"="+f.Handler)
+		case *fact.Report:
+			got = append(got, f.Findings[0].Code)
+		default:
+			got = append(got, "-"+c.Key.Name)
+		}
+	}
+	if slices.Sort(got); strings.Join(got, " ") != want {
+		t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func TestIrrelevantUpdateStopsAtTheStore(t *testing.T) {
+	s := New()
+	if s.Put(class("a", "1")); len(s.Ready()) != 0 {
+		t.Fatal("a batch is ready before the store has synced")
+	}
+	s.MarkSynced()
+	<-s.Ready()
+	expect(t, s, "a=1")
+	if s.Put(class("a", "1")); len(s.Ready()) != 0 || s.Counts() != (Counts{Events: 2, Irrelevant: 1}) {
+		t.Fatalf("an equal fact woke the consumer, or was miscounted: %+v", s.Counts())
+	}
+	s.Put(class("a", "2"), class("a", "1"))
+	expect(t, s, "")
+}
+
+func TestReplaceGivesOnlyDifferences(t *testing.T) {
+	s := New()
+	s.Put(class("a", "1"), class("b", "1"), class("c", "1"))
+	s.Take()
+	s.Replace(fact.KindRuntimeClass, []Item{class("a", "1"), class("b", "2"), class("d", "1")})
+	expect(t, s, "-c b=2 d=1")
+	s.Replace(fact.KindNode, nil)
+	expect(t, s, "")
+}
+
+func TestUnreadableObjectKeepsItsLastGoodFact(t *testing.T) {
+	s, good := New(), class("a", "1")
+	bad := Item{Key: good.Key, Err: errors.New("bad")}
+	s.Put(good, bad)
+	expect(t, s, "a=1 invalid-object")
+	s.Put(good)
+	expect(t, s, "-RuntimeClass a")
+	s.Put(bad)
+	expect(t, s, "invalid-object")
+	s.Replace(fact.KindRuntimeClass, nil)
+	expect(t, s, "-RuntimeClass a -a")
+}
