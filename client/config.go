@@ -16,7 +16,7 @@ import (
 // DefaultServer is where a server listens for plaintext xDS unless told otherwise.
 const DefaultServer = "127.0.0.1:15010"
 
-// AllNodes, as [Config.Node], asks for the full view and every node's Enrollments.
+// AllNodes is the [Config.Node] that asks for the full view and every node's Enrollments.
 const AllNodes = "*"
 
 // A Config says where to connect and what to subscribe to. The zero value takes
