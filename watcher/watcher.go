@@ -25,12 +25,17 @@ type Options struct {
 	Reader fact.Reader
 	// DebounceMax is the longest that a change waits for its batch. The default is 100 ms.
 	DebounceMax time.Duration
+	// StaleAfter is how long a watch may be silent, while the API server answers,
+	// before its kind is listed again. The default is two minutes, and the least
+	// is four seconds.
+	StaleAfter time.Duration
 	// Log receives trouble with the source. The default is slog.Default.
 	Log *slog.Logger
 }
 
 func (o Options) withDefaults() Options {
 	o.DebounceMax = cmp.Or(o.DebounceMax, 100*time.Millisecond)
+	o.StaleAfter = cmp.Or(o.StaleAfter, 2*time.Minute)
 	o.Log = cmp.Or(o.Log, slog.Default())
 	return o
 }

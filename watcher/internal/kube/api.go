@@ -1,0 +1,100 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	nodev1 "k8s.io/api/node/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/util/json"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// pageSize is how many whole objects a plain list holds at once.
+	pageSize = "500"
+	// maxBody bounds a page, and is above what etcd lets a page of objects be.
+	maxBody      = 1 << 30
+	pageTimeout  = 90 * time.Second
+	probeTimeout = 5 * time.Second
+)
+
+// An api makes requests, and decodes the built-in kinds.
+type api struct {
+	client  *rest.RESTClient
+	decoder runtime.Decoder
+}
+
+func newAPI(cfg *rest.Config) (*api, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), nodev1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	codecs := serializer.NewCodecFactory(scheme)
+	cfg = rest.CopyConfig(cfg)
+	cfg.ContentConfig = rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs.WithoutConversion()}
+	cfg.UserAgent = cmp.Or(cfg.UserAgent, "ambit")
+	cfg.Timeout = 0                    // it would cut watches
+	cfg.QPS, cfg.RateLimiter = -1, nil // a feed makes one request at a time, and backs off itself
+	cfg.WarningHandler = rest.NoWarnings{}
+	client, err := rest.RESTClientFor(cfg)
+	return &api{client, codecs.UniversalDeserializer()}, err
+}
+
+func (a *api) close() {
+	if a.client.Client != nil {
+		utilnet.CloseIdleConnectionsFor(a.client.Client.Transport)
+	}
+}
+
+func (a *api) get(path ...string) *rest.Request {
+	return a.client.Get().AbsPath(path...).MaxRetries(0)
+}
+
+func (a *api) getJSON(ctx context.Context, into runtime.Object, path ...string) error {
+	body, err := fetch(ctx, pageTimeout, a.get(path...))
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(body, into)
+}
+
+// ready asks whether the API server has started and can reach etcd.
+func (a *api) ready(ctx context.Context) error {
+	_, err := fetch(ctx, probeTimeout, a.get("/readyz"))
+	if status := (*apierrors.StatusError)(nil); errors.As(err, &status) && !refused(err) {
+		return fmt.Errorf("its /readyz answers %d", status.Status().Code) // the body lists every check
+	}
+	return err
+}
+
+// refused reports whether a server answered, but will not serve this request to this user.
+func refused(err error) bool {
+	var status *apierrors.StatusError
+	return errors.As(err, &status) && status.Status().Code/100 == 4 && status.Status().Code != http.StatusTooManyRequests
+}
+
+func fetch(ctx context.Context, timeout time.Duration, req *rest.Request) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	body, err := req.Stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	data, err := io.ReadAll(io.LimitReader(body, maxBody+1))
+	if len(data) > maxBody {
+		return nil, fmt.Errorf("the response is larger than %d bytes", maxBody)
+	}
+	return data, err
+}

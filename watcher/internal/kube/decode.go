@@ -1,0 +1,101 @@
+package kube
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// decode reads one object. A custom resource that does not fit its Go type,
+// which a lax or newer CRD allows, becomes an entry that holds the error.
+func (f *feed) decode(data []byte) (runtime.Object, error) {
+	obj := f.empty.DeepCopyObject()
+	if !f.isCRD() {
+		obj, _, err := f.api.decoder.Decode(data, nil, obj)
+		return obj, err
+	}
+	cause := utiljson.Unmarshal(data, obj)
+	if cause == nil {
+		return obj, nil
+	}
+	var partial metav1.PartialObjectMetadata
+	if err := utiljson.Unmarshal(data, &partial); err != nil {
+		return nil, err
+	}
+	return &entry{ObjectMeta: partial.ObjectMeta, item: store.Item{Key: f.key(&partial), Err: cause}}, nil
+}
+
+// decodePage calls visit with each object of one page of a list.
+func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1.ListInterface, error) {
+	if !f.isCRD() {
+		page, _, err := f.api.decoder.Decode(data, nil, nil)
+		if err != nil {
+			return nil, err
+		}
+		listMeta, err := meta.ListAccessor(page)
+		if err != nil {
+			return nil, err
+		}
+		// Copies, so that a fact which points into its object cannot pin the page.
+		return listMeta, meta.EachListItemWithAlloc(page, visit)
+	}
+	var page metav1.List
+	if err := utiljson.Unmarshal(data, &page); err != nil {
+		return nil, err
+	}
+	if page.ResourceVersion == "" {
+		return nil, errors.New("the response is not a list")
+	}
+	for _, raw := range page.Items {
+		obj, err := f.decode(raw.Raw)
+		if err == nil {
+			err = visit(obj)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &page, nil
+}
+
+// eventReader returns a function that reads the next event of a watch, in
+// protobuf or JSON, and leaves its object encoded.
+func eventReader(body io.Reader) func(*metav1.WatchEvent) error {
+	buffered := bufio.NewReader(body)
+	// A protobuf frame starts with the high byte of its length, which is never '{'.
+	first, err := buffered.Peek(1)
+	if err != nil {
+		return func(*metav1.WatchEvent) error { return err }
+	}
+	if first[0] == '{' {
+		decoder := json.NewDecoder(buffered)
+		return func(event *metav1.WatchEvent) error { return decoder.Decode(event) }
+	}
+	frames := streaming.NewDecoder(protobuf.LengthDelimitedFramer.NewFrameReader(io.NopCloser(buffered)), eventDecoder{})
+	return func(event *metav1.WatchEvent) error {
+		_, _, err := frames.Decode(nil, event)
+		return err
+	}
+}
+
+type eventDecoder struct{}
+
+func (eventDecoder) Decode(data []byte, _ *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	event, ok := into.(*metav1.WatchEvent)
+	if !ok {
+		return nil, nil, fmt.Errorf("cannot decode an event into a %T", into)
+	}
+	return event, nil, event.Unmarshal(data)
+}

@@ -1,0 +1,151 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// A feed keeps one kind current. It is the store of that kind's Reflector.
+type feed struct {
+	kind
+	api   *api
+	store *store.Store
+	opts  Options
+	state *state
+}
+
+var _ cache.TransformingStore = (*feed)(nil)
+
+// newBackoff paces retries: at most three seconds apart, with jitter.
+func newBackoff() wait.Backoff {
+	return wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 2 * time.Second}
+}
+
+func (f *feed) run(ctx context.Context) {
+	finder := crdFinder{kind: f.kind, api: f.api}
+	backoff := newBackoff()
+	for {
+		began := time.Now()
+		attempt, cancel := context.WithCancel(ctx)
+		f.state.begin(cancel)
+		if err := f.listAndWatch(attempt, &finder); err != nil && attempt.Err() == nil {
+			f.state.failed(err)
+		}
+		cancel()
+		if time.Since(began) > 10*time.Second {
+			backoff = newBackoff()
+		}
+		if !sleep(ctx, backoff.Step()) {
+			return
+		}
+	}
+}
+
+// listAndWatch returns when the kind must be listed again.
+func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
+	version := "v1"
+	if f.isCRD() {
+		var err error
+		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
+			f.store.Replace(f.factKind(), nil)
+			f.state.absent()
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	lw := &listWatch{feed: f, path: f.path(version)}
+	return cache.NewReflectorWithOptions(
+		&cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch},
+		nil, f, cache.ReflectorOptions{Name: f.String(), TypeDescription: f.String()},
+	).ListAndWatchWithContext(ctx)
+}
+
+// noteRefusal records a request that RBAC forbade.
+func (f *feed) noteRefusal(ctx context.Context, verb string, err error) {
+	if apierrors.IsForbidden(err) {
+		f.state.forbidden(verb, f.api.ready(ctx) == nil)
+	}
+}
+
+// An entry is an object that has been read, in a form that a Reflector can carry.
+type entry struct {
+	metav1.TypeMeta
+	metav1.ObjectMeta
+	item store.Item
+}
+
+// DeepCopyObject shares the fact, which is immutable.
+func (e *entry) DeepCopyObject() runtime.Object {
+	return &entry{e.TypeMeta, *e.DeepCopy(), e.item}
+}
+
+func (f *feed) key(obj metav1.Object) fact.Key {
+	return fact.Key{Kind: f.factKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}
+}
+
+func (f *feed) read(obj any) (*entry, error) {
+	switch o := obj.(type) {
+	case *entry:
+		return o, nil
+	case metav1.Object:
+		return &entry{
+			ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName()},
+			item:       store.Read(f.opts.Reader, o),
+		}, nil
+	default:
+		return nil, fmt.Errorf("%s holds a %T", f.kind, obj)
+	}
+}
+
+// Transformer keeps a streamed list from holding whole objects until it ends.
+func (f *feed) Transformer() cache.TransformFunc {
+	return func(obj any) (any, error) { return f.read(obj) }
+}
+
+func (f *feed) Add(obj any) error { return f.Update(obj) }
+
+func (f *feed) Update(obj any) error {
+	e, err := f.read(obj)
+	if err == nil {
+		f.store.Put(e.item)
+	}
+	return err
+}
+
+func (f *feed) Delete(obj any) error {
+	o, ok := obj.(metav1.Object)
+	if !ok {
+		return fmt.Errorf("%s holds a %T", f.kind, obj)
+	}
+	f.store.Put(store.Item{Key: f.key(o)})
+	return nil
+}
+
+func (f *feed) Replace(objects []any, _ string) error {
+	items := make([]store.Item, len(objects))
+	for i, obj := range objects {
+		e, err := f.read(obj)
+		if err != nil {
+			return err
+		}
+		items[i] = e.item
+	}
+	f.store.Replace(f.factKind(), items)
+	f.state.listed()
+	return nil
+}
+
+func (*feed) Resync() error { return nil }

@@ -1,0 +1,221 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+// A listWatch makes one Reflector's requests.
+//
+// Its lists name no resource version, whatever the Reflector asks for. With one,
+// a lagging API server may answer with an older state than we hold, and may
+// ignore paging.
+type listWatch struct {
+	*feed
+	path string
+}
+
+func (lw *listWatch) request() *rest.Request {
+	req := lw.api.get(lw.path)
+	if !lw.isCRD() {
+		req.SetHeader("Accept", runtime.ContentTypeProtobuf+", "+runtime.ContentTypeJSON)
+	}
+	if lw.fieldSelector != "" {
+		req.Param("fieldSelector", lw.fieldSelector)
+	}
+	return req
+}
+
+// list turns each page into entries before it asks for the next.
+func (lw *listWatch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	list := &metav1.List{}
+	for next := ""; ; {
+		req := lw.request().Param("limit", pageSize)
+		if next != "" {
+			req.Param("continue", next)
+		}
+		body, err := fetch(ctx, pageTimeout, req)
+		if err != nil {
+			lw.noteRefusal(ctx, "list", err)
+			return nil, err
+		}
+		page, err := lw.decodePage(body, func(obj runtime.Object) error {
+			e, err := lw.read(obj)
+			list.Items = append(list.Items, runtime.RawExtension{Object: e})
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		if next = page.GetContinue(); next == "" {
+			list.ResourceVersion = page.GetResourceVersion()
+			return list, nil
+		}
+		lw.state.progressed()
+	}
+}
+
+func (lw *listWatch) watch(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	s := &stream{listWatch: lw, events: make(chan watch.Event), stop: cancel, listing: opts.SendInitialEvents != nil}
+	var err error
+	if s.listing {
+		err = s.openList(ctx)
+	} else {
+		err = s.openWatch(ctx, opts.ResourceVersion)
+	}
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	go s.run(ctx)
+	return s, nil
+}
+
+// A stream is one watch request: either a streamed list or the changes after one.
+type stream struct {
+	*listWatch
+	listing bool
+	body    io.ReadCloser
+	expires time.Time // when the API server is to end a watch
+	events  chan watch.Event
+	stop    context.CancelFunc
+}
+
+func (s *stream) ResultChan() <-chan watch.Event { return s.events }
+func (s *stream) Stop()                          { s.stop() }
+
+// errNoStreaming sends the Reflector on to a plain list. Given the real cause,
+// it might retry by itself, slowly and without telling anyone.
+var errNoStreaming = errors.New("no streamed list")
+
+func (s *stream) request() *rest.Request {
+	return s.listWatch.request().Param("watch", "true").Param("allowWatchBookmarks", "true")
+}
+
+func (s *stream) openList(ctx context.Context) (err error) {
+	s.body, err = s.request().Param("sendInitialEvents", "true").
+		Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan)).Stream(ctx)
+	if err != nil {
+		s.noteRefusal(ctx, "watch", err)
+		return errNoStreaming
+	}
+	s.state.allowed("watch")
+	return nil
+}
+
+// openWatch retries whatever a new list would not cure, since a list is costly.
+//
+// The watch is short. The API server sends no bookmark for a kind whose resource
+// version has not moved, so ending a watch on time is its only sure sign of life.
+func (s *stream) openWatch(ctx context.Context, resourceVersion string) (err error) {
+	length := (s.opts.StaleAfter / watchesPerStale).Truncate(time.Second)
+	for backoff := newBackoff(); ; {
+		s.expires = time.Now().Add(length - length/10) // the two clocks may drift
+		s.body, err = s.request().Param("resourceVersion", resourceVersion).
+			Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).Stream(ctx)
+		if err == nil {
+			s.state.watching()
+			return nil
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		s.state.failed(err)
+		s.noteRefusal(ctx, "watch", err)
+		needsList := refused(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) ||
+			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+		if needsList {
+			return err
+		}
+		if !sleep(ctx, backoff.Step()) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *stream) run(ctx context.Context) {
+	defer close(s.events)
+	defer s.body.Close()
+	send := func(event watch.Event) bool {
+		select {
+		case s.events <- event:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+	fail := func(err error) {
+		if !s.listing { // most likely, this API server does not stream lists
+			s.state.failed(err)
+		}
+		send(watch.Event{Type: watch.Error, Object: &metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}})
+	}
+	for next := eventReader(s.body); ; {
+		var raw metav1.WatchEvent
+		if err := next(&raw); err != nil {
+			switch {
+			case ctx.Err() != nil:
+			case s.listing:
+				fail(err)
+			case !errors.Is(err, io.EOF):
+				s.state.failed(err) // the Reflector resumes from the last event
+			case time.Now().After(s.expires):
+				s.state.heard()
+			}
+			return
+		}
+		event, err := s.decodeEvent(raw)
+		if err != nil {
+			fail(err)
+			return
+		}
+		if s.listing {
+			s.state.progressed()
+		} else {
+			s.state.heard()
+		}
+		if !send(event) {
+			return
+		}
+		if s.listing && endsList(event) {
+			// This request has no timeout, so hand over to one that has. The
+			// Reflector would take a watch that ends with no event for a failure.
+			send(event)
+			return
+		}
+	}
+}
+
+func (s *stream) decodeEvent(raw metav1.WatchEvent) (watch.Event, error) {
+	event := watch.Event{Type: watch.EventType(raw.Type)}
+	var err error
+	switch event.Type {
+	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark:
+		event.Object, err = s.decode(raw.Object.Raw)
+	case watch.Error:
+		var status runtime.Object
+		if status, _, err = s.api.decoder.Decode(raw.Object.Raw, nil, &metav1.Status{}); err == nil {
+			err = apierrors.FromObject(status)
+		}
+	default:
+		err = fmt.Errorf("unknown watch event %q", raw.Type)
+	}
+	return event, err
+}
+
+func endsList(event watch.Event) bool {
+	obj, err := meta.Accessor(event.Object)
+	return err == nil && event.Type == watch.Bookmark && obj.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true"
+}
