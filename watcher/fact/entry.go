@@ -45,7 +45,9 @@ type ServiceEntry struct {
 // A WorkloadEntry is a workload outside Kubernetes.
 type WorkloadEntry struct {
 	// Spec.Labels is overlaid with the labels of the object.
-	Spec         WorkloadSpec
+	Spec WorkloadSpec
+	// HasLabels is true when spec.labels is given, "labels: {}" included.
+	HasLabels    bool
 	WorkloadName string
 	Redirection  string
 }
@@ -106,6 +108,7 @@ func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
 func newWorkloadEntry(e *networkingv1.WorkloadEntry) *WorkloadEntry {
 	f := &WorkloadEntry{
 		Spec:         newWorkloadSpec(&e.Spec, e.Labels),
+		HasLabels:    e.Spec.GetLabels() != nil,
 		WorkloadName: e.Name,
 		Redirection:  e.Annotations[AnnotationRedirection],
 	}

@@ -1,0 +1,92 @@
+package pushgen
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// setSpec sets what a WorkloadEntry and an inline endpoint have in common.
+func (d *draft) setSpec(spec *fact.WorkloadSpec, defaultNetwork string) {
+	d.Network, d.ServiceAccount = cmp.Or(spec.Network, defaultNetwork), spec.ServiceAccount
+	if ip, err := netip.ParseAddr(spec.Address); err == nil {
+		d.setIPs(ip)
+	} else {
+		d.Hostname = spec.Address
+	}
+	if spec.Weight > 0 {
+		d.Capacity = wrapperspb.UInt32(spec.Weight)
+	}
+	d.setLocality(spec.Locality)
+}
+
+func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) *draft {
+	labels := e.Spec.Labels
+	d := g.newDraft(r.object, "/networking.istio.io/WorkloadEntry/"+r.ref().String())
+	d.setSpec(&e.Spec, g.network)
+	d.describe(e.WorkloadName, labels, e.Redirection)
+	d.AuthorizationPolicies = g.attachedPolicies(r, labels, labels.Empty() && !e.HasLabels)
+	g.bindWorkload(r, d.Workload, labels)
+	for s := range r.ns.serviceSelectors.matching(labels) {
+		d.join(s, s.offer.targets(e.Spec.Ports, true))
+	}
+	return d
+}
+
+// inlineWorkloads returns the workloads of a ServiceEntry: its endpoints, or for
+// one that is resolved by DNS and has none, its hosts.
+func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) (drafts []*draft) {
+	var won []*service
+	for _, host := range e.Hosts {
+		if s := r.ns.services[host]; s != nil && s.offer.owner == r.object {
+			won = append(won, s)
+		}
+	}
+	implicit := len(e.Endpoints) == 0
+	if len(won) == 0 || implicit && (e.Selector.Present || e.Resolution == fact.ResolutionNone || e.Resolution == fact.ResolutionStatic) {
+		return nil
+	}
+
+	attached := g.attachedPolicies(r, e.Labels, e.Labels.Empty())
+	network := g.network
+	add := func(spec *fact.WorkloadSpec, members ...*service) *draft {
+		d := g.newDraft(r.object, "/networking.istio.io/ServiceEntry/"+r.ref().String()+"/"+spec.Address)
+		d.setSpec(spec, network)
+		d.describe(r.key.Name, e.Labels, e.Redirection)
+		d.AuthorizationPolicies = attached
+		for _, s := range members {
+			d.join(s, s.offer.targets(spec.Ports, true))
+		}
+		drafts = append(drafts, d)
+		return d
+	}
+	if implicit {
+		for _, s := range won {
+			add(&fact.WorkloadSpec{Address: s.host}, s)
+		}
+		return drafts
+	}
+
+	listed := map[string]bool{}
+	for i := range e.Endpoints {
+		spec := &e.Endpoints[i]
+		if listed[spec.Address] {
+			r.report("conflict", r.title(), fmt.Sprintf("It lists the endpoint %q more than once, and only the last is served.", spec.Address),
+				"List each address once, or use WorkloadEntries.")
+		}
+		listed[spec.Address] = true
+		if spec.Network == "" && network != g.network {
+			r.report("network-carried-over", r.title(),
+				fmt.Sprintf("Its endpoint %q names no network, so it lands on %q, that of an earlier endpoint.", spec.Address, network),
+				"Set network on that endpoint, or list it first.")
+		}
+		d := add(spec, won...)
+		g.bindWorkload(r, d.Workload, spec.Labels)
+		network = d.Network // istiod carries it over to the next endpoint
+	}
+	return drafts
+}

@@ -1,0 +1,72 @@
+package pushgen
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A subject is something that has findings of its own.
+type subject struct {
+	key    fact.Key
+	aspect aspect
+}
+
+// findings holds the current findings. Many subjects can have the same one, as
+// the pods of a Deployment do, and it then counts once.
+type findings struct {
+	by    map[subject][]fact.Finding
+	count map[fact.Finding]int
+	// raised and released are of the batch at hand.
+	raised, released []fact.Finding
+}
+
+func (f *findings) set(s subject, list []fact.Finding) {
+	f.released = append(f.released, f.by[s]...)
+	if len(list) == 0 {
+		delete(f.by, s)
+		return
+	}
+	f.by[s] = list
+	for _, finding := range list {
+		if f.count[finding]++; f.count[finding] == 1 {
+			f.raised = append(f.raised, finding)
+		}
+	}
+}
+
+// settle ends a batch and returns the findings that were not there before it.
+func (f *findings) settle() []fact.Finding {
+	for _, finding := range f.released {
+		if f.count[finding]--; f.count[finding] == 0 {
+			delete(f.count, finding)
+		}
+	}
+	raised := f.raised
+	f.raised, f.released = nil, nil
+	slices.SortFunc(raised, compareFindings)
+	return raised
+}
+
+func (f *findings) all() []fact.Finding {
+	return slices.SortedFunc(maps.Keys(f.count), compareFindings)
+}
+
+func compareFindings(a, b fact.Finding) int {
+	return cmp.Or(cmp.Compare(a.Object, b.Object), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Effect, b.Effect))
+}
+
+func (r *run) reportInvalid(effect string) {
+	r.report(fact.CodeInvalidObject, r.key.String(), effect, "Correct the object.")
+}
+
+// title names the object in a finding. Pods that were made from one template
+// are named together, so that their churn raises nothing new.
+func (o *object) title() string {
+	if pod, ok := o.fact.(*fact.Pod); ok && pod.WorkloadName != pod.Name {
+		return "Pods of " + pod.Namespace + "/" + pod.WorkloadName
+	}
+	return o.key.String()
+}

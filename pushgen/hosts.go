@@ -1,0 +1,202 @@
+package pushgen
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A service is a hostname in a namespace, with the offer that won it.
+type service struct {
+	name      string // "<namespace>/<hostname>"
+	host      string
+	offer     *offer
+	canonical bool
+
+	body   []byte
+	traits cache.Traits
+}
+
+// A vip is a slot in ztunnel's index of services by address.
+type vip struct{ namespace, alias string }
+
+func (s *service) vips() (vips []vip) {
+	for _, a := range s.traits.Aliases {
+		if strings.Count(a, "/") == 1 { // a range has a length too, and no slot
+			vips = append(vips, vip{s.offer.owner.ns.name, a})
+		}
+	}
+	return vips
+}
+
+// compareOffers puts the winner first: a Kubernetes Service, then the oldest entry.
+func compareOffers(a, b *offer) int {
+	if a.entry == nil || b.entry == nil {
+		return a.owner.key.Compare(b.owner.key) // "Service" sorts before "ServiceEntry"
+	}
+	return compareAge(a.entry.Age, a.owner.key, b.entry.Age, b.owner.key)
+}
+
+// resolveHosts settles each hostname whose claims have changed.
+func (g *Generator) resolveHosts() {
+	var changed map[*service]struct{}
+	for host := range g.dirtyHosts {
+		var losers []fact.Finding
+		var vacated []*namespace
+		winners := map[*namespace]*offer{}
+		canonicalTaken := false
+		for _, o := range slices.SortedFunc(g.claims.All(host), compareOffers) {
+			ns := o.owner.ns
+			if o.withdrawn {
+				g.claims.Remove(host, o)
+				vacated = append(vacated, ns)
+				continue
+			}
+			if winner := winners[ns]; winner != nil {
+				losers = append(losers, fact.Finding{
+					Code:   "conflict",
+					Object: o.owner.key.String(),
+					Effect: fmt.Sprintf("%s wins the host %q, so this entry's ports and endpoints are not served for it.", winner.owner.key, host),
+					Fix:    "Merge the two, or remove the host from one.",
+				})
+				continue
+			}
+			winners[ns] = o
+			canonical := !canonicalTaken && !o.confined
+			canonicalTaken = canonicalTaken || canonical
+			if s := ns.services[host]; s == nil || s.offer != o || s.canonical != canonical {
+				g.replaceService(ns, host, g.newService(o, host, canonical), &changed)
+			}
+		}
+		for _, ns := range vacated {
+			if winners[ns] == nil {
+				g.replaceService(ns, host, nil, &changed)
+			}
+		}
+		g.findings.set(subject{key: fact.Key{Name: host}}, losers)
+	}
+	g.emitServices(changed)
+}
+
+func (g *Generator) newService(o *offer, host string, canonical bool) *service {
+	s := &service{name: o.owner.ns.name + "/" + host, host: host, offer: o, canonical: canonical}
+	message := g.serviceMessage(o, host)
+	message.Canonical = canonical
+	// makeOffer has encoded the same text already.
+	s.body, _ = deterministic.Marshal(&workload.Address{Type: &workload.Address_Service{Service: message}})
+	s.traits = cache.Traits{Exclusive: true, Links: appendLink(nil, message.GetWaypoint())}
+	for _, w := range message.GetWeightedWaypoints() {
+		s.traits.Links = appendLink(s.traits.Links, w.GetDestination())
+	}
+	for _, prefix := range o.addresses(host) {
+		key := alias(g.network, prefix.Addr())
+		if !prefix.IsSingleIP() {
+			key += "/" + strconv.Itoa(prefix.Bits())
+		}
+		s.traits.Aliases = append(s.traits.Aliases, key)
+	}
+	g.built.Services++
+	return s
+}
+
+// replaceService puts next, which may be nil, in the place of a namespace's
+// service. It marks the workloads that are affected, and adds the services that
+// must be emitted to changed.
+func (g *Generator) replaceService(ns *namespace, host string, next *service, changed *map[*service]struct{}) {
+	prev := ns.services[host]
+	update(ns.services, host, next)
+	sameMembers := prev != nil && next != nil && prev.offer.sameMembership(next.offer)
+	if prev != nil {
+		delete(*changed, prev)
+		ns.serviceSelectors.remove(prev)
+		for _, v := range prev.vips() {
+			g.vipHolders.Remove(v, prev)
+			for other := range g.vipHolders.All(v) {
+				include(changed, other)
+				break // emitServices finds the rest from any one
+			}
+		}
+		if !sameMembers {
+			g.markMembers(prev.offer)
+		}
+		g.emit(cache.Change{Type: cache.Address, Name: prev.name})
+	}
+	if next != nil {
+		include(changed, next)
+		if !next.offer.selector.Empty() {
+			ns.serviceSelectors.add(next, next.offer.selector)
+		}
+		for _, v := range next.vips() {
+			g.vipHolders.Add(v, next)
+		}
+		if !sameMembers {
+			g.markMembers(next.offer)
+		}
+	}
+}
+
+// markMembers marks every workload that may list a service of an offer.
+func (g *Generator) markMembers(o *offer) {
+	ns := o.owner.ns
+	if !o.selector.Empty() {
+		g.markEach(ns.labelled.selectedBy(o.selector), workloads)
+	}
+	if o.entry != nil {
+		g.mark(o.owner, workloads)
+		return
+	}
+	for slice := range ns.slices.All(o.owner.key.Name) {
+		g.mark(slice, workloads)
+		for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {
+			if linked := g.pod(pod); linked != nil {
+				g.mark(linked, workloads)
+			}
+		}
+	}
+}
+
+// emitServices emits each changed service, with all that it shares a VIP with.
+//
+// ztunnel keeps one service for a VIP in a namespace, and a change to any that
+// names the VIP evicts it. So services that share VIPs are versioned together,
+// and a change to one sends them all again.
+func (g *Generator) emitServices(changed map[*service]struct{}) {
+	for start := range changed {
+		group := map[*service]struct{}{start: {}}
+		visited := map[vip]bool{}
+		for queue := []*service{start}; len(queue) > 0; queue = queue[1:] {
+			for _, v := range queue[0].vips() {
+				if visited[v] {
+					continue
+				}
+				visited[v] = true
+				for other := range g.vipHolders.All(v) {
+					if _, ok := group[other]; !ok {
+						group[other], queue = struct{}{}, append(queue, other)
+					}
+				}
+			}
+		}
+		salt := ""
+		if len(group) > 1 {
+			var sum uint64
+			for s := range group {
+				sum += xxhash.Sum64(s.body)
+			}
+			salt = strconv.FormatUint(sum, 16)
+		}
+		for s := range group {
+			delete(changed, s)
+			traits := s.traits
+			traits.Contested = salt != ""
+			g.emit(cache.Encode(cache.Address, s.name, cache.Content{Body: s.body, Salt: salt}, traits))
+		}
+	}
+}

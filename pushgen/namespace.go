@@ -1,0 +1,153 @@
+package pushgen
+
+import (
+	"maps"
+
+	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A namespace holds the objects of one namespace, and exists while there is
+// either a Namespace or any object in it.
+type namespace struct {
+	name string
+	fact *fact.Namespace // nil while there is no such Namespace
+	settings
+
+	objects  map[fact.Kind]map[string]*object
+	labelled labelIndex // pods, WorkloadEntries and ServiceEntries
+
+	services         map[string]*service // by hostname
+	serviceSelectors selectorIndex[*service]
+	slices           multimap.Map[string, *object] // by the name of their Service
+
+	authzSelectors selectorIndex[*object]
+	peerSelectors  selectorIndex[*object]
+	// mtls is set by the oldest PeerAuthentication that selects no labels, and
+	// plainMTLS by the oldest that has no selector at all.
+	mtls, plainMTLS policy.Default
+}
+
+// settings are what a namespace's objects take from it and from the mesh.
+type settings struct {
+	labels, annotations fact.Labels
+	discovered          bool
+	entryVisibility     fact.Visibility
+}
+
+func (g *Generator) settingsOf(ns *namespace) settings {
+	var s settings
+	if ns.fact != nil {
+		s.labels, s.annotations = ns.fact.Labels, ns.fact.Annotations
+	} else {
+		s.labels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
+	}
+	s.discovered, s.entryVisibility = g.mesh.Discovers(s.labels), g.mesh.EntryVisibility(s.labels)
+	return s
+}
+
+// namespace returns the namespace of a name, making it if need be.
+func (g *Generator) namespace(name string) *namespace {
+	ns := g.namespaces[name]
+	if ns == nil {
+		ns = &namespace{name: name, objects: map[fact.Kind]map[string]*object{}, services: map[string]*service{}}
+		ns.settings = g.settingsOf(ns)
+		g.namespaces[name] = ns
+	}
+	return ns
+}
+
+// root returns the root namespace, or nil if nothing in it can count.
+func (g *Generator) root() *namespace {
+	if ns := g.namespaces[g.mesh.RootNamespace]; ns != nil && ns.discovered {
+		return ns
+	}
+	return nil
+}
+
+// put stores an object, or removes it if it has no fact.
+func (ns *namespace) put(o *object) {
+	kind := o.key.Kind
+	switch {
+	case o.fact == nil:
+		if delete(ns.objects[kind], o.key.Name); len(ns.objects[kind]) == 0 {
+			delete(ns.objects, kind)
+		}
+	case ns.objects[kind] == nil:
+		ns.objects[kind] = map[string]*object{o.key.Name: o}
+	default:
+		ns.objects[kind][o.key.Name] = o
+	}
+}
+
+func (g *Generator) fileNamespace(ns *namespace, f *fact.Namespace) {
+	if ns.fact = f; f == nil {
+		include(&g.maybeEmpty, ns)
+	}
+	g.resettle(ns)
+	if network := ns.labels.Get(fact.LabelNetwork); ns.name == g.opts.SystemNamespace && network != g.network {
+		g.network = network
+		g.markAll()
+	}
+}
+
+func (g *Generator) fileMesh(mesh *fact.Mesh) {
+	old := g.mesh
+	g.mesh = mesh
+	for _, ns := range g.namespaces {
+		g.resettle(ns)
+	}
+	if mesh.TrustDomain != old.TrustDomain || mesh.RootNamespace != old.RootNamespace {
+		g.markAll()
+	}
+}
+
+// resettle brings a namespace's settings up to date, and marks what they change.
+func (g *Generator) resettle(ns *namespace) {
+	old := ns.settings
+	ns.settings = g.settingsOf(ns)
+	if ns.discovered != old.discovered {
+		if g.markNamespace(ns); ns.name == g.mesh.RootNamespace {
+			g.markAll()
+		}
+		return
+	}
+	if ns.settings == old || len(ns.objects) == 0 {
+		return
+	}
+	differ := func(keys ...string) bool { return old.labels.Only(keys...) != ns.labels.Only(keys...) }
+	if differ(fact.LabelDataplaneMode) {
+		g.markKinds(ns, enrollments, fact.KindPod)
+	}
+	waypoint := differ(fact.LabelUseWaypoint, fact.LabelWaypointNamespace)
+	if waypoint {
+		g.markKinds(ns, workloads, fact.KindPod, fact.KindWorkloadEntry, fact.KindServiceEntry)
+	}
+	if waypoint || old.annotations != ns.annotations || old.entryVisibility != ns.entryVisibility ||
+		differ(fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint) {
+		g.markKinds(ns, services, fact.KindService, fact.KindServiceEntry)
+	}
+	g.markReadmitted(ns, old.labels)
+}
+
+func (g *Generator) markKinds(ns *namespace, a aspect, kinds ...fact.Kind) {
+	for _, kind := range kinds {
+		g.markEach(maps.Values(ns.objects[kind]), a)
+	}
+}
+
+func (g *Generator) markNamespace(ns *namespace) {
+	include(&g.dirtyDefaults, ns)
+	for _, objects := range ns.objects {
+		for _, o := range objects {
+			g.markObject(o)
+		}
+	}
+}
+
+func (g *Generator) markAll() {
+	for _, ns := range g.namespaces {
+		g.markNamespace(ns)
+	}
+}

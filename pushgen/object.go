@@ -1,0 +1,175 @@
+package pushgen
+
+import (
+	"cmp"
+	"iter"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A ref names an object of a known kind.
+type ref struct{ namespace, name string }
+
+func (r ref) String() string { return r.namespace + "/" + r.name }
+
+// An object is a namespaced fact, with the names of what was last built from it.
+type object struct {
+	key fact.Key
+	ns  *namespace
+	// fact is nil from the object's deletion until the end of that batch.
+	fact fact.Fact
+	// workloads are the names of its workloads.
+	workloads []string
+	// served is the name of its policy or its enrollment, if it has one.
+	served string
+	// ambient says that it is a pod which is to be captured by ztunnel.
+	ambient bool
+}
+
+func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
+
+// inMesh returns the object's fact, or nil if its namespace is not discovered.
+func (o *object) inMesh() fact.Fact {
+	if !o.ns.discovered {
+		return nil
+	}
+	return o.fact
+}
+
+// labelsOf returns what selectors see of an object that yields selectable workloads.
+func labelsOf(f fact.Fact) (labels fact.Labels, selectable bool) {
+	switch f := f.(type) {
+	case *fact.Pod:
+		return f.Labels, true
+	case *fact.WorkloadEntry:
+		return f.Spec.Labels, true
+	case *fact.ServiceEntry:
+		return f.Labels, true
+	default:
+		return fact.Labels{}, false
+	}
+}
+
+// compareAge puts the older first. istiod leaves a tie undefined; here the name decides.
+func compareAge(a fact.Age, aKey fact.Key, b fact.Age, bKey fact.Key) int {
+	return cmp.Or(cmp.Compare(a, b), aKey.Compare(bKey))
+}
+
+// as returns a fact as its own type, and nil for no fact.
+func as[T any](f fact.Fact) *T {
+	typed, _ := any(f).(*T)
+	return typed
+}
+
+// file stores one change and marks what depends on it.
+func (g *Generator) file(c fact.Change) {
+	switch c.Key.Kind {
+	case fact.KindReport:
+		g.findings.set(subject{key: c.Key}, cmp.Or(as[fact.Report](c.Fact), &fact.Report{}).Findings)
+	case fact.KindMesh:
+		g.fileMesh(cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
+	case fact.KindNamespace:
+		g.fileNamespace(g.namespace(c.Key.Name), as[fact.Namespace](c.Fact))
+	case fact.KindNode:
+		if update(g.localities, c.Key.Name, cmp.Or(as[fact.Node](c.Fact), &fact.Node{}).Locality) {
+			g.markEach(g.podsOnNode.All(c.Key.Name), workloads)
+		}
+	case fact.KindRuntimeClass:
+		if update(g.handlers, c.Key.Name, cmp.Or(as[fact.RuntimeClass](c.Fact), &fact.RuntimeClass{}).Handler) {
+			g.markEach(g.podsOfRuntime.All(c.Key.Name), enrollments)
+		}
+	case fact.KindGatewayClass:
+		update(g.classes, c.Key.Name, as[fact.GatewayClass](c.Fact))
+		for _, o := range g.gateways {
+			if as[fact.Gateway](o.fact).Class == c.Key.Name {
+				g.markObject(o)
+			}
+		}
+	default:
+		g.fileObject(c)
+	}
+}
+
+// update sets a value, or deletes it for the zero value, and reports whether it changed.
+func update[K, V comparable](m map[K]V, key K, value V) bool {
+	var zero V
+	old := m[key]
+	if value == zero {
+		delete(m, key)
+	} else {
+		m[key] = value
+	}
+	return old != value
+}
+
+func (g *Generator) fileObject(c fact.Change) {
+	ns := g.namespace(c.Key.Namespace)
+	o := ns.objects[c.Key.Kind][c.Key.Name]
+	if o == nil {
+		o = &object{key: c.Key, ns: ns}
+	}
+	old := o.fact
+	o.fact = c.Fact
+	ns.put(o)
+	if o.fact == nil {
+		include(&g.maybeEmpty, ns)
+	}
+
+	before, wasSelectable := labelsOf(old)
+	after, isSelectable := labelsOf(o.fact)
+	if before != after || wasSelectable != isSelectable {
+		if wasSelectable {
+			ns.labelled.remove(o, before)
+		}
+		if isSelectable {
+			ns.labelled.add(o, after)
+		}
+	}
+
+	switch c.Key.Kind {
+	case fact.KindPod:
+		g.filePod(o, as[fact.Pod](old))
+	case fact.KindEndpointSlice:
+		g.fileSlice(o, as[fact.EndpointSlice](old))
+	case fact.KindAuthorizationPolicy:
+		g.fileAuthorization(o, as[fact.AuthorizationPolicy](old))
+	case fact.KindPeerAuthentication:
+		g.filePeerAuthentication(o, as[fact.PeerAuthentication](old))
+	case fact.KindGateway:
+		if g.gateways[o.ref()] = o; o.fact == nil {
+			delete(g.gateways, o.ref())
+		}
+		g.markObject(o)
+	default:
+		g.markObject(o)
+	}
+}
+
+// markObject marks everything that is built from an object.
+func (g *Generator) markObject(o *object) {
+	switch o.key.Kind {
+	case fact.KindPod:
+		g.mark(o, enrollments)
+		g.mark(o, workloads)
+	case fact.KindServiceEntry:
+		g.mark(o, services)
+		g.mark(o, workloads)
+	case fact.KindService:
+		g.mark(o, services)
+	case fact.KindAuthorizationPolicy, fact.KindPeerAuthentication:
+		g.mark(o, policies)
+	case fact.KindGateway:
+		g.mark(o, workloads) // it has none, but a network gateway would, and is reported
+		for user := range g.waypointUsers.All(o.ref()) {
+			g.mark(user.object, user.aspect)
+		}
+	default:
+		g.mark(o, workloads)
+	}
+}
+
+func (g *Generator) markEach(objects iter.Seq[*object], a aspect) {
+	for o := range objects {
+		g.mark(o, a)
+	}
+}

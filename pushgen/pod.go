@@ -1,0 +1,113 @@
+package pushgen
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/cache"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+func (g *Generator) filePod(o *object, old *fact.Pod) {
+	if old != nil {
+		g.podsOnNode.Remove(old.Node, o)
+		g.podsOfRuntime.Remove(old.RuntimeClass, o)
+	}
+	if pod := as[fact.Pod](o.fact); pod != nil {
+		g.podsOnNode.Add(pod.Node, o)
+		if pod.RuntimeClass != "" {
+			g.podsOfRuntime.Add(pod.RuntimeClass, o)
+		}
+	}
+	g.markObject(o)
+}
+
+// pod returns the pod that a reference means, or nil if it has gone or been replaced.
+func (g *Generator) pod(r fact.PodRef) *object {
+	if ns := g.namespaces[r.Namespace]; ns != nil {
+		if o := ns.objects[fact.KindPod][r.Name]; o != nil && as[fact.Pod](o.fact).UID == r.UID {
+			return o
+		}
+	}
+	return nil
+}
+
+func (g *Generator) buildEnrollment(r *run) {
+	pod := as[fact.Pod](r.fact)
+	if pod == nil || pod.Node == "" {
+		r.ambient = false
+		g.rename(cache.Enrollment, &r.served, "")
+		return
+	}
+	e := g.opts.Enrollment.Decide(enroll.Input{
+		Pod:             pod,
+		NamespaceLabels: r.ns.labels,
+		Discovered:      r.ns.discovered,
+		RuntimeHandler:  g.handlers[pod.RuntimeClass],
+	})
+	if ambient := e.GetMode() == ambitv1.Enrollment_AMBIENT; ambient != r.ambient {
+		if r.ambient = ambient; len(pod.IPs) == 0 {
+			g.mark(r.object, workloads)
+		}
+	}
+	if e.GetMode() == ambitv1.Enrollment_REFUSED {
+		r.report("capture-refused", r.title(), "It asks for capture and cannot have it: "+e.GetReason(),
+			"Correct the pod, or take it out of the mesh.")
+	}
+	if body, ok := r.marshal(e); ok {
+		g.rename(cache.Enrollment, &r.served, pod.UID)
+		g.emit(cache.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))
+		g.built.Enrollments++
+	}
+}
+
+// podWorkloads returns the workload of a pod, if it has one.
+//
+// kubelet can report a pod's IP long after its containers start, and ztunnel fails
+// their connections unless it knows the pod. It finds its own pods by name, so an
+// ambient pod with no IP yet is given to its own node, and to no other.
+func (g *Generator) podWorkloads(r *run, pod *fact.Pod) []*draft {
+	if pod.BadIP != "" {
+		r.reportInvalid("Its status has the IP " + pod.BadIP + ", which does not parse, so no proxy learns of it.")
+		return nil
+	}
+	early := len(pod.IPs) == 0
+	if early && !r.ambient {
+		return nil
+	}
+	d := g.newDraft(r.object, "//Pod/"+pod.Namespace+"/"+pod.Name)
+	d.Node, d.ServiceAccount, d.traits.HomeOnly = pod.Node, pod.ServiceAccount, early
+	if !pod.Ready || early {
+		d.Status = workload.WorkloadStatus_UNHEALTHY
+	}
+	if pod.HostNetwork {
+		d.NetworkMode = workload.NetworkMode_HOST_NETWORK
+	}
+	d.setIPs(pod.IPs...)
+	d.setLocality(g.localities[pod.Node])
+	d.describe(pod.WorkloadName, pod.Labels, pod.Annotations.Get(fact.AnnotationRedirection))
+	d.AuthorizationPolicies = g.attachedPolicies(r, pod.Labels, pod.Labels.Empty())
+	g.bindWorkload(r, d.Workload, pod.Labels)
+	if !early {
+		for _, s := range g.servicesOf(r.object, pod) {
+			d.join(s, s.offer.targets(pod.Ports, false))
+		}
+	}
+	return []*draft{d}
+}
+
+// servicesOf returns the services that select a pod or that a slice links it to.
+func (g *Generator) servicesOf(o *object, pod *fact.Pod) []*service {
+	found := slices.Collect(o.ns.serviceSelectors.matching(pod.Labels))
+	for link := range g.sliceLinks.All(o.ref()) {
+		s := g.serviceOf(link.slice)
+		if s != nil && link.uid == pod.UID && !slices.ContainsFunc(found, func(other *service) bool { return other.host == s.host }) {
+			found = append(found, s)
+		}
+	}
+	slices.SortFunc(found, func(a, b *service) int { return cmp.Compare(a.name, b.name) })
+	return found
+}

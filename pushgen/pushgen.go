@@ -1,0 +1,188 @@
+// Package pushgen turns facts into the resources that ztunnel and the node agent
+// are given, rebuilding only what a change touches.
+//
+// Applying a batch has two halves. First each fact is filed in the indexes, which
+// mark what depends on it. Then the marked things are built, in an order in which
+// each can only mark later ones: namespace defaults, services, policies,
+// enrollments, workloads.
+//
+// It is synchronous, with no I/O, clock or locks, and its output depends only on
+// the current facts, so every replica builds the same bytes.
+package pushgen
+
+import (
+	"cmp"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// Options configure a Generator. Empty strings take Istio's defaults.
+type Options struct {
+	// ClusterID begins the name of every workload. The default is "Kubernetes".
+	ClusterID string
+	// ClusterDomain ends the hostname of every Service. The default is "cluster.local".
+	ClusterDomain string
+	// SystemNamespace is the one whose label names the network. The default is "istio-system".
+	SystemNamespace string
+	// StrictPolicy departs from istiod where that lets in traffic which a policy forbids.
+	StrictPolicy bool
+	// Enrollment decides which pods are captured.
+	Enrollment enroll.Config
+}
+
+// A Generator holds a cluster's facts. It is not safe for concurrent use.
+type Generator struct {
+	opts    Options
+	mesh    *fact.Mesh
+	network string
+
+	namespaces map[string]*namespace
+	localities map[string]fact.Locality // by node
+	handlers   map[string]string        // by RuntimeClass
+	classes    map[string]*fact.GatewayClass
+	gateways   map[ref]*object
+
+	podsOnNode    multimap.Map[string, *object]
+	podsOfRuntime multimap.Map[string, *object]
+	sliceLinks    multimap.Map[ref, sliceLink] // by pod
+	waypointUsers multimap.Map[ref, job]       // by Gateway, which need not exist
+	waypointsUsed map[job][]ref
+
+	offers     map[*object]*offer
+	claims     multimap.Map[string, *offer] // by hostname
+	vipHolders multimap.Map[vip, *service]
+
+	peerAuths  map[*object]struct{} // those in the mesh
+	staticName string               // of the static policy, while it is served
+
+	findings findings
+	batch
+}
+
+// A batch is the state of one call of Apply.
+type batch struct {
+	dirty         [numAspects]map[*object]struct{}
+	dirtyDefaults map[*namespace]struct{}
+	dirtyHosts    map[string]struct{}
+	maybeEmpty    map[*namespace]struct{}
+	output
+}
+
+// A Result is what one batch of facts comes to.
+type Result struct {
+	// Changes has at most one item for each resource. A rebuilt resource is listed
+	// even if it came out the same; the cache drops those.
+	Changes []cache.Change
+	// Findings are those that this batch raised.
+	Findings []fact.Finding
+	Built    Counts
+}
+
+// Counts are numbers of resources built and encoded.
+type Counts struct {
+	Workloads, Services, Policies, Enrollments int
+}
+
+// New returns a Generator of an empty cluster.
+func New(opts Options) *Generator {
+	opts.ClusterID = cmp.Or(opts.ClusterID, "Kubernetes")
+	opts.ClusterDomain = cmp.Or(opts.ClusterDomain, "cluster.local")
+	opts.SystemNamespace = cmp.Or(opts.SystemNamespace, "istio-system")
+	return &Generator{
+		opts:          opts,
+		mesh:          fact.DefaultMesh(),
+		namespaces:    map[string]*namespace{},
+		localities:    map[string]fact.Locality{},
+		handlers:      map[string]string{},
+		classes:       map[string]*fact.GatewayClass{},
+		gateways:      map[ref]*object{},
+		waypointsUsed: map[job][]ref{},
+		offers:        map[*object]*offer{},
+		peerAuths:     map[*object]struct{}{},
+		findings:      findings{by: map[subject][]fact.Finding{}, count: map[fact.Finding]int{}},
+	}
+}
+
+// Apply takes in changes, at most one for each key, in any order.
+func (g *Generator) Apply(changes []fact.Change) Result {
+	for _, c := range changes {
+		g.file(c)
+	}
+	for ns := range g.dirtyDefaults {
+		g.resolveDefaults(ns)
+	}
+	g.build(services, g.makeOffer)
+	g.resolveHosts()
+	g.build(policies, g.buildPolicy)
+	g.buildStatic()
+	g.build(enrollments, g.buildEnrollment)
+	g.build(workloads, g.buildWorkloads)
+	for ns := range g.maybeEmpty {
+		if ns.fact == nil && len(ns.objects) == 0 {
+			delete(g.namespaces, ns.name)
+		}
+	}
+	result := Result{g.changes, g.findings.settle(), g.built}
+	g.batch = batch{}
+	return result
+}
+
+// Findings returns all current findings, sorted by object.
+func (g *Generator) Findings() []fact.Finding { return g.findings.all() }
+
+// An aspect is one of the things that are built from an object.
+type aspect uint8
+
+const (
+	services aspect = iota
+	policies
+	enrollments
+	workloads
+	numAspects
+)
+
+// A job is one aspect of one object: the unit that is marked and rebuilt.
+type job struct {
+	*object
+	aspect aspect
+}
+
+// A builder rebuilds one job. The object's fact is nil if it has been deleted.
+type builder func(*run)
+
+// A run collects what one rebuild depends on and finds.
+type run struct {
+	job
+	waypoints []ref
+	findings  []fact.Finding
+}
+
+func (r *run) report(code, object, effect, fix string) {
+	r.findings = append(r.findings, fact.Finding{Code: code, Object: object, Effect: effect, Fix: fix})
+}
+
+func (g *Generator) build(a aspect, build builder) {
+	for o := range g.dirty[a] {
+		r := run{job: job{o, a}}
+		build(&r)
+		g.setWaypointsUsed(r.job, r.waypoints)
+		g.findings.set(subject{o.key, a}, r.findings)
+	}
+}
+
+func (g *Generator) mark(o *object, a aspect) { include(&g.dirty[a], o) }
+
+func include[K comparable](set *map[K]struct{}, k K) {
+	if *set == nil {
+		*set = map[K]struct{}{}
+	}
+	(*set)[k] = struct{}{}
+}
+
+func (g *Generator) converter() policy.Converter {
+	return policy.Converter{Root: g.mesh.RootNamespace, Strict: g.opts.StrictPolicy}
+}

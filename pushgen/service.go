@@ -1,0 +1,214 @@
+package pushgen
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// An offer is what a Service or a ServiceEntry would have served under each
+// hostname that it wins.
+type offer struct {
+	owner *object
+	// One of these two is set.
+	service *fact.Service
+	entry   *fact.ServiceEntry
+
+	hosts     []string
+	selector  fact.Labels
+	ports     []fact.ServicePort
+	waypoints serviceWaypoints
+	balancing *workload.LoadBalancing
+	// confined says that only its own namespace may use it.
+	confined bool
+	// withdrawn is set when its owner changes, until resolveHosts drops it.
+	withdrawn bool
+}
+
+func (g *Generator) hostname(namespace, service string) string {
+	return service + "." + namespace + ".svc." + g.opts.ClusterDomain
+}
+
+// makeOffer replaces an object's claims to hostnames.
+func (g *Generator) makeOffer(r *run) {
+	var next *offer
+	switch f := r.inMesh().(type) {
+	case *fact.Service:
+		next = g.serviceOffer(r, f)
+	case *fact.ServiceEntry:
+		next = g.entryOffer(r, f)
+	}
+	if next != nil {
+		probe := g.serviceMessage(next, "")
+		probe.Hostname = strings.Join(next.hosts, " ")
+		if _, ok := r.marshal(probe); !ok {
+			return
+		}
+		for _, host := range next.hosts {
+			g.claims.Add(host, next)
+			include(&g.dirtyHosts, host)
+		}
+	}
+	if prev := g.offers[r.object]; prev != nil {
+		prev.withdrawn = true
+		for _, host := range prev.hosts {
+			include(&g.dirtyHosts, host)
+		}
+	}
+	update(g.offers, r.object, next)
+}
+
+func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {
+	o := &offer{
+		owner:     r.object,
+		service:   s,
+		hosts:     []string{g.hostname(r.key.Namespace, r.key.Name)},
+		selector:  s.Selector,
+		ports:     s.Ports,
+		waypoints: g.bindService(r, s.Meta, false),
+	}
+	if s.NodeLocal {
+		o.balancing = &workload.LoadBalancing{
+			Mode:              workload.LoadBalancing_STRICT,
+			RoutingPreference: []workload.LoadBalancing_Scope{workload.LoadBalancing_NODE},
+		}
+	} else {
+		o.balancing = distribution(s.Distribution, s.Meta, r.ns)
+	}
+	if s.PublishNotReady {
+		o.balancing = cmp.Or(o.balancing, &workload.LoadBalancing{})
+		o.balancing.HealthPolicy = workload.LoadBalancing_ALLOW_ALL
+	}
+	o.checkSharedPorts(r)
+	return o
+}
+
+func (g *Generator) entryOffer(r *run, e *fact.ServiceEntry) *offer {
+	if r.ns.entryVisibility == fact.VisibilityNone {
+		return nil
+	}
+	if e.BadAddress != "" {
+		r.reportInvalid("Its address " + e.BadAddress + " is neither an IP nor a CIDR, so none of its hosts is served.")
+		return nil
+	}
+	o := &offer{
+		owner:    r.object,
+		entry:    e,
+		hosts:    e.Hosts,
+		selector: e.Selector.Labels,
+		ports:    e.Ports,
+		confined: r.ns.entryVisibility == fact.VisibilityNamespace,
+	}
+	o.waypoints = g.bindService(r, e.Meta, o.confined)
+	if e.Resolution == fact.ResolutionNone {
+		o.balancing = &workload.LoadBalancing{Mode: workload.LoadBalancing_PASSTHROUGH, HealthPolicy: workload.LoadBalancing_ALLOW_ALL}
+	} else {
+		o.balancing = distribution("", e.Meta, r.ns)
+	}
+	o.checkSharedPorts(r)
+	return o
+}
+
+// distribution returns the load balancing for a traffic distribution, or nil for none.
+func distribution(spec string, meta fact.ServiceMeta, ns *namespace) *workload.LoadBalancing {
+	if spec != "PreferClose" && spec != "PreferSameZone" && spec != "PreferSameNode" {
+		spec = cmp.Or(meta.Annotations.Get(fact.AnnotationTrafficDistribution), ns.annotations.Get(fact.AnnotationTrafficDistribution))
+	}
+	scopes := []workload.LoadBalancing_Scope{workload.LoadBalancing_NETWORK, workload.LoadBalancing_REGION, workload.LoadBalancing_ZONE}
+	switch strings.ToLower(spec) {
+	case "preferclose", "prefersamezone":
+	case "prefersamenode":
+		scopes = append(scopes, workload.LoadBalancing_SUBZONE, workload.LoadBalancing_NODE)
+	default:
+		return nil
+	}
+	return &workload.LoadBalancing{Mode: workload.LoadBalancing_FAILOVER, RoutingPreference: scopes}
+}
+
+func (o *offer) keepsUnhealthy() bool {
+	return o.balancing.GetHealthPolicy() == workload.LoadBalancing_ALLOW_ALL
+}
+
+// sameMembership reports whether workloads come out the same under either offer.
+func (o *offer) sameMembership(p *offer) bool {
+	return o.owner == p.owner && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() &&
+		slices.EqualFunc(o.ports, p.ports, func(a, b fact.ServicePort) bool {
+			a.AppProtocol, b.AppProtocol = nil, nil
+			return a == b
+		})
+}
+
+func (o *offer) addresses(host string) []netip.Prefix {
+	var ips []netip.Addr
+	switch e := o.entry; {
+	case e == nil:
+		ips = o.service.IPs
+	case len(e.Addresses) > 0:
+		return e.Addresses
+	case e.Resolution == fact.ResolutionDynamicDNS, e.Resolution != fact.ResolutionNone && !strings.HasPrefix(host, "*"):
+		ips = e.Allocated[host]
+	}
+	prefixes := make([]netip.Prefix, len(ips))
+	for i, ip := range ips {
+		prefixes[i] = netip.PrefixFrom(ip, ip.BitLen())
+	}
+	return prefixes
+}
+
+func (g *Generator) serviceMessage(o *offer, host string) *workload.Service {
+	s := &workload.Service{
+		Name:               o.owner.key.Name,
+		Namespace:          o.owner.key.Namespace,
+		Hostname:           host,
+		LoadBalancing:      o.balancing,
+		Waypoint:           o.waypoints.primary,
+		WeightedWaypoints:  o.waypoints.weighted,
+		IngressUseWaypoint: o.waypoints.ingress,
+	}
+	for _, prefix := range o.addresses(host) {
+		address := &workload.NetworkAddress{Network: g.network, Address: prefix.Addr().AsSlice()}
+		if !prefix.IsSingleIP() {
+			address.Length = new(uint32(prefix.Bits()))
+		}
+		s.Addresses = append(s.Addresses, address)
+	}
+	for _, p := range o.ports {
+		s.Ports = append(s.Ports, &workload.Port{ServicePort: p.Number, TargetPort: p.Target, AppProtocol: o.appProtocol(p)})
+	}
+	if o.confined {
+		s.Visibility = workload.Service_NAMESPACE
+	}
+	switch {
+	case o.entry != nil:
+		s.SubjectAltNames = o.entry.SubjectAltNames
+	case len(o.service.Families) == 2:
+		s.IpFamilies = workload.IPFamilies_DUAL
+	case slices.Equal(o.service.Families, []corev1.IPFamily{corev1.IPv4Protocol}):
+		s.IpFamilies = workload.IPFamilies_IPV4_ONLY
+	case len(o.service.Families) == 1:
+		s.IpFamilies = workload.IPFamilies_IPV6_ONLY
+	}
+	return s
+}
+
+// checkSharedPorts reports ports that are given another's names to real effect.
+// A TCP and a UDP port with the same number and target, as DNS has, are fine.
+func (o *offer) checkSharedPorts(r *run) {
+	for _, p := range o.ports {
+		named := o.namesOf(p.Number)
+		byName := o.entry != nil || o.selector.Empty() && p.Transport == corev1.ProtocolTCP
+		if p.TargetName != named.TargetName || p.Name != named.Name && (byName || p.Target != named.Target) {
+			r.report("shared-port-number", r.title(),
+				fmt.Sprintf("Its ports %q and %q are both number %d. ztunnel keeps one target for a number, and both are resolved "+
+					"by the names of the last, so a target port can be wrong, missing or 0.", p.Name, named.Name, p.Number),
+				"Give them the same targetPort and list the TCP port last, or move one to a Service of its own.")
+		}
+	}
+}

@@ -1,0 +1,285 @@
+package pushgen
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+const hbonePort = 15008
+
+// The kinds of traffic that a waypoint can serve, as the label istio.io/waypoint-for spells them.
+const (
+	serviceTraffic  = "service"
+	workloadTraffic = "workload"
+	allTraffic      = "all"
+)
+
+// A waypoint is a usable Gateway, with the defaults of its class filled in.
+type waypoint struct {
+	ref
+	*fact.Gateway
+	traffic string
+	// tunnel is how its own workloads are reached, or nil for the usual way.
+	tunnel *workload.ApplicationTunnel
+}
+
+// waypoint returns nil unless the Gateway is usable.
+func (g *Generator) waypoint(name ref) *waypoint {
+	o := g.gateways[name]
+	if o == nil {
+		return nil
+	}
+	gateway := as[fact.Gateway](o.inMesh())
+	if gateway == nil || !gateway.Programmed {
+		return nil
+	}
+	class := cmp.Or(g.classes[gateway.Class], &fact.GatewayClass{})
+	return &waypoint{
+		ref:     name,
+		Gateway: gateway,
+		traffic: *cmp.Or(gateway.Settings.TrafficType, class.TrafficType, new(serviceTraffic)),
+		tunnel:  parseBinding(*cmp.Or(gateway.Settings.InboundBinding, class.InboundBinding, new(""))),
+	}
+}
+
+// use is waypoint for a builder: the job is marked when that Gateway changes.
+func (g *Generator) use(r *run, name ref) *waypoint {
+	if !slices.Contains(r.waypoints, name) {
+		r.waypoints = append(r.waypoints, name)
+	}
+	return g.waypoint(name)
+}
+
+func (g *Generator) setWaypointsUsed(j job, used []ref) {
+	old := g.waypointsUsed[j]
+	if slices.Equal(old, used) {
+		return
+	}
+	for _, name := range old {
+		g.waypointUsers.Remove(name, j)
+	}
+	for _, name := range used {
+		g.waypointUsers.Add(name, j)
+	}
+	if g.waypointsUsed[j] = used; len(used) == 0 {
+		delete(g.waypointsUsed, j)
+	}
+}
+
+// markReadmitted marks what in a namespace uses a waypoint that admits it with
+// its old labels but not with its new ones, or the reverse.
+func (g *Generator) markReadmitted(ns *namespace, old fact.Labels) {
+	for name := range g.gateways {
+		if w := g.waypoint(name); w == nil || w.admits(ns.name, old) == w.admits(ns.name, ns.labels) {
+			continue
+		}
+		for user := range g.waypointUsers.All(name) {
+			if user.ns == ns {
+				g.mark(user.object, user.aspect)
+			}
+		}
+	}
+}
+
+// parseBinding reads "NONE" or "PROXY", with an optional "/port".
+func parseBinding(text string) *workload.ApplicationTunnel {
+	name, portText, _ := strings.Cut(text, "/")
+	protocol, known := workload.ApplicationTunnel_Protocol_value[name]
+	if !known || strings.Contains(portText, "/") {
+		return nil
+	}
+	port, _ := strconv.ParseUint(portText, 10, 32) // what is not a number gives 0
+	return &workload.ApplicationTunnel{Protocol: workload.ApplicationTunnel_Protocol(protocol), Port: uint32(port)}
+}
+
+func (w *waypoint) serves(traffic string) bool {
+	return w.traffic == traffic || w.traffic == allTraffic
+}
+
+func (w *waypoint) admits(namespace string, labels fact.Labels) bool {
+	i := slices.IndexFunc(w.Listeners, func(l fact.Listener) bool {
+		if port := w.tunnel.GetPort(); port != 0 {
+			return l.Port == port
+		}
+		return w.tunnel.GetProtocol() == workload.ApplicationTunnel_PROXY && l.Protocol == "istio.io/PROXY"
+	})
+	if i < 0 {
+		i = slices.IndexFunc(w.Listeners, func(l fact.Listener) bool { return l.Protocol == "HBONE" && l.Port == hbonePort })
+	}
+	if i < 0 || w.Listeners[i].Namespaces == nil {
+		return namespace == w.namespace
+	}
+	return w.Listeners[i].Namespaces.Matches(labels)
+}
+
+// address returns nil if w is nil, or has neither a hostname nor an IP.
+func (g *Generator) address(w *waypoint) *workload.GatewayAddress {
+	address := &workload.GatewayAddress{HboneMtlsPort: hbonePort}
+	switch {
+	case w != nil && w.Hostname != "":
+		address.Destination = &workload.GatewayAddress_Hostname{Hostname: &workload.NamespacedHostname{Namespace: w.namespace, Hostname: w.Hostname}}
+	case w != nil && w.IP.IsValid():
+		address.Destination = &workload.GatewayAddress_Address{Address: &workload.NetworkAddress{Network: g.network, Address: w.IP.AsSlice()}}
+	default:
+		return nil
+	}
+	return address
+}
+
+// appendLink appends the key by which a client looks up a waypoint, if there is one.
+func appendLink(links []string, address *workload.GatewayAddress) []string {
+	if host := address.GetHostname(); host != nil {
+		return append(links, host.GetNamespace()+"/"+host.GetHostname())
+	}
+	if ip, ok := netip.AddrFromSlice(address.GetAddress().GetAddress()); ok {
+		return append(links, alias(address.GetAddress().GetNetwork(), ip))
+	}
+	return links
+}
+
+// chosen returns the Gateway that a pair of labels names.
+func chosen(labels fact.Labels, nameKey, namespaceKey, namespace string) ref {
+	if override, ok := labels.Lookup(namespaceKey); ok {
+		namespace = override
+	}
+	return ref{namespace, labels.Get(nameKey)}
+}
+
+// refusal says why a waypoint cannot take some traffic of a namespace, or is "" if it can.
+func refusal(w *waypoint, ns *namespace, traffic string) string {
+	switch {
+	case w == nil:
+		return "does not exist in the mesh or has no address in its status"
+	case !w.admits(ns.name, ns.labels):
+		return "does not admit namespace " + ns.name
+	case !w.serves(traffic):
+		return "does not serve " + traffic + " traffic"
+	default:
+		return ""
+	}
+}
+
+// bind returns the waypoint that an object with these labels uses, if any. Its
+// own label decides, or failing that its namespace's. confined keeps it to the
+// waypoints of its own namespace.
+func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bool) *waypoint {
+	inherited := !labels.Has(fact.LabelUseWaypoint)
+	if inherited {
+		labels = r.ns.labels
+	}
+	if name, set := labels.Lookup(fact.LabelUseWaypoint); !set || name == "none" {
+		return nil
+	}
+	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
+	w := g.use(r, name)
+	why := refusal(w, r.ns, traffic)
+	if why == "" && confined && w.namespace != r.ns.name {
+		why, inherited = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
+	}
+	bound := why == ""
+	if bound && g.address(w) == nil {
+		why = "has neither a hostname nor an IP in its status"
+	}
+	// It is usual for a namespace's waypoint to serve only one of the two kinds.
+	byDesign := inherited && w != nil && !w.serves(traffic) && (w.serves(serviceTraffic) || w.serves(workloadTraffic))
+	if why != "" && !byDesign {
+		title := r.title()
+		if inherited {
+			title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
+		}
+		r.report("waypoint-bypassed", title, fmt.Sprintf("Its waypoint %s %s, so traffic skips the waypoint and its policies.", name, why),
+			"Mend the Gateway, or correct the label "+fact.LabelUseWaypoint+".")
+	}
+	if !bound {
+		return nil
+	}
+	return w
+}
+
+// bindWorkload sets a workload's waypoint or, if it is part of one, its tunnel.
+func (g *Generator) bindWorkload(r *run, w *workload.Workload, labels fact.Labels) {
+	if name := labels.Get(fact.LabelGatewayName); name != "" {
+		if own := g.use(r, ref{r.ns.name, name}); own != nil {
+			w.ApplicationTunnel = own.tunnel
+			return
+		}
+	}
+	w.Waypoint = g.address(g.bind(r, labels, workloadTraffic, false))
+}
+
+// serviceWaypoints are the waypoint fields of a service.
+type serviceWaypoints struct {
+	primary  *workload.GatewayAddress
+	weighted []*workload.WeightedWaypoint
+	ingress  bool
+}
+
+func (g *Generator) bindService(r *run, meta fact.ServiceMeta, confined bool) serviceWaypoints {
+	if by := meta.Labels.Get(fact.LabelGatewayManaged); by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller" {
+		return serviceWaypoints{}
+	}
+	primary := g.bind(r, meta.Labels, serviceTraffic, confined)
+	if primary == nil {
+		return serviceWaypoints{}
+	}
+	ingress, _ := strconv.ParseBool(having(fact.LabelIngressUseWaypoint, meta.Labels, r.ns.labels).Get(fact.LabelIngressUseWaypoint))
+	return serviceWaypoints{g.address(primary), g.split(r, meta, primary), ingress}
+}
+
+// having returns own if it sets the key, and otherwise fallback.
+func having(key string, own, fallback fact.Labels) fact.Labels {
+	if own.Has(key) {
+		return own
+	}
+	return fallback
+}
+
+// split returns the shares of a service's primary waypoint and its canary, if it has one.
+func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*workload.WeightedWaypoint {
+	labels, annotations := meta.Labels, meta.Annotations
+	if !labels.Has(fact.LabelUseWaypoint) {
+		labels = having(fact.LabelCanary, labels, r.ns.labels)
+		annotations = having(fact.AnnotationCanaryWeight, annotations, r.ns.annotations)
+	}
+	name := chosen(labels, fact.LabelCanary, fact.LabelCanaryNamespace, r.ns.name)
+	if name.name == "" || name.name == "none" {
+		return nil
+	}
+	canary := g.use(r, name)
+	why := refusal(canary, r.ns, serviceTraffic)
+	weight := 0
+	if text, set := annotations.Lookup(fact.AnnotationCanaryWeight); set {
+		var err error
+		if weight, err = strconv.Atoi(text); err != nil || weight < 0 || weight > 100 {
+			why = fmt.Sprintf("has the weight %q, which is not a whole number from 0 to 100", text)
+		}
+	}
+	if name == primary.ref {
+		why = "is its primary waypoint too"
+	}
+	if why != "" {
+		r.report("canary-ignored", r.title(), fmt.Sprintf("Its canary waypoint %s %s, so all traffic goes to the primary.", name, why),
+			"Mend the Gateway, or correct the label "+fact.LabelCanary+" and its weight.")
+		return nil
+	}
+	return []*workload.WeightedWaypoint{
+		{Destination: g.address(primary), Weight: uint32(100 - weight)},
+		{Destination: g.address(canary), Weight: uint32(weight)},
+	}
+}
+
+// checkGateway reports a Gateway that joins networks, which ambit does not serve.
+func checkGateway(r *run, gateway *fact.Gateway) {
+	if gateway.Class == "istio-remote" || gateway.Class == "istio-east-west" {
+		r.report("network-gateway", r.title(),
+			"It is a network gateway. ambit serves one network, so its proxies learn neither of this gateway nor of what lies behind it.",
+			"Keep the proxies that must reach other networks on istiod.")
+	}
+}
