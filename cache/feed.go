@@ -100,11 +100,10 @@ func (f *feed) editKeys(req Request) (asked keySet) {
 
 // apply handles a request other than the first. A shared feed is at the head.
 func (f *feed) apply(d *draft, req Request) {
-	dropsWildcard := slices.Contains(req.Unsubscribe, wildcardKey)
-	if dropsWildcard && f.wildcard {
+	if f.wildcard && slices.Contains(req.Unsubscribe, wildcardKey) {
 		f.dropWildcard(d)
 	}
-	if !dropsWildcard && slices.Contains(req.Subscribe, wildcardKey) {
+	if req.Wildcard(false) {
 		// The client may have forgotten anything, so it is sent everything.
 		if !f.shared() {
 			f.reconcile(d)

@@ -28,6 +28,13 @@ type Request struct {
 	Versions iter.Seq2[[]byte, []byte]
 }
 
+// Wildcard reports whether the request subscribes to the whole of its type. Having
+// no names at all does so only in the first request of a type.
+func (r Request) Wildcard(first bool) bool {
+	return first && len(r.Subscribe)+len(r.Unsubscribe) == 0 ||
+		slices.Contains(r.Subscribe, wildcardKey) && !slices.Contains(r.Unsubscribe, wildcardKey)
+}
+
 // ErrTooFarBehind means that the log no longer reaches back to a subscription.
 // Its client must reconnect and resume by version.
 var ErrTooFarBehind = errors.New("the client is further behind than the log reaches")
@@ -156,8 +163,7 @@ func (s *Subscription) open(d *draft, req Request) *feed {
 	if req.Type == Workload {
 		f.form |= bare
 	}
-	f.wildcard = len(req.Subscribe)+len(req.Unsubscribe) == 0 ||
-		slices.Contains(req.Subscribe, wildcardKey) && !slices.Contains(req.Unsubscribe, wildcardKey)
+	f.wildcard = req.Wildcard(true)
 	asked := f.editKeys(req)
 	if f.shared() {
 		f.start(d, req.Versions, asked)

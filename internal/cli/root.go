@@ -36,6 +36,8 @@ func newRoot() *cobra.Command {
 	}
 	root.SetVersionTemplate("ambit {{.Version}}\n")
 	root.AddCommand(
+		newServeCommand(),
+		newCheckCommand(),
 		newGetCommand(),
 		newDiffCommand(),
 		newVersionCommand(),

@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+func newCheckCommand() *cobra.Command {
+	var (
+		source  sourceFlags
+		output  string
+		timeout time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "List hazards and unsupported configuration in a cluster or in manifests",
+		Long: `List configuration that does not do what it seems to, that is invalid or in
+conflict, or that ambit cannot serve. The exit status is 1 if there is any.`,
+		Example: `  # Before a migration
+  ambit check --kubeconfig ~/.kube/config
+
+  # In CI
+  ambit check --manifests examples/shop -o json`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := source.validate(cmd); err != nil {
+				return err
+			}
+			w, err := source.open(watcher.Options{Log: slog.New(slog.DiscardHandler)})
+			if err != nil {
+				return err
+			}
+			changes, err := firstBatch(cmd.Context(), w, timeout)
+			if err != nil {
+				return err
+			}
+			findings := pushgen.New(source.pushgen).Apply(changes).Findings
+			if err := writeFindings(cmd.OutOrStdout(), output, findings); err != nil {
+				return err
+			}
+			fmt.Fprintf(cmd.ErrOrStderr(), "Findings: %d. Objects read: %d.\n", len(findings), w.Status().Events)
+			if len(findings) > 0 {
+				return errReported
+			}
+			return nil
+		},
+	}
+	source.add(cmd)
+	addOutputFlag(cmd, &output, "text", "json", "yaml")
+	addDurationFlag(cmd, &timeout, "timeout", time.Minute, "give up if the cluster has not been read after this long; 0 never does")
+	return cmd
+}
+
+// firstBatch returns the whole state of a source.
+func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) ([]fact.Change, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, stop).Stop()
+	}
+	var first *watcher.Batch
+	err := w.Run(ctx, func(b watcher.Batch) {
+		first = cmp.Or(first, &b)
+		stop()
+	})
+	if first == nil {
+		status := w.Status()
+		return nil, fmt.Errorf("could not read the cluster: %w", cmp.Or(err, status.Unready, status.Degraded, ctx.Err()))
+	}
+	return first.Changes, nil
+}
+
+func writeFindings(w io.Writer, format string, findings []fact.Finding) error {
+	if format != "text" {
+		return writeDocument(w, format, append([]fact.Finding{}, findings...), false)
+	}
+	var b strings.Builder
+	for _, f := range findings {
+		fmt.Fprintf(&b, "%s (%s)\n  %s\n  Fix: %s\n\n", printable(f.Object), f.Code, printable(f.Effect), printable(f.Fix))
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}

@@ -1,0 +1,55 @@
+package serve
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A Pipeline carries a watcher's batches through pushgen into a cache.
+type Pipeline struct {
+	Watcher *watcher.Watcher
+	Cache   *cache.Cache
+	log     *slog.Logger
+
+	// mu is held from a batch's first fact until its commit, so whoever holds it
+	// sees a generator and a cache that agree.
+	mu  sync.Mutex
+	gen *pushgen.Generator
+}
+
+func newPipeline(w *watcher.Watcher, config Config, log *slog.Logger) *Pipeline {
+	return &Pipeline{Watcher: w, Cache: cache.New(config.Cache), log: log, gen: pushgen.New(config.Pushgen)}
+}
+
+func (p *Pipeline) run(ctx context.Context) error {
+	start, first := time.Now(), true
+	return p.Watcher.Run(ctx, func(batch watcher.Batch) {
+		p.mu.Lock()
+		result := p.gen.Apply(batch.Changes)
+		p.Cache.Commit(result.Changes)
+		p.mu.Unlock()
+
+		for _, f := range result.Findings {
+			p.log.Warn("finding", "code", f.Code, "object", f.Object, "effect", f.Effect, "fix", f.Fix)
+		}
+		if first {
+			first = false
+			p.log.Info("ready", "workloads", result.Built.Workloads, "services", result.Built.Services,
+				"policies", result.Built.Policies, "took", time.Since(start).Round(time.Millisecond))
+		}
+	})
+}
+
+// Findings returns the current findings.
+func (p *Pipeline) Findings() []fact.Finding {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.gen.Findings()
+}

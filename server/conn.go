@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+)
+
+// A conn is a client's connection, which grpc-go hands to each of its streams.
+type conn struct {
+	credentials.AuthInfo
+	raw     net.Conn
+	streams atomic.Int32
+	// clogged says that a stream was closed with bytes that its client never read.
+	// Only closing the connection frees those.
+	clogged atomic.Bool
+}
+
+// connCreds are transport credentials that let streams reach their connection.
+type connCreds struct {
+	credentials.TransportCredentials
+}
+
+func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	secured, info, err := c.TransportCredentials.ServerHandshake(raw)
+	return secured, &conn{AuthInfo: info, raw: raw}, err
+}
+
+func (c connCreds) Clone() credentials.TransportCredentials {
+	return connCreds{c.TransportCredentials.Clone()}
+}
+
+func connOf(ctx context.Context) *conn {
+	p, _ := peer.FromContext(ctx)
+	return p.AuthInfo.(*conn)
+}
+
+// streamEnded closes a clogged connection that has no stream left, after a grace
+// in which the client can still read why.
+func (c *conn) streamEnded(grace time.Duration) {
+	if c.streams.Add(-1) == 0 && c.clogged.Load() {
+		time.AfterFunc(grace, func() {
+			if c.streams.Load() == 0 {
+				c.raw.Close()
+			}
+		})
+	}
+}

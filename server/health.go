@@ -1,0 +1,42 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+)
+
+// healthService answers gRPC health checks with the server's readiness.
+type healthService struct {
+	*health.Server
+	server *Server
+}
+
+func (h healthService) Check(ctx context.Context, req *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	h.server.updateHealth()
+	return h.Server.Check(ctx, req)
+}
+
+// publishHealth keeps the status current for those who watch it.
+func (s *Server) publishHealth(ctx context.Context) {
+	for {
+		s.updateHealth()
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *Server) updateHealth() {
+	status := grpc_health_v1.HealthCheckResponse_SERVING
+	if s.Ready() != nil {
+		status = grpc_health_v1.HealthCheckResponse_NOT_SERVING
+	}
+	s.health.SetServingStatus("", status)
+	s.health.SetServingStatus(discoveryv3.AggregatedDiscoveryService_ServiceDesc.ServiceName, status)
+}

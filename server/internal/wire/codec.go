@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Field numbers of DeltaDiscoveryResponse.
+const (
+	responseTypeURL = 4
+	responseNonce   = 5
+)
+
+// A Response is a DeltaDiscoveryResponse.
+type Response struct {
+	TypeURL string
+	Nonce   []byte
+	// Parts are its other fields, encoded. They go to the socket without a copy of
+	// their own, so they must never change.
+	Parts [][]byte
+}
+
+// An Incoming is what a stream receives into. A request that cannot be parsed
+// sets Err instead of failing the call, which grpc-go would report as INTERNAL.
+type Incoming struct {
+	Request
+	Err error
+}
+
+// Codec is a gRPC codec for *Incoming and *Response. It leaves everything else
+// to the usual protobuf codec.
+type Codec struct{ encoding.CodecV2 }
+
+// NewCodec returns the codec.
+func NewCodec() Codec { return Codec{encoding.GetCodecV2(proto.Name)} }
+
+// Marshal implements encoding.CodecV2.
+func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
+	r, ok := v.(*Response)
+	if !ok {
+		return c.CodecV2.Marshal(v)
+	}
+	head := make([]byte, 0, len(r.TypeURL)+len(r.Nonce)+6)
+	head = protowire.AppendString(protowire.AppendTag(head, responseTypeURL, protowire.BytesType), r.TypeURL)
+	head = protowire.AppendBytes(protowire.AppendTag(head, responseNonce, protowire.BytesType), r.Nonce)
+	out := append(make(mem.BufferSlice, 0, 1+len(r.Parts)), mem.SliceBuffer(head))
+	for _, part := range r.Parts {
+		out = append(out, mem.SliceBuffer(part))
+	}
+	return out, nil
+}
+
+// Unmarshal implements encoding.CodecV2.
+func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
+	in, ok := v.(*Incoming)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	in.Err = in.read(data)
+	return nil
+}

@@ -1,0 +1,54 @@
+package server
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+)
+
+// restFactor is the time between two ticks, as a multiple of the time that the
+// first took to reach its streams. The writes and the ACKs cost about twice that
+// again, so fan-out is held to about a third of the machine.
+const restFactor = 8
+
+// A pacer runs the shared tick.
+type pacer struct {
+	// reached is how long the latest tick has taken so far, in nanoseconds.
+	reached atomic.Int64
+}
+
+func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration) {
+	var last time.Time
+	for {
+		select {
+		case <-c.Changed():
+		case <-ctx.Done():
+			return
+		}
+		// The last tick may still be spreading, so the wait is worked out again after it.
+		for wait := p.wait(last, maxDelay); wait > 0; wait = p.wait(last, maxDelay) {
+			select {
+			case <-time.After(wait):
+			case <-ctx.Done():
+				return
+			}
+		}
+		select {
+		case <-c.Changed(): // this sweep covers it
+		default:
+		}
+		last = time.Now()
+		p.reached.Store(0)
+		c.Sweep(last)
+		p.note(last)
+	}
+}
+
+func (p *pacer) wait(last time.Time, maxDelay time.Duration) time.Duration {
+	return min(restFactor*time.Duration(p.reached.Load()), maxDelay) - time.Since(last)
+}
+
+// note records that a tick has only now reached someone who was waiting for it.
+func (p *pacer) note(tick time.Time) { p.reached.Store(int64(time.Since(tick))) }

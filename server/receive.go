@@ -1,0 +1,239 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/wire"
+)
+
+const (
+	// requestRate bounds a stream's requests a second, other than the ACKs that it owes.
+	requestRate = 5000
+	// maxQueuedRequests and maxQueuedBytes bound the subscription changes that wait
+	// for a sender that is busy. A run of lookups counts as one request.
+	maxQueuedRequests = 4096
+	maxQueuedBytes    = 8 << 20
+	// maxUnknownTypes bounds the type URLs that a stream asks for in vain.
+	maxUnknownTypes = 32
+	// maxReason bounds the text that is kept of a rejection.
+	maxReason = 2048
+)
+
+// An inbox holds what the receiver has read and the sender has yet to act on.
+type inbox struct {
+	requests []cache.Request
+	bytes    int
+	// lastIsLookup says that the last request only subscribes, and is not a first one.
+	lastIsLookup bool
+	// unknown has the type URLs that are due their one empty response.
+	unknown []string
+	// borrowed are the messages that the requests' versions point into, and pass is
+	// the place that one of them holds at the reading gate.
+	borrowed []*wire.Incoming
+	pass     *admit.Pass
+	// opened has a bit for each type that has had its first request, and resumed
+	// for each of those that listed versions. These two outlast take.
+	opened, resumed typeSet
+}
+
+type typeSet uint8
+
+func setOf(t cache.Type) typeSet { return 1 << t }
+
+func (s typeSet) has(t cache.Type) bool { return s&setOf(t) != 0 }
+
+func (in *inbox) take() inbox {
+	taken := *in
+	*in = inbox{opened: in.opened, resumed: in.resumed}
+	return taken
+}
+
+func (in *inbox) release() {
+	for _, msg := range in.borrowed {
+		msg.Release()
+	}
+	in.pass.Leave()
+}
+
+// A receiver reads a stream's requests. It never waits for the sender, because
+// ztunnel stops reading when its own requests are not read.
+type receiver struct {
+	*stream
+	limiter *rate.Limiter
+	unknown []string
+	logged  time.Time // when a rejection last was
+}
+
+func (st *stream) receive() {
+	r := receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
+	msg, err := r.first()
+	for err == nil {
+		var borrowed bool
+		if borrowed, err = r.handle(msg); err != nil {
+			break
+		}
+		if borrowed {
+			msg = new(wire.Incoming)
+		} else {
+			msg.Release()
+		}
+		err = r.read(msg)
+	}
+	// A client that has closed its side can still be sent changes.
+	if !errors.Is(err, io.EOF) {
+		st.end(err)
+	}
+}
+
+func (r *receiver) read(msg *wire.Incoming) error {
+	if err := r.rpc.RecvMsg(msg); err != nil {
+		return err
+	}
+	if msg.Err != nil {
+		return invalid(msg.Err)
+	}
+	return nil
+}
+
+func invalid(err error) error {
+	return status.Errorf(codes.InvalidArgument, "invalid request: %v", err)
+}
+
+// first reads the stream's first request and starts the sender. On a reconnect
+// that request lists all that the client holds, so only a few are read at a time.
+func (r *receiver) first() (*wire.Incoming, error) {
+	pass := r.server.reading.Enter(r.ctx, r.conn.raw)
+	if pass == nil {
+		return nil, status.FromContextError(r.ctx.Err()).Err()
+	}
+	patience := r.server.opts.StallTimeout
+	timer := time.AfterFunc(patience, func() { r.evict(codes.DeadlineExceeded, "no complete request came within %v", patience) })
+	defer timer.Stop()
+
+	msg := new(wire.Incoming)
+	err := r.read(msg)
+	if err != nil || msg.Size() < largeTransfer {
+		pass.Leave()
+	}
+	if errors.Is(err, io.EOF) {
+		return nil, invalid(errors.New("the stream ended before its first request"))
+	} else if err != nil {
+		return nil, err
+	}
+	who, err := readIdentity(msg.Node)
+	if err != nil {
+		return nil, invalid(err)
+	}
+	r.mu.Lock()
+	r.who, r.inbox.pass = who, pass
+	r.mu.Unlock()
+	go r.send()
+	return msg, nil
+}
+
+// handle acts on one request, and reports whether the inbox now holds on to it.
+func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
+	if len(msg.TypeURL) == 0 {
+		return false, invalid(errors.New("it has no type_url"))
+	}
+	typ, known := cache.TypeOf(string(msg.TypeURL))
+
+	r.mu.Lock()
+	wasFull := r.window.full()
+	owed := r.window.acknowledge(msg.Nonce)
+	queued := false
+	switch {
+	case !known:
+		queued, err = r.queueUnknown(string(msg.TypeURL))
+	case !r.inbox.opened.has(typ):
+		r.queueFirst(typ, msg)
+		queued, borrowed = true, true
+	case len(msg.Subscribe)+len(msg.Unsubscribe) > 0:
+		queued, err = true, r.queueChange(typ, msg)
+	}
+	// The sender may release a borrowed message as soon as the lock is free.
+	var rejection *Rejection
+	if msg.Rejected {
+		rejection = &Rejection{TypeURL: string(msg.TypeURL), Reason: clip(msg.Reason), At: time.Now()}
+		r.rejection = rejection
+	}
+	r.mu.Unlock()
+
+	if err != nil {
+		r.evict(codes.ResourceExhausted, "%v", err)
+		return false, err
+	}
+	if rejection != nil {
+		r.noteRejection(rejection)
+	}
+	if queued || wasFull {
+		r.nudgeSender()
+	}
+	if !owed {
+		err = r.limiter.Wait(r.ctx)
+	}
+	return borrowed, err
+}
+
+func clip(text []byte) string {
+	return strings.ToValidUTF8(string(text[:min(len(text), maxReason)]), "\uFFFD")
+}
+
+// noteRejection logs at most one rejection a second. Nothing is sent again: the
+// client keeps the good parts of the response, and would reject the rest again.
+func (r *receiver) noteRejection(rejection *Rejection) {
+	r.server.counts.rejections.Add(1)
+	if rejection.At.Sub(r.logged) >= time.Second {
+		r.logged = rejection.At
+		r.server.opts.Log.Warn("a client rejected a response",
+			"client", r.who.id, "node", r.who.node, "type", rejection.TypeURL, "reason", rejection.Reason)
+	}
+}
+
+func (r *receiver) queueUnknown(url string) (queued bool, err error) {
+	if slices.Contains(r.unknown, url) {
+		return false, nil
+	}
+	if len(r.unknown) == maxUnknownTypes {
+		return false, errors.New("the client asked for too many types that ambit does not serve")
+	}
+	r.unknown, r.inbox.unknown = append(r.unknown, url), append(r.inbox.unknown, url)
+	return true, nil
+}
+
+func (r *receiver) queueFirst(typ cache.Type, msg *wire.Incoming) {
+	in := &r.inbox
+	req := cache.Request{Type: typ, Subscribe: msg.Subscribe, Unsubscribe: msg.Unsubscribe}
+	if msg.Listed > 0 {
+		req.Versions = msg.Versions()
+		in.resumed |= setOf(typ)
+	}
+	in.opened |= setOf(typ)
+	in.lastIsLookup = false
+	in.requests, in.borrowed = append(in.requests, req), append(in.borrowed, msg)
+}
+
+func (r *receiver) queueChange(typ cache.Type, msg *wire.Incoming) error {
+	in := &r.inbox
+	if len(in.requests) >= maxQueuedRequests || in.bytes > maxQueuedBytes {
+		return errors.New("the client changes its subscriptions faster than it reads the answers")
+	}
+	in.bytes += msg.Size()
+	if n := len(in.requests) - 1; in.lastIsLookup && in.requests[n].Type == typ && len(msg.Unsubscribe) == 0 {
+		in.requests[n].Subscribe = append(in.requests[n].Subscribe, msg.Subscribe...)
+		return nil
+	}
+	in.requests = append(in.requests, cache.Request{Type: typ, Subscribe: msg.Subscribe, Unsubscribe: msg.Unsubscribe})
+	in.lastIsLookup = len(msg.Unsubscribe) == 0
+	return nil
+}

@@ -1,0 +1,168 @@
+package server
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/wire"
+)
+
+// How long the first request for addresses waits for the one for policies, so
+// that the two can be answered in a safe order. ztunnel always sends both.
+const (
+	ztunnelPairWait = time.Second
+	otherPairWait   = 100 * time.Millisecond
+)
+
+// A sender writes a stream's responses.
+type sender struct {
+	*stream
+	sub *cache.Subscription
+	// stall closes the stream if it fires. It runs while the sender waits for the client.
+	stall *time.Timer
+	// started has the types whose first request has been answered.
+	started typeSet
+}
+
+func (st *stream) send() {
+	s := sender{stream: st, sub: st.server.cache.Subscribe(cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies})}
+	defer s.sub.Close()
+	patience := st.server.opts.StallTimeout
+	s.stall = time.AfterFunc(patience, func() {
+		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", patience)
+	})
+	s.stall.Stop()
+
+	for {
+		idleSince := time.Now()
+		select {
+		case tick := <-s.sub.Woken():
+			if tick.After(idleSince) {
+				st.server.pacer.note(tick)
+			}
+		case <-st.nudge:
+		case <-st.ctx.Done():
+			return
+		}
+		if in, ok := s.awaitTurn(); !ok || !s.step(in) {
+			return
+		}
+	}
+}
+
+// awaitTurn takes the inbox once the client is ready for more. It reports false
+// if the stream has ended.
+func (s *sender) awaitTurn() (inbox, bool) {
+	var pairDeadline <-chan time.Time
+	waited, stalling := false, false
+	for {
+		s.mu.Lock()
+		full, unpaired := s.window.full(), !waited && s.unpaired()
+		if !full && !unpaired {
+			defer s.mu.Unlock()
+			return s.inbox.take(), true
+		}
+		if full && !stalling {
+			stalling = true
+			s.stall.Reset(s.patience())
+			defer s.stall.Stop()
+		}
+		s.mu.Unlock()
+
+		if unpaired && pairDeadline == nil {
+			if pairDeadline = time.After(otherPairWait); s.who.isZtunnel() {
+				pairDeadline = time.After(ztunnelPairWait)
+			}
+		}
+		select {
+		case <-s.nudge:
+		case <-pairDeadline:
+			waited = true
+		case <-s.ctx.Done():
+			return inbox{}, false
+		}
+	}
+}
+
+// unpaired reports whether only one of the two first requests has come, and
+// answering it alone could break the order between workloads and policies.
+func (s *sender) unpaired() bool {
+	opened := s.inbox.opened
+	fresh := opened &^ s.started
+	return fresh.has(cache.Address) && !opened.has(cache.Authorization) ||
+		fresh.has(cache.Authorization) && s.inbox.resumed.has(cache.Authorization) && !opened.has(cache.Address)
+}
+
+// patience needs the stream's lock.
+func (s *sender) patience() time.Duration {
+	return s.server.opts.StallTimeout + time.Duration(s.window.bytes()>>20)*time.Second
+}
+
+// step answers requests and brings the client to the head. It reports false if
+// the stream has ended.
+func (s *sender) step(in inbox) bool {
+	var pass *admit.Pass
+	if s.wantsSnapshot(in) {
+		if pass = s.server.sending.Enter(s.ctx, s.conn.raw); pass == nil {
+			return false
+		}
+	}
+	s.started = in.opened
+	step, err := s.sub.Next(in.requests...)
+	in.release()
+	if err != nil {
+		s.evict(codes.Unavailable, "%v; reconnect to resume", err)
+		return false
+	}
+	for i, r := range step.Responses {
+		record := sent{size: r.Size()}
+		if record.size > maxResponse {
+			s.evict(codes.ResourceExhausted, "the %s response would be %d MiB, above ztunnel's limit of %d; subscribe on demand",
+				r.Type, record.size>>20, maxResponse>>20)
+			return false
+		}
+		if i == len(step.Responses)-1 {
+			record.pass = pass
+		}
+		if !s.write(step.Revision, record, &wire.Response{TypeURL: r.Type.URL(), Parts: r.Parts}) {
+			return false
+		}
+	}
+	for _, url := range in.unknown {
+		if !s.write(step.Revision, sent{}, &wire.Response{TypeURL: url}) {
+			return false
+		}
+	}
+	return true
+}
+
+// wantsSnapshot reports whether the requests ask for all addresses from nothing,
+// and there are many. The place is taken before the snapshot is, so that those
+// who wait keep no old one alive.
+func (s *sender) wantsSnapshot(in inbox) bool {
+	return slices.ContainsFunc(in.requests, func(r cache.Request) bool {
+		return (r.Type == cache.Address || r.Type == cache.Workload) && r.Versions == nil && r.Wildcard(!s.started.has(r.Type))
+	}) && s.server.cache.Stats().Bytes[cache.Address] >= largeTransfer
+}
+
+func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {
+	record.at = time.Now()
+	s.mu.Lock()
+	r.Nonce = s.window.add(revision, record)
+	s.stall.Reset(s.patience())
+	s.mu.Unlock()
+
+	err := s.rpc.SendMsg(r)
+	s.stall.Stop()
+	if err != nil {
+		s.end(err)
+		return false
+	}
+	s.server.counts.responses.Add(1)
+	s.server.counts.bytes.Add(uint64(record.size))
+	return true
+}

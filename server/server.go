@@ -1,0 +1,166 @@
+// Package server streams a cache to clients over delta xDS.
+//
+// Each stream has a sender and a receiver of its own and shares nothing with the
+// others but immutable bytes, so a slow or broken client delays nobody. What it
+// can cost is bounded, and past those bounds it is closed with a reason.
+//
+// A stream is woken at once by a change on its own node. Every other change
+// waits for a shared tick, which fires at once after a quiet spell and slows down
+// as fan-out gets dearer.
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/wire"
+)
+
+const (
+	// maxRequest is enough for a reconnect that lists a million resources.
+	maxRequest = 128 << 20
+	// maxResponse is ztunnel's limit.
+	maxResponse       = 200 << 20
+	maxStreamsPerConn = 2048
+	// transfers is how many large requests are read at once, and how many first
+	// states are sent at once.
+	transfers = 8
+	// largeTransfer is the size from which a transfer needs a place among those.
+	largeTransfer = 128 << 10
+)
+
+// Options configure a Server. The zero value is usable.
+type Options struct {
+	// AllPolicies gives every proxy the full view, even if it names its node.
+	AllPolicies bool
+	// MaxDelay is the longest that a change waits for the shared tick. The default is 100 ms.
+	MaxDelay time.Duration
+	// StallTimeout is how long a client may neither read nor acknowledge before its
+	// stream is closed, plus a second for each MiB on its way. The default is 30 s.
+	StallTimeout time.Duration
+	// Drain is the longest time over which streams are closed on shutdown.
+	Drain time.Duration
+	// Ready, if set, is asked before each new stream, and must not block. An error refuses it.
+	Ready func() error
+	// Log receives rejections and evictions. The default is slog.Default.
+	Log *slog.Logger
+}
+
+// A Listener is an address to serve on.
+type Listener struct {
+	net.Listener
+}
+
+// A Server serves one cache.
+type Server struct {
+	cache   *cache.Cache
+	opts    Options
+	pacer   pacer
+	reading *admit.Gate
+	sending *admit.Gate
+	health  *health.Server
+
+	stopping atomic.Bool
+	counts   struct{ responses, bytes, rejections, evictions atomic.Uint64 }
+
+	mu      sync.Mutex
+	streams map[*stream]struct{}
+}
+
+// New returns a server that refuses streams until the cache's first commit.
+func New(c *cache.Cache, opts Options) *Server {
+	opts.MaxDelay = cmp.Or(opts.MaxDelay, 100*time.Millisecond)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
+	opts.Log = cmp.Or(opts.Log, slog.Default())
+	return &Server{
+		cache:   c,
+		opts:    opts,
+		reading: admit.NewGate(transfers),
+		sending: admit.NewGate(transfers),
+		health:  health.NewServer(),
+		streams: map[*stream]struct{}{},
+	}
+}
+
+// Ready returns nil if the server takes new streams, and otherwise why not.
+func (s *Server) Ready() error {
+	if s.stopping.Load() {
+		return errors.New("shutting down")
+	}
+	if s.opts.Ready != nil {
+		if err := s.opts.Ready(); err != nil {
+			return err
+		}
+	}
+	if s.cache.Stats().Revision == 0 {
+		return errors.New("the first state has not been computed yet")
+	}
+	return nil
+}
+
+// Serve serves until ctx ends or a listener fails, then drains the streams and
+// closes the listeners. It may be called once.
+func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
+	// Streams are pushed to until the last one is drained.
+	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
+	var workers sync.WaitGroup
+	workers.Go(func() { s.pacer.run(background, s.cache, s.opts.MaxDelay) })
+	workers.Go(func() { s.publishHealth(background) })
+	defer workers.Wait()
+	defer stopBackground()
+
+	group, ctx := errgroup.WithContext(ctx)
+	servers := make([]*grpc.Server, len(listeners))
+	for i, l := range listeners {
+		servers[i] = s.newGRPC(l)
+		group.Go(func() error {
+			if err := servers[i].Serve(l.Listener); !errors.Is(err, grpc.ErrServerStopped) {
+				return err
+			}
+			return nil
+		})
+	}
+	<-ctx.Done()
+	s.shutDown(servers)
+	return group.Wait()
+}
+
+func (s *Server) newGRPC(Listener) *grpc.Server {
+	g := grpc.NewServer(
+		grpc.Creds(connCreds{insecure.NewCredentials()}),
+		grpc.ForceServerCodecV2(wire.NewCodec()),
+		grpc.MaxRecvMsgSize(maxRequest),
+		grpc.MaxConcurrentStreams(maxStreamsPerConn),
+		grpc.MaxHeaderListSize(64<<10),
+		grpc.ConnectionTimeout(10*time.Second),
+		// With static windows an ACK draws no ping, and a client that has not been
+		// admitted can send no more than the stream's window.
+		grpc.StaticStreamWindowSize(64<<10),
+		grpc.StaticConnWindowSize(1<<20),
+		grpc.SharedWriteBuffer(true),
+		// ztunnel pings every 30 s, which grpc-go's default takes for abuse.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+	)
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, ads{server: s})
+	grpc_health_v1.RegisterHealthServer(g, healthService{s.health, s})
+	reflection.Register(g)
+	return g
+}

@@ -1,0 +1,147 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/ambit-mesh/ambit/server/internal/wire"
+)
+
+// ads is the Aggregated Discovery Service.
+type ads struct {
+	server *Server
+}
+
+func (ads) StreamAggregatedResources(discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
+	return status.Error(codes.Unimplemented, "ambit serves only delta xDS, to ztunnel and node agents; Envoy proxies stay with istiod")
+}
+
+// DeltaAggregatedResources leaves sending and receiving to two goroutines, since
+// either can block until the handler has returned.
+func (a ads) DeltaAggregatedResources(rpc discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
+	s := a.server
+	st := &stream{server: s, rpc: rpc, conn: connOf(rpc.Context()), opened: time.Now(), nudge: make(chan struct{}, 1)}
+	st.ctx, st.end = context.WithCancelCause(rpc.Context())
+	defer st.end(nil)
+	if err := s.register(st); err != nil {
+		return err
+	}
+	defer s.unregister(st)
+	// ztunnel makes no on-demand lookup until it has the headers.
+	if err := rpc.SendHeader(nil); err != nil {
+		return err
+	}
+	go st.receive()
+	<-st.ctx.Done()
+	if err := context.Cause(st.ctx); err != st.ctx.Err() { //nolint:errorlint // the two are the same value unless end gave a cause
+		return err
+	}
+	return status.FromContextError(st.ctx.Err()).Err()
+}
+
+func (s *Server) register(st *stream) error {
+	err := s.Ready()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stopping.Load() { // read under the lock, so that shutDown misses no stream
+		return goodbye("this replica is shutting down")
+	}
+	if err != nil {
+		return status.Errorf(codes.Unavailable, "ambit is not ready: %v", err)
+	}
+	s.streams[st] = struct{}{}
+	st.conn.streams.Add(1)
+	return nil
+}
+
+func (s *Server) unregister(st *stream) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.streams, st)
+	st.conn.streamEnded(s.opts.StallTimeout)
+}
+
+// A stream is one client's delta xDS stream.
+type stream struct {
+	server *Server
+	rpc    grpc.ServerStream
+	conn   *conn
+	opened time.Time
+	ctx    context.Context
+	// end closes the stream with a status. The first call decides which.
+	end context.CancelCauseFunc
+	// nudge tells the sender that the inbox has grown or the window has opened.
+	nudge chan struct{}
+
+	mu sync.Mutex
+	// who is set from the first request, before the sender starts.
+	who       identity
+	inbox     inbox
+	window    window
+	rejection *Rejection
+}
+
+// An identity is what a client says of itself.
+type identity struct {
+	id   string
+	node string
+}
+
+func (who identity) isZtunnel() bool { return strings.HasPrefix(who.id, "ztunnel~") }
+
+func readIdentity(encoded []byte) (identity, error) {
+	const maxNode = 1 << 20
+	if encoded == nil {
+		return identity{}, errors.New("the first request of a stream must have a node")
+	}
+	if len(encoded) > maxNode {
+		return identity{}, fmt.Errorf("its node is %d bytes; the limit is %d", len(encoded), maxNode)
+	}
+	var node corev3.Node
+	if err := proto.Unmarshal(encoded, &node); err != nil {
+		return identity{}, fmt.Errorf("its node does not decode: %w", err)
+	}
+	name := node.GetMetadata().GetFields()["NODE_NAME"]
+	if _, isText := name.GetKind().(*structpb.Value_StringValue); name != nil && !isText {
+		return identity{}, errors.New("its NODE_NAME is not a string")
+	}
+	who := identity{id: node.GetId(), node: name.GetStringValue()}
+	if max(len(who.id), len(who.node)) > wire.MaxNameLen {
+		return identity{}, fmt.Errorf("its node id or NODE_NAME is longer than %d bytes", wire.MaxNameLen)
+	}
+	return who, nil
+}
+
+// evict closes the stream of a client that has gone past a bound.
+func (st *stream) evict(code codes.Code, format string, args ...any) {
+	if st.ctx.Err() != nil {
+		return
+	}
+	reason := fmt.Sprintf(format, args...)
+	st.mu.Lock()
+	who := st.who
+	st.mu.Unlock()
+	st.server.counts.evictions.Add(1)
+	st.server.opts.Log.Warn("closing a stream", "client", who.id, "node", who.node, "peer", st.conn.raw.RemoteAddr().String(), "reason", reason)
+	st.conn.clogged.Store(true)
+	st.end(status.Error(code, reason))
+}
+
+func (st *stream) nudgeSender() {
+	select {
+	case st.nudge <- struct{}{}:
+	default:
+	}
+}
