@@ -1,0 +1,39 @@
+// Package churn describes what happens to a cluster over time: seeded scenarios,
+// and recordings of real clusters.
+package churn
+
+import (
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// A Script is a cluster and what happens to it. Its objects are the typed v1
+// objects that fact.KeyOf knows, with the API's defaults and their UIDs filled in.
+// Nobody may change them.
+type Script struct {
+	Name    string
+	Initial []metav1.Object
+	Phases  []Phase
+	// Notes are things that a report should say, such as that a recording was cut off.
+	Notes []string
+}
+
+// A Phase is a stretch of a script that is measured by itself.
+type Phase struct {
+	Name string
+	// Events are in the order of their At.
+	Events []Event
+	// Settle, if above zero, plays the events one at a time instead: each is due
+	// this long after the one before it has reached every client.
+	Settle time.Duration
+}
+
+// An Event creates, replaces or deletes one object.
+type Event struct {
+	// At is when the event is due, from the start of its phase.
+	At time.Duration
+	// Object is the new state, or for a deletion the last.
+	Object  metav1.Object
+	Deleted bool
+}
