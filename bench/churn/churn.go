@@ -17,6 +17,8 @@ type Script struct {
 	Phases  []Phase
 	// Notes are things that a report should say, such as that a recording was cut off.
 	Notes []string
+	// SlowShare is the share of proxies, from 0 to 1, that should read slowly.
+	SlowShare float64
 }
 
 // A Phase is a stretch of a script that is measured by itself.
