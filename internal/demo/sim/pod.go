@@ -144,6 +144,9 @@ var podSpec = corev1.PodSpec{
 		Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: appPort, Protocol: corev1.ProtocolTCP}},
 		Env: []corev1.EnvVar{
 			{Name: "LOG_LEVEL", Value: "info"},
+			{Name: "JAVA_TOOL_OPTIONS", Value: "-XX:MaxRAMPercentage=75 -XX:+ExitOnOutOfMemoryError -Dfile.encoding=UTF-8"},
+			{Name: "CACHE_URL", Value: "redis://cache.storage.svc.cluster.local:6379/0"},
+			{Name: "QUEUE_BROKERS", Value: "queue-0.queue.storage.svc:9092,queue-1.queue.storage.svc:9092"},
 			{Name: "DATABASE_URL", Value: "postgres://db.storage.svc.cluster.local:5432/shop"},
 			{Name: "OTEL_ENDPOINT", Value: "http://collector.telemetry.svc.cluster.local:4317"},
 		},
@@ -156,12 +159,24 @@ var podSpec = corev1.PodSpec{
 			},
 			TimeoutSeconds: 1, PeriodSeconds: 10, SuccessThreshold: 1, FailureThreshold: 3,
 		},
-		VolumeMounts:             []corev1.VolumeMount{{Name: "config", ReadOnly: true, MountPath: "/etc/app"}},
+		VolumeMounts: []corev1.VolumeMount{
+			{Name: "config", ReadOnly: true, MountPath: "/etc/app"},
+			{Name: "kube-api-access", ReadOnly: true, MountPath: "/var/run/secrets/kubernetes.io/serviceaccount"},
+		},
 		TerminationMessagePath:   corev1.TerminationMessagePathDefault,
 		TerminationMessagePolicy: corev1.TerminationMessageReadFile,
 	}},
 	Volumes: []corev1.Volume{{Name: "config", VolumeSource: corev1.VolumeSource{ConfigMap: &corev1.ConfigMapVolumeSource{
 		LocalObjectReference: corev1.LocalObjectReference{Name: "app-config"}, DefaultMode: new(int32(0o644)),
+	}}}, {Name: "kube-api-access", VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{
+		DefaultMode: new(int32(0o644)),
+		Sources: []corev1.VolumeProjection{
+			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(3607))}},
+			{ConfigMap: &corev1.ConfigMapProjection{
+				LocalObjectReference: corev1.LocalObjectReference{Name: "kube-root-ca.crt"},
+				Items:                []corev1.KeyToPath{{Key: "ca.crt", Path: "ca.crt"}},
+			}},
+		},
 	}}}},
 	Tolerations: []corev1.Toleration{
 		{Key: corev1.TaintNodeNotReady, Operator: "Exists", Effect: "NoExecute", TolerationSeconds: new(int64(300))},
@@ -174,7 +189,9 @@ var podSpec = corev1.PodSpec{
 var managedFields = []metav1.ManagedFieldsEntry{
 	managed("kube-controller-manager", "", `{"f:metadata":{"f:generateName":{},"f:labels":{".":{},"f:app":{},
 		"f:pod-template-hash":{},"f:version":{}},"f:ownerReferences":{}},"f:spec":{"f:containers":{"k:{\"name\":\"app\"}":{
-		".":{},"f:env":{".":{},"k:{\"name\":\"LOG_LEVEL\"}":{".":{},"f:name":{},"f:value":{}}},"f:image":{},
+		".":{},"f:env":{".":{},"k:{\"name\":\"LOG_LEVEL\"}":{".":{},"f:name":{},"f:value":{}},
+		"k:{\"name\":\"CACHE_URL\"}":{".":{},"f:name":{},"f:value":{}},
+		"k:{\"name\":\"DATABASE_URL\"}":{".":{},"f:name":{},"f:value":{}}},"f:image":{},
 		"f:imagePullPolicy":{},"f:name":{},"f:ports":{".":{},"k:{\"containerPort\":8080,\"protocol\":\"TCP\"}":{".":{},
 		"f:containerPort":{},"f:name":{},"f:protocol":{}}},"f:readinessProbe":{".":{},"f:httpGet":{".":{},"f:path":{},
 		"f:port":{}}},"f:resources":{".":{},"f:requests":{".":{},"f:cpu":{},"f:memory":{}}},"f:terminationMessagePath":{},
