@@ -52,9 +52,8 @@ type draft struct {
 func (d *draft) add(t Type, ph phase, due bool, parts ...part) {
 	r := Response{Type: t, Parts: make([][]byte, 0, len(parts))}
 	for _, p := range parts {
-		if len(p.data) > 0 {
+		if r.Items += p.items; len(p.data) > 0 {
 			r.Parts = append(r.Parts, p.data)
-			r.Items += p.items
 		}
 	}
 	if len(r.Parts) == 0 && !due {

@@ -67,7 +67,10 @@ func (g *Generator) file(c fact.Change) {
 	case fact.KindReport:
 		g.findings.set(subject{key: c.Key}, cmp.Or(as[fact.Report](c.Fact), &fact.Report{}).Findings)
 	case fact.KindMesh:
-		g.fileMesh(cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
+		if c.Fact != nil || c.Key == g.meshKey { // any other ConfigMap has no fact either
+			g.meshKey = c.Key
+			g.fileMesh(cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
+		}
 	case fact.KindNamespace:
 		g.fileNamespace(g.namespace(c.Key.Name), as[fact.Namespace](c.Fact))
 	case fact.KindNode:

@@ -38,6 +38,7 @@ type Options struct {
 type Generator struct {
 	opts    Options
 	mesh    *fact.Mesh
+	meshKey fact.Key // of the ConfigMap that it came from
 	network string
 
 	namespaces map[string]*namespace

@@ -1,0 +1,89 @@
+// Package conformance holds ambit to what istiod served for the scenarios in testdata.
+package conformance
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/ambit-mesh/ambit/internal/kubetest"
+	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/servetest"
+	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/watcher"
+)
+
+func TestFromManifests(t *testing.T) {
+	for _, s := range loadScenarios(t) {
+		t.Run(s.name, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "cluster.yaml")
+			put := func(manifest []byte) {
+				if err := cmp.Or(os.WriteFile(path+".new", manifest, 0o600), os.Rename(path+".new", path)); err != nil {
+					t.Fatal(err)
+				}
+			}
+			put(nil)
+			w, err := watcher.NewManifests(path, watcher.Options{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			play(t, servetest.Start(t, w, serve.Config{}).XDSAddr(), s, put)
+		})
+	}
+}
+
+func TestFromAPIServer(t *testing.T) {
+	cluster := kubetest.Start(t)
+	cluster.InstallCRDs()
+	w, err := watcher.NewKubernetes(cluster.Config(), watcher.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	addr := servetest.Start(t, w, serve.Config{}).XDSAddr()
+	for _, s := range loadScenarios(t) {
+		t.Run(s.name, func(t *testing.T) {
+			cluster := cluster.For(t)
+			cluster.Sync(nil)
+			play(t, addr, s, func(manifest []byte) { cluster.SyncYAML(string(manifest)) })
+		})
+	}
+}
+
+// play checks each step in the full view and in each node's view, for a proxy
+// that stays connected throughout and for a new one.
+func play(t *testing.T, addr string, s scenario, put func([]byte)) {
+	proxies := map[string]*xdstest.Proxy{"": nil, "a-node-with-no-pods": nil}
+	for _, st := range s.steps {
+		for _, w := range st.want.Workloads {
+			proxies[w.GetNode()] = nil
+		}
+	}
+	for node := range proxies {
+		proxies[node] = xdstest.Connect(t, addr, node)
+	}
+	for _, st := range s.steps {
+		t.Log("step", st.name)
+		put(st.manifest)
+		proxies[""].Await(func() error { return st.check(proxies[""], false) })
+		for node, p := range proxies {
+			p.Await(func() error { return st.check(p, true) })
+			// An API server's watches are not ordered, so a state that was right can pass once more.
+			xdstest.Eventually(t, func() error {
+				fresh := xdstest.Connect(t, addr, node)
+				defer fresh.Close()
+				return st.check(fresh, false)
+			})
+		}
+	}
+}
+
+func (st step) check(p *xdstest.Proxy, mayRetain bool) error {
+	want := st.want.View(p.Node, false)
+	for name := range p.Policies {
+		if mayRetain && st.want.MayRetain(name, p.Node, st.root) {
+			want.Policies[name] = st.want.Policies[name]
+		}
+	}
+	return cmp.Or(p.Without("default/kubernetes.default.svc.cluster.local").Differences(want), p.CheckIndexes())
+}
