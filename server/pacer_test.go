@@ -1,0 +1,61 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+)
+
+func TestS7_TheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T) {
+	const ceiling = 100 * time.Millisecond
+	for cost, wantGap := range map[time.Duration]time.Duration{
+		2 * time.Millisecond:  2 * time.Millisecond * restFactor,
+		60 * time.Millisecond: ceiling,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c, changes := cache.New(cache.Options{}), 0
+			change := func() {
+				changes++
+				c.Commit([]cache.Change{cache.Encode(cache.Address, "a", cache.Content{Body: fmt.Append(nil, changes)}, cache.Traits{})})
+			}
+			sub := c.Subscribe(cache.View{})
+			defer sub.Close()
+			catchUp := func(requests ...cache.Request) {
+				if _, err := sub.Next(requests...); err != nil {
+					t.Fatal(err)
+				}
+			}
+			catchUp(cache.Request{Type: cache.Address})
+			var p pacer
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			go p.run(ctx, c, ceiling)
+
+			for range 2 {
+				time.Sleep(time.Second)
+				start := time.Now()
+				change()
+				tick := <-sub.Woken()
+				if !tick.Equal(start) {
+					t.Errorf("a lone change waited %v", tick.Sub(start))
+				}
+				for range 3 {
+					time.Sleep(cost)
+					p.note(tick)
+					catchUp()
+					change()
+					next := <-sub.Woken()
+					if gap := next.Sub(tick); gap != wantGap {
+						t.Errorf("with fan-out taking %v, ticks are %v apart, want %v", cost, gap, wantGap)
+					}
+					tick = next
+				}
+				catchUp()
+			}
+		})
+	}
+}
