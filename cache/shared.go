@@ -93,10 +93,10 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 type resume struct {
 	held []holding // by resource id; nil if the client listed nothing
 	gone []string
-	// missing has the Exclusive resources that the client lacks. Removing one
-	// discards its members, so they are sent again.
+	// missing has the Exclusive resources that the client lacks or holds provisionally.
+	// Either may have cost it their members, so those are sent again.
 	missing keySet
-	// disturbed has the slot scopes of those. Their Contested resources are sent again.
+	// disturbed has the slot scopes of those it lacks. Their Contested resources are sent again.
 	disturbed keySet
 	// torn has the slot scopes in which the client holds a provisional version.
 	// All of their Exclusive resources are sent again.
@@ -116,6 +116,7 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 		}
 		if string(version) == provisional {
 			r.torn.add(slotScope(string(name)))
+			r.missing.add(string(name))
 		}
 		switch {
 		case seen == nil:
@@ -158,7 +159,7 @@ func (r *resume) editFor(res *Resource) (e edit, differs bool) {
 }
 
 func (r *resume) mayHaveLost(res *Resource) bool {
-	if len(r.missing)+len(r.torn) == 0 {
+	if len(r.missing) == 0 {
 		return false
 	}
 	if res.traits.Exclusive {

@@ -227,7 +227,7 @@ func (p *pass) settle(name string) {
 	if next == nil {
 		return
 	}
-	if prev == nil {
+	if prev == nil || prev == stale {
 		// The client derives a parent's members only as they arrive, so they go again.
 		for member := range p.table.byParent.All(name) {
 			p.force(member)

@@ -34,8 +34,6 @@ type client struct {
 	sub     *cache.Subscription // nil while it is disconnected
 	// asked has the keys looked up on this stream, and waiting those with no answer yet.
 	asked, waiting map[string]bool
-	// retained has the selector policies that it must keep.
-	retained map[string]bool
 }
 
 func (c *client) fatalf(format string, args ...any) {
@@ -216,6 +214,8 @@ func (c *client) apply(t cache.Type, r *xdstest.Response) {
 			}
 			if narrowed {
 				c.seen["narrowed"]++
+			} else if truth.MayRetain(name, c.node, c.replica.root) {
+				c.fatalf("%s was taken away, though its namespace is still on the node", name)
 			}
 			for uid, w := range c.Workloads {
 				// What a workload names is settled only once it is as the server has it.
@@ -238,15 +238,6 @@ func (c *client) checkCaughtUp() {
 			c.seen["retained"]++
 			want.Policies[name] = truth.Policies[name]
 		}
-	}
-	for name := range c.retained {
-		if truth.MayRetain(name, c.node, c.replica.root) && c.Policies[name] == nil {
-			c.fatalf("%s was taken away, though its namespace is still on the node", name)
-		}
-	}
-	c.retained = map[string]bool{}
-	for name := range c.Policies {
-		c.retained[name] = true
 	}
 	for _, w := range c.Workloads {
 		if w.GetNode() != "" && len(w.GetAddresses()) == 0 {
