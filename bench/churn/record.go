@@ -1,0 +1,114 @@
+package churn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
+)
+
+// RecordOptions configure Record. The zero value records until its context ends.
+type RecordOptions struct {
+	// Duration counts from when the initial state has been read.
+	Duration time.Duration
+	// Anonymize replaces names, labels and public addresses, under a key that is then forgotten.
+	Anonymize bool
+	// Progress, if set, is called after each flush, about once a second.
+	Progress func(Recorded)
+	// Log receives trouble that the recording outlasts. The default is slog.Default.
+	Log *slog.Logger
+}
+
+// Recorded says how much of a recording has been written.
+type Recorded struct {
+	// Started says that the initial state is complete.
+	Started bool
+	// Objects counts the entries of the initial state, and Changes those after it.
+	Objects, Changes int
+	Elapsed          time.Duration
+	Bytes            int64
+}
+
+// Record writes a cluster's state and then its changes to out, for Open to read.
+// It needs list and watch on every kind that ambit reads, unless the kind's CRD
+// is missing. Ending ctx completes the recording, as does reaching the size that
+// Open can hold. After an error, what was written reads as cut off.
+func Record(ctx context.Context, config *rest.Config, out io.Writer, opts RecordOptions) (Recorded, error) {
+	opts.Log = cmp.Or(opts.Log, slog.Default())
+	config = dynamic.ConfigFor(config)
+	config.Timeout, config.QPS, config.WarningHandler = 0, -1, rest.NoWarnings{} // a timeout would cut watches
+	client, err := rest.UnversionedRESTClientFor(config)
+	if err != nil {
+		return Recorded{}, err
+	}
+	w, scrubber := newWriter(out, opts.Anonymize, maxWeight), scrub.New(opts.Anonymize)
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	group, ctx := errgroup.WithContext(ctx)
+	synced := make(chan struct{}, len(kinds))
+	for _, k := range kinds {
+		f := &follower{kind: k, client: client, scrubber: scrubber, out: w, log: opts.Log, synced: synced, held: map[string]held{}}
+		group.Go(func() error { return f.run(ctx) })
+	}
+	group.Go(func() error {
+		defer stop()
+		return keepTime(ctx, w, synced, opts)
+	})
+
+	err = group.Wait()
+	stats, flushErr := w.flush()
+	switch {
+	case !stats.Started:
+		return stats, cmp.Or(err, flushErr, errors.New("stopped before the cluster's state had been read"))
+	case errors.Is(err, errFull):
+		opts.Log.Warn("stopping early", "reason", err)
+	case err != nil:
+		return stats, err
+	}
+	if err := w.write(entry{Op: opEnd}); err != nil {
+		return stats, err
+	}
+	return w.flush()
+}
+
+// keepTime writes the start mark when every kind has synced, and flushes until the recording is over.
+func keepTime(ctx context.Context, w *writer, synced <-chan struct{}, opts RecordOptions) error {
+	tick := time.NewTicker(time.Second)
+	defer tick.Stop()
+	var over <-chan time.Time
+	for waiting := len(kinds); ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-over:
+			return nil
+		case <-tick.C:
+		case <-synced:
+			if waiting--; waiting > 0 {
+				continue
+			}
+			if err := w.write(entry{Op: opStart}); err != nil {
+				return err
+			}
+			if opts.Duration > 0 {
+				over = time.After(opts.Duration)
+			}
+		}
+		stats, err := w.flush()
+		if err != nil {
+			return err
+		}
+		if opts.Progress != nil {
+			opts.Progress(stats)
+		}
+	}
+}
