@@ -36,6 +36,7 @@ type Cache struct {
 
 	mu       sync.RWMutex
 	revision uint64
+	latest   *Stamp
 	tables   [Workload]*table
 	subs     map[*Subscription]struct{}
 	onNode   multimap.Map[string, *Subscription]
@@ -53,7 +54,8 @@ func New(opts Options) *Cache {
 
 // A Commit is the outcome of Cache.Commit.
 type Commit struct {
-	Revision uint64
+	// Stamp is that of the newest revision, which is an earlier one if nothing changed.
+	*Stamp
 	// Changed counts the resources that really differ.
 	Changed int
 	// Woken counts the subscriptions woken at once, because the change touches
@@ -65,7 +67,14 @@ type Commit struct {
 // first commit makes revision 1, even if it is empty. After that, one that
 // changes nothing makes none.
 func (c *Cache) Commit(changes []Change) Commit {
+	now := time.Now()
+	return c.CommitTimed(changes, now, now)
+}
+
+// CommitTimed is Commit with the times for the revision's Stamp.
+func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commit {
 	c.mu.Lock()
+	stamp := &Stamp{Revision: c.revision + 1, Observed: observed, Started: started}
 	var edits [Workload][]edit
 	urgent := map[*Subscription]struct{}{}
 	changed := 0
@@ -79,18 +88,19 @@ func (c *Cache) Commit(changes []Change) Commit {
 		t.replace(e.prev, e.next)
 		if len(c.subs) > 0 {
 			edits[change.Type] = append(edits[change.Type], e)
-			c.notify(change.Type, e, urgent)
+			c.notify(change.Type, e, stamp, urgent)
 		}
 	}
 	if changed > 0 || c.revision == 0 {
-		c.revision++
+		c.revision, c.latest = stamp.Revision, stamp
 	}
 	for typ, t := range c.tables {
 		if len(edits[typ]) > 0 {
-			t.log.append(c.revision, edits[typ], c.logBytes)
+			t.log.append(stamp, edits[typ], c.logBytes)
 		}
 	}
-	result := Commit{c.revision, changed, len(urgent)}
+	stamp.Committed = time.Now()
+	result := Commit{c.latest, changed, len(urgent)}
 	c.mu.Unlock()
 
 	if changed > 0 {
@@ -107,11 +117,12 @@ func (c *Cache) Commit(changes []Change) Commit {
 
 // notify marks the feeds that an edit concerns, other than those that will find
 // it in the log, and collects the subscriptions whose own node it touches.
-func (c *Cache) notify(typ Type, e edit, urgent map[*Subscription]struct{}) {
+func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]struct{}) {
 	watchers := &c.tables[typ].watchers
 	touch := func(key string) {
 		for f := range watchers.All(key) {
 			f.touch(e.name)
+			f.sub.touchedBy(stamp)
 			// A policy that a node holds is its own business, unless all nodes hold it.
 			if typ == Authorization && f.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
 				urgent[f.sub] = struct{}{}
@@ -136,6 +147,7 @@ func (c *Cache) notify(typ Type, e edit, urgent map[*Subscription]struct{}) {
 		}
 		for sub := range c.onNode.All(r.traits.Node) {
 			if sub.touchHome(typ, e) {
+				sub.touchedBy(stamp)
 				urgent[sub] = struct{}{}
 			}
 		}

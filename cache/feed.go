@@ -133,12 +133,13 @@ func (f *feed) dropWildcard(d *draft) {
 	if !f.shared() {
 		f.reconcile(d)
 	}
+	held, onlyHeld := f.held, f.typ == Authorization && f.sub.confined
 	f.untrack()
 	f.wildcard, f.rescan = false, true
 	for key := range f.keys {
 		f.watch(key)
 		for r := range f.table.lookup(key) {
-			if f.seen(r) != nil {
+			if f.seen(r) != nil && (!onlyHeld || held[r.name] != nil) {
 				f.hold(r.name, r)
 			}
 		}

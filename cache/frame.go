@@ -13,6 +13,7 @@ import (
 type frame struct {
 	before, main, after part
 	homes               map[string]homeGroup
+	stamps              []*Stamp // of the revisions that matter on any node
 }
 
 type homeGroup struct {

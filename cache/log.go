@@ -17,9 +17,11 @@ const (
 
 // A revision is one commit's edits to one table. It never changes.
 type revision struct {
-	number uint64
-	edits  []edit
-	bytes  int
+	*Stamp
+	edits []edit
+	bytes int
+	// visible says, by form, whether it matters to clients on any node.
+	visible [numForms]bool
 }
 
 // A changeLog holds the revisions that some wildcard feed has yet to be sent.
@@ -49,16 +51,16 @@ func newChangeLog() changeLog {
 
 // append adds a revision, then drops old ones down to limit bytes. The newest
 // always stays.
-func (l *changeLog) append(number uint64, edits []edit, limit int) {
-	rev := &revision{number: number, edits: edits}
+func (l *changeLog) append(stamp *Stamp, edits []edit, limit int) {
+	rev := &revision{Stamp: stamp, edits: edits}
 	for _, e := range edits {
 		rev.bytes += editOverhead
 		if e.prev != nil {
 			rev.bytes += len(e.prev.full) + len(e.prev.remote)
 		}
 		for f := range form(numForms) {
-			if l.changedAt[f] != number && e.visible(f, false) {
-				l.changedAt[f] = number
+			if !rev.visible[f] && e.visible(f, false) {
+				rev.visible[f], l.changedAt[f] = true, stamp.Revision
 			}
 		}
 	}
@@ -72,7 +74,7 @@ func (l *changeLog) append(number uint64, edits []edit, limit int) {
 
 // dropThrough drops the revisions up to a number.
 func (l *changeLog) dropThrough(number uint64) {
-	for len(l.revisions) > 0 && l.revisions[0].number <= number {
+	for len(l.revisions) > 0 && l.revisions[0].Revision <= number {
 		l.dropOldest()
 	}
 	if len(l.revisions) == 0 {
@@ -81,25 +83,37 @@ func (l *changeLog) dropThrough(number uint64) {
 }
 
 func (l *changeLog) dropOldest() {
-	l.floor = l.revisions[0].number
+	l.floor = l.revisions[0].Revision
 	l.bytes -= l.revisions[0].bytes
 	l.revisions[0] = nil
 	l.revisions = l.revisions[1:]
+}
+
+func (l *changeLog) after(cursor uint64) []*revision {
+	return l.revisions[sort.Search(len(l.revisions), func(i int) bool { return l.revisions[i].Revision > cursor }):]
 }
 
 // since returns the frame of all revisions after a cursor, of which there must
 // be at least one. The merging is left to the first caller of the result, who
 // needs no lock.
 func (l *changeLog) since(cursor uint64, t Type, f form) func() *frame {
-	revisions := l.revisions[sort.Search(len(l.revisions), func(i int) bool { return l.revisions[i].number > cursor }):]
-	key := frameKey{revisions[0].number, f}
+	revisions := l.after(cursor)
+	key := frameKey{revisions[0].Revision, f}
 
 	l.framesMu.Lock()
 	defer l.framesMu.Unlock()
 	build, ok := l.frames.Get(key)
 	if !ok {
 		revisions = slices.Clone(revisions)
-		build = sync.OnceValue(func() *frame { return newFrame(merge(revisions), t, f) })
+		build = sync.OnceValue(func() *frame {
+			fr := newFrame(merge(revisions), t, f)
+			for _, rev := range revisions {
+				if rev.visible[f] {
+					fr.stamps = append(fr.stamps, rev.Stamp)
+				}
+			}
+			return fr
+		})
 		l.frames.Add(key, build)
 	}
 	return build

@@ -15,6 +15,7 @@ func (f *feed) advance(d *draft) error {
 		merged := f.table.log.since(f.cursor, f.typ, f.form)
 		d.work = append(d.work, func() {
 			fr := merged()
+			d.stamps = union(d.stamps, fr.stamps)
 			d.addPlanned(f.typ, false, fr.before, fr.mainFor(f.sub.node), fr.after)
 		})
 	}

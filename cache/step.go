@@ -26,6 +26,8 @@ type Step struct {
 	// Responses must be sent in order: new and changed policies, addresses, the
 	// policies that go or narrow, enrollments.
 	Responses []Response
+	// Changes are the revisions that it delivers, oldest first. The slice is shared.
+	Changes []*Stamp
 }
 
 // A phase is a place in the order of a Step.
@@ -46,6 +48,7 @@ type draft struct {
 	work      []func()
 	responses []Response
 	phases    []phase // of each response, ascending
+	stamps    []*Stamp
 }
 
 // add appends a response to its phase, unless it is empty and no answer is due.
@@ -87,9 +90,9 @@ func (d *draft) send(f *feed, edits []edit, due bool, shared ...part) {
 	})
 }
 
-func (d *draft) finish() []Response {
+func (d *draft) finish(revision uint64) Step {
 	for _, work := range d.work {
 		work()
 	}
-	return d.responses
+	return Step{revision, d.responses, d.stamps}
 }

@@ -16,6 +16,9 @@ type View struct {
 	Node string
 	// AllPolicies gives a client that has a node the full view all the same.
 	AllPolicies bool
+	// Confined keeps a client in the node view from reaching other policies, by
+	// subscribing to their names or by claiming to hold them.
+	Confined bool
 }
 
 // A Request changes what a client subscribes to, by the rules of delta xDS.
@@ -45,11 +48,14 @@ type Subscription struct {
 	cache    *Cache
 	node     string
 	nodeView bool
+	confined bool
 	allNodes bool
 	woken    chan time.Time
 	// feeds is nil for a type until its first request. The owner changes them under
 	// the cache's read lock; Commit and Sweep do so under the write lock.
 	feeds [numTypes]*feed
+	// touches are the revisions that have marked a feed since the last Next, guarded likewise.
+	touches []*Stamp
 }
 
 // Subscribe returns a subscription to nothing. The caller must close it.
@@ -59,6 +65,7 @@ func (c *Cache) Subscribe(v View) *Subscription {
 		s.node = v.Node
 	}
 	s.nodeView = s.node != "" && !v.AllPolicies
+	s.confined = s.nodeView && v.Confined
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.subs[s] = struct{}{}
@@ -105,7 +112,7 @@ func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
 		case f.typ.stored() == typ:
 			f.touch(e.name)
 			concerned = true
-		case f.typ == Authorization && typ == Address && f.wildcard && s.nodeView && !e.bringsSamePolicies():
+		case f.typ == Authorization && typ == Address && f.followsNode() && !e.bringsSamePolicies():
 			f.rescan = true
 			concerned = true
 		}
@@ -122,13 +129,14 @@ func (s *Subscription) Next(requests ...Request) (Step, error) {
 	if err != nil {
 		return Step{}, err
 	}
-	return Step{revision, d.finish()}, nil
+	return d.finish(revision), nil
 }
 
 func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
 	c := s.cache
 	c.mu.RLock()
 	defer c.mu.RUnlock()
+	d.stamps, s.touches = s.touches, nil
 	for _, f := range s.feeds {
 		if f != nil && f.shared() {
 			if err := f.advance(d); err != nil {

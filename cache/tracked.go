@@ -145,15 +145,25 @@ func (f *feed) wants(r *Resource) bool {
 	case Enrollment:
 		return f.seen(r) != nil && (f.wildcard || f.keys.has(r.name))
 	case Authorization:
+		if prev := f.held[r.name]; f.sub.confined && (prev == stale || prev == staleBroad) {
+			held = false // only the current version shows that the client was given it
+		}
 		// A selector policy outstays the workloads that named it, because ztunnel
 		// checks open connections against the names they had when they opened.
-		return f.keys.has(r.name) || f.implied.has(r.name) || (r.traits.Broad || held) && f.implied.has(r.traits.Scope)
+		inView := f.implied.has(r.name) || (r.traits.Broad || held) && f.implied.has(r.traits.Scope)
+		if f.sub.confined {
+			return inView && (f.wildcard || f.keys.has(r.name))
+		}
+		return inView || f.keys.has(r.name)
 	default:
 		// ztunnel never refreshes an address, so whatever was sent stays current.
 		return held || r.isOn(f.sub.node) || f.subscribes(r.name) || slices.ContainsFunc(r.traits.Aliases, f.subscribes) ||
 			slices.ContainsFunc(r.traits.Parents, func(parent string) bool { return f.held[parent] != nil })
 	}
 }
+
+// followsNode reports whether a feed of policies depends on what its node runs.
+func (f *feed) followsNode() bool { return f.wildcard && f.sub.nodeView || f.sub.confined }
 
 func (f *feed) subscribes(key string) bool { return f.keys.has(key) || f.implied.has(key) }
 
@@ -258,7 +268,7 @@ func (p *pass) queueMatches(key string) {
 func (p *pass) queueAll() {
 	old := p.implied
 	p.implied = make(keySet, len(old))
-	if p.typ == Authorization && p.wildcard {
+	if p.typ == Authorization && p.followsNode() {
 		p.implyPolicies(old)
 	}
 	for name := range p.held {

@@ -8,6 +8,8 @@ import (
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
+
+	"github.com/ambit-mesh/ambit/server/internal/lobby"
 )
 
 // A conn is a client's connection, which grpc-go hands to each of its streams.
@@ -15,6 +17,10 @@ type conn struct {
 	credentials.AuthInfo
 	raw     net.Conn
 	streams atomic.Int32
+	// guest is nil unless the listener authenticates.
+	guest *lobby.Guest
+	// retired says that the connection is about to be closed, and takes no new stream.
+	retired atomic.Bool
 	// clogged says that a stream was closed with bytes that its client never read.
 	// Only closing the connection frees those.
 	clogged atomic.Bool
@@ -27,7 +33,11 @@ type connCreds struct {
 
 func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	secured, info, err := c.TransportCredentials.ServerHandshake(raw)
-	return secured, &conn{AuthInfo: info, raw: raw}, err
+	guest, ok := raw.(*lobby.Guest)
+	if ok {
+		raw = guest.Conn
+	}
+	return secured, &conn{AuthInfo: info, raw: raw, guest: guest}, err
 }
 
 func (c connCreds) Clone() credentials.TransportCredentials {

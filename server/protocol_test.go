@@ -239,3 +239,42 @@ func TestShutdownEndsStreamsAsZtunnelExpects(t *testing.T) {
 	r.stop()
 	expectEnd(t, p, codes.Unavailable, "transport is closing")
 }
+
+func TestO2_AStreamSaysWhichRevisionsItHasAnswered(t *testing.T) {
+	var deliveries atomic.Int32
+	r := start(t, server.Options{OnDelivery: func(d server.Delivery) { deliveries.Add(int32(len(d.Changes))) }}, pods(2, 2, 0)...)
+	near, far := r.connect("node-0"), r.connect("node-1")
+	expect := func(revision uint64, want string) {
+		t.Helper()
+		xdstest.Eventually(t, func() error {
+			var got []string
+			for _, s := range r.Streams() {
+				got = append(got, fmt.Sprint(s.Node, " answered=", s.Answered(revision), " rejected=", s.Rejected(revision), " waiting=", !s.Waiting.IsZero()))
+			}
+			if slices.Sort(got); strings.Join(got, ", ") != want {
+				return fmt.Errorf("revision %d: %v, want %s", revision, got, want)
+			}
+			return nil
+		})
+	}
+	const done, due = " answered=true rejected=false waiting=false", " answered=false rejected=false waiting=true"
+	expect(1, "node-0"+done+", node-1"+done)
+
+	r.set(fixture.Pod("b/web", "node-0", fixture.IP(9), "app=web"))
+	expect(2, "node-0"+due+", node-1"+due)
+	near.Next()
+	far.Next()
+	r.set(fixture.Policy("b/p", "app=web", "80")) // two responses, and only for node-0
+	near.Next()
+	expect(3, "node-0"+due+", node-1"+done)
+	second, err := near.Recv()
+	if err != nil {
+		t.Fatal(err)
+	}
+	near.Send(&xdstest.Request{TypeUrl: second.GetTypeUrl(), ResponseNonce: second.GetNonce(), ErrorDetail: &rpcstatus.Status{}})
+	expect(3, "node-0 answered=true rejected=true waiting=false, node-1"+done)
+	expect(2, "node-0"+done+", node-1"+done)
+	if n := deliveries.Load(); n != 3 {
+		t.Errorf("%d changes were delivered, want the pod twice and the policy once", n)
+	}
+}

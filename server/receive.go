@@ -134,6 +134,10 @@ func (r *receiver) first() (*wire.Incoming, error) {
 	if err != nil {
 		return nil, invalid(err)
 	}
+	if err := r.caller.mayClaim(who); err != nil {
+		pass.Leave()
+		return nil, r.server.refuse(r.conn, err)
+	}
 	r.mu.Lock()
 	r.who, r.inbox.pass = who, pass
 	r.mu.Unlock()
@@ -147,10 +151,15 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 		return false, invalid(errors.New("it has no type_url"))
 	}
 	typ, known := cache.TypeOf(string(msg.TypeURL))
+	if known {
+		if err := r.caller.mayRead(typ); err != nil {
+			return false, r.server.refuse(r.conn, err)
+		}
+	}
 
 	r.mu.Lock()
 	wasFull := r.window.full()
-	owed := r.window.acknowledge(msg.Nonce)
+	owed := r.window.answer(msg.Nonce, msg.Rejected, r.delivered)
 	queued := false
 	switch {
 	case !known:
@@ -183,6 +192,13 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 		err = r.limiter.Wait(r.ctx)
 	}
 	return borrowed, err
+}
+
+func (r *receiver) delivered(d Delivery) {
+	if len(d.Changes) > 0 {
+		r.latency = d.Answered.Sub(d.Changes[0].Observed)
+	}
+	r.server.delivered(d)
 }
 
 func clip(text []byte) string {

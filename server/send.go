@@ -24,13 +24,13 @@ type sender struct {
 	sub *cache.Subscription
 	// stall closes the stream if it fires. It runs while the sender waits for the client.
 	stall *time.Timer
-	// started has the types whose first request has been answered.
-	started typeSet
 }
 
 func (st *stream) send() {
-	s := sender{stream: st, sub: st.server.cache.Subscribe(cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies})}
+	view := cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound()}
+	s := sender{stream: st, sub: st.server.cache.Subscribe(view)}
 	defer s.sub.Close()
+	st.sub.Store(s.sub)
 	patience := st.server.opts.StallTimeout
 	s.stall = time.AfterFunc(patience, func() {
 		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", patience)
@@ -64,6 +64,7 @@ func (s *sender) awaitTurn() (inbox, bool) {
 		full, unpaired := s.window.full(), !waited && s.unpaired()
 		if !full && !unpaired {
 			defer s.mu.Unlock()
+			s.stepping = true
 			return s.inbox.take(), true
 		}
 		if full && !stalling {
@@ -111,32 +112,41 @@ func (s *sender) step(in inbox) bool {
 			return false
 		}
 	}
-	s.started = in.opened
 	step, err := s.sub.Next(in.requests...)
 	in.release()
 	if err != nil {
 		s.evict(codes.Unavailable, "%v; reconnect to resume", err)
 		return false
 	}
+
+	record := sent{at: time.Now(), changes: step.Changes}
+	if s.started != in.opened {
+		record.span = Span{0, step.Revision}
+	} else if len(step.Changes) > 0 {
+		record.span = Span{step.Changes[0].Revision, step.Revision}
+	}
 	for i, r := range step.Responses {
-		record := sent{size: r.Size()}
-		if record.size > maxResponse {
+		if record.size = r.Size(); record.size > maxResponse {
 			s.evict(codes.ResourceExhausted, "the %s response would be %d MiB, above ztunnel's limit of %d; subscribe on demand",
 				r.Type, record.size>>20, maxResponse>>20)
 			return false
 		}
 		if i == len(step.Responses)-1 {
-			record.pass = pass
+			record.last, record.pass = true, pass
 		}
+		s.server.counts.resources.Add(uint64(r.Items))
 		if !s.write(step.Revision, record, &wire.Response{TypeURL: r.Type.URL(), Parts: r.Parts}) {
 			return false
 		}
 	}
 	for _, url := range in.unknown {
-		if !s.write(step.Revision, sent{}, &wire.Response{TypeURL: url}) {
+		if !s.write(step.Revision, sent{at: record.at, last: true}, &wire.Response{TypeURL: url}) {
 			return false
 		}
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.started, s.stepping, s.stepped = in.opened, false, step.Revision
 	return true
 }
 
@@ -150,7 +160,6 @@ func (s *sender) wantsSnapshot(in inbox) bool {
 }
 
 func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {
-	record.at = time.Now()
 	s.mu.Lock()
 	r.Nonce = s.window.add(revision, record)
 	s.stall.Reset(s.patience())

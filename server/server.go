@@ -12,6 +12,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -21,7 +22,9 @@ import (
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -30,6 +33,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/lobby"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -59,6 +63,9 @@ type Options struct {
 	Drain time.Duration
 	// Ready, if set, is asked before each new stream, and must not block. An error refuses it.
 	Ready func() error
+	// OnDelivery, if set, is told of each push that a client answers. It is on the
+	// path of every ACK, from many goroutines, and must not block.
+	OnDelivery func(Delivery)
 	// Log receives rejections and evictions. The default is slog.Default.
 	Log *slog.Logger
 }
@@ -66,6 +73,12 @@ type Options struct {
 // A Listener is an address to serve on.
 type Listener struct {
 	net.Listener
+	// TLS, if set, secures its connections.
+	TLS *tls.Config
+	// Authenticate, if set, is asked who makes each call other than a health check,
+	// and its error is the call's status. A connection is bounded in time and bytes
+	// until it has succeeded once.
+	Authenticate func(context.Context) (Caller, error)
 }
 
 // A Server serves one cache.
@@ -77,8 +90,11 @@ type Server struct {
 	sending *admit.Gate
 	health  *health.Server
 
+	services   map[string]service
+	refusalLog *rate.Limiter
+
 	stopping atomic.Bool
-	counts   struct{ responses, bytes, rejections, evictions atomic.Uint64 }
+	counts   struct{ responses, resources, bytes, rejections, evictions atomic.Uint64 }
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}
@@ -96,6 +112,9 @@ func New(c *cache.Cache, opts Options) *Server {
 		sending: admit.NewGate(transfers),
 		health:  health.NewServer(),
 		streams: map[*stream]struct{}{},
+
+		services:   map[string]service{},
+		refusalLog: rate.NewLimiter(2, 20),
 	}
 }
 
@@ -129,6 +148,9 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	servers := make([]*grpc.Server, len(listeners))
 	for i, l := range listeners {
+		if l.Authenticate != nil {
+			l.Listener = lobby.New(l.Listener, strangers)
+		}
 		servers[i] = s.newGRPC(l)
 		group.Go(func() error {
 			if err := servers[i].Serve(l.Listener); !errors.Is(err, grpc.ErrServerStopped) {
@@ -142,9 +164,17 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	return group.Wait()
 }
 
-func (s *Server) newGRPC(Listener) *grpc.Server {
-	g := grpc.NewServer(
-		grpc.Creds(connCreds{insecure.NewCredentials()}),
+func (s *Server) newGRPC(l Listener) *grpc.Server {
+	creds := insecure.NewCredentials()
+	if l.TLS != nil {
+		creds = credentials.NewTLS(l.TLS)
+	}
+	var options []grpc.ServerOption
+	if l.Authenticate != nil {
+		options = guard{s, l.Authenticate}.options()
+	}
+	g := grpc.NewServer(append(options,
+		grpc.Creds(connCreds{creds}),
 		grpc.ForceServerCodecV2(wire.NewCodec()),
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(maxStreamsPerConn),
@@ -158,7 +188,10 @@ func (s *Server) newGRPC(Listener) *grpc.Server {
 		// ztunnel pings every 30 s, which grpc-go's default takes for abuse.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
-	)
+	)...)
+	for _, svc := range s.services {
+		g.RegisterService(svc.desc, svc.impl)
+	}
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, ads{server: s})
 	grpc_health_v1.RegisterHealthServer(g, healthService{s.health, s})
 	reflection.Register(g)

@@ -1,6 +1,40 @@
 package server
 
-import "time"
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+)
+
+// A Delivery is a client's answer to one push.
+type Delivery struct {
+	// Changes are the revisions that the push brought, oldest first. It is empty for
+	// a first state and for the answer to a lookup. The slice is shared.
+	Changes        []*cache.Stamp
+	Sent, Answered time.Time
+	// Rejected says that the client rejected some part of it.
+	Rejected bool
+}
+
+// delivered is called under the stream's lock.
+func (s *Server) delivered(d Delivery) {
+	for _, change := range d.Changes {
+		if d.Rejected {
+			change.Rejected.Add(1)
+		} else {
+			change.Acknowledged.Add(1)
+		}
+		if sent := int64(d.Sent.Sub(change.Committed)); sent > change.LastSent.Load() {
+			change.LastSent.Store(sent)
+		}
+		change.LastAnswered.Store(int64(d.Answered.Sub(change.Committed)))
+	}
+	if s.opts.OnDelivery != nil {
+		s.opts.OnDelivery(d)
+	}
+}
 
 // A Rejection is a NACK.
 type Rejection struct {
@@ -16,8 +50,32 @@ type Stream struct {
 	ID, Node string
 	Peer     string
 	Opened   time.Time
+	// Types are those that it has subscribed to.
+	Types []cache.Type
+	// Synced says that it has answered its first state.
+	Synced bool
+	// Waiting is when the oldest change that concerns it and that it has not
+	// answered reached the watcher, or when it connected if it has not synced. It is
+	// zero if there is none.
+	Waiting time.Time
+	// Latency is how long its latest answered push took, from the watcher to the answer.
+	Latency time.Duration
 	// Rejection is the latest, or nil.
 	Rejection *Rejection
+
+	// unanswered is the oldest revision that it may have yet to answer.
+	unanswered uint64
+	rejected   []Span
+}
+
+// Answered reports whether the client has answered every revision up to this one
+// that concerns it.
+func (s Stream) Answered(revision uint64) bool { return s.Synced && revision < s.unanswered }
+
+// Rejected reports whether the client has rejected a part of the push that
+// brought it a revision.
+func (s Stream) Rejected(revision uint64) bool {
+	return slices.ContainsFunc(s.rejected, func(span Span) bool { return span.First <= revision && revision <= span.Last })
 }
 
 // Streams describes the open streams, in no order.
@@ -25,20 +83,58 @@ func (s *Server) Streams() []Stream {
 	open := s.openStreams()
 	streams := make([]Stream, len(open))
 	for i, st := range open {
-		st.mu.Lock()
-		streams[i] = Stream{ID: st.who.id, Node: st.who.node, Peer: st.conn.raw.RemoteAddr().String(), Opened: st.opened, Rejection: st.rejection}
-		st.mu.Unlock()
+		streams[i] = st.describe()
 	}
 	return streams
 }
 
+// describe looks at the cache, then the sender, then the window. A revision moves
+// through them in that order, so it cannot be missed.
+func (st *stream) describe() Stream {
+	d := Stream{Peer: st.conn.raw.RemoteAddr().String(), Opened: st.opened, unanswered: math.MaxUint64}
+	waitsFor := func(change *cache.Stamp) {
+		if d.unanswered = min(d.unanswered, change.Revision); d.Waiting.IsZero() || change.Observed.Before(d.Waiting) {
+			d.Waiting = change.Observed
+		}
+	}
+	if sub := st.sub.Load(); sub != nil {
+		if oldest := sub.Oldest(); oldest != nil {
+			waitsFor(oldest)
+		}
+	}
+
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	d.ID, d.Node, d.Latency, d.Rejection, d.rejected = st.who.id, st.who.node, st.latency, st.rejection, slices.Clone(st.window.rejected)
+	for t := cache.Address; t <= cache.Workload; t++ {
+		if st.inbox.opened.has(t) {
+			d.Types = append(d.Types, t)
+		}
+	}
+	if st.stepping {
+		d.unanswered = min(d.unanswered, st.stepped+1)
+	}
+	d.Synced = st.window.answered > 0 && st.started == st.inbox.opened
+	for _, s := range st.window.sent {
+		if len(s.changes) > 0 {
+			waitsFor(s.changes[0])
+		}
+		d.Synced = d.Synced && (s.span.First > 0 || s.span.Last == 0)
+	}
+	if !d.Synced {
+		d.Waiting = st.opened
+	}
+	return d
+}
+
 // Stats are a server's totals.
 type Stats struct {
-	Responses, Bytes, Rejections, Evictions uint64
+	// Resources counts those sent and those removed.
+	Responses, Resources, Bytes, Rejections, Evictions uint64
 }
 
 // Stats returns the totals so far.
 func (s *Server) Stats() Stats {
 	c := &s.counts
-	return Stats{c.responses.Load(), c.bytes.Load(), c.rejections.Load(), c.evictions.Load()}
+	return Stats{c.responses.Load(), c.resources.Load(), c.bytes.Load(), c.rejections.Load(), c.evictions.Load()}
 }

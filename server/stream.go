@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -33,6 +35,7 @@ func (ads) StreamAggregatedResources(discoveryv3.AggregatedDiscoveryService_Stre
 func (a ads) DeltaAggregatedResources(rpc discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
 	s := a.server
 	st := &stream{server: s, rpc: rpc, conn: connOf(rpc.Context()), opened: time.Now(), nudge: make(chan struct{}, 1)}
+	st.caller = CallerOf(rpc.Context())
 	st.ctx, st.end = context.WithCancelCause(rpc.Context())
 	defer st.end(nil)
 	if err := s.register(st); err != nil {
@@ -58,6 +61,9 @@ func (s *Server) register(st *stream) error {
 	if s.stopping.Load() { // read under the lock, so that shutDown misses no stream
 		return goodbye("this replica is shutting down")
 	}
+	if st.conn.retired.Load() {
+		return goodbye("this connection has been shed")
+	}
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "ambit is not ready: %v", err)
 	}
@@ -78,12 +84,15 @@ type stream struct {
 	server *Server
 	rpc    grpc.ServerStream
 	conn   *conn
+	caller *Caller // nil unless the listener authenticates
 	opened time.Time
 	ctx    context.Context
 	// end closes the stream with a status. The first call decides which.
 	end context.CancelCauseFunc
 	// nudge tells the sender that the inbox has grown or the window has opened.
 	nudge chan struct{}
+	// sub is set when the sender starts.
+	sub atomic.Pointer[cache.Subscription]
 
 	mu sync.Mutex
 	// who is set from the first request, before the sender starts.
@@ -91,12 +100,21 @@ type stream struct {
 	inbox     inbox
 	window    window
 	rejection *Rejection
+	latency   time.Duration
+	// started has the types whose first request has been answered. Only the sender changes it.
+	started typeSet
+	// stepping says that the sender holds revisions, after stepped, that are in
+	// neither the cache's account nor the window.
+	stepping bool
+	stepped  uint64
 }
 
 // An identity is what a client says of itself.
 type identity struct {
 	id   string
 	node string
+	// namespace and account are empty if it claims none.
+	namespace, account string
 }
 
 func (who identity) isZtunnel() bool { return strings.HasPrefix(who.id, "ztunnel~") }
@@ -120,6 +138,11 @@ func readIdentity(encoded []byte) (identity, error) {
 	who := identity{id: node.GetId(), node: name.GetStringValue()}
 	if max(len(who.id), len(who.node)) > wire.MaxNameLen {
 		return identity{}, fmt.Errorf("its node id or NODE_NAME is longer than %d bytes", wire.MaxNameLen)
+	}
+	fields := node.GetMetadata().GetFields()
+	who.namespace, who.account = fields["NAMESPACE"].GetStringValue(), fields["SERVICE_ACCOUNT"].GetStringValue()
+	if parts := strings.Split(who.id, "~"); who.namespace == "" && len(parts) == 4 {
+		who.namespace, _, _ = strings.Cut(parts[3], ".")
 	}
 	return who, nil
 }

@@ -6,36 +6,56 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/server/internal/admit"
 )
 
-// maxUnacked is how many responses a client may owe an ACK for before the sender
-// waits. A slow client's backlog then merges in the log, where its own node's
-// changes can overtake it, instead of queueing in socket buffers.
-const maxUnacked = 16
+const (
+	// maxUnacked is how many responses a client may owe an ACK for before the sender
+	// waits. A slow client's backlog then merges in the log, where its own node's
+	// changes can overtake it, instead of queueing in socket buffers.
+	maxUnacked = 16
+	// maxRemembered bounds the unanswered responses of a client that never answers,
+	// and the rejected ones of any. Past it the oldest two count as one.
+	maxRemembered = 64
+)
 
-// A window holds a stream's responses that have not been acknowledged.
+// A window holds a stream's responses that have not been answered.
 type window struct {
 	sent     []sent
 	sequence uint64 // of the latest response
-	// acks says that the client has acknowledged anything. One that never does,
-	// such as a debugging tool, is held back by flow control alone.
+	// acks says that the client has answered anything. One that never does, such as
+	// a debugging tool, is held back by flow control alone.
 	acks bool
+	// answered is the revision of the latest step that has been answered in full.
+	answered uint64
+	// rejected has the steps of which the client has rejected a part.
+	rejected []Span
+	// spoiled says that it has rejected a part of the step that it is answering.
+	spoiled bool
 }
 
+// A Span is the revisions from First to Last. First is 0 for a first state.
+type Span struct{ First, Last uint64 }
+
+// sent is one response of a cache.Step.
 type sent struct {
 	sequence uint64
 	size     int
 	at       time.Time
-	// pass, if not nil, is the place that the response holds at the sending gate.
+	span     Span // of its step; the zero Span if that brought no revision
+	changes  []*cache.Stamp
+	// last marks the last response of its step, and pass, if not nil, is the place
+	// that it holds at the sending gate.
+	last bool
 	pass *admit.Pass
 }
 
 func (w *window) full() bool { return w.acks && len(w.sent) >= maxUnacked }
 
 func (w *window) bytes() (n int) {
-	for _, s := range w.sent {
-		n += s.size
+	for i := range w.sent {
+		n += w.sent[i].size
 	}
 	return n
 }
@@ -44,17 +64,18 @@ func (w *window) bytes() (n int) {
 func (w *window) add(revision uint64, s sent) []byte {
 	w.sequence++
 	s.sequence = w.sequence
-	if len(w.sent) == 4*maxUnacked {
-		w.sent = slices.Delete(w.sent, 0, 1)
+	if len(w.sent) == maxRemembered {
+		w.sent = slices.Delete(w.sent, 1, 2) // the oldest stays, to show the lag
 	}
 	w.sent = append(w.sent, s)
 	nonce := strconv.AppendUint(make([]byte, 0, 24), revision, 10)
 	return strconv.AppendUint(append(nonce, '.'), w.sequence, 10)
 }
 
-// acknowledge takes an ACK or a NACK as settling its response and all before it.
-// It reports whether any was outstanding.
-func (w *window) acknowledge(nonce []byte) bool {
+// answer takes an ACK or a NACK as settling its response and all before it, and
+// calls done for each step that is now answered in full. It reports whether any
+// response was outstanding.
+func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
 	_, digits, found := bytes.Cut(nonce, []byte{'.'})
 	if !found {
 		return false
@@ -63,10 +84,29 @@ func (w *window) acknowledge(nonce []byte) bool {
 	if err != nil || sequence > w.sequence {
 		return false
 	}
-	n := 0
+	n, now := 0, time.Now()
 	for ; n < len(w.sent) && w.sent[n].sequence <= sequence; n++ {
-		w.sent[n].pass.Leave()
+		s := &w.sent[n]
+		w.spoiled = w.spoiled || rejected && s.sequence == sequence
+		if !s.last {
+			continue
+		}
+		s.pass.Leave()
+		w.answered = max(w.answered, s.span.Last)
+		if w.spoiled && s.span != (Span{}) {
+			w.noteRejected(s.span)
+		}
+		done(Delivery{Changes: s.changes, Sent: s.at, Answered: now, Rejected: w.spoiled})
+		w.spoiled = false
 	}
 	w.sent, w.acks = slices.Delete(w.sent, 0, n), true
 	return n > 0
+}
+
+func (w *window) noteRejected(span Span) {
+	if r := w.rejected; len(r) == maxRemembered {
+		r[1] = Span{min(r[0].First, r[1].First), r[1].Last}
+		w.rejected = slices.Delete(r, 0, 1)
+	}
+	w.rejected = append(w.rejected, span)
 }

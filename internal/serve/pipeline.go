@@ -31,9 +31,10 @@ func newPipeline(w *watcher.Watcher, config Config, log *slog.Logger) *Pipeline 
 func (p *Pipeline) run(ctx context.Context) error {
 	start, first := time.Now(), true
 	return p.Watcher.Run(ctx, func(batch watcher.Batch) {
+		started := time.Now()
 		p.mu.Lock()
 		result := p.gen.Apply(batch.Changes)
-		p.Cache.Commit(result.Changes)
+		p.Cache.CommitTimed(result.Changes, batch.Observed, started)
 		p.mu.Unlock()
 
 		for _, f := range result.Findings {
