@@ -10,6 +10,14 @@ var scenarios = []struct {
 	build             func(Size) *Script
 }{
 	{"reference", "Lone pods, a storm of pod changes, irrelevant updates and policy edits", reference},
+	{"rollout", "Deployments roll out, with 25% surge and 25% unavailable", rollout},
+	{"statefulset", "StatefulSets shrink, grow and update, half OrderedReady and half Parallel", statefulSet},
+	{"autoscale", "Deployments double and shrink again, in steps that a scaling policy limits", autoscale},
+	{"drain", "Nodes are cordoned and drained, and their pods start elsewhere", drain},
+	{"join", "Namespaces join the mesh: first the label, then an annotation on each pod", join},
+	{"policy", "Policies change their callers and selectors, and come and go", policyEdits},
+	{"jobs", "Short Jobs reuse the IPs of pods that have just finished", jobs},
+	{"slow-clients", "Steady rollouts, while a tenth of the proxies read slowly", slowClients},
 }
 
 // Names lists the scenarios, the reference workload first.

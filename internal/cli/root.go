@@ -36,10 +36,12 @@ func newRoot() *cobra.Command {
 	}
 	root.SetVersionTemplate("ambit {{.Version}}\n")
 	root.AddCommand(
+		newDemoCommand(),
 		newServeCommand(),
 		newCheckCommand(),
 		newGetCommand(),
 		newDiffCommand(),
+		newBenchCommand(),
 		newVersionCommand(),
 	)
 	return root

@@ -84,6 +84,12 @@ func with(old map[string]string, key, value string) map[string]string {
 	return m
 }
 
+func without(old map[string]string, key string) map[string]string {
+	m := maps.Clone(old)
+	delete(m, key)
+	return m
+}
+
 func bind(p *corev1.Pod, node *corev1.Node) {
 	p.Spec.NodeName = node.Name
 	p.Status.HostIP = node.Status.Addresses[0].Address
@@ -117,6 +123,9 @@ var (
 	captured                           = map[string]string{fact.AnnotationRedirection: "enabled"}
 	readyConditions, unreadyConditions = conditions(corev1.ConditionTrue), conditions(corev1.ConditionFalse)
 	readyContainers, unreadyContainers = containerStatuses(true), containerStatuses(false)
+	exitedContainers                   = []corev1.ContainerStatus{{Name: "app", Image: image, State: corev1.ContainerState{
+		Terminated: &corev1.ContainerStateTerminated{Reason: "Completed", StartedAt: epoch, FinishedAt: epoch},
+	}}}
 )
 
 func conditions(ready corev1.ConditionStatus) []corev1.PodCondition {
