@@ -13,12 +13,13 @@ import (
 
 func newServeCommand() *cobra.Command {
 	var (
-		source  sourceFlags
-		logs    logFlags
-		config  serve.Config
-		watch   watcher.Options
-		scope   = "node"
-		history int
+		source     sourceFlags
+		logs       logFlags
+		production productionFlags
+		config     serve.Config
+		watch      watcher.Options
+		scope      = "node"
+		history    int
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -39,6 +40,9 @@ func newServeCommand() *cobra.Command {
 			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 {
 				return usagef("--debounce-max, --stall-timeout and --history-mib must be above zero")
 			}
+			if err := production.apply(cmd, &source, &config); err != nil {
+				return err
+			}
 			config.Log = logs.logger(cmd)
 			config.Pushgen, config.Cache.LogBytes = source.pushgen, history<<20
 			config.Server.AllPolicies, config.Server.MaxDelay = scope == "mesh", watch.DebounceMax
@@ -58,6 +62,7 @@ func newServeCommand() *cobra.Command {
 	}
 	source.add(cmd)
 	logs.add(cmd)
+	production.add(cmd)
 	addListenFlags(cmd, &config)
 	flags := cmd.Flags()
 	flags.BoolVar(&config.RemotePlaintext, "allow-remote-plaintext", false, "let --xds-addr be other than loopback, though it has no authentication")

@@ -5,6 +5,7 @@ package serve
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,8 +14,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/auth"
+	"github.com/ambit-mesh/ambit/internal/balance"
+	"github.com/ambit-mesh/ambit/internal/ca"
+	"github.com/ambit-mesh/ambit/internal/kubeapi"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -33,6 +39,12 @@ type Config struct {
 	// RemotePlaintext lets XDSAddr be other than loopback.
 	RemotePlaintext bool
 
+	TLS TLSConfig
+	// Balance is off without a Group, and is completed with Namespace and Log.
+	Balance balance.Options
+	// Cluster is needed for TLS and Balance.
+	Cluster *rest.Config
+
 	Pushgen pushgen.Options
 	Cache   cache.Options
 	// Server is completed with Ready and Log.
@@ -45,33 +57,52 @@ type Replica struct {
 	*Pipeline
 	Server *server.Server
 
-	log       *slog.Logger
-	xds, http net.Listener // nil when off
+	// CA is nil unless the replica is a certificate authority.
+	CA *ca.Authority
+
+	log            *slog.Logger
+	xds, tls, http net.Listener    // nil when off
+	api            *kubeapi.Client // nil without TLS and balancing
+	auth           *auth.Authenticator
+	certificate    func() (*tls.Certificate, error)
+	balance        balance.Options
 }
 
 // Listen binds a replica's addresses. The caller must then call Run.
 func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	r := &Replica{log: cmp.Or(config.Log, slog.Default())}
 	r.Pipeline = newPipeline(w, config, r.log)
-	config.Server.Ready, config.Server.Log = func() error { return w.Status().Unready }, r.log
+	config.Server.Ready, config.Server.Log = r.ready, r.log
 	r.Server = server.New(r.Cache, config.Server)
 
-	var err error
+	err := r.connect(config)
+	if err != nil {
+		return nil, err
+	}
 	if r.xds, err = listen("xDS", config.XDSAddr); err != nil {
 		return nil, err
 	}
 	if r.xds != nil && !config.RemotePlaintext && !r.xds.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		err = fmt.Errorf("%w: %s", ErrRemotePlaintext, config.XDSAddr)
-	} else {
+	} else if r.tls, err = listen("TLS", config.TLS.Addr); err == nil {
 		r.http, err = listen("HTTP", config.HTTPAddr)
 	}
 	if err != nil {
-		if r.xds != nil {
-			r.xds.Close()
+		for _, l := range []net.Listener{r.xds, r.tls} {
+			if l != nil {
+				l.Close()
+			}
 		}
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *Replica) ready() error {
+	if err := r.Watcher.Status().Unready; err != nil || r.CA == nil {
+		return err
+	}
+	return r.CA.Ready()
 }
 
 // ErrRemotePlaintext is the error for a plaintext xDS address that is not loopback.
@@ -113,8 +144,23 @@ func (r *Replica) Run(ctx context.Context) error {
 		if r.xds != nil {
 			listeners = append(listeners, server.Listener{Listener: r.xds})
 		}
+		if r.tls != nil {
+			listeners = append(listeners, r.tlsListener())
+		}
 		return r.Server.Serve(ctx, listeners...)
 	})
+	if r.api != nil {
+		defer r.api.Close()
+	}
+	if r.CA != nil {
+		group.Go(func() error { return r.CA.Run(ctx) })
+	}
+	if r.balance.Group != "" {
+		group.Go(func() error {
+			balance.Run(ctx, r.api, r.Server, r.balance)
+			return nil
+		})
+	}
 	if r.http != nil {
 		web := &http.Server{
 			Handler:           r.routes(),
@@ -131,6 +177,6 @@ func (r *Replica) Run(ctx context.Context) error {
 			return nil
 		})
 	}
-	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr())
+	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr(), "tls", r.TLSAddr())
 	return group.Wait()
 }

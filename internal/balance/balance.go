@@ -1,0 +1,183 @@
+// Package balance evens out streams among replicas that have no leader.
+//
+// In each round a ready replica writes its count of streams to a Lease of its own
+// and lists the others'. One that has clearly more than its share closes a few, and
+// their clients connect again through the load balancer. A Lease counts only while
+// it is seen to change, so clocks need not agree, and any replica deletes one that
+// has stopped.
+package balance
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ambit-mesh/ambit/internal/kubeapi"
+	"github.com/ambit-mesh/ambit/server"
+)
+
+const (
+	groupLabel      = "ambit-mesh.io/balance-group"
+	countAnnotation = "ambit-mesh.io/streams.v1"
+	// A Lease that has not changed is ignored after liveRounds, and deleted after deadRounds.
+	liveRounds = 3
+	deadRounds = 12
+)
+
+// Options configure balancing.
+type Options struct {
+	// Namespace holds the Leases.
+	Namespace string
+	// Group names the replicas that are behind one address.
+	Group string
+	// Round is the time between two looks at the others. The default is 5 s.
+	Round time.Duration
+	Log   *slog.Logger
+}
+
+type balancer struct {
+	Options
+	api    *kubeapi.Client
+	server *server.Server
+	// path is that of the namespace's Leases, and name that of this replica's.
+	path, name string
+	// version is the resourceVersion of this replica's Lease, or "" if it has none.
+	version string
+	peers   map[string]peer
+	damper  damper
+}
+
+// A peer is what has been seen of another replica's Lease.
+type peer struct {
+	version string
+	// still counts the rounds since it changed, or since it was first seen.
+	still   int
+	changed bool
+}
+
+// Run balances until ctx ends, and then deletes the replica's Lease. It sheds
+// nothing while the API server is away.
+func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Options) {
+	opts.Round = cmp.Or(opts.Round, 5*time.Second)
+	b := &balancer{
+		Options: opts, api: api, server: s,
+		path: "/apis/coordination.k8s.io/v1/namespaces/" + opts.Namespace + "/leases",
+		name: opts.Group + "-" + strings.ToLower(rand.Text()[:12]),
+	}
+	// A write that was cut off could land after the deletion, so requests run to their own timeout.
+	requests := context.WithoutCancel(ctx)
+	for failing := false; ctx.Err() == nil; {
+		n, err := b.round(requests)
+		if err != nil && !failing {
+			b.Log.Warn("cannot balance streams", "error", err)
+		}
+		failing = err != nil
+		// The last pause lets the last client settle before streams are counted again.
+		for i := 0; sleep(ctx, b.Round/time.Duration(n+1)) && i < n; i++ {
+			s.Shed()
+		}
+	}
+	if err := kubeapi.Delete(requests, api, b.path+"/"+b.name); err != nil {
+		b.Log.Warn("cannot delete this replica's Lease; another replica will", "error", err)
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// round returns how many streams to close before the next.
+func (b *balancer) round(ctx context.Context) (int, error) {
+	if b.server.Ready() != nil { // it takes no streams, so none should be shed for its sake
+		if b.version == "" {
+			return 0, nil
+		}
+		b.version = ""
+		return 0, kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
+	}
+	own := len(b.server.Streams())
+	others, err := b.look(ctx)
+	if err == nil {
+		err = b.announce(ctx, own)
+	}
+	if err != nil {
+		return 0, err
+	}
+	n := b.damper.allow(own, surplus(own, others))
+	if n > 0 {
+		b.Log.Info("shedding streams", "count", n, "streams", own, "others", others)
+	}
+	return n, nil
+}
+
+// look returns the counts of the other live replicas, and deletes the Leases of dead ones.
+func (b *balancer) look(ctx context.Context) (counts []int, err error) {
+	leases, err := kubeapi.Get[coordinationv1.LeaseList](ctx, b.api, b.path+"?labelSelector="+url.QueryEscape(groupLabel+"="+b.Group))
+	if err != nil {
+		return nil, err
+	}
+	before := b.peers
+	b.peers, b.version = map[string]peer{}, ""
+	for _, lease := range leases.Items {
+		if lease.Name == b.name {
+			b.version = lease.ResourceVersion
+			continue
+		}
+		p, known := before[lease.Name]
+		if p.still++; p.version != lease.ResourceVersion {
+			p = peer{version: lease.ResourceVersion, changed: known}
+		}
+		b.peers[lease.Name] = p
+		count, err := strconv.ParseUint(lease.Annotations[countAnnotation], 10, 24)
+		if err == nil && p.changed && p.still < liveRounds {
+			counts = append(counts, int(count))
+		} else if p.still >= deadRounds {
+			if err := kubeapi.Delete(ctx, b.api, b.path+"/"+lease.Name); err != nil {
+				b.Log.Debug("cannot delete an expired Lease", "lease", lease.Name, "error", err)
+			}
+		}
+	}
+	return counts, nil
+}
+
+func (b *balancer) announce(ctx context.Context, streams int) (err error) {
+	host, _ := os.Hostname() // only for people to read
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: b.name, ResourceVersion: b.version,
+			Labels:      map[string]string{groupLabel: b.Group},
+			Annotations: map[string]string{countAnnotation: strconv.Itoa(streams)},
+		},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity:       &host,
+			RenewTime:            new(metav1.NowMicro()),
+			LeaseDurationSeconds: new(int32(max(1, (deadRounds * b.Round).Seconds()))),
+		},
+	}
+	if b.version == "" {
+		lease, err = kubeapi.Create(ctx, b.api, b.path, lease)
+	} else {
+		lease, err = kubeapi.Update(ctx, b.api, b.path+"/"+b.name, lease)
+	}
+	if err == nil {
+		b.version = lease.ResourceVersion
+	} else if apierrors.IsConflict(err) { // someone edited it, and the next round has their version
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,171 @@
+package ca
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The keys of a Secret, in Istio's layout.
+const (
+	keyCert      = "ca-cert.pem"
+	keyKey       = "ca-key.pem"
+	keyChain     = "cert-chain.pem"
+	keyRoots     = "root-cert.pem"
+	keyGenerated = "istio-generated"
+)
+
+// backdate allows for clocks that differ.
+const backdate = 2 * time.Minute
+
+// A signer is a CA certificate with its key. It never changes.
+type signer struct {
+	key crypto.Signer
+	// path runs from the signing certificate to its root, which may be the same one.
+	path  []*x509.Certificate
+	roots []*x509.Certificate
+}
+
+// parseSigner reads the data of a Secret. In one that istiod generated, the
+// signing certificate is the only root.
+func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
+	cert, key, chain, roots := keyCert, keyKey, keyChain, keyRoots
+	if _, ok := data["tls.crt"]; ok {
+		cert, key, chain, roots = "tls.crt", "tls.key", "tls.crt", "ca.crt"
+	} else if generated {
+		chain, roots = keyCert, keyCert
+	}
+	var missing []string
+	for _, name := range []string{cert, key, chain, roots} {
+		// A root has no chain, so that key may be empty.
+		if value, ok := data[name]; (!ok || len(value) == 0 && name != keyChain) && !slices.Contains(missing, name) {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("it lacks %s", strings.Join(missing, ", "))
+	}
+	certs := map[string][]*x509.Certificate{}
+	for _, name := range []string{cert, chain, roots} {
+		var err error
+		if certs[name], err = parseCerts(data[name]); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	pair, err := tls.X509KeyPair(data[cert], data[key])
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s: %w", cert, key, err)
+	}
+	own := certs[cert][0]
+	if !own.IsCA || own.KeyUsage != 0 && own.KeyUsage&x509.KeyUsageCertSign == 0 {
+		return nil, fmt.Errorf("%s may not sign certificates", cert)
+	}
+	paths, err := own.Verify(x509.VerifyOptions{
+		Roots:         poolOf(certs[roots]),
+		Intermediates: poolOf(slices.Concat(certs[cert], certs[chain])),
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s does not chain to %s: %w", cert, roots, err)
+	}
+	return &signer{key: pair.PrivateKey.(crypto.Signer), path: paths[0], roots: certs[roots]}, nil
+}
+
+// parseCerts reads PEM certificates, and fails if any is cut short.
+func parseCerts(text []byte) (certs []*x509.Certificate, err error) {
+	blocks := 0
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if blocks++; block.Type == "CERTIFICATE" {
+			cert, err := x509.ParseCertificate(block.Bytes)
+			if err != nil {
+				return nil, err
+			}
+			certs = append(certs, cert)
+		}
+	}
+	if blocks != bytes.Count(text, []byte("-----BEGIN")) {
+		return nil, errors.New("it has an incomplete PEM block")
+	}
+	if len(certs) == 0 && len(bytes.TrimSpace(text)) > 0 {
+		return nil, errors.New("it has no PEM certificate")
+	}
+	return certs, nil
+}
+
+func poolOf(certs []*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}
+
+func encode(certs ...*x509.Certificate) string {
+	var text []byte
+	for _, cert := range certs {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})...)
+	}
+	return string(text)
+}
+
+// newRoot returns the data of a Secret with a new root, as istiod would write it.
+func newRoot() (map[string][]byte, error) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		return nil, err
+	}
+	now := time.Now()
+	template := &x509.Certificate{
+		Subject:   pkix.Name{Organization: []string{"cluster.local"}},
+		NotBefore: now.Add(-backdate), NotAfter: now.AddDate(0, 0, 3650),
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, IsCA: true, BasicConstraintsValid: true,
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	return map[string][]byte{
+		keyCert: cert, keyRoots: cert, keyChain: {}, "key.pem": {},
+		keyKey: pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}),
+	}, nil
+}
+
+func (s *signer) equal(other *signer) bool {
+	return other != nil && slices.EqualFunc(s.path, other.path, (*x509.Certificate).Equal) &&
+		slices.EqualFunc(s.roots, other.roots, (*x509.Certificate).Equal)
+}
+
+func (s *signer) intermediates() []*x509.Certificate { return s.path[:len(s.path)-1] }
+
+// expiry is when the first certificate on the way to the root expires.
+func (s *signer) expiry() time.Time {
+	return slices.MinFunc(s.path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+}
+
+// sign completes a leaf that has only its names, and signs it.
+func (s *signer) sign(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) (*x509.Certificate, error) {
+	left := s.expiry().Sub(now)
+	if left <= 0 {
+		return nil, fmt.Errorf("the CA's certificate expired at %s", s.expiry().Format(time.RFC3339))
+	}
+	leaf.NotBefore, leaf.NotAfter = now.Add(-backdate), now.Add(min(life, left))
+	leaf.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
+	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	leaf.BasicConstraintsValid = true
+	der, err := x509.CreateCertificate(rand.Reader, leaf, s.path[0], key, s.key)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}

@@ -1,0 +1,33 @@
+package pushgen
+
+import (
+	"cmp"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// TrustDomain returns the mesh's trust domain.
+func (g *Generator) TrustDomain() string { return g.mesh.TrustDomain }
+
+// Pod returns the pod that a reference means, in the mesh or not. It is nil if
+// the pod has finished, gone or been replaced, and must not be changed.
+func (g *Generator) Pod(r fact.PodRef) *fact.Pod {
+	if o := g.pod(r); o != nil {
+		return as[fact.Pod](o.fact)
+	}
+	return nil
+}
+
+// NodeRuns reports whether an unfinished pod with this namespace and service
+// account is scheduled on a node. The pod need not have started.
+func (g *Generator) NodeRuns(node, namespace, account string) bool {
+	if node == "" {
+		return false
+	}
+	for o := range g.podsOnNode.All(node) {
+		if pod := as[fact.Pod](o.fact); pod.Namespace == namespace && cmp.Or(pod.ServiceAccount, "default") == account {
+			return true
+		}
+	}
+	return false
+}
