@@ -15,12 +15,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/ambit-mesh/ambit/watcher/internal/slim"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
 // decode reads one object. A custom resource that does not fit its Go type,
 // which a lax or newer CRD allows, becomes an entry that holds the error.
 func (f *feed) decode(data []byte) (runtime.Object, error) {
+	if masked := slim.For(f.empty); masked != nil && slim.IsProtobuf(data) {
+		return masked.Object(data)
+	}
 	obj := f.empty.DeepCopyObject()
 	if !f.isCRD() {
 		obj, _, err := f.api.decoder.Decode(data, nil, obj)
@@ -39,6 +43,9 @@ func (f *feed) decode(data []byte) (runtime.Object, error) {
 
 // decodePage calls visit with each object of one page of a list.
 func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1.ListInterface, error) {
+	if masked := slim.For(f.empty); masked != nil && slim.IsProtobuf(data) {
+		return masked.List(data, visit)
+	}
 	if !f.isCRD() {
 		page, _, err := f.api.decoder.Decode(data, nil, nil)
 		if err != nil {

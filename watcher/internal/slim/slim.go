@@ -1,0 +1,130 @@
+package slim
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// A Decoder decodes one kind. It is safe for concurrent use.
+type Decoder struct {
+	mask  *mask
+	empty func() message
+}
+
+type message interface {
+	runtime.Object
+	Unmarshal([]byte) error
+}
+
+// For returns the decoder for the kind of an object, or nil for a kind whose
+// objects are read nearly whole.
+func For(obj runtime.Object) *Decoder {
+	switch obj.(type) {
+	case *corev1.Pod:
+		return pods()
+	case *corev1.Node:
+		return nodes()
+	default:
+		return nil
+	}
+}
+
+// withMeta returns a mask of the given fields and of what every kind needs.
+func withMeta(t reflect.Type, paths ...string) *mask {
+	m := maskOf(t, append(paths, "metadata.name", "metadata.namespace", "metadata.resourceVersion", "metadata.labels")...)
+	m.at(t, "metadata.annotations").keepWholeIf("istio.io/", corev1.MirrorPodAnnotationKey, metav1.InitialEventsAnnotationKey).orNothing = true
+	return m
+}
+
+var nodes = sync.OnceValue(func() *Decoder {
+	return &Decoder{withMeta(reflect.TypeFor[corev1.Node]()), func() message { return &corev1.Node{} }}
+})
+
+var pods = sync.OnceValue(func() *Decoder {
+	t := reflect.TypeFor[corev1.Pod]()
+	m := withMeta(t, "metadata.uid", "metadata.generateName", "metadata.deletionTimestamp",
+		"metadata.ownerReferences.kind", "metadata.ownerReferences.name", "metadata.ownerReferences.controller",
+		"spec.nodeName", "spec.serviceAccountName", "spec.hostNetwork", "spec.runtimeClassName",
+		"status.phase", "status.podIP", "status.podIPs")
+	m.at(t, "status.conditions").keepWholeIf(string(corev1.PodReady)).orNothing = true
+	for _, list := range []string{"spec.containers", "spec.initContainers"} {
+		m.at(t, list).keepWholeIf("istio-proxy")
+		for _, name := range []string{".name", ".ports", ".restartPolicy"} {
+			m.at(t, list+name)
+		}
+	}
+	return &Decoder{m, func() message { return &corev1.Pod{} }}
+})
+
+// magic begins an object in Kubernetes' protobuf encoding. A runtime.Unknown follows.
+var magic = []byte("k8s\x00")
+
+// Field numbers of runtime.Unknown and of a list.
+const (
+	unknownRaw   = 2
+	listMetadata = 1
+	listItems    = 2
+)
+
+// IsProtobuf reports whether a Decoder can read a response.
+func IsProtobuf(data []byte) bool { return bytes.HasPrefix(data, magic) }
+
+func unwrap(data []byte) ([]byte, error) {
+	for rest := bytes.TrimPrefix(data, magic); len(rest) > 0; {
+		f, after, err := nextField(rest)
+		if err != nil || f.number == unknownRaw {
+			return f.value, err
+		}
+		rest = after
+	}
+	return nil, errors.New("the response holds no object")
+}
+
+// Object decodes an object. It keeps no reference to data.
+func (d *Decoder) Object(data []byte) (runtime.Object, error) {
+	raw, err := unwrap(data)
+	if err != nil {
+		return nil, err
+	}
+	return d.decode(raw)
+}
+
+var scratch = sync.Pool{New: func() any { return new([]byte) }}
+
+func (d *Decoder) decode(raw []byte) (runtime.Object, error) {
+	buffer := scratch.Get().(*[]byte)
+	defer scratch.Put(buffer)
+	pruned, err := d.mask.prune((*buffer)[:0], raw)
+	if err != nil {
+		return nil, err
+	}
+	*buffer = pruned
+	obj := d.empty()
+	return obj, obj.Unmarshal(pruned)
+}
+
+// List decodes a list, one item at a time.
+func (d *Decoder) List(data []byte, visit func(runtime.Object) error) (*metav1.ListMeta, error) {
+	meta := &metav1.ListMeta{}
+	rest, err := unwrap(data)
+	for err == nil && len(rest) > 0 {
+		var f field
+		switch f, rest, err = nextField(rest); {
+		case err != nil:
+		case f.number == listMetadata:
+			err = meta.Unmarshal(f.value)
+		case f.number == listItems:
+			var obj runtime.Object
+			if obj, err = d.decode(f.value); err == nil {
+				err = visit(obj)
+			}
+		}
+	}
+	return meta, err
+}
