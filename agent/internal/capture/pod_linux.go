@@ -1,0 +1,117 @@
+package capture
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
+)
+
+const (
+	podTable = "ambit"
+	// maxRules bounds a pod's table, which has a rule for each listed port or range.
+	maxRules = 10000
+)
+
+// A plan is all that one pod's namespace should hold.
+type plan struct {
+	table   table
+	routing routing
+}
+
+func planFor(ns *sandbox.Netns, r Redirect) (plan, error) {
+	var p plan
+	var err error
+	switch {
+	case r.GetAmbient() != nil:
+		p = ambientPlan(r.GetAmbient())
+	case r.GetSidecar() != nil:
+		p, err = sidecarPlan(ns, r.GetSidecar())
+	default:
+		err = errors.New("the pod has neither ambient nor sidecar options")
+	}
+	rules := 0
+	for _, c := range p.table.chains {
+		rules += len(c.rules)
+	}
+	if rules > maxRules {
+		err = fmt.Errorf("the pod's lists of ports, ranges and interfaces need %d rules, and the limit is %d", rules, maxRules)
+	}
+	return p, err
+}
+
+// Apply captures the namespace's traffic as r says, whatever was applied before.
+// The rules of both IP families change in one transaction, and open connections
+// go on as they were. Invalid options change nothing. A sidecar's namespace must
+// have its addresses already, because they decide whether IPv6 is captured.
+func Apply(ns *sandbox.Netns, r Redirect) error {
+	p, err := planFor(ns, r)
+	if err != nil {
+		return err
+	}
+	return inside(ns, "apply capture", func(k *kernel) error {
+		found, err := k.readTable(podTable)
+		if err != nil {
+			return err
+		}
+		// Routes come before the rules that need them, and leave after.
+		if err := k.mend(func() ([]fix, error) { return k.missingRouting(p.routing) }); err != nil {
+			return err
+		}
+		if p.table.drift(found) != "" {
+			if err := k.writeTable(p.table, found); err != nil {
+				return err
+			}
+		}
+		return k.mend(func() ([]fix, error) { return k.spareRouting(p.routing) })
+	})
+}
+
+// Check describes the first difference between the namespace and what Apply would
+// make of r, or returns "" if there is none. It changes nothing.
+func Check(ns *sandbox.Netns, r Redirect) (drift string, err error) {
+	p, err := planFor(ns, r)
+	if err != nil {
+		return "", err
+	}
+	err = inside(ns, "check capture", func(k *kernel) error {
+		found, err := k.readTable(podTable)
+		if err != nil {
+			return err
+		}
+		if drift = p.table.drift(found); drift != "" {
+			return nil
+		}
+		fixes, err := k.missingRouting(p.routing)
+		if err == nil && len(fixes) == 0 {
+			fixes, err = k.spareRouting(p.routing)
+		}
+		if len(fixes) > 0 {
+			drift = fixes[0].fault
+		}
+		return err
+	})
+	return drift, err
+}
+
+// Applied reports whether the namespace has our table, in whatever state. It
+// finds a pod that left the mesh while the agent was away.
+func Applied(ns *sandbox.Netns) (applied bool, err error) {
+	err = inside(ns, "look for capture", func(k *kernel) error {
+		found, err := k.readTable(podTable)
+		applied = found != nil
+		return err
+	})
+	return applied, err
+}
+
+// Remove undoes Apply, and succeeds if nothing was applied. Istio's rules need the
+// same routes as ours, so those stay while any of its rules do.
+func Remove(ns *sandbox.Netns) error {
+	return inside(ns, "remove capture", func(k *kernel) error {
+		if err := k.deleteTable(podTable); err != nil {
+			return err
+		}
+		return k.mend(func() ([]fix, error) { return k.spareRouting(routing{}) })
+	})
+}

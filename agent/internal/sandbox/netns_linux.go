@@ -1,0 +1,60 @@
+package sandbox
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+func checkKind(fd int) error {
+	// The ioctl's number may mean something else to another file system.
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(fd, &fs); err != nil {
+		return err
+	}
+	if fs.Type == unix.NSFS_MAGIC {
+		if kind, err := unix.IoctlRetInt(fd, unix.NS_GET_NSTYPE); err != nil || kind == unix.CLONE_NEWNET {
+			return err
+		}
+	}
+	return errors.New("the file is not a network namespace")
+}
+
+func dupFD(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }
+
+func enter(fd int, f func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == unix.Getpid() {
+			// /proc shows the main thread's namespace as the whole process's.
+			// While we hold that thread, the next try gets another.
+			defer runtime.UnlockOSThread()
+			done <- enter(fd, f)
+			return
+		}
+		done <- visit(fd, f)
+	}()
+	return <-done
+}
+
+// visit unlocks the calling thread only if it got home. Otherwise the thread
+// ends with its goroutine.
+func visit(fd int, f func() error) error {
+	home, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := unix.Setns(fd, unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("enter network namespace (needs CAP_SYS_ADMIN): %w", err)
+	}
+	err = f()
+	if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+		runtime.UnlockOSThread()
+	}
+	return err
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package sandbox
+
+import "errors"
+
+var errNeedsLinux = errors.New("network namespaces need Linux")
+
+func checkKind(int) error           { return errNeedsLinux }
+func dupFD(int) (int, error)        { return 0, errNeedsLinux }
+func enter(int, func() error) error { return errNeedsLinux }

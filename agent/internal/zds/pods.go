@@ -1,0 +1,247 @@
+package zds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
+	zdspb "github.com/ambit-mesh/ambit/proto/istio/workload/zds"
+)
+
+// maxRequest is the size of ztunnel's buffer.
+const maxRequest = 1024
+
+// The reasons, besides a refusal, why no ztunnel serves a pod.
+var (
+	ErrUnknownPod = errors.New("the pod has not been declared")
+	ErrNoNetns    = errors.New("the pod's network namespace is not known")
+	ErrNoZtunnel  = errors.New("no ztunnel is connected")
+	ErrNoAnswer   = errors.New("ztunnel has not yet acknowledged the pod")
+)
+
+// A Pod is how ztunnel finds a pod among its workloads.
+type Pod struct {
+	UID, Name, Namespace, ServiceAccount string
+}
+
+type pod struct {
+	Pod
+	// netns is ours to close, and nil for a pod that is only kept.
+	netns *sandbox.Netns
+	// A connection that last added the pod before changed adds it again, and
+	// one that did so before restarted deletes it first.
+	changed, restarted uint64
+	// strikes counts the connections in a row that broke while adding the pod.
+	// It then goes last, and not before notBefore.
+	strikes   int
+	notBefore time.Time
+}
+
+func (p *pod) release() {
+	if p.netns != nil {
+		p.netns.Close()
+		p.netns = nil
+	}
+}
+
+func (p Pod) addRequest() *zdspb.WorkloadRequest {
+	info := &zdspb.WorkloadInfo{Name: p.Name, Namespace: p.Namespace, ServiceAccount: p.ServiceAccount}
+	return &zdspb.WorkloadRequest{Payload: &zdspb.WorkloadRequest_Add{Add: &zdspb.AddWorkload{Uid: p.UID, WorkloadInfo: info}}}
+}
+
+// Set declares that a pod should have a proxy in netns. The server takes a handle
+// of its own, so the caller still closes netns. Declaring the same again costs
+// nothing; with another namespace, the proxy is replaced.
+//
+// With a nil netns the pod is only kept: a proxy that it has is spared, and none
+// is started.
+func (s *Server) Set(info Pod, netns *sandbox.Netns) error {
+	if info.UID == "" {
+		return fmt.Errorf("pod %s/%s has no UID", info.Namespace, info.Name)
+	}
+	encoded, err := proto.Marshal(info.addRequest())
+	if err != nil {
+		return fmt.Errorf("pod %q: %w", info.UID, err)
+	}
+	if len(encoded) > maxRequest {
+		return fmt.Errorf("pod %q: its UID and names take %d bytes, and ztunnel reads only %d", info.UID, len(encoded), maxRequest)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
+	}
+	old := s.pods[info.UID]
+	if old != nil && old.Pod == info && idOf(old.netns) == idOf(netns) {
+		return nil
+	}
+	s.clock++
+	p := &pod{Pod: info, changed: s.clock}
+	if netns != nil {
+		if p.netns, err = netns.Dup(); err != nil {
+			return fmt.Errorf("pod %q: %w", info.UID, err)
+		}
+	}
+	if old != nil {
+		p.restarted = old.restarted
+		old.release()
+	}
+	s.pods[info.UID] = p
+	s.announce()
+	return nil
+}
+
+func idOf(netns *sandbox.Netns) sandbox.ID {
+	if netns == nil {
+		return sandbox.ID{}
+	}
+	return netns.ID()
+}
+
+// Delete declares that a pod should have no proxy, and releases its namespace.
+// Before Complete, ztunnel leaves the proxy running until then.
+func (s *Server) Delete(uid string) {
+	s.edit(uid, func(p *pod) {
+		p.release()
+		delete(s.pods, uid)
+	})
+}
+
+// Resend adds a pod again. A ztunnel that has forgotten it starts a proxy, and
+// one that has not does nothing, so this is always harmless.
+func (s *Server) Resend(uid string) {
+	s.edit(uid, func(p *pod) { p.changed = s.clock })
+}
+
+// Restart deletes a pod's proxy and adds it again, which cuts its connections. It
+// mends a proxy that ztunnel believes in but that does not listen. The protocol
+// allows that only after Complete; until then the pod counts as not served.
+func (s *Server) Restart(uid string) {
+	s.edit(uid, func(p *pod) { p.changed, p.restarted = s.clock, s.clock })
+}
+
+func (s *Server) edit(uid string, f func(*pod)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p := s.pods[uid]; p != nil {
+		s.clock++
+		f(p)
+		s.announce()
+	}
+}
+
+// Complete declares that every pod which should have a proxy has been Set. From
+// then on each ztunnel is told so, stops all other proxies and becomes ready.
+// Pods are added before Complete too.
+func (s *Server) Complete() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.complete {
+		s.complete = true
+		s.announce()
+	}
+}
+
+// A Status says how a pod stands with the ztunnels that are connected now.
+type Status struct {
+	// Acked counts those that have a proxy in the pod's current namespace. The
+	// pod is served if there is one.
+	Acked int
+	// Refused counts those that answered with an error. They are asked again.
+	Refused int
+	// Err is nil if every ztunnel has acknowledged the pod. Otherwise it is a
+	// refusal, or one of this package's errors.
+	Err error
+}
+
+// Status returns a pod's status.
+func (s *Server) Status(uid string) Status {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status, _ := s.status(uid)
+	return status
+}
+
+// status also reports whether waiting for an ACK is over, or in vain.
+func (s *Server) status(uid string) (status Status, settled bool) {
+	p := s.pods[uid]
+	switch {
+	case s.closed:
+		return Status{Err: ErrClosed}, true
+	case p == nil:
+		return Status{Err: ErrUnknownPod}, true
+	case p.netns == nil:
+		return Status{Err: ErrNoNetns}, true
+	}
+	connected := 0
+	for c := range s.conns {
+		if !c.greeted {
+			continue
+		}
+		connected++
+		switch r := c.sent[uid]; {
+		case r.netns != p.netns.ID() || r.outdated(p):
+			status.Err = cmp.Or(status.Err, ErrNoAnswer)
+		case r.refusal != nil:
+			status.Refused++
+			status.Err = r.refusal
+		default:
+			status.Acked++
+		}
+	}
+	if connected == 0 {
+		return Status{Err: ErrNoZtunnel}, false
+	}
+	return status, status.Acked > 0 || status.Refused == connected
+}
+
+// Wait returns nil once a ztunnel serves the pod. It returns the reason when all
+// have refused it, when it is unknown or only kept, or when ctx ends.
+func (s *Server) Wait(ctx context.Context, uid string) error {
+	for {
+		s.mu.Lock()
+		status, settled := s.status(uid)
+		changed := s.changed
+		s.mu.Unlock()
+		if status.Acked > 0 {
+			return nil
+		}
+		if settled {
+			return status.Err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", status.Err, ctx.Err())
+		}
+	}
+}
+
+// Ztunnels counts those that are connected, and those among them that have
+// acknowledged a complete snapshot.
+func (s *Server) Ztunnels() (connected, synced int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		if c.greeted {
+			connected++
+		}
+		if c.synced {
+			synced++
+		}
+	}
+	return connected, synced
+}
+
+// Changed returns a channel that is closed when Status or Ztunnels may next give
+// another answer. Take it before reading them, and take a new one each time.
+func (s *Server) Changed() <-chan struct{} {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changed
+}

@@ -1,0 +1,170 @@
+// Package zds hands pods to ztunnel, over the protocol of that name.
+//
+// The caller declares which pods should have a proxy. Each connected ztunnel is
+// brought to that state on its own, so the old and the new one of an upgrade both
+// serve every pod, and one that is slow delays no other. Nothing is queued: a
+// connection costs one small record for each pod.
+package zds
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+)
+
+const (
+	// maxConns leaves room for an upgrade and for connections that are ending.
+	maxConns       = 8
+	defaultTimeout = 5 * time.Second
+	acceptPause    = 100 * time.Millisecond
+)
+
+// ErrClosed is the error of a call after Close.
+var ErrClosed = errors.New("the ZDS server is closed")
+
+// Options are optional.
+type Options struct {
+	Logger *slog.Logger
+	// Timeout bounds the wait for a greeting and for each ACK. The default is 5 s.
+	Timeout time.Duration
+}
+
+// A Server is safe for concurrent use. Only Wait and Close block.
+type Server struct {
+	listener *net.UnixListener
+	path     string
+	socket   fs.FileInfo
+	log      *slog.Logger
+	timeout  time.Duration
+	running  sync.WaitGroup
+
+	mu    sync.Mutex
+	pods  map[string]*pod
+	conns map[*conn]struct{}
+	// clock orders the changes to pods.
+	clock            uint64
+	complete, closed bool
+	// changed is closed and replaced whenever anything above changes.
+	changed chan struct{}
+}
+
+// Listen serves on a socket at path that only root may use, in place of any
+// socket that is there. ztunnel looks for /var/run/ztunnel/ztunnel.sock.
+func Listen(path string, opts Options) (*Server, error) {
+	listener, socket, err := listen(path)
+	if err != nil {
+		return nil, fmt.Errorf("listen for ztunnel: %w", err)
+	}
+	s := &Server{
+		listener: listener, path: path, socket: socket,
+		log: cmp.Or(opts.Logger, slog.Default()), timeout: cmp.Or(opts.Timeout, defaultTimeout),
+		pods: map[string]*pod{}, conns: map[*conn]struct{}{}, changed: make(chan struct{}),
+	}
+	s.running.Go(s.accept)
+	return s, nil
+}
+
+func listen(path string) (*net.UnixListener, fs.FileInfo, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, nil, err
+	}
+	if old, err := os.Lstat(path); err == nil {
+		if old.Mode().Type() != fs.ModeSocket {
+			return nil, nil, fmt.Errorf("%s exists and is not a socket", path)
+		}
+		if err := os.Remove(path); err != nil {
+			return nil, nil, err
+		}
+	}
+	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, nil, err
+	}
+	// The peer check covers the moment before the mode is set.
+	socket, err := os.Lstat(path)
+	if err = errors.Join(err, os.Chmod(path, 0o600)); err != nil {
+		listener.Close()
+		return nil, nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	return listener, socket, nil
+}
+
+// Close ends the connections and releases every namespace. ztunnel keeps its
+// proxies running, and connects to the next server.
+func (s *Server) Close() error {
+	s.mu.Lock()
+	if s.closed {
+		s.mu.Unlock()
+		return nil
+	}
+	s.closed = true
+	for c := range s.conns {
+		c.socket.Close()
+	}
+	for _, p := range s.pods {
+		p.release()
+	}
+	clear(s.pods)
+	s.announce()
+	s.mu.Unlock()
+
+	var err error
+	// A successor may have put its own socket there.
+	if now, statErr := os.Lstat(s.path); statErr == nil && os.SameFile(now, s.socket) {
+		err = os.Remove(s.path)
+	}
+	err = errors.Join(err, s.listener.Close())
+	s.running.Wait()
+	return err
+}
+
+func (s *Server) accept() {
+	for {
+		socket, err := s.listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil {
+			if err = s.admit(socket); err != nil {
+				socket.Close()
+			}
+		}
+		if err != nil && !errors.Is(err, ErrClosed) {
+			s.log.Warn("refused a ZDS connection", "error", err)
+			// ztunnel redials at once.
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+func (s *Server) admit(socket *net.UnixConn) error {
+	if err := checkPeer(socket); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return ErrClosed
+	}
+	if len(s.conns) >= maxConns {
+		return fmt.Errorf("%d connections are open already", maxConns)
+	}
+	c := &conn{server: s, socket: socket, packets: make(chan []byte), sent: map[string]record{}}
+	s.conns[c] = struct{}{}
+	s.running.Go(c.run)
+	return nil
+}
+
+// announce needs s.mu.
+func (s *Server) announce() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
