@@ -66,6 +66,7 @@ func newServeCommand() *cobra.Command {
 	addListenFlags(cmd, &config)
 	flags := cmd.Flags()
 	flags.BoolVar(&config.RemotePlaintext, "allow-remote-plaintext", false, "let --xds-addr be other than loopback, though it has no authentication")
+	flags.BoolVar(&config.Pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ of --http-addr, to loopback only")
 	flags.Var(choiceFlag{&scope, []string{"node", "mesh"}}, "policy-scope",
 		"`SCOPE` of the policies that a proxy is given: node for those it enforces, mesh for all")
 	flags.IntVar(&history, "history-mib", 64, "`MIB` of changes to keep for slow clients, for each type; one further behind must reconnect")

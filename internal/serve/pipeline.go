@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/telemetry"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -17,6 +18,8 @@ type Pipeline struct {
 	Watcher *watcher.Watcher
 	Cache   *cache.Cache
 	log     *slog.Logger
+
+	telemetry *telemetry.Recorder
 
 	// mu is held from a batch's first fact until its commit, so whoever holds it
 	// sees a generator and a cache that agree.
@@ -34,8 +37,11 @@ func (p *Pipeline) run(ctx context.Context) error {
 		started := time.Now()
 		p.mu.Lock()
 		result := p.gen.Apply(batch.Changes)
-		p.Cache.CommitTimed(result.Changes, batch.Observed, started)
+		commit := p.Cache.CommitTimed(result.Changes, batch.Observed, started)
 		p.mu.Unlock()
+		if !first {
+			p.telemetry.Committed(batch, result.Built.Workloads, commit)
+		}
 
 		for _, f := range result.Findings {
 			p.log.Warn("finding", "code", f.Code, "object", f.Object, "effect", f.Effect, "fix", f.Fix)

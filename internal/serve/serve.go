@@ -38,6 +38,8 @@ type Config struct {
 	HTTPAddr string
 	// RemotePlaintext lets XDSAddr be other than loopback.
 	RemotePlaintext bool
+	// Pprof serves Go's profiles on HTTPAddr, to loopback only.
+	Pprof bool
 
 	TLS TLSConfig
 	// Balance is off without a Group, and is completed with Namespace and Log.
@@ -66,13 +68,17 @@ type Replica struct {
 	auth           *auth.Authenticator
 	certificate    func() (*tls.Certificate, error)
 	balance        balance.Options
+	pprof          bool
 }
 
 // Listen binds a replica's addresses. The caller must then call Run.
 func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
-	r := &Replica{log: cmp.Or(config.Log, slog.Default())}
+	r := &Replica{log: cmp.Or(config.Log, slog.Default()), pprof: config.Pprof}
 	r.Pipeline = newPipeline(w, config, r.log)
 	config.Server.Ready, config.Server.Log = r.ready, r.log
+	if err := r.observe(&config.Server); err != nil {
+		return nil, err
+	}
 	r.Server = server.New(r.Cache, config.Server)
 
 	err := r.connect(config)
@@ -138,6 +144,7 @@ func (r *Replica) Run(ctx context.Context) error {
 	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.Pipeline.run(drained) })
+	group.Go(func() error { return r.telemetry.Run(drained) })
 	group.Go(func() error {
 		defer markDrained()
 		var listeners []server.Listener
