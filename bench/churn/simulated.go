@@ -56,7 +56,10 @@ func (w *world) inTurn(n int, each float64, op func(i int, done func())) {
 	}
 }
 
+// onApps is inTurn for apps. A short script works on fewer at once, so that their operations finish.
 func (w *world) onApps(each float64, op func(*sim.App, func())) {
+	const changesPerOperation = 300 // at most, for ten pods
+	each = max(each, changesPerOperation/w.size.Duration.Seconds())
 	w.inTurn(len(w.apps), each, func(i int, done func()) { op(w.apps[i], done) })
 }
 

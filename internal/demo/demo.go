@@ -71,7 +71,7 @@ func introduce(out io.Writer, replica *serve.Replica, pods int) {
 		server = " --server " + replica.XDSAddr()
 	}
 	fmt.Fprintf(out, "\nTry these in another terminal, and stop with Ctrl-C:\n\n")
-	for _, command := range []string{"get workloads --watch", "get services", "get policies --node node-1", "get enrollments --node node-1"} {
+	for _, command := range []string{"get workloads --watch", "get services", "get policies", "get enrollments --node node-1"} {
 		fmt.Fprintf(out, "  ambit %s%s\n", command, server)
 	}
 	fmt.Fprintln(out)
