@@ -1,0 +1,202 @@
+package fleet
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"net/url"
+	"strconv"
+
+	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	streamID = 1
+	// HTTP/2's defaults, which a server can only raise.
+	frameSize     = 16 << 10
+	defaultWindow = 65535
+	// The client's windows are as large as can be, and are topped up at half.
+	window = math.MaxInt32
+)
+
+// A stream is one gRPC call on a connection of its own, driven by one goroutine.
+//
+// grpc-go would hold each response whole, which for a fleet that is sent a
+// snapshot at once is gigabytes, and would pass each push and its ACK through
+// three goroutines. So this speaks HTTP/2 frames, as little as one call needs.
+type stream struct {
+	out     *bufio.Writer
+	framer  *http2.Framer
+	catalog *catalog
+
+	// queue has the requests that wait for the server's windows: the first ones,
+	// and an ACK for each response that came meanwhile.
+	queue                    []request
+	connWindow, streamWindow int
+	initialWindow            int
+	received                 int
+	// accepted says that the server has sent headers.
+	accepted bool
+}
+
+// A request is encoded as it is sent, so that a resume is never whole in memory.
+type request struct {
+	data     []byte
+	versions []variantID
+}
+
+// A protocolError is a fault of the server that no retry would cure.
+type protocolError struct{ error }
+
+func newStream(conn net.Conn, c *catalog, bufferSize int) *stream {
+	s := &stream{
+		out: bufio.NewWriterSize(conn, bufferSize), catalog: c,
+		connWindow: defaultWindow, streamWindow: defaultWindow, initialWindow: defaultWindow,
+	}
+	s.framer = http2.NewFramer(s.out, bufio.NewReaderSize(conn, bufferSize))
+	s.framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+	s.framer.SetMaxReadFrameSize(frameSize)
+	s.framer.SetReuseFrames()
+	return s
+}
+
+func (s *stream) open(scheme, authority string) error {
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for _, h := range [][2]string{
+		{":method", "POST"}, {":scheme", scheme}, {":authority", authority},
+		{":path", discovery.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName},
+		{"content-type", "application/grpc"}, {"te", "trailers"},
+	} {
+		_ = encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1]}) // into a bytes.Buffer
+	}
+	_, err := s.out.WriteString(http2.ClientPreface)
+	return errors.Join(err,
+		s.framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: window}),
+		s.framer.WriteWindowUpdate(0, window-defaultWindow),
+		s.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: streamID, BlockFragment: block.Bytes(), EndHeaders: true}))
+}
+
+// newMessage returns room for the prefix, to append fields to and pass to send.
+func newMessage() []byte { return make([]byte, prefixSize, 128) }
+
+// send queues a request, with the given initial_resource_versions after its fields.
+func (s *stream) send(message []byte, versions []variantID) {
+	size := len(message) - prefixSize
+	if len(versions) > 0 {
+		variants := s.catalog.all()
+		for _, v := range versions {
+			size += len(variants[v].entry)
+		}
+	}
+	binary.BigEndian.PutUint32(message[1:], uint32(size))
+	s.queue = append(s.queue, request{message, versions})
+}
+
+// flush writes as much of the queue as the windows allow.
+func (s *stream) flush() error {
+	for len(s.queue) > 0 && min(s.connWindow, s.streamWindow) > 0 {
+		r := &s.queue[0]
+		if len(r.versions) > 0 {
+			for variants := s.catalog.all(); len(r.versions) > 0 && len(r.data) < frameSize; r.versions = r.versions[1:] {
+				r.data = append(r.data, variants[r.versions[0]].entry...)
+			}
+		}
+		n := min(len(r.data), frameSize, s.connWindow, s.streamWindow)
+		if err := s.framer.WriteData(streamID, false, r.data[:n]); err != nil {
+			return err
+		}
+		s.connWindow, s.streamWindow = s.connWindow-n, s.streamWindow-n
+		if r.data = r.data[:copy(r.data, r.data[n:])]; len(r.data)+len(r.versions) == 0 {
+			*r = request{}
+			s.queue = s.queue[:copy(s.queue, s.queue[1:])]
+		}
+	}
+	return s.out.Flush()
+}
+
+// run feeds the stream's bytes to a parser. It returns io.EOF if the server ends
+// the call with OK, and otherwise why it ended.
+func (s *stream) run(p *parser) error {
+	for {
+		if err := s.flush(); err != nil {
+			return err
+		}
+		frame, err := s.framer.ReadFrame()
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		} else if err != nil {
+			return err
+		}
+		switch f := frame.(type) {
+		case *http2.DataFrame:
+			err = s.data(f, p)
+		case *http2.MetaHeadersFrame:
+			if f.StreamEnded() {
+				return statusOf(f)
+			}
+			s.accepted = true
+		case *http2.RSTStreamFrame:
+			return http2.StreamError{StreamID: streamID, Code: f.ErrCode}
+		case *http2.WindowUpdateFrame:
+			if f.StreamID == 0 {
+				s.connWindow += int(f.Increment)
+			} else {
+				s.streamWindow += int(f.Increment)
+			}
+		case *http2.SettingsFrame:
+			if size, ok := f.Value(http2.SettingInitialWindowSize); ok {
+				s.streamWindow, s.initialWindow = s.streamWindow+int(size)-s.initialWindow, int(size)
+			}
+			if !f.IsAck() {
+				err = s.framer.WriteSettingsAck()
+			}
+		case *http2.PingFrame:
+			if !f.IsAck() {
+				err = s.framer.WritePing(true, f.Data)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) data(f *http2.DataFrame, p *parser) error {
+	if err := p.feed(f.Data()); err != nil {
+		return protocolError{err}
+	} else if f.StreamEnded() {
+		return io.EOF
+	}
+	if s.received += int(f.Length); s.received < window/2 {
+		return nil
+	}
+	n := uint32(s.received)
+	s.received = 0
+	return errors.Join(s.framer.WriteWindowUpdate(0, n), s.framer.WriteWindowUpdate(streamID, n))
+}
+
+func statusOf(trailers *http2.MetaHeadersFrame) error {
+	var code int
+	var message string
+	for _, h := range trailers.RegularFields() {
+		switch h.Name {
+		case "grpc-status":
+			code, _ = strconv.Atoi(h.Value)
+		case "grpc-message":
+			message, _ = url.PathUnescape(h.Value)
+		}
+	}
+	if code == 0 {
+		return io.EOF
+	}
+	return status.Error(codes.Code(code), message)
+}

@@ -1,0 +1,263 @@
+// Package plan works out beforehand what each event of a script changes, and
+// what each client should hold at any point of it.
+//
+// Contents come from pushgen. Who is given what is worked out here, apart from
+// the cache, so that a fault in the cache or the server cannot hide itself.
+// A Plan never changes once built, and any goroutine may read it.
+package plan
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ambit-mesh/ambit/bench/churn"
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// An ID is a resource's index in Plan.Resources.
+type ID = int32
+
+// An Event is an event's index in the whole script, across its phases.
+type Event = int32
+
+// Initial stands for the state before the first event.
+const Initial Event = -1
+
+// A Plan is the history of every resource that a script ever gives rise to.
+type Plan struct {
+	Resources []Resource
+	// Nodes has every node that exists or has a pod at some time, sorted.
+	Nodes []string
+	// Changed has, for each event, the resources that it changes.
+	Changed [][]ID
+
+	ids      [cache.Workload]map[string]ID
+	ofType   [cache.Workload][]ID
+	nodes    []node
+	services []ID        // those of the initial state, by name
+	members  map[ID][]ID // of a service, at any time
+}
+
+// A Resource is one name and the states that it goes through.
+type Resource struct {
+	Type   cache.Type
+	Name   string
+	states []state
+}
+
+// A node is what one node's clients are given beyond the others.
+type node struct {
+	addresses, enrollments []ID // at any time
+	// toggles has the events at which the node comes to need a key, stops, starts again, and so on.
+	toggles map[need][]Event
+	// touched has the policies that an event may bring to the node or take away.
+	touched map[Event][]ID
+}
+
+// A need is a policy that a workload names, or with scope set a namespace.
+type need struct {
+	name  string
+	scope bool
+}
+
+// Find returns the ID of a name.
+func (p *Plan) Find(t cache.Type, name string) (ID, bool) {
+	if t >= cache.Workload {
+		return 0, false
+	}
+	id, ok := p.ids[t][name]
+	return id, ok
+}
+
+type builder struct {
+	*Plan
+	gen       *pushgen.Generator
+	facts     map[fact.Key]fact.Fact
+	root      string
+	nodeIndex map[string]int32
+	counts    []map[need]int  // by node
+	broad     map[string][]ID // policies that have applied to all of a namespace
+}
+
+// New runs a script through pushgen, with the defaults of `ambit serve`.
+func New(ctx context.Context, script *churn.Script) (*Plan, error) {
+	b := builder{
+		Plan:  &Plan{Nodes: nodeNames(script), members: map[ID][]ID{}},
+		gen:   pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
+		facts: map[fact.Key]fact.Fact{}, root: fact.DefaultMesh().RootNamespace,
+		nodeIndex: map[string]int32{}, broad: map[string][]ID{},
+	}
+	for t := range b.ids {
+		b.ids[t] = map[string]ID{}
+	}
+	for i, name := range b.Nodes {
+		b.nodeIndex[name] = int32(i)
+		b.nodes = append(b.nodes, node{toggles: map[need][]Event{}, touched: map[Event][]ID{}})
+		b.counts = append(b.counts, map[need]int{})
+	}
+	var initial []fact.Change
+	for _, obj := range script.Initial {
+		initial = append(initial, b.read(obj, false)...)
+	}
+	if _, err := b.apply(Initial, initial); err != nil {
+		return nil, err
+	}
+	for _, phase := range script.Phases {
+		for _, e := range phase.Events {
+			changed, err := b.apply(Event(len(b.Changed)), b.read(e.Object, e.Deleted))
+			if err != nil {
+				return nil, err
+			} else if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
+			b.Changed = append(b.Changed, changed)
+		}
+	}
+	b.index()
+	return b.Plan, nil
+}
+
+func nodeNames(script *churn.Script) []string {
+	names := map[string]bool{}
+	note := func(obj metav1.Object) {
+		switch o := obj.(type) {
+		case *corev1.Node:
+			names[o.Name] = true
+		case *corev1.Pod:
+			names[o.Spec.NodeName] = true
+		}
+	}
+	for _, obj := range script.Initial {
+		note(obj)
+	}
+	for _, phase := range script.Phases {
+		for _, e := range phase.Events {
+			note(e.Object)
+		}
+	}
+	delete(names, "")
+	return slices.Sorted(maps.Keys(names))
+}
+
+// read returns the change of fact that an object makes, if any.
+func (b *builder) read(obj metav1.Object, deleted bool) []fact.Change {
+	var reader fact.Reader
+	change := fact.Change{Key: fact.KeyOf(obj)}
+	if !deleted {
+		var err error
+		if change.Fact, err = reader.Read(obj); err != nil {
+			return nil // a server keeps the last good version too
+		}
+	}
+	if fact.Equal(b.facts[change.Key], change.Fact) {
+		return nil
+	}
+	b.facts[change.Key] = change.Fact
+	if mesh, ok := change.Fact.(*fact.Mesh); ok {
+		b.root = mesh.RootNamespace
+	} else if change.Key == reader.MeshKey() {
+		b.root = fact.DefaultMesh().RootNamespace
+	}
+	return []fact.Change{change}
+}
+
+func (b *builder) apply(e Event, facts []fact.Change) (changed []ID, err error) {
+	if len(facts) == 0 {
+		return nil, nil
+	}
+	for _, c := range b.gen.Apply(facts).Changes {
+		next := state{node: noNode}
+		if c.Resource != nil {
+			if next, err = b.describe(c.Type, c.Resource.Body()); err != nil {
+				return nil, err
+			}
+		}
+		next.since = e
+		id := b.intern(c.Type, c.Name)
+		r := &b.Resources[id]
+		prev := *r.at(e)
+		if prev.full == next.full && prev.scope == next.scope {
+			continue
+		}
+		r.states = append(r.states, next)
+		changed = append(changed, id)
+		if next.broad && !slices.Contains(b.broad[next.scope], id) {
+			b.broad[next.scope] = append(b.broad[next.scope], id)
+		}
+		if c.Type == cache.Address {
+			b.count(e, &next, 1)
+			b.count(e, &prev, -1)
+		}
+	}
+	return changed, nil
+}
+
+func (b *builder) intern(t cache.Type, name string) ID {
+	id, ok := b.ids[t][name]
+	if !ok {
+		id = ID(len(b.Resources))
+		b.ids[t][name], b.ofType[t] = id, append(b.ofType[t], id)
+		b.Resources = append(b.Resources, Resource{Type: t, Name: name})
+	}
+	return id
+}
+
+// count adds or takes away what a workload needs on its node.
+func (b *builder) count(e Event, s *state, delta int) {
+	if s.node == noNode {
+		return
+	}
+	n, counts := &b.nodes[s.node], b.counts[s.node]
+	add := func(key need, policies ...ID) {
+		before := counts[key]
+		if counts[key] += delta; before == 0 || counts[key] == 0 {
+			n.toggles[key] = append(n.toggles[key], e)
+			if e != Initial {
+				n.touched[e] = append(n.touched[e], policies...)
+			}
+		}
+	}
+	add(need{s.scope, true}, b.broad[s.scope]...)
+	for _, name := range s.policies {
+		add(need{name: name}, b.intern(cache.Authorization, name))
+	}
+}
+
+// index files each resource under the nodes and services that it ever belongs to.
+func (b *builder) index() {
+	appendOnce := func(ids []ID, id ID) []ID {
+		if len(ids) > 0 && ids[len(ids)-1] == id {
+			return ids
+		}
+		return append(ids, id)
+	}
+	var services []string
+	for i, r := range b.Resources {
+		if r.at(Initial).service {
+			services = append(services, r.Name)
+		}
+		for _, s := range r.states {
+			if s.node != noNode && r.Type == cache.Address {
+				b.nodes[s.node].addresses = appendOnce(b.nodes[s.node].addresses, ID(i))
+			} else if s.node != noNode {
+				b.nodes[s.node].enrollments = appendOnce(b.nodes[s.node].enrollments, ID(i))
+			}
+			for _, name := range s.services {
+				if service, ok := b.ids[cache.Address][name]; ok {
+					b.members[service] = appendOnce(b.members[service], ID(i))
+				}
+			}
+		}
+	}
+	slices.Sort(services)
+	for _, name := range services {
+		b.services = append(b.services, b.ids[cache.Address][name])
+	}
+}

@@ -1,0 +1,223 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A metric is one figure of a phase. It is missing from a phase that delivered nothing to measure.
+type metric struct {
+	name, unit string
+	get        func(*Phase) (float64, bool)
+}
+
+const mib = 1 << 20
+
+var metrics = slices.Concat(
+	[]metric{{"time", "s", func(p *Phase) (float64, bool) { return p.Seconds, true }}},
+	latencyMetrics("", func(p *Phase) *Latency { return p.Latency }),
+	latencyMetrics("home-", func(p *Phase) *Latency { return p.Home }),
+	latencyMetrics("agent-", func(p *Phase) *Latency { return p.Agents }),
+	[]metric{
+		{"cpu", "s", func(p *Phase) (float64, bool) { return p.CPUSeconds, true }},
+		{"resident", "MiB", func(p *Phase) (float64, bool) { return p.ResidentMiB, true }},
+		{"peak", "MiB", func(p *Phase) (float64, bool) { return p.PeakMiB, true }},
+		{"sent", "MiB", func(p *Phase) (float64, bool) { return float64(p.Bytes) / mib, true }},
+		{"pushes", "", func(p *Phase) (float64, bool) { return float64(p.Pushes), true }},
+		{"retries", "", func(p *Phase) (float64, bool) { return float64(p.Retries), true }},
+	})
+
+func latencyMetrics(prefix string, of func(*Phase) *Latency) []metric {
+	figure := func(name string, get func(*Latency) float64) metric {
+		return metric{prefix + name, "ms", func(p *Phase) (float64, bool) {
+			if l := of(p); l != nil {
+				return get(l), true
+			}
+			return 0, false
+		}}
+	}
+	return []metric{
+		figure("p50", func(l *Latency) float64 { return l.P50 }),
+		figure("p99", func(l *Latency) float64 { return l.P99 }),
+		figure("max", func(l *Latency) float64 { return l.Max }),
+	}
+}
+
+func findMetric(name string) (metric, bool) {
+	i := slices.IndexFunc(metrics, func(m metric) bool { return m.name == name })
+	if i < 0 {
+		return metric{}, false
+	}
+	return metrics[i], true
+}
+
+// anyPhase stands for the phase in which a figure is highest.
+const anyPhase = "any"
+
+// figure returns nil for what was not measured.
+func (s *Server) figure(phase, name string) (highest *float64) {
+	m, _ := findMetric(name)
+	for i := range s.Phases {
+		if p := &s.Phases[i]; p.Name == phase || phase == anyPhase && s.Failure == "" {
+			if value, ok := m.get(p); ok && (highest == nil || value > *highest) {
+				highest = &value
+			}
+		}
+	}
+	return highest
+}
+
+// A Row is one figure of every server.
+type Row struct {
+	Figure string             `json:"figure"`
+	Values map[string]float64 `json:"values"`
+	// Ratio is the better istiod's value over ambit's.
+	Ratio  *float64 `json:"ratio,omitempty"`
+	Target float64  `json:"target,omitempty"`
+	Holds  *bool    `json:"holds,omitempty"`
+}
+
+// targets say how many times better than istiod ambit is to be, on the reference workload.
+var targets = []struct {
+	figure, phase, metric string
+	times                 float64
+}{
+	{"start, s", "start", "time", 5},
+	{"connect, s", "connect", "time", 3},
+	{"connect, CPU s", "connect", "cpu", 10},
+	{"quiet, p50 ms", "quiet", "p50", 1.8},
+	{"quiet, home p50 ms", "quiet", "home-p50", 6},
+	{"storm, p99 ms", "storm", "p99", 5},
+	{"storm, home p99 ms", "storm", "home-p99", 15},
+	{"storm, CPU s", "storm", "cpu", 2},
+	{"noise, CPU s", "noise", "cpu", 5},
+	{"policy, p50 ms", "policy", "home-p50", 15},
+	{"policy, MiB sent", "policy", "sent", 100},
+	{"reconnect, s", "reconnect", "time", 5},
+	{"reconnect, CPU s", "reconnect", "cpu", 10},
+	{"resident after the storm, MiB", "storm", "resident", 10},
+	{"peak resident, MiB", anyPhase, "peak", 8},
+}
+
+// Compare fills in the Comparison of a run of several servers.
+func (r *Report) Compare() {
+	if len(r.Servers) < 2 {
+		return
+	}
+	for _, t := range targets {
+		row := Row{Figure: t.figure, Values: map[string]float64{}}
+		var rivals []float64
+		complete := true // a verdict needs the figure of every istiod that ran
+		for i := range r.Servers {
+			s := &r.Servers[i]
+			value, rival := s.figure(t.phase, t.metric), strings.HasPrefix(s.Name, "istiod")
+			if value == nil {
+				complete = complete && !rival
+			} else if row.Values[s.Name] = *value; rival {
+				rivals = append(rivals, *value)
+			}
+		}
+		if ours := row.Values["ambit"]; ours > 0 && len(rivals) > 0 {
+			row.Ratio = new(slices.Min(rivals) / ours)
+			if r.Workload.Reference {
+				if row.Target = t.times; complete {
+					row.Holds = new(*row.Ratio >= t.times)
+				}
+			}
+		}
+		if len(row.Values) > 0 {
+			r.Comparison = append(r.Comparison, row)
+		}
+	}
+}
+
+// A Check is an upper limit on one figure.
+type Check struct {
+	Phase  string  `json:"phase"`
+	Metric string  `json:"metric"`
+	Limit  float64 `json:"limit"`
+	Unit   string  `json:"unit"`
+	Server string  `json:"server"`
+	// Value is nil if the figure was not measured, and the check then fails.
+	Value *float64 `json:"value"`
+	Holds bool     `json:"holds"`
+}
+
+// ParseCheck reads a threshold such as "storm.p99=200ms", for a run with the given phases.
+func ParseCheck(text string, phases []string) (Check, error) {
+	name, limit, _ := strings.Cut(text, "=")
+	dot := strings.LastIndexByte(name, '.')
+	if dot < 0 || limit == "" {
+		return Check{}, fmt.Errorf("threshold %q is not PHASE.FIGURE=LIMIT, such as storm.p99=200ms", text)
+	}
+	c := Check{Phase: name[:dot], Metric: name[dot+1:]}
+	if c.Phase != anyPhase && !slices.Contains(phases, c.Phase) {
+		return c, fmt.Errorf("threshold %q names no phase of this run: those are %s, or %s", text, strings.Join(phases, ", "), anyPhase)
+	}
+	m, ok := findMetric(c.Metric)
+	if !ok {
+		var names []string
+		for _, m := range metrics {
+			names = append(names, m.name)
+		}
+		return c, fmt.Errorf("threshold %q names no figure: those are %s", text, strings.Join(names, ", "))
+	}
+	c.Unit = m.unit
+	if c.Limit, ok = parseLimit(limit, m.unit); !ok {
+		example := map[string]string{"s": "1.5s", "ms": "200ms", "MiB": "300MiB", "": "1000"}[m.unit]
+		return c, fmt.Errorf("threshold %q needs a limit such as %s", text, example)
+	}
+	return c, nil
+}
+
+func parseLimit(text, unit string) (float64, bool) {
+	switch unit {
+	case "s":
+		d, err := time.ParseDuration(text)
+		return d.Seconds(), err == nil && d >= 0
+	case "ms":
+		d, err := time.ParseDuration(text)
+		return float64(d) / float64(time.Millisecond), err == nil && d >= 0
+	case "MiB":
+		for suffix, scale := range map[string]float64{"Ki": 1.0 / 1024, "Mi": 1, "Gi": 1024} {
+			if number, ok := strings.CutSuffix(strings.TrimSuffix(text, "B"), suffix); ok {
+				n, err := strconv.ParseFloat(number, 64)
+				return n * scale, err == nil && n >= 0 && n < 1e15
+			}
+		}
+		return 0, false
+	default:
+		n, err := strconv.ParseUint(text, 10, 63)
+		return float64(n), err == nil
+	}
+}
+
+// Judge applies thresholds to ambit or, in a run without it, to the first server.
+func (r *Report) Judge(checks []Check) {
+	s := &r.Servers[max(0, slices.IndexFunc(r.Servers, func(s Server) bool { return s.Name == "ambit" }))]
+	for _, c := range checks {
+		c.Server, c.Value = s.Name, s.figure(c.Phase, c.Metric)
+		c.Holds = c.Value != nil && *c.Value <= c.Limit
+		r.Thresholds = append(r.Thresholds, c)
+	}
+}
+
+// Failures says why the run did not pass.
+func (r *Report) Failures() (lines []string) {
+	for _, s := range r.Servers {
+		if s.Failure != "" {
+			lines = append(lines, s.Name+" failed: "+s.Failure)
+		}
+	}
+	for _, c := range r.Thresholds {
+		if name := c.Server + "'s " + c.Phase + "." + c.Metric; c.Value == nil {
+			lines = append(lines, name+" was not measured, so its threshold does not hold")
+		} else if !c.Holds {
+			lines = append(lines, fmt.Sprintf("%s is %.6g%s, above its threshold of %.6g%s", name, *c.Value, c.Unit, c.Limit, c.Unit))
+		}
+	}
+	return lines
+}

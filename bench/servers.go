@@ -1,0 +1,57 @@
+package bench
+
+import (
+	"net"
+	"path/filepath"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/bench/internal/plan"
+	"github.com/ambit-mesh/ambit/bench/internal/proc"
+	"github.com/ambit-mesh/ambit/internal/istiod"
+)
+
+// A process is a running server.
+type process interface {
+	PID() int
+	Log() string
+	Stop()
+}
+
+// launch starts a server on a cluster, and returns its xDS address at once.
+func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
+	if name == Istiod || name == IstiodTuned {
+		var env []string
+		if name == IstiodTuned {
+			env = []string{"PILOT_DEBOUNCE_AFTER=1ms", "PILOT_DEBOUNCE_MAX=20ms", "PILOT_MAX_REQUESTS_PER_SECOND=100000"}
+		}
+		p, err := istiod.Start(kubeconfig, env...)
+		if err != nil {
+			return nil, "", err
+		}
+		return p, p.XDSAddr(), nil
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, "", err
+	}
+	addr := listener.Addr().String()
+	listener.Close()
+	args := []string{"--kubeconfig", kubeconfig, "--xds-addr", addr}
+	command := slices.Concat([]string{b.config.Executable, "bench", "baseline"}, args)
+	if name == Ambit {
+		command = slices.Concat([]string{b.config.Executable, "serve", "--http-addr", "127.0.0.1:0"}, args, b.config.ServeArgs)
+	}
+	p, err := proc.Start(command, filepath.Join(dir, "server.log"))
+	return p, addr, err
+}
+
+func (b *Bench) styleOf(name string) plan.Style {
+	if name != Ambit {
+		return plan.Uniform
+	}
+	args := b.config.ServeArgs
+	if i := slices.Index(args, "mesh"); i > 0 && args[i-1] == "--policy-scope" || slices.Contains(args, "--policy-scope=mesh") {
+		return plan.MeshScope
+	}
+	return plan.NodeScope
+}
