@@ -3,7 +3,6 @@ package nodetest
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -113,16 +112,17 @@ func (s Scenario) Run(t *testing.T, node *Node, pod *Pod) {
 }
 
 func (c packetCase) run(t *testing.T, from *Netns, pod *Pod, family int) {
-	if c.to == (Pair{}) {
-		c.to = pod.IPs
+	source, to := c.source[family], c.to[family]
+	if !to.IsValid() {
+		to = pod.IPs[family]
 	}
 	if c.fromPodIP {
-		c.source = pod.IPs
+		source = pod.IPs[family]
 	}
 	if family == 1 && c.landsV6 != "" {
 		c.lands = c.landsV6
 	}
-	call := Call{Socket: c.as, UDP: c.udp, From: netip.AddrPortFrom(c.source[family], c.sourcePort), To: netip.AddrPortFrom(c.to[family], c.port)}
+	call := Call{Socket: c.as, UDP: c.udp, From: netip.AddrPortFrom(source, c.sourcePort), To: netip.AddrPortFrom(to, c.port)}
 	conn, got, err := from.Dial(call)
 	if err != nil {
 		t.Fatalf("want it to land on %s: %v", c.lands, err)
@@ -209,7 +209,7 @@ func checkInvalid(t *testing.T, node *Node, pod *Pod, family int, wantArrival bo
 		case errors.Is(err, os.ErrDeadlineExceeded) && !wantArrival:
 			return
 		case err != nil:
-			t.Fatal(fmt.Errorf("await the invalid packet: %w", err))
+			t.Fatalf("await the invalid packet: %v", err)
 		case n < 4 || binary.BigEndian.Uint16(buf[2:]) != port:
 		case wantArrival:
 			return

@@ -41,7 +41,8 @@ func (c *conn) run() {
 	s.announce()
 	s.mu.Unlock()
 	c.socket.Close()
-	for range c.packets { //nolint:revive // Draining waits for the reader to end.
+	for range c.packets {
+		continue // Draining waits for the reader to end.
 	}
 	if !closed {
 		s.log.Warn("ztunnel disconnected", "reason", err)
