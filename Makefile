@@ -29,3 +29,15 @@ generate:
 
 check-generated:
 	@GO="$(GO)" bash scripts/check-generated.sh
+
+# Compares ambit with istiod. For example: make differential ISTIOD=/path/to/pilot-discovery SEED=5,6 STEPS=1000
+.PHONY: differential
+differential: tools
+	$(GO) mod download istio.io/api sigs.k8s.io/gateway-api
+	ISTIOD="$(abspath $(ISTIOD))" SEED="$(SEED)" STEPS="$(STEPS)" $(GO) test -count=1 -timeout 0 -v $(TESTFLAGS) ./test/differential
+
+# The full reference workload on ambit, the baseline and, if ISTIOD names its program, istiod.
+# For example: make bench BENCHFLAGS='--phases storm'
+.PHONY: bench
+bench: build $(if $(ISTIOD),tools)
+	bin/ambit bench run --full --servers all --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)

@@ -92,7 +92,13 @@ func (g *Generator) fileNamespace(ns *namespace, f *fact.Namespace) {
 	}
 }
 
-func (g *Generator) fileMesh(mesh *fact.Mesh) {
+func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
+	var r run
+	if mesh.RootNamespace == "" {
+		r.report("no-root-namespace", key.String(), "Its rootNamespace is empty, so no policy applies to the whole mesh.",
+			"Remove the field, or name a namespace.")
+	}
+	g.findings.set(subject{key: key}, r.findings)
 	old := g.mesh
 	g.mesh = mesh
 	for _, ns := range g.namespaces {

@@ -69,7 +69,7 @@ func (g *Generator) file(c fact.Change) {
 	case fact.KindMesh:
 		if c.Fact != nil || c.Key == g.meshKey { // any other ConfigMap has no fact either
 			g.meshKey = c.Key
-			g.fileMesh(cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
+			g.fileMesh(c.Key, cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
 		}
 	case fact.KindNamespace:
 		g.fileNamespace(g.namespace(c.Key.Name), as[fact.Namespace](c.Fact))

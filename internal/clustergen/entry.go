@@ -67,13 +67,15 @@ func (c *Cluster) entryBackends(spec *networkingapi.ServiceEntry) {
 	if spec.GetResolution() == fact.ResolutionNone || spec.GetResolution() == fact.ResolutionStatic {
 		addresses = append(addresses, "192.0.2.9/24", "192.0.2.1/32", "2001:db8::/64")
 	}
-	if spec.Addresses = c.values(60, addresses...); c.chance(3) {
-		spec.Addresses = append(spec.Addresses, "not-an-address")
-	}
+	spec.Addresses = c.values(60, addresses...)
 	spec.WorkloadSelector, spec.Endpoints = nil, nil
 	if c.chance(35) {
 		spec.WorkloadSelector = &networkingapi.WorkloadSelector{Labels: maybe(c, 90, c.selector())}
 		return
+	}
+	// Never beside a selector: istiod crashes on that if no other address parses.
+	if c.chance(5) {
+		spec.Addresses = append(spec.Addresses, "not-an-address")
 	}
 	most := 3
 	switch spec.GetResolution() {

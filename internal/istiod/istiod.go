@@ -146,6 +146,16 @@ func (p *Process) ready(ctx context.Context) error {
 	return nil
 }
 
+// Running is false once istiod has exited or crashed.
+func (p *Process) Running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
 // PID returns the process ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 

@@ -68,7 +68,11 @@ func newGateway(g *gatewayv1.Gateway) (*Gateway, error) {
 	for _, l := range g.Spec.Listeners {
 		namespaces, err := admitted(l.AllowedRoutes)
 		if err != nil {
-			return nil, fmt.Errorf("listener %q: %w", l.Name, err)
+			if l.Protocol == "HBONE" || l.Protocol == "istio.io/PROXY" {
+				return nil, fmt.Errorf("listener %q: %w", l.Name, err)
+			}
+			// A fault in a listener for routes must not take the waypoint away.
+			namespaces = labels.Nothing()
 		}
 		f.Listeners = append(f.Listeners, Listener{uint32(l.Port), string(l.Protocol), namespaces})
 	}

@@ -14,7 +14,8 @@ import (
 
 // A Mesh is the part of Istio's MeshConfig that bears on ztunnel.
 type Mesh struct {
-	TrustDomain   string
+	TrustDomain string
+	// RootNamespace is empty if the configuration says so. There is then none.
 	RootNamespace string
 	// DiscoverySelectors are alternatives. With none, every namespace is in the mesh.
 	DiscoverySelectors []labels.Selector
@@ -67,17 +68,11 @@ func ParseMesh(text string) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := DefaultMesh()
-	if td := config.GetTrustDomain(); td != "" {
-		for part := range strings.SplitSeq(strings.TrimSuffix(td, "."), ".") {
-			if len(validation.IsDNS1123Label(strings.ToLower(part))) > 0 {
-				return nil, fmt.Errorf("trustDomain %q is not a domain name", td)
-			}
+	m := &Mesh{TrustDomain: config.GetTrustDomain(), RootNamespace: config.GetRootNamespace()}
+	for part := range strings.SplitSeq(strings.TrimSuffix(m.TrustDomain, "."), ".") {
+		if len(validation.IsDNS1123Label(strings.ToLower(part))) > 0 {
+			return nil, fmt.Errorf("trustDomain %q is not a domain name", m.TrustDomain)
 		}
-		m.TrustDomain = td
-	}
-	if root := config.GetRootNamespace(); root != "" {
-		m.RootNamespace = root
 	}
 	for i, s := range config.GetDiscoverySelectors() {
 		selector, err := meshSelector(s)
@@ -102,7 +97,9 @@ func ParseMesh(text string) (*Mesh, error) {
 }
 
 func decodeMeshConfig(text string) (*meshapi.MeshConfig, error) {
-	config := &meshapi.MeshConfig{}
+	// The text is laid over the defaults, so an explicit "" is not a default.
+	defaults := DefaultMesh()
+	config := &meshapi.MeshConfig{TrustDomain: defaults.TrustDomain, RootNamespace: defaults.RootNamespace}
 	asJSON, err := yaml.YAMLToJSON([]byte(text))
 	if err != nil || string(asJSON) == "null" {
 		return config, err
