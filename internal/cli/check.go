@@ -69,6 +69,7 @@ func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) 
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, stop).Stop()
 	}
+	go stopIfForbidden(ctx, w, stop)
 	var first *watcher.Batch
 	err := w.Run(ctx, func(b watcher.Batch) {
 		first = cmp.Or(first, &b)
@@ -79,6 +80,22 @@ func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) 
 		return nil, fmt.Errorf("could not read the cluster: %w", cmp.Or(err, status.Unready, status.Degraded, ctx.Err()))
 	}
 	return first.Changes, nil
+}
+
+// stopIfForbidden ends the wait for a kind that RBAC refuses, which a server
+// would sit out. It lingers for a moment, so that every such kind is named.
+func stopIfForbidden(ctx context.Context, w *watcher.Watcher, stop func()) {
+	for forbidden := 0; forbidden < 4; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(500 * time.Millisecond):
+		}
+		if err := w.Status().Unready; err != nil && strings.Contains(err.Error(), "needs permission") {
+			forbidden++
+		}
+	}
+	stop()
 }
 
 func writeFindings(w io.Writer, format string, findings []fact.Finding) error {

@@ -100,6 +100,10 @@ func (v *conversion) groups(rule fact.Rule) []*security.Group {
 		terms := make([]term, len(clause))
 		for i, t := range clause {
 			terms[i] = v.term(t)
+			if !v.deny && !slices.ContainsFunc(t, hasValues) {
+				v.reportRule("empty-item", "has an item with no condition. ztunnel never matches such an item, so it allows nothing.",
+					"Give the item a condition, or remove the whole from, to or when to match everything.")
+			}
 			unsupported = append(unsupported, terms[i].unsupported...)
 		}
 		dead = dead || slices.ContainsFunc(terms, term.empty)
@@ -111,6 +115,8 @@ func (v *conversion) groups(rule fact.Rule) []*security.Group {
 	}
 	return groups
 }
+
+func hasValues(c fact.Condition) bool { return len(c.Values)+len(c.NotValues) > 0 }
 
 // alternatives returns the ways in which a clause can hold, each a list of Rules
 // that must all match. There are none for a clause that can never hold.

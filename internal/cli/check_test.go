@@ -1,0 +1,81 @@
+package cli_test
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/ambit-mesh/ambit/internal/kubetest"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+const checkedPolicy = `apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: p, namespace: shop}
+spec: `
+
+func checkedFile(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "mesh.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// expectFinding runs a check that must find exactly one thing.
+func expectFinding(t *testing.T, line, code, object string) fact.Finding {
+	t.Helper()
+	in := invoke(t, line+" -o json")
+	status := in.wait()
+	var found []fact.Finding
+	err := json.Unmarshal([]byte(in.stdout.String()), &found)
+	if status != 1 || err != nil || len(found) != 1 || found[0].Code != code || !strings.Contains(found[0].Object, object) {
+		t.Fatalf("got status %d, output %s and errors %s; want 1, with %s about %s", status, &in.stdout, &in.stderr, code, object)
+	}
+	return found[0]
+}
+
+func TestCheckManifests(t *testing.T) {
+	check := func(text string) string { return "check --manifests " + checkedFile(t, text) }
+	clean, quirky := check(checkedPolicy+"{}"), check(checkedPolicy+"{selector: {}}")
+	invoke(t, clean).expect(t, 0, "", "Findings: 0. Objects read: 1.")
+	invoke(t, clean+" -o json").expect(t, 0, "[]\n", "Findings: 0.")
+
+	f := expectFinding(t, quirky, "empty-selector", "AuthorizationPolicy shop/p")
+	invoke(t, quirky).expect(t, 1, "AuthorizationPolicy shop/p (empty-selector)\n  "+f.Effect+"\n  Fix: "+f.Fix+"\n\n", "Findings: 1.")
+	invoke(t, quirky+" --strict-policy").expect(t, 0, "", "Findings: 0.")
+
+	expectFinding(t, check(checkedPolicy+"{rulez: []}"), "unknown-field", "")
+	expectFinding(t, check("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: istio, namespace: istio-system}\ndata: {mesh: '['}"), "invalid-object", "")
+	invoke(t, check(checkedPolicy+"{action: DENNY}")).expect(t, 1, "", "mesh.yaml:4")
+	invoke(t, clean+".missing").expect(t, 1, "", "mesh.yaml.missing")
+	invoke(t, clean+" -o xml").expect(t, 2, "", "text, json, yaml")
+	invoke(t, clean+" --kubeconfig x").expect(t, 2, "", "kubeconfig")
+}
+
+func TestCheckCluster(t *testing.T) {
+	cluster := kubetest.Start(t)
+	cluster.InstallCRDs()
+	check := "check --kubeconfig " + cluster.Kubeconfig()
+	invoke(t, check).expect(t, 0, "", "Findings: 0.")
+	cluster.SyncYAML(checkedPolicy + "{selector: {}}")
+	expectFinding(t, check, "empty-selector", "AuthorizationPolicy shop/p")
+
+	user := cluster.User("no-policies", rbacv1.PolicyRule{
+		Verbs: []string{"get", "list", "watch"}, Resources: []string{"*"},
+		APIGroups: []string{"", "discovery.k8s.io", "node.k8s.io", "networking.istio.io", "gateway.networking.k8s.io", "apiextensions.k8s.io"},
+	})
+	// With no timeout, only the refusal can end it before the test's own deadline.
+	in := invoke(t, "check --timeout 0 --kubeconfig "+cluster.KubeconfigFor(user))
+	overdue := time.AfterFunc(time.Minute, in.interrupt)
+	in.expect(t, 1, "", `authorizationpolicies in API group "security.istio.io"`)
+	if !overdue.Stop() {
+		t.Error("check went on waiting for a forbidden kind")
+	}
+}
