@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // vocabulary has, in lower case, the words that mean something to ambit,
@@ -105,8 +107,9 @@ func (s *Scrubber) setting(text string) string {
 	})
 }
 
+// isPort admits numbers above 65535 too, which a replacement could make valid.
 func isPort(text string) bool {
-	_, err := strconv.ParseUint(text, 10, 16)
+	_, err := strconv.ParseUint(text, 10, 32)
 	return err == nil
 }
 
@@ -120,7 +123,11 @@ func (s *Scrubber) address(text string) string {
 	}
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil {
-		return s.name(text)
+		name := s.name(text)
+		if _, err := fact.ParsePrefix(name); err == nil { // what was no address must not become one
+			name = "x" + name
+		}
+		return name
 	}
 	replaced := netip.PrefixFrom(s.ip(prefix.Addr()), prefix.Bits())
 	if prefix == prefix.Masked() {

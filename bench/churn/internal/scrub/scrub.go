@@ -35,7 +35,7 @@ func New(anonymize bool) *Scrubber {
 type value = any
 
 // Object returns what a recording keeps of an object.
-func (s *Scrubber) Object(kind fact.Kind, object map[string]value) map[string]value {
+func (s *Scrubber) Object(kind fact.Kind, object map[string]any) map[string]any {
 	kept, _ := kinds[kind].apply(s, object).(map[string]value)
 	return kept
 }

@@ -56,3 +56,17 @@ func TestAnInvalidMeshStaysInvalid(t *testing.T) {
 		}
 	}
 }
+
+func TestBadValuesStayBad(t *testing.T) {
+	for range 200 {
+		s := New(true)
+		if got := s.setting("70000"); got != "70000" {
+			t.Fatalf("a port out of range became %s", got)
+		}
+		for _, text := range []string{"10.0.0.0/33", "300.1.1.1"} {
+			if _, err := fact.ParsePrefix(s.address(text)); err == nil {
+				t.Fatalf("%s became the address %s", text, s.address(text))
+			}
+		}
+	}
+}
