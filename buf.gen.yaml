@@ -3,3 +3,6 @@ plugins:
   - local: [go, tool, -modfile=tools/go.mod, protoc-gen-go]
     out: proto
     opt: paths=source_relative
+  - local: [go, tool, -modfile=tools/go.mod, protoc-gen-go-grpc]
+    out: proto
+    opt: paths=source_relative

@@ -33,9 +33,11 @@ func debounce(ctx context.Context, s *store.Store, limit time.Duration, handle f
 		start := time.Now()
 		changes, observed := s.Take()
 		if len(changes) == 0 && !first {
+			s.Done()
 			continue
 		}
 		handle(Batch{Changes: changes, Observed: observed})
+		s.Done()
 		next = start.Add(min(max(2*time.Since(start), minGap), limit))
 	}
 }

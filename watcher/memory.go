@@ -11,15 +11,16 @@ import (
 
 // Memory is a cluster that a program fills by hand. It is safe for concurrent use.
 type Memory struct {
-	store  *store.Store
-	reader fact.Reader
+	store     *store.Store
+	reader    fact.Reader
+	injectors *memoryInjectors
 }
 
 // NewMemory returns a Watcher of an empty Memory. The first batch holds
 // whatever was applied before Run.
 func NewMemory(opts Options) (*Watcher, *Memory) {
-	m := &Memory{store.New(), opts.Reader}
-	return &Watcher{memorySource{m.store}, m.store, opts.withDefaults()}, m
+	m := &Memory{store.New(), opts.Reader, &memoryInjectors{byKey: map[fact.Key]store.Injector{}}}
+	return &Watcher{memorySource{m.store, m.injectors}, m.store, opts.withDefaults()}, m
 }
 
 // Apply creates or replaces objects, in one batch. They must carry the API's
@@ -28,6 +29,7 @@ func (m *Memory) Apply(objects ...metav1.Object) {
 	items := make([]store.Item, len(objects))
 	for i, obj := range objects {
 		items[i] = store.Read(m.reader, obj)
+		m.injectors.note(obj, true)
 	}
 	m.store.Put(items...)
 }
@@ -37,11 +39,15 @@ func (m *Memory) Delete(objects ...metav1.Object) {
 	items := make([]store.Item, len(objects))
 	for i, obj := range objects {
 		items[i].Key = fact.KeyOf(obj)
+		m.injectors.note(obj, false)
 	}
 	m.store.Put(items...)
 }
 
-type memorySource struct{ store *store.Store }
+type memorySource struct {
+	store *store.Store
+	*memoryInjectors
+}
 
 func (s memorySource) Run(ctx context.Context) error {
 	s.store.MarkSynced()

@@ -68,6 +68,7 @@ type source interface {
 	Run(ctx context.Context) error
 	// Health may be called from any goroutine, before Run too, and does no I/O.
 	Health() store.Health
+	fetcher
 }
 
 // A Watcher delivers the facts of one source.

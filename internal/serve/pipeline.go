@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/admin"
 	"github.com/ambit-mesh/ambit/internal/telemetry"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -23,8 +24,9 @@ type Pipeline struct {
 
 	// mu is held from a batch's first fact until its commit, so whoever holds it
 	// sees a generator and a cache that agree.
-	mu  sync.Mutex
-	gen *pushgen.Generator
+	mu      sync.Mutex
+	gen     *pushgen.Generator
+	history admin.History
 }
 
 func newPipeline(w *watcher.Watcher, config Config, log *slog.Logger) *Pipeline {
@@ -36,8 +38,10 @@ func (p *Pipeline) run(ctx context.Context) error {
 	return p.Watcher.Run(ctx, func(batch watcher.Batch) {
 		started := time.Now()
 		p.mu.Lock()
+		p.history.Before(p.gen, batch.Changes)
 		result := p.gen.Apply(batch.Changes)
 		commit := p.Cache.CommitTimed(result.Changes, batch.Observed, started)
+		p.history.After(p.gen, batch.Changes, commit)
 		p.mu.Unlock()
 		if !first {
 			p.telemetry.Committed(batch, result.Built.Workloads, commit)

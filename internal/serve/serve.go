@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/admin"
 	"github.com/ambit-mesh/ambit/internal/auth"
 	"github.com/ambit-mesh/ambit/internal/balance"
 	"github.com/ambit-mesh/ambit/internal/ca"
@@ -58,6 +59,7 @@ type Config struct {
 type Replica struct {
 	*Pipeline
 	Server *server.Server
+	Admin  *admin.Service
 
 	// CA is nil unless the replica is a certificate authority.
 	CA *ca.Authority
@@ -80,6 +82,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 		return nil, err
 	}
 	r.Server = server.New(r.Cache, config.Server)
+	r.Admin = r.newAdmin(config)
 
 	err := r.connect(config)
 	if err != nil {

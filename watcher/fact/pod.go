@@ -21,7 +21,7 @@ type Pod struct {
 	// WorkloadName is the name of what runs the pod, such as its Deployment.
 	WorkloadName string
 	Labels       Labels
-	// Annotations has only those that decide capture.
+	// Annotations has only those that decide capture, and the revision that injected it.
 	Annotations Labels
 	// IPs has the primary address first. It is empty when BadIP is set.
 	IPs []netip.Addr
@@ -73,7 +73,7 @@ func NewPod(p *corev1.Pod) *Pod {
 			AnnotationRerouteInterfaces, SidecarInject, AnnotationInterceptionMode,
 			AnnotationIncludeInboundPorts, AnnotationExcludeInboundPorts, AnnotationIncludeOutboundIPs,
 			AnnotationExcludeOutboundIPs, AnnotationIncludeOutboundPorts, AnnotationExcludeOutboundPorts,
-			AnnotationExcludeInterfaces, AnnotationKubevirtInterfaces),
+			AnnotationExcludeInterfaces, AnnotationKubevirtInterfaces, LabelRevision),
 		Ready:       p.DeletionTimestamp == nil && isReady(p),
 		HostNetwork: p.Spec.HostNetwork,
 	}

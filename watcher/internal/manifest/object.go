@@ -93,6 +93,7 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 		Namespace: cmp.Or(textAt(n, "metadata", "namespace"), "default"),
 		Name:      textAt(n, "metadata", "name"),
 	}
+	c.noteInjector(n, t)
 	if t == (typeMeta{"v1", "Secret"}) && textAt(n, "metadata", "labels", "istio/multiCluster") == "true" {
 		c.findings = append(c.findings, fact.Finding{
 			Code:   fact.CodeRemoteCluster,

@@ -50,8 +50,9 @@ type object struct {
 
 // A content is what a file, or a piece of one, holds.
 type content struct {
-	objects  []*object
-	findings []fact.Finding
+	objects   []*object
+	findings  []fact.Finding
+	injectors []store.Injector
 	// kubernetes says that it has a Kubernetes object of any kind.
 	kubernetes bool
 	// foreign is the line of the first document that is not one, or 0.
@@ -60,6 +61,7 @@ type content struct {
 
 func (c *content) add(more *content) {
 	c.objects = append(c.objects, more.objects...)
+	c.injectors = append(c.injectors, more.injectors...)
 	c.findings = append(c.findings, more.findings[:min(len(more.findings), maxFindings-len(c.findings))]...)
 	c.kubernetes = c.kubernetes || more.kubernetes
 	if c.foreign == 0 {

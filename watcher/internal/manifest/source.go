@@ -49,7 +49,8 @@ type Source struct {
 	dirty     bool
 	heldSince time.Time
 
-	trouble atomic.Pointer[trouble]
+	trouble   atomic.Pointer[trouble]
+	rereading sync.Mutex
 }
 
 // A trouble is a run of time during which some file could not be read.

@@ -59,6 +59,8 @@ type Store struct {
 	synced  bool
 	counts  Counts
 	ready   chan struct{}
+	// taken counts the calls of Take, and done those that have been dealt with.
+	taken, done uint64
 }
 
 // New returns an empty store that has not synced.
@@ -186,6 +188,7 @@ func (s *Store) Ready() <-chan struct{} { return s.ready }
 func (s *Store) Take() ([]fact.Change, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.taken++
 	changes := make([]fact.Change, 0, len(s.pending))
 	for key := range s.pending {
 		changes = append(changes, fact.Change{Key: key, Fact: s.facts[key.Kind][name{key.Namespace, key.Name}]})

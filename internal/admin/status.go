@@ -1,0 +1,186 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/version"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/server"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// Status answers even before the first state, to say what the replica waits for.
+func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
+	streams, source, head := s.parts.Server.Streams(), s.parts.Watcher.Status(), s.parts.Cache.Stats().Revision
+	out := &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{
+		Version:   version.String(),
+		Revision:  head,
+		Unready:   errorText(s.parts.Server.Ready()),
+		Degraded:  errorText(source.Degraded),
+		Staleness: durationpb.New(source.Staleness),
+		Streams:   uint32(len(streams)),
+	}}}
+
+	s.parts.View(func(gen *pushgen.Generator) { out.Nodes = gen.Nodes() })
+	nodes := make(map[string]*ambitv1.Node, len(out.Nodes))
+	for _, n := range out.Nodes {
+		nodes[n.GetName()] = n
+	}
+	node := func(name string) *ambitv1.Node {
+		if nodes[name] == nil {
+			nodes[name] = &ambitv1.Node{Name: name}
+		}
+		return nodes[name]
+	}
+	for _, c := range s.parts.Watcher.Facts(fact.KindNode) {
+		node(c.Key.Name)
+	}
+	for _, st := range streams {
+		switch kindOf(st) {
+		case ambitv1.Client_KIND_PROXY:
+			node(st.Node).Proxies++
+		case ambitv1.Client_KIND_AGENT:
+			node(st.Node).Agents++
+		}
+		if req.GetNode() == "" || req.GetNode() == st.Node {
+			out.Clients = append(out.Clients, describe(st, head, head))
+		}
+	}
+	slices.SortFunc(out.Clients, compareClients)
+
+	switch name := req.GetNode(); {
+	case name == "":
+		out.Nodes = slices.SortedFunc(maps.Values(nodes), compareNodes)
+	case nodes[name] != nil:
+		out.Nodes = []*ambitv1.Node{nodes[name]}
+	case head == 0:
+		out.Nodes = nil
+	default:
+		return nil, status.Errorf(codes.NotFound, "there is no node %.253q%s", name, suggest(name, slices.Collect(maps.Keys(nodes))))
+	}
+	return out, nil
+}
+
+// NodePods returns the Enrollments of a node's pods, sorted by namespace and name.
+func (s *Service) NodePods(node string) (pods []*ambitv1.Enrollment) {
+	if node != "" {
+		s.parts.View(func(gen *pushgen.Generator) { pods = gen.NodePods(node) })
+	}
+	slices.SortFunc(pods, func(a, b *ambitv1.Enrollment) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return pods
+}
+
+// ExplainPod gives the capture that the pod's annotation claims.
+func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	key := fact.Key{Kind: fact.KindPod, Namespace: req.GetNamespace(), Name: req.GetName()}
+	var out *ambitv1.ExplainPodResponse
+	var brought []uint64
+	s.parts.View(func(gen *pushgen.Generator) {
+		out = gen.ExplainPod(key.Namespace, key.Name)
+		keys := []fact.Key{key}
+		for _, p := range out.GetPolicies() {
+			kind, path, _ := strings.Cut(p.GetObject(), " ")
+			namespace, name, _ := strings.Cut(path, "/")
+			keys = append(keys, fact.Key{Kind: fact.Kind(kind), Namespace: namespace, Name: name})
+		}
+		for _, key := range keys {
+			revision, _ := s.parts.History.revisionOf(key)
+			brought = append(brought, revision)
+		}
+	})
+	if out == nil {
+		return nil, status.Errorf(codes.NotFound, "there is no unfinished pod %.320q%s", pathOf(key), s.suggestObjects(key))
+	}
+	if node := out.GetEnrollment().GetNode(); node != "" {
+		head := s.parts.Cache.Stats().Revision
+		for _, st := range s.parts.Server.Streams() {
+			if st.Node == node && kindOf(st) != ambitv1.Client_KIND_OTHER {
+				out.Clients = append(out.Clients, describe(st, head, brought...))
+			}
+		}
+		slices.SortFunc(out.Clients, compareClients)
+		out.Delivery, _ = nodeDelivery(proxiesOf(out.Clients))
+	}
+	return out, nil
+}
+
+// kindOf must not take "ambit get --node" for the node's own proxy or agent.
+func kindOf(st server.Stream) ambitv1.Client_Kind {
+	switch {
+	case st.Node == "" || st.Node == cache.AllNodes || len(st.Types) == 0 || strings.Contains(st.ID, "~ambit-cli.~"):
+		return ambitv1.Client_KIND_OTHER
+	case slices.Equal(st.Types, []cache.Type{cache.Enrollment}):
+		return ambitv1.Client_KIND_AGENT
+	default:
+		return ambitv1.Client_KIND_PROXY
+	}
+}
+
+// describe judges a stream by whether it has answered the revision due, and has
+// rejected none of some others.
+func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
+	c := &ambitv1.Client{
+		Id: valid(st.ID), Node: st.Node, Kind: kindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
+	}
+	if !st.Waiting.IsZero() {
+		c.Lag = durationpb.New(time.Since(st.Waiting))
+	}
+	if r := st.Rejection; r != nil {
+		c.LastNack = &ambitv1.Nack{TypeUrl: valid(r.TypeURL), Reason: valid(r.Reason), Time: timestamppb.New(r.At)}
+	}
+	switch {
+	case !st.Synced:
+		c.Delivery = ambitv1.Delivery_DELIVERY_SYNCING
+	case slices.ContainsFunc(accepted, st.Rejected):
+		c.Delivery = ambitv1.Delivery_DELIVERY_REJECTED
+	case !st.Answered(due):
+		c.Delivery = ambitv1.Delivery_DELIVERY_BEHIND
+	}
+	return c
+}
+
+func compareClients(a, b *ambitv1.Client) int {
+	return cmp.Or(cmp.Compare(a.GetNode(), b.GetNode()), cmp.Compare(a.GetKind(), b.GetKind()), cmp.Compare(a.GetId(), b.GetId()),
+		a.GetConnected().AsTime().Compare(b.GetConnected().AsTime()))
+}
+
+func compareNodes(a, b *ambitv1.Node) int { return cmp.Compare(a.GetName(), b.GetName()) }
+
+func proxiesOf(clients []*ambitv1.Client) []*ambitv1.Client {
+	return slices.DeleteFunc(slices.Clone(clients), func(c *ambitv1.Client) bool { return c.GetKind() != ambitv1.Client_KIND_PROXY })
+}
+
+// nodeDelivery returns the worst state among the sorted clients of one node, and
+// the client that is in it. A client that has reconnected may leave a dead stream
+// behind for a while, so only its newest counts.
+func nodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client) {
+	var worst *ambitv1.Client
+	for i, c := range clients {
+		superseded := i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind()
+		if !superseded && c.GetDelivery() > worst.GetDelivery() {
+			worst = c
+		}
+	}
+	if len(proxiesOf(clients)) == 0 {
+		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
+	}
+	return worst.GetDelivery(), worst
+}

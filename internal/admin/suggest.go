@@ -1,0 +1,78 @@
+package admin
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+func pathOf(key fact.Key) string { return strings.TrimPrefix(key.Namespace+"/"+key.Name, "/") }
+
+func (s *Service) suggestObjects(key fact.Key) string {
+	var paths []string
+	for _, c := range s.parts.Watcher.Facts(key.Kind) {
+		paths = append(paths, pathOf(c.Key))
+	}
+	return suggest(pathOf(key), paths)
+}
+
+// suggest returns "; did you mean a or b?", or "" if no name is near. Near are
+// slips of the keyboard, names that go on from the word, and the same name in
+// another namespace.
+func suggest(word string, names []string) string {
+	const most, longest = 5, 320
+	if len(word) > longest {
+		return ""
+	}
+	word = strings.ToLower(word)
+	base := func(path string) string { return path[strings.IndexByte(path, '/')+1:] }
+	type match struct {
+		name string
+		cost int
+	}
+	var near []match
+	limit := min(1+len(base(word))/4, 3)
+	for _, name := range names {
+		switch {
+		case strings.HasPrefix(name, word), base(name) == base(word):
+			near = append(near, match{name, 1})
+		case max(len(name)-len(word), len(word)-len(name)) <= limit && distance(word, name) <= limit:
+			near = append(near, match{name, distance(word, name)})
+		case strings.Contains(base(name), base(word)), len(name) > len(word) && len(base(word)) > 3 && distance(word, name[:len(word)]) <= 1:
+			near = append(near, match{name, limit + 1})
+		}
+	}
+	if len(near) == 0 {
+		return ""
+	}
+	slices.SortFunc(near, func(a, b match) int { return cmp.Or(cmp.Compare(a.cost, b.cost), cmp.Compare(a.name, b.name)) })
+	var best []string
+	for _, m := range near[:min(len(near), most)] {
+		best = append(best, m.name)
+	}
+	return "; did you mean " + strings.Join(best, " or ") + "?"
+}
+
+// distance counts the edits between two texts. A swap of neighbours is one.
+func distance(a, b string) int {
+	n := len(b) + 1
+	rows := make([]int, 3*n)
+	before, last, row := rows[:n], rows[n:2*n], rows[2*n:]
+	for j := range last {
+		last[j] = j
+	}
+	for i := range len(a) {
+		row[0] = i + 1
+		for j := range len(b) {
+			if row[j+1] = min(last[j], last[j+1], row[j]) + 1; a[i] == b[j] {
+				row[j+1] = last[j]
+			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				row[j+1] = min(row[j+1], before[j-1]+1)
+			}
+		}
+		before, last, row = last, row, before
+	}
+	return last[len(b)]
+}

@@ -1,0 +1,17 @@
+package serve
+
+import (
+	"github.com/ambit-mesh/ambit/internal/admin"
+	"github.com/ambit-mesh/ambit/pushgen"
+)
+
+func (r *Replica) newAdmin(config Config) *admin.Service {
+	return admin.New(admin.Parts{
+		Watcher: r.Watcher, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history,
+		View: func(look func(*pushgen.Generator)) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			look(r.gen)
+		},
+	})
+}

@@ -1,0 +1,259 @@
+package pushgen
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/proto/istio/security"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// NodePods returns the Enrollments of a node's pods, in no order.
+func (g *Generator) NodePods(node string) (pods []*ambitv1.Enrollment) {
+	for o := range g.podsOnNode.All(node) {
+		pods = append(pods, g.enrollmentOf(o))
+	}
+	return pods
+}
+
+func (g *Generator) enrollmentOf(o *object) *ambitv1.Enrollment {
+	pod := as[fact.Pod](o.fact)
+	return g.opts.Enrollment.Decide(enroll.Input{
+		Pod: pod, NamespaceLabels: o.ns.labels, Discovered: o.ns.discovered, RuntimeHandler: g.handlers[pod.RuntimeClass],
+	})
+}
+
+// ExplainPod says what is built from a pod and why, or returns nil if there is no
+// such pod. It leaves out what only a server knows: the clients and the delivery.
+func (g *Generator) ExplainPod(namespace, name string) *ambitv1.ExplainPodResponse {
+	o := g.lookup(fact.Key{Kind: fact.KindPod, Namespace: namespace, Name: name})
+	if o == nil {
+		return nil
+	}
+	pod := as[fact.Pod](o.fact)
+	x := explanation{Generator: g, object: o, pod: pod, subjects: []fact.Key{o.key}}
+	x.out = &ambitv1.ExplainPodResponse{
+		Enrollment: g.enrollmentOf(o),
+		Capture:    annotatedCapture(pod),
+		Identity:   g.mesh.TrustDomain + "/ns/" + namespace + "/sa/" + cmp.Or(pod.ServiceAccount, "default"),
+		Ready:      pod.Ready,
+		Withheld:   withheld(o, pod),
+	}
+	if o.ns.discovered {
+		x.services()
+		x.authorizations()
+		x.peerAuthentications()
+		if own := pod.Labels.Get(fact.LabelGatewayName); own != "" && g.waypoint(ref{namespace, own}) != nil {
+			x.out.Waypoint = &ambitv1.Waypoint{Reason: "the pod is itself part of the Gateway " + own}
+		} else {
+			x.out.Waypoint = g.explainWaypoint(o, pod.Labels, workloadTraffic, false)
+		}
+	}
+	x.collectFindings()
+	return x.out
+}
+
+// An explanation is the work on one pod.
+type explanation struct {
+	*Generator
+	object *object
+	pod    *fact.Pod
+	out    *ambitv1.ExplainPodResponse
+	// subjects are the objects whose findings bear on the pod.
+	subjects []fact.Key
+}
+
+func annotatedCapture(pod *fact.Pod) *ambitv1.Capture {
+	c := &ambitv1.Capture{Source: ambitv1.Capture_SOURCE_ANNOTATION, Detail: fact.AnnotationRedirection + " is not set"}
+	value, set := pod.Annotations.Lookup(fact.AnnotationRedirection)
+	if set {
+		c.Detail = fmt.Sprintf("%s is %.64q", fact.AnnotationRedirection, value)
+	}
+	switch value {
+	case "enabled":
+		c.State = ambitv1.ObservedPod_CAPTURED
+	case "pending":
+		c.State = ambitv1.ObservedPod_PENDING
+		c.Detail += ": traffic is redirected, but no ztunnel has accepted the pod"
+	}
+	return c
+}
+
+func withheld(o *object, pod *fact.Pod) string {
+	switch {
+	case !o.ns.discovered:
+		return "its namespace is outside the mesh's discoverySelectors, so no proxy is told of it"
+	case pod.BadIP != "":
+		return "its IP does not parse, so no proxy is told of it"
+	case len(pod.IPs) > 0:
+		return ""
+	case o.ambient:
+		return "it has no IP yet, so only the proxy of its own node is told of it"
+	default:
+		return "it has no IP yet, so no proxy is told of it"
+	}
+}
+
+func (x *explanation) services() {
+	for _, s := range x.servicesOf(x.object, x.pod) {
+		owner := s.offer.owner
+		out := &ambitv1.PodService{Object: owner.key.String(), Hostname: s.host}
+		for _, p := range s.offer.targets(x.pod.Ports, false).GetPorts() {
+			out.Ports = append(out.Ports, fmt.Sprintf("%d:%d", p.GetServicePort(), p.GetTargetPort()))
+		}
+		var meta fact.ServiceMeta
+		if s.offer.service != nil {
+			meta = s.offer.service.Meta
+		} else {
+			meta = s.offer.entry.Meta
+		}
+		if out.Waypoint = x.explainWaypoint(owner, meta.Labels, serviceTraffic, s.offer.confined); out.Waypoint.GetUsed() && s.offer.waypoints.primary == nil {
+			out.Waypoint = &ambitv1.Waypoint{Reason: "the service belongs to a Gateway"}
+		}
+		x.out.Services, x.subjects = append(x.out.Services, out), append(x.subjects, owner.key)
+	}
+}
+
+// explainWaypoint puts the outcome of bind into words.
+func (g *Generator) explainWaypoint(o *object, own fact.Labels, traffic string, confined bool) *ambitv1.Waypoint {
+	labels, whose := own, "its own label "+fact.LabelUseWaypoint
+	if !own.Has(fact.LabelUseWaypoint) {
+		labels, whose = o.ns.labels, "its namespace's label "+fact.LabelUseWaypoint
+	}
+	switch value, set := labels.Lookup(fact.LabelUseWaypoint); {
+	case !set:
+		return &ambitv1.Waypoint{Reason: "neither it nor its namespace has the label " + fact.LabelUseWaypoint}
+	case value == "none":
+		return &ambitv1.Waypoint{Reason: whose + " is none"}
+	}
+	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, o.ns.name)
+	out := &ambitv1.Waypoint{Gateway: name.String(), Reason: "named by " + whose}
+	bound := g.bind(&run{job: job{object: o}}, own, traffic, confined)
+	switch why := refusal(g.waypoint(name), o.ns, traffic); {
+	case g.address(bound) != nil:
+		out.Used = true
+	case bound != nil:
+		out.Reason += ", but it has neither a hostname nor an IP in its status"
+	default:
+		out.Reason += ", but it " + cmp.Or(why, "is in another namespace, which the entry's visibility forbids")
+	}
+	return out
+}
+
+// candidates returns the policies of a kind that could cover the pod, in key order.
+func (x *explanation) candidates(kind fact.Kind) (found []*object) {
+	for _, ns := range slices.Compact([]*namespace{x.object.ns, x.root()}) {
+		if ns != nil {
+			for _, o := range ns.objects[kind] {
+				found = append(found, o)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *object) int { return a.key.Compare(b.key) })
+	return found
+}
+
+func (x *explanation) addPolicy(o *object, effect string, applies bool, reason string) {
+	x.out.Policies = append(x.out.Policies, &ambitv1.PodPolicy{Object: o.key.String(), Effect: effect, Applies: applies, Reason: reason})
+	x.subjects = append(x.subjects, o.key)
+}
+
+func (x *explanation) coverage(o *object, selector fact.Labels) string {
+	var pairs []string
+	for key, value := range selector.All() {
+		pairs = append(pairs, key+"="+value)
+	}
+	switch {
+	case len(pairs) > 0:
+		return "its selector " + strings.Join(pairs, ",") + " matches"
+	case o.ns == x.root():
+		return "it is in the root namespace and selects no labels, so it covers the mesh"
+	default:
+		return "it selects no labels, so it covers the namespace"
+	}
+}
+
+func (x *explanation) authorizations() {
+	listed := x.attachedPolicies(&run{job: job{object: x.object}}, x.pod.Labels, x.pod.Labels.Empty())
+	for _, o := range x.candidates(fact.KindAuthorizationPolicy) {
+		f := as[fact.AuthorizationPolicy](o.fact)
+		selects := x.pod.Labels.Contains(f.Selector.Labels)
+		isListed := o.served != "" && slices.Contains(listed, o.served)
+		if !selects && !isListed {
+			continue
+		}
+		action, reason := f.Action.String(), x.coverage(o, f.Selector.Labels)
+		switch p, _ := x.converter().Authorization(o.key, f); {
+		case !selects:
+			x.addPolicy(o, action, true, "the pod has no labels, so every selector policy in reach applies")
+		case f.DryRun:
+			x.addPolicy(o, action, false, "it is a dry run")
+		case p == nil:
+			x.addPolicy(o, action, false, "ztunnel has no such action")
+		case isListed || p.GetScope() != security.Scope_WORKLOAD_SELECTOR:
+			x.addPolicy(o, action, true, reason)
+		default:
+			x.addPolicy(o, action, false, "its selector has no matchLabels, so it selects nothing")
+		}
+	}
+}
+
+// peerAuthentications goes from the workload's level to the mesh's. At each the
+// oldest counts, and the first to set a mode decides.
+func (x *explanation) peerAuthentications() {
+	var levels [3][]*object
+	for _, o := range x.candidates(fact.KindPeerAuthentication) {
+		switch f := as[fact.PeerAuthentication](o.fact); {
+		case !x.pod.Labels.Contains(f.Selector.Labels):
+		case !f.Selector.Labels.Empty() && o.ns == x.root():
+			x.addPolicy(o, f.Mode.String(), false, "a selector has no effect in the root namespace")
+		case !f.Selector.Labels.Empty():
+			levels[0] = append(levels[0], o)
+		case o.ns == x.object.ns:
+			levels[1] = append(levels[1], o)
+		case f.Selector.Present && !x.opts.StrictPolicy:
+			x.addPolicy(o, f.Mode.String(), false, "its empty selector confines it to the root namespace")
+		default:
+			levels[2] = append(levels[2], o)
+		}
+	}
+	var decider *object
+	for _, level := range levels {
+		slices.SortFunc(level, comparePeerAuths)
+		for i, o := range level {
+			f := as[fact.PeerAuthentication](o.fact)
+			effect := f.Mode.String()
+			for _, p := range f.Ports {
+				effect += fmt.Sprintf(", port %d %s", p.Port, p.Mode)
+			}
+			switch {
+			case i > 0:
+				x.addPolicy(o, effect, false, level[0].key.String()+" is older")
+			case decider != nil:
+				x.addPolicy(o, effect, false, decider.key.String()+" is narrower")
+			default:
+				if x.addPolicy(o, effect, true, x.coverage(o, f.Selector.Labels)); f.Mode != fact.Unset {
+					decider = o
+				}
+			}
+		}
+	}
+}
+
+func (x *explanation) collectFindings() {
+	var found []fact.Finding
+	for _, key := range x.subjects {
+		for a := range numAspects {
+			found = append(found, x.findings.by[subject{key, a}]...)
+		}
+		found = append(found, x.findings.by[subject{key: fact.Key{Kind: fact.KindReport, Name: key.String()}}]...)
+	}
+	slices.SortFunc(found, compareFindings)
+	for _, f := range slices.Compact(found) {
+		x.out.Findings = append(x.out.Findings, &ambitv1.Finding{Code: f.Code, Object: f.Object, Effect: f.Effect, Fix: f.Fix})
+	}
+}

@@ -1,0 +1,86 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// Fetch reads one object as the API server has it now. It is a consistent list by
+// name, so it needs no permission that the watch does not.
+func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error) {
+	item.Key = key
+	i := slices.IndexFunc(s.feeds, func(f *feed) bool { return f.factKind() == key.Kind })
+	if i < 0 {
+		return item, false, fmt.Errorf("ambit does not read the kind %q", key.Kind)
+	}
+	f, version := s.feeds[i], "v1"
+	if f.isCRD() {
+		finder := crdFinder{kind: f.kind, api: s.api}
+		if version, err = finder.discover(ctx); err != nil {
+			return item, false, err
+		} else if version == "" {
+			return item, false, fmt.Errorf("the API server does not offer %s", f.kind)
+		}
+	}
+	narrowed := f.kind
+	narrowed.namespace = key.Namespace
+	body, err := fetch(ctx, probeTimeout, s.api.get(narrowed.path(version)).
+		Param("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, key.Name).String()))
+	if err != nil {
+		return item, false, err
+	}
+	_, err = f.decodePage(body, func(obj runtime.Object) error {
+		e, err := f.read(obj)
+		if err == nil {
+			item, exists = e.item, true
+		}
+		return err
+	})
+	return item, exists, err
+}
+
+// Injectors returns what it could read, even with an error.
+func (s *Source) Injectors(ctx context.Context) ([]store.Injector, error) {
+	services, serviceErr := s.listInjectors(ctx, "Service", "/api/v1/services")
+	webhooks, webhookErr := s.listInjectors(ctx, "MutatingWebhookConfiguration", "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")
+	return append(services, webhooks...), errors.Join(serviceErr, webhookErr)
+}
+
+func (s *Source) listInjectors(ctx context.Context, kind, path string) (found []store.Injector, err error) {
+	body, err := fetch(ctx, pageTimeout, s.api.get(path).SetHeader("Accept", runtime.ContentTypeJSON).Param("labelSelector", fact.LabelRevision))
+	var list struct {
+		Items []struct {
+			Metadata struct {
+				Name   string
+				Labels map[string]string
+			}
+			Webhooks []struct{ Name string }
+		}
+	}
+	if err == nil {
+		err = json.Unmarshal(body, &list)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot list each %s: %w", kind, err)
+	}
+	for _, o := range list.Items {
+		var webhooks []string
+		for _, w := range o.Webhooks {
+			webhooks = append(webhooks, w.Name)
+		}
+		if in, ok := store.ReadInjector(kind, o.Metadata.Name, func(key string) string { return o.Metadata.Labels[key] }, webhooks); ok {
+			found = append(found, in)
+		}
+	}
+	return found, nil
+}
