@@ -62,9 +62,9 @@ func Run(ctx context.Context, config serve.Config, out io.Writer) error {
 func introduce(out io.Writer, replica *serve.Replica, pods int) {
 	fmt.Fprintf(out, "ambit is serving a simulated cluster of %d pods on %d nodes, each with a proxy.\n", pods, nodes)
 	fmt.Fprintf(out, "On purpose, %s is slow, %s rejects its policies, and two objects have mistakes.\n\n", slowNode, rejectingNode)
-	fmt.Fprintf(out, "  xDS   %s\n", replica.XDSAddr())
+	fmt.Fprintf(out, "  xDS        %s\n", replica.XDSAddr())
 	if addr := replica.HTTPAddr(); addr != "" {
-		fmt.Fprintf(out, "  HTTP  http://%s\n", addr)
+		fmt.Fprintf(out, "  Dashboard  http://%s/\n", addr)
 	}
 	server := ""
 	if replica.XDSAddr() != serve.DefaultXDSAddr {

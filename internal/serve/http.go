@@ -9,6 +9,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	"github.com/ambit-mesh/ambit/internal/dashboard"
 )
 
 func (r *Replica) routes() http.Handler {
@@ -16,6 +18,9 @@ func (r *Replica) routes() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", r.readyz)
 	mux.Handle("GET /metrics", r.telemetry.Metrics())
+	page := r.readersOnly(dashboard.New(r.telemetry, r.Admin))
+	mux.Handle("GET /{$}", page)
+	mux.Handle("GET /dashboard/", page)
 	if r.pprof {
 		profiles := http.NewServeMux()
 		profiles.HandleFunc("/debug/pprof/", pprof.Index)
@@ -43,6 +48,22 @@ func localOnly(next http.Handler) http.Handler {
 		if !isLocal(req) {
 			writeText(w, http.StatusForbidden, "profiles are served only on loopback: "+localHint)
 			return
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// readersOnly guards what reveals the cluster.
+func (r *Replica) readersOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !isLocal(req) {
+			if _, status, err := r.AuthenticateReader(req); err != nil {
+				if status == http.StatusUnauthorized {
+					w.Header().Set("WWW-Authenticate", "Bearer")
+				}
+				writeText(w, status, fmt.Sprintf("the dashboard reveals the cluster; %s, or send a reader's token (%v)", localHint, err))
+				return
+			}
 		}
 		next.ServeHTTP(w, req)
 	})

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -216,14 +217,14 @@ func Lag(s server.Stream, now time.Time) time.Duration {
 	return max(now.Sub(s.Waiting), 0)
 }
 
-// Role is "proxy", "agent" or "other", by what a stream subscribes to.
+// Role is "proxy", "agent", or "other" for a stream that serves no node, such as that of "ambit get".
 func Role(s server.Stream) string {
 	switch {
-	case slices.Contains(s.Types, cache.Address), slices.Contains(s.Types, cache.Workload):
-		return "proxy"
-	case slices.Contains(s.Types, cache.Enrollment):
+	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || strings.Contains(s.ID, "~ambit-cli.~"):
+		return "other"
+	case slices.Equal(s.Types, []cache.Type{cache.Enrollment}):
 		return "agent"
 	default:
-		return "other"
+		return "proxy"
 	}
 }
