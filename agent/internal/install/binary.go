@@ -1,0 +1,72 @@
+package install
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+const binaryMode = 0o755
+
+// copyBinary makes the installed program equal to ours. It renames a new file
+// into place, so a runtime never starts half of one.
+func (in *Installer) copyBinary() error {
+	target := filepath.Join(in.opts.BinDir, pluginType)
+	info, err := os.Stat(target)
+	if err == nil && info.Mode() == binaryMode {
+		if last := in.binary; last != nil && os.SameFile(last, info) && last.Size() == info.Size() && last.ModTime().Equal(info.ModTime()) {
+			return nil
+		}
+		if sameContent(in.opts.Binary, target) {
+			in.binary = info
+			return nil
+		}
+	}
+	if err := copyFile(in.opts.Binary, target); err != nil {
+		return fmt.Errorf("copy %s to %s: %w", pluginType, in.opts.BinDir, err)
+	}
+	in.copies.Add(1)
+	in.opts.Log.Info("installed the plugin", "file", target)
+	return nil
+}
+
+func copyFile(from, to string) error {
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	dir := filepath.Dir(to)
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	removeLeftovers(dir)
+	temp, err := writeTemp(dir, source, binaryMode)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(temp)
+	if err := os.Rename(temp, to); err != nil {
+		return err
+	}
+	return syncDir(dir)
+}
+
+func sameContent(a, b string) bool {
+	sumA, errA := checksum(a)
+	sumB, errB := checksum(b)
+	return errA == nil && errB == nil && sumA == sumB
+}
+
+func checksum(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, f)
+	return string(hash.Sum(nil)), err
+}

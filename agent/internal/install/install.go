@@ -1,0 +1,256 @@
+// Package install keeps ambit-cni in a node's CNI chain.
+//
+// The configuration folder belongs to the primary CNI, which may rewrite it at
+// any time. The installer therefore remembers nothing about it: each pass finds
+// the file that a container runtime would load and mends it if it must. Passes
+// follow file events and a period. Stopping changes nothing on the node, so
+// pods that start during an upgrade still meet the plugin.
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+// Options say what to install, and where.
+type Options struct {
+	Binary  string // the ambit-cni program to copy
+	BinDir  string // the runtime's folder of CNI programs
+	ConfDir string // the runtime's folder of CNI configuration
+
+	// These go into the plugin's entry, so paths are as the host sees them.
+	Socket            string
+	StateDir          string
+	ExcludeNamespaces []string
+
+	Log *slog.Logger
+}
+
+// Counters only ever grow.
+type Counters struct {
+	BinaryCopies uint64
+	ConfigWrites uint64
+	Fights       uint64 // writes put off because another program keeps undoing them
+	Errors       uint64 // passes that failed, other than by having to wait
+}
+
+// timing holds the installer's periods, which tests shorten.
+type timing struct {
+	period     time.Duration // between passes when no event comes
+	settle     time.Duration // from an event to its pass, so that a burst costs one
+	abandoned  time.Duration // a file that has been unusable for this long is not being written
+	calm       time.Duration // this long with no write ends a fight
+	minBackoff time.Duration
+	maxBackoff time.Duration
+}
+
+// freeWrites is how many writes in a row are made at once. A primary CNI that
+// is starting may well rewrite its file a few times.
+const freeWrites = 5
+
+var (
+	errWaiting     = errors.New("waiting for the primary CNI")
+	errFight       = errors.New("another program keeps undoing the " + pluginType + " entry")
+	errUninstalled = errors.New(pluginType + " has been uninstalled")
+)
+
+// An Installer is safe for concurrent use. Run must be called at most once.
+type Installer struct {
+	opts   Options
+	timing timing
+
+	notReady                       atomic.Pointer[error]
+	copies, writes, fights, failed atomic.Uint64
+
+	mu          sync.Mutex // held while touching files; guards the rest
+	uninstalled bool
+	binary      os.FileInfo // the installed program, when it was last found right
+	lastWrite   time.Time
+	streak      int  // writes since the last calm
+	holding     bool // the next write is being put off, and that has been counted
+}
+
+// New returns an installer that has touched nothing yet.
+func New(opts Options) *Installer {
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	in := &Installer{opts: opts, timing: timing{
+		period:     5 * time.Second,
+		settle:     10 * time.Millisecond,
+		abandoned:  30 * time.Second,
+		calm:       time.Minute,
+		minBackoff: time.Second,
+		maxBackoff: 30 * time.Second,
+	}}
+	err := errors.New(pluginType + " is not installed yet")
+	in.notReady.Store(&err)
+	return in
+}
+
+// Ready returns nil if the last pass left the plugin in the effective chain,
+// and otherwise the reason.
+func (in *Installer) Ready() error { return *in.notReady.Load() }
+
+// Counters returns the counts so far.
+func (in *Installer) Counters() Counters {
+	return Counters{
+		BinaryCopies: in.copies.Load(),
+		ConfigWrites: in.writes.Load(),
+		Fights:       in.fights.Load(),
+		Errors:       in.failed.Load(),
+	}
+}
+
+// Run installs the plugin and keeps it installed until ctx ends, then returns
+// nil and leaves it in place. It fails only on options that can never work;
+// other trouble is retried, and shows in Ready.
+func (in *Installer) Run(ctx context.Context) error {
+	if in.opts.BinDir == "" || in.opts.ConfDir == "" || in.opts.Socket == "" {
+		return errors.New("installing " + pluginType + " needs the CNI program folder, the CNI configuration folder and the agent's socket")
+	}
+	if _, err := os.Stat(in.opts.Binary); err != nil {
+		return fmt.Errorf("find the %s program to install: %w", pluginType, err)
+	}
+	var events <-chan fsnotify.Event
+	var overflows <-chan error
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil { // nodes do run out of inotify instances
+		in.opts.Log.Warn("cannot watch the CNI folders; checking them on a period", "period", in.timing.period, "error", err)
+	} else {
+		defer watcher.Close()
+		events, overflows = watcher.Events, watcher.Errors
+	}
+
+	next := time.NewTimer(0)
+	defer next.Stop()
+	soon := true // the timer is already about to fire
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-next.C:
+			if watcher != nil {
+				// Either folder may be new. While one is missing the period covers it.
+				_ = watcher.Add(in.opts.ConfDir)
+				_ = watcher.Add(in.opts.BinDir)
+			}
+			next.Reset(in.pass())
+			soon = false
+			continue
+		case <-events:
+		case <-overflows:
+		}
+		if !soon {
+			next.Reset(in.timing.settle)
+			soon = true
+		}
+	}
+}
+
+// pass mends what is wrong, and returns the longest to wait for the next one.
+func (in *Installer) pass() time.Duration {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.uninstalled {
+		return in.timing.period
+	}
+	// A chain that names a missing program fails every pod on the node.
+	err := in.copyBinary()
+	if err == nil {
+		err = in.joinChain()
+	}
+	if errors.Is(err, errChanged) {
+		err = fmt.Errorf("%w: %w", errWaiting, err)
+	}
+	level, wait := slog.LevelError, in.timing.period
+	switch {
+	case err == nil:
+	case errors.Is(err, errWaiting):
+		level = slog.LevelInfo
+	case errors.Is(err, errFight):
+		wait = min(wait, in.holdFor())
+	default:
+		in.failed.Add(1)
+	}
+	if before := *in.notReady.Swap(&err); err != nil && (before == nil || before.Error() != err.Error()) {
+		in.opts.Log.Log(context.Background(), level, "the plugin is not in the CNI chain", "reason", err)
+	}
+	return wait
+}
+
+func (in *Installer) joinChain() error {
+	removeLeftovers(in.opts.ConfDir)
+	conf, err := effective(in.opts.ConfDir, in.timing.abandoned)
+	if err != nil {
+		return err
+	}
+	entry, err := newEntry(in.opts)
+	if err != nil {
+		return err
+	}
+	if conf.holds(entry) {
+		return nil
+	}
+	if in.holdFor() > 0 {
+		if !in.holding {
+			in.holding = true
+			in.fights.Add(1)
+		}
+		return fmt.Errorf("%w in %s, so it is put back less and less often; let the primary CNI accept chained plugins "+
+			"(Cilium: cni.exclusive=false), and run one agent on each node", errFight, conf.path)
+	}
+	if err := conf.save(append(conf.others(), entry)); err != nil {
+		return fmt.Errorf("add %s to %s: %w", pluginType, conf.path, err)
+	}
+	if time.Since(in.lastWrite) > in.timing.calm {
+		in.streak = 0
+	}
+	in.streak++
+	in.lastWrite, in.holding = time.Now(), false
+	in.writes.Add(1)
+	in.opts.Log.Info("joined the CNI chain", "file", conf.listPath())
+	return nil
+}
+
+// holdFor returns how much longer the next write must wait.
+func (in *Installer) holdFor() time.Duration {
+	if in.streak < freeWrites {
+		return 0
+	}
+	backoff := min(in.timing.minBackoff<<min(in.streak-freeWrites, 16), in.timing.maxBackoff)
+	return max(0, backoff-time.Since(in.lastWrite))
+}
+
+// Uninstall removes the entry from every configuration file and then, unless a
+// file still names it, the program. A Run that is still going does no more.
+func (in *Installer) Uninstall() error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.uninstalled = true
+	in.notReady.Store(&errUninstalled)
+
+	// Another writer may be in the middle of a file; it gets a second to finish.
+	err := leaveChains(in.opts.ConfDir)
+	for tries := 0; err != nil && tries < 10; tries++ {
+		time.Sleep(100 * time.Millisecond)
+		err = leaveChains(in.opts.ConfDir)
+	}
+	if err != nil {
+		return fmt.Errorf("keeping the %s program, which the CNI configuration may still name: %w", pluginType, err)
+	}
+	if err := os.Remove(filepath.Join(in.opts.BinDir, pluginType)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	in.opts.Log.Info("left the CNI chain")
+	return nil
+}
