@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -95,7 +96,7 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 	}
 
 	config.Proxies, config.OnDemand, config.Agents, config.Slow = t.workload.Proxies, t.workload.OnDemand, t.workload.Agents, t.workload.SlowShare
-	t.fleet = fleet.New(t.plan, config)
+	t.fleet = t.fleet.Successor(config)
 	defer t.fleet.Disconnect()
 	if err := t.measure(phaseConnect, func(p *report.Phase) error { return t.connect(ctx, p, t.meter.begin()) }); err != nil {
 		return err
@@ -106,7 +107,7 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 		}
 	}
 	if !t.measures(phaseReconnect) {
-		return nil
+		return t.await(ctx, fleet.HoldsAll(t.played))
 	}
 	return t.measure(phaseReconnect, func(p *report.Phase) error {
 		began := t.meter.begin()
@@ -170,13 +171,14 @@ func (t *trial) connect(ctx context.Context, p *report.Phase, began reading) err
 	addTraffic(p, traffic)
 	addTraffic(p, t.fleet.TakeTraffic())
 	if p.Name == phaseStart {
-		p.Retries = 0 // they only poll for the server
+		p.Retries, p.RetryCause = 0, "" // they only poll for the server
 	}
 	return err
 }
 
 func addTraffic(p *report.Phase, t fleet.Traffic) {
 	p.Bytes, p.Pushes, p.Retries = p.Bytes+t.Bytes, p.Pushes+t.Pushes, p.Retries+t.Retries
+	p.RetryCause = cmp.Or(p.RetryCause, t.Cause)
 }
 
 // play plays a phase of the script, and lasts until its events have done all their work.
@@ -217,7 +219,7 @@ func (t *trial) play(ctx context.Context, p *report.Phase, script *phase) error 
 	if err := t.meter.close(ctx, p, began, delivered); err != nil {
 		return err
 	}
-	if err := t.await(ctx, fleet.HoldsAll(barrier)); err != nil {
+	if err := t.await(ctx, fleet.HoldsReceived(barrier)); err != nil {
 		return err
 	}
 	traffic := t.fleet.TakeTraffic()

@@ -40,9 +40,11 @@ type item struct {
 type catalog struct {
 	plan *plan.Plan
 
-	mu       sync.RWMutex
-	byHash   map[uint64]typedItem // of a whole Resource message
-	variants []variant            // only appended to
+	mu     sync.RWMutex
+	byHash map[uint64]variantID // of a whole Resource message
+	// These two are by variantID, and are only appended to.
+	variants []variant
+	items    []typedItem
 	// Names that the plan lacks get the IDs after its own.
 	strayIDs map[stray]plan.ID
 	strays   []stray
@@ -50,7 +52,8 @@ type catalog struct {
 
 type typedItem struct {
 	item
-	typ cache.Type
+	typ  cache.Type
+	hash uint64
 }
 
 type stray struct {
@@ -59,7 +62,17 @@ type stray struct {
 }
 
 func newCatalog(p *plan.Plan) *catalog {
-	return &catalog{plan: p, byHash: map[uint64]typedItem{}, variants: []variant{{known: true}}, strayIDs: map[stray]plan.ID{}}
+	return &catalog{plan: p, byHash: map[uint64]variantID{}, variants: []variant{{known: true}}, items: []typedItem{{}}, strayIDs: map[stray]plan.ID{}}
+}
+
+// find needs the read lock. A server tends to send resources in the same order
+// each time, so trying the one after the last spares most lookups their cache miss.
+func (c *catalog) find(hash uint64, last variantID) (typedItem, bool) {
+	if next := int(last) + 1; next < len(c.items) && c.items[next].hash == hash {
+		return c.items[next], true
+	}
+	v, ok := c.byHash[hash]
+	return c.items[v], ok
 }
 
 // all returns the variants so far, which may be read without a lock.
@@ -89,10 +102,10 @@ func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	it, ok := c.byHash[hash]
+	it, ok := c.find(hash, 0)
 	if !ok {
-		it = typedItem{item{id, variantID(len(c.variants))}, typ}
-		c.byHash[hash], c.variants = it, append(c.variants, v)
+		it = typedItem{item{id, variantID(len(c.variants))}, typ, hash}
+		c.byHash[hash], c.variants, c.items = it.variant, append(c.variants, v), append(c.items, it)
 	}
 	return it, nil
 }

@@ -96,7 +96,7 @@ func (c *client) run(ctx context.Context) {
 			return
 		}
 		c.mu.Lock()
-		c.lastErr = err
+		c.lastErr, c.traffic.Cause = err, err.Error()
 		c.traffic.Retries++
 		c.mu.Unlock()
 		// After OK ztunnel does not wait at all, which would let a broken server spin the fleet.

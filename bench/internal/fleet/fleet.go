@@ -7,6 +7,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -52,8 +53,17 @@ type Fleet struct {
 
 // New returns a fleet that holds nothing and is not connected.
 func New(p *plan.Plan, config Config) *Fleet {
-	f := &Fleet{config: config, catalog: newCatalog(p), epoch: time.Now(), stop: func() {}}
-	f.ignored, _ = f.catalog.intern(cache.Address, config.Ignore) // the catalog is empty, so it has room
+	c := newCatalog(p)
+	ignored, _ := c.intern(cache.Address, config.Ignore) // the catalog is empty, so it has room
+	return newFleet(c, ignored, config)
+}
+
+// Successor is New for the same plan and server. The new fleet does not decode
+// again what this one has been sent.
+func (f *Fleet) Successor(config Config) *Fleet { return newFleet(f.catalog, f.ignored, config) }
+
+func newFleet(c *catalog, ignored plan.ID, config Config) *Fleet {
+	f := &Fleet{config: config, catalog: c, ignored: ignored, epoch: time.Now(), stop: func() {}}
 	var barrier []plan.ID
 	if config.Barrier != NoBarrier {
 		barrier = append(barrier, config.Barrier)
@@ -61,7 +71,7 @@ func New(p *plan.Plan, config Config) *Fleet {
 	for role, count := range [...]int{plan.Wildcard: config.Proxies, plan.OnDemand: config.OnDemand, plan.Agent: config.Agents} {
 		for i := range count {
 			slow := int(float64(i+1)*config.Slow) > int(float64(i)*config.Slow)
-			f.clients = append(f.clients, newClient(f, p.View(config.Style, plan.Role(role), i, barrier...), len(f.clients)+1, slow))
+			f.clients = append(f.clients, newClient(f, c.plan.View(config.Style, plan.Role(role), i, barrier...), len(f.clients)+1, slow))
 		}
 	}
 	return f
@@ -90,6 +100,8 @@ type Traffic struct {
 	Bytes, Pushes int64
 	// Retries counts the streams that the server refused or ended.
 	Retries int64
+	// Cause is why one of those ended.
+	Cause string
 	// Last is when the last response came to a client that is not slow.
 	Last time.Duration
 }
@@ -102,6 +114,7 @@ func (f *Fleet) TakeTraffic() (sum Traffic) {
 		c.traffic = Traffic{}
 		c.mu.Unlock()
 		sum.Bytes, sum.Pushes, sum.Retries = sum.Bytes+t.Bytes, sum.Pushes+t.Pushes, sum.Retries+t.Retries
+		sum.Cause = cmp.Or(sum.Cause, t.Cause)
 		if !c.slow || f.config.Slow == 1 {
 			sum.Last = max(sum.Last, t.Last)
 		}
@@ -176,6 +189,19 @@ func HoldsChanges(first, last plan.Event) Check {
 	return func(c *client, variants []variant) error {
 		for _, id := range c.view.Touched(first, last) {
 			if err := c.check(id, last, variants); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// HoldsReceived checks what has come since Record. Together with HoldsChanges it
+// covers everything, if the client held the right things before.
+func HoldsReceived(e plan.Event) Check {
+	return func(c *client, variants []variant) error {
+		for _, r := range c.log {
+			if err := c.check(r.id, e, variants); err != nil {
 				return err
 			}
 		}

@@ -53,6 +53,7 @@ type parser struct {
 	prefix  []byte
 	left    int // bytes of the message yet to come
 	partial []byte
+	last    variantID
 
 	response
 	url     []byte
@@ -138,7 +139,7 @@ func (p *parser) field(field []byte, header int) (err error) {
 	switch value := field[header:]; field[0] >> 3 {
 	case responseResources:
 		hash := xxhash.Sum64(value)
-		it, ok := p.catalog.byHash[hash]
+		it, ok := p.catalog.find(hash, p.last)
 		if !ok {
 			p.catalog.mu.RUnlock()
 			it, err = p.catalog.add(hash, value)
@@ -147,7 +148,7 @@ func (p *parser) field(field []byte, header int) (err error) {
 		if len(p.items) == cap(p.items) && p.size > 1<<20 { // a snapshot: grow once, to about its size
 			p.items = append(make([]item, 0, 2*len(p.items)+p.left/max(len(field), 64)*5/4), p.items...)
 		}
-		p.items, p.types = append(p.items, it.item), p.types|1<<it.typ
+		p.items, p.types, p.last = append(p.items, it.item), p.types|1<<it.typ, it.variant
 	case responseTypeURL:
 		p.url = append(p.url[:0], value...)
 	case responseNonce:

@@ -74,6 +74,7 @@ type Phase struct {
 	Bytes        int64   `json:"bytes"`
 	Pushes       int64   `json:"pushes"`
 	Retries      int64   `json:"retries"`
+	RetryCause   string  `json:"retryCause,omitempty"`
 	Transient    int     `json:"transient"`
 
 	Latency  *Latency `json:"latency,omitempty"`
@@ -103,7 +104,7 @@ func (p *Phase) FindBottlenecks(cores int) {
 	if p.Seconds < 0.5 || p.CPUSeconds+p.FleetCPUSeconds+p.OtherCPUSeconds < 0.75*capacity {
 		return
 	}
-	if p.FleetCPUSeconds > p.CPUSeconds {
+	if p.FleetCPUSeconds > max(p.CPUSeconds, capacity/4) {
 		p.Bottlenecks = append(p.Bottlenecks, Fleet)
 	}
 	if p.OtherCPUSeconds > capacity/4 {

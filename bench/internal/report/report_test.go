@@ -108,7 +108,7 @@ func TestBottlenecks(t *testing.T) {
 		{Phase{Seconds: 10, CPUSeconds: 15, FleetCPUSeconds: 4, Lateness: &Latency{P99: 20}, Latency: &Latency{P99: 900}}, nil},
 		{Phase{Seconds: 10, CPUSeconds: 1, FleetCPUSeconds: 2, Lateness: &Latency{P99: 20}, Latency: &Latency{P99: 30}}, []string{Generator}},
 		{Phase{Seconds: 10, CPUSeconds: 6, FleetCPUSeconds: 12}, []string{Fleet}},
-		{Phase{Seconds: 10, CPUSeconds: 6, FleetCPUSeconds: 2, OtherCPUSeconds: 11}, []string{Machine}},
+		{Phase{Seconds: 10, CPUSeconds: 1, FleetCPUSeconds: 2, OtherCPUSeconds: 16}, []string{Machine}},
 	} {
 		if c.phase.FindBottlenecks(2); !slices.Equal(c.phase.Bottlenecks, c.want) {
 			t.Errorf("%+v, want %q", c.phase, c.want)

@@ -125,6 +125,7 @@ const legend = "Latencies are p50 / p99 / maximum. LATE is the p99 of the genera
 func (r *Report) remarks() []string {
 	lines := slices.Clone(r.Notes)
 	for _, s := range r.Servers {
+		var crowded []string
 		for _, p := range s.Phases {
 			where := s.Name + ", " + p.Name + ": "
 			if slices.Contains(p.Bottlenecks, Generator) && p.Lateness != nil {
@@ -134,11 +135,17 @@ func (r *Report) remarks() []string {
 				lines = append(lines, where+"the fleet was a bottleneck. The cores were busy, and it took more CPU than the server.")
 			}
 			if slices.Contains(p.Bottlenecks, Machine) {
-				lines = append(lines, where+"the machine was a bottleneck. Other processes took "+number(p.OtherCPUSeconds)+" CPU s.")
+				crowded = append(crowded, p.Name)
+			}
+			if p.RetryCause != "" {
+				lines = append(lines, where+fmt.Sprintf("%d streams were refused or ended, one with: %s", p.Retries, p.RetryCause))
 			}
 			if p.Transient > 0 {
 				lines = append(lines, where+fmt.Sprintf("%d resources came in a passing state that the script's order does not give, as when kinds overtake each other.", p.Transient))
 			}
+		}
+		if len(crowded) > 0 {
+			lines = append(lines, s.Name+": the machine was a bottleneck in "+strings.Join(crowded, ", ")+". Other processes took over a quarter of the cores.")
 		}
 	}
 	return lines
