@@ -34,6 +34,8 @@ const (
 	freshFor   = time.Minute
 	outageFor  = time.Hour
 	refusedFor = 5 * time.Second
+	// unwatchedFor replaces freshFor while the watch lacks the caller's pod.
+	unwatchedFor = 2 * time.Second
 	// Refusals are kept apart, so that bad tokens cannot push good ones out.
 	maxAccepted = 1 << 15
 	maxRefused  = 1 << 10
@@ -78,8 +80,10 @@ type verdict struct {
 	at      time.Time
 	caller  server.Caller
 	refusal error
-	// watched is the caller's pod if the watch knew it, so that its deletion shows.
-	watched *fact.PodRef
+	// pod is nil for a reader. watched says that the watch knew it, so that its
+	// absence means that it is gone.
+	pod     *fact.PodRef
+	watched bool
 }
 
 // New returns an Authenticator. It makes no request.
@@ -149,7 +153,15 @@ func (a *Authenticator) recall(key digest, maxAge time.Duration) (verdict, bool)
 		return v, true
 	}
 	v, ok := a.accepted.Get(key)
-	return v, ok && a.now().Sub(v.at) < maxAge && (v.watched == nil || a.opts.Pod(*v.watched) != nil)
+	if ok && v.pod != nil && a.opts.Pod(*v.pod) == nil {
+		if v.watched {
+			return v, false
+		}
+		if maxAge == freshFor { // the watch is behind, or the pod has come and gone
+			maxAge = unwatchedFor
+		}
+	}
+	return v, ok && a.now().Sub(v.at) < maxAge
 }
 
 // decide has a token reviewed, once for all who present it at the same time. An

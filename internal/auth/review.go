@@ -86,10 +86,10 @@ func (a *Authenticator) bind(ctx context.Context, caller server.Caller, ref fact
 		return verdict{refusal: status.Errorf(codes.PermissionDenied,
 			"this token of %s belongs to no pod, so its node is unknown; use a projected token", caller.Account())}, nil
 	}
-	pod, watched := a.opts.Pod(ref), &ref
+	pod, watched := a.opts.Pod(ref), true
 	if pod == nil || pod.Node == "" { // the watch may be behind
 		live, err := kubeapi.Get[corev1.Pod](ctx, a.api, kubeapi.Core(ref.Namespace, "pods/"+url.PathEscape(ref.Name)))
-		if pod, watched = nil, nil; err == nil {
+		if pod, watched = nil, false; err == nil {
 			pod = fact.NewPod(live)
 		} else if !apierrors.IsNotFound(err) {
 			return verdict{}, err
@@ -103,5 +103,5 @@ func (a *Authenticator) bind(ctx context.Context, caller server.Caller, ref fact
 			"the token's pod %s/%s does not run on a node as %s", ref.Namespace, ref.Name, caller.Account())}, nil
 	}
 	caller.Node = pod.Node
-	return verdict{caller: caller, watched: watched}, nil
+	return verdict{caller: caller, pod: &ref, watched: watched}, nil
 }
