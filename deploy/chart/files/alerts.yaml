@@ -1,0 +1,89 @@
+# Prometheus rules for ambit. docs/alerts.md says what to do about each.
+groups:
+  - name: ambit
+    rules:
+      - alert: AmbitDown
+        expr: absent(ambit_ready == 1)
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No ambit replica is ready, or none is being scraped.
+          description: New pods cannot join the mesh. Look at the replicas' pods and at /readyz, which gives the reason.
+
+      - alert: AmbitReplicaUnready
+        expr: ambit_ready == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} takes no new streams."
+          description: Its /readyz gives the reason, such as a kind that it may not list.
+
+      - alert: AmbitWatchStale
+        expr: ambit_watch_staleness_seconds > 60
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} may be {{ $value | humanizeDuration }} behind the cluster."
+          description: It goes on serving what it last saw. Check the API server and the way to it; /readyz has the error.
+
+      - alert: AmbitChangeUnacknowledged
+        expr: ambit_oldest_unacknowledged_seconds > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A client of {{ $labels.instance }} has owed an answer for {{ $value | humanizeDuration }}."
+          description: Its node runs on old config. Run "ambit status" to name the node, and look at its ztunnel.
+
+      - alert: AmbitPushLatencyHigh
+        expr: histogram_quantile(0.99, sum without (stage) (rate(ambit_push_latency_seconds_bucket{stage="total"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Changes take {{ $value | humanizeDuration }} to be acknowledged to {{ $labels.instance }}, at p99."
+          description: Find the slow stage on the dashboard. For ack, look at the slowest nodes; for the others, at the replica's CPU.
+
+      - alert: AmbitConfigRejected
+        expr: increase(ambit_nacks_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A client of {{ $labels.instance }} rejected config."
+          description: What it rejected is not in force on its node. Run "ambit status" for the node and the reason.
+
+      - alert: AmbitClientsEvicted
+        expr: increase(ambit_evictions_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps closing the streams of clients that fall behind."
+          description: Search its log for "closing a stream", which names the node and the bound.
+
+      - alert: AmbitFindings
+        expr: max by (job, namespace, code) (ambit_findings) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Some configuration does not do what it seems to: {{ $labels.code }}."
+          description: Run "ambit check" for each object, its effect and the fix.
+
+      - alert: AmbitCertificatesRefused
+        expr: rate(ambit_certificates_refused_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing certificate requests."
+          description: A workload with no certificate cannot use the mesh. The replica's log names the caller and the reason.
+
+      - alert: AmbitServingCertificateExpiring
+        expr: (ambit_certificate_expiry_timestamp_seconds{certificate="serving"} > 0) - time() < 6 * 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The serving certificate of {{ $labels.instance }} has less than six hours left."
+          description: After that no proxy can connect. Renew its files, or the CA's chain if ambit is the CA.
+
+      - alert: AmbitCAExpiring
+        expr: (ambit_certificate_expiry_timestamp_seconds{certificate="chain"} > 0) - time() < 30 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The CA's chain on {{ $labels.instance }} has less than 30 days left."
+          description: When it expires, all mutual TLS in the mesh fails. Put a new chain in the CA's Secret.
