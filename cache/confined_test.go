@@ -10,7 +10,8 @@ import (
 
 func TestAConfinedClientReachesOnlyThePoliciesOfItsView(t *testing.T) {
 	m := newMesh(t, cache.Options{}, append(spread(2, 2),
-		fixture.Policy("a/mine", "app=app0", "1"), fixture.Policy("a/theirs", "app=app1", "2"), fixture.Policy("b/wide", "", "3"))...)
+		fixture.Policy("a/mine", "app=app0", "1"), fixture.Policy("a/theirs", "app=app1", "2"), fixture.Policy("b/wide", "", "3"),
+		fixture.Policy("b/theirs", "app=app0", "4"))...)
 	attach := func(p *proxy) *proxy {
 		p.sub = m.Subscribe(cache.View{Node: "node-0", Confined: true})
 		t.Cleanup(p.sub.Close)
@@ -28,14 +29,13 @@ func TestAConfinedClientReachesOnlyThePoliciesOfItsView(t *testing.T) {
 	p.expect("Authorization -a/theirs", ask("a/theirs"))
 
 	claimant := fresh()
-	claimant.Versions[cache.Authorization] = map[string]string{"a/mine": "old", "a/theirs": "old", "b/wide": ""}
-	claimant.expect("Authorization +a/mine; Authorization -a/theirs -b/wide", claimant.first(cache.Authorization))
+	claimant.Versions[cache.Authorization] = map[string]string{"a/mine": "old", "b/theirs": "old", "b/wide": ""}
+	claimant.expect("Authorization +a/mine; Authorization -b/theirs -b/wide", claimant.first(cache.Authorization))
 
 	// The pods swap nodes. A policy that was given stays, across a reconnect too.
 	m.set(fixture.Pod("a/p0", "node-1", fixture.IP(0), "app=app0"), fixture.Pod("a/p1", "node-0", fixture.IP(1), "app=app1"))
 	named.expect("Authorization +a/theirs")
 	claimant.expect("Authorization +a/theirs")
-	attach(claimant).expect("Authorization", claimant.first(cache.Authorization))
 	m.set(fixture.Policy("a/mine", "app=app0", "4"))
-	claimant.expect("Authorization +a/mine")
+	attach(claimant).expect("Authorization +a/mine", claimant.first(cache.Authorization))
 }

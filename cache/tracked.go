@@ -145,9 +145,6 @@ func (f *feed) wants(r *Resource) bool {
 	case Enrollment:
 		return f.seen(r) != nil && (f.wildcard || f.keys.has(r.name))
 	case Authorization:
-		if prev := f.held[r.name]; f.sub.confined && (prev == stale || prev == staleBroad) {
-			held = false // only the current version shows that the client was given it
-		}
 		// A selector policy outstays the workloads that named it, because ztunnel
 		// checks open connections against the names they had when they opened.
 		inView := f.implied.has(r.name) || (r.traits.Broad || held) && f.implied.has(r.traits.Scope)

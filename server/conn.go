@@ -9,13 +9,14 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
+	"github.com/ambit-mesh/ambit/server/internal/admit"
 	"github.com/ambit-mesh/ambit/server/internal/lobby"
 )
 
 // A conn is a client's connection, which grpc-go hands to each of its streams.
 type conn struct {
 	credentials.AuthInfo
-	raw     net.Conn
+	raw     *admit.Conn
 	streams atomic.Int32
 	// guest is nil unless the listener authenticates.
 	guest *lobby.Guest
@@ -29,19 +30,18 @@ type conn struct {
 // connCreds are transport credentials that let streams reach their connection.
 type connCreds struct {
 	credentials.TransportCredentials
+	reading *admit.Gate
 }
 
 func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	secured, info, err := c.TransportCredentials.ServerHandshake(raw)
-	guest, ok := raw.(*lobby.Guest)
-	if ok {
-		raw = guest.Conn
-	}
-	return secured, &conn{AuthInfo: info, raw: raw, guest: guest}, err
+	guest, _ := raw.(*lobby.Guest)
+	metered := c.reading.Meter(raw)
+	secured, info, err := c.TransportCredentials.ServerHandshake(metered)
+	return secured, &conn{AuthInfo: info, raw: metered, guest: guest}, err
 }
 
 func (c connCreds) Clone() credentials.TransportCredentials {
-	return connCreds{c.TransportCredentials.Clone()}
+	return connCreds{c.TransportCredentials.Clone(), c.reading}
 }
 
 func connOf(ctx context.Context) *conn {

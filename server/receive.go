@@ -37,10 +37,10 @@ type inbox struct {
 	lastIsLookup bool
 	// unknown has the type URLs that are due their one empty response.
 	unknown []string
-	// borrowed are the messages that the requests' versions point into, and pass is
-	// the place that one of them holds at the reading gate.
+	// borrowed are the messages that the requests' versions point into, and passes
+	// the places that they hold at the reading gate.
 	borrowed []*wire.Incoming
-	pass     *admit.Pass
+	passes   []*admit.Pass
 	// opened has a bit for each type that has had its first request, and resumed
 	// for each of those that listed versions. These two outlast take.
 	opened, resumed typeSet
@@ -62,7 +62,9 @@ func (in *inbox) release() {
 	for _, msg := range in.borrowed {
 		msg.Release()
 	}
-	in.pass.Leave()
+	for _, pass := range in.passes {
+		pass.Leave()
+	}
 }
 
 // A receiver reads a stream's requests. It never waits for the sender, because
@@ -72,6 +74,8 @@ type receiver struct {
 	limiter *rate.Limiter
 	unknown []string
 	logged  time.Time // when a rejection last was
+	// pass is the place that the message at hand holds at the reading gate, if any.
+	pass *admit.Pass
 }
 
 func (st *stream) receive() {
@@ -86,9 +90,11 @@ func (st *stream) receive() {
 			msg = new(wire.Incoming)
 		} else {
 			msg.Release()
+			r.pass.Leave()
 		}
 		err = r.read(msg)
 	}
+	r.pass.Leave()
 	// A client that has closed its side can still be sent changes.
 	if !errors.Is(err, io.EOF) {
 		st.end(err)
@@ -99,7 +105,7 @@ func (r *receiver) read(msg *wire.Incoming) error {
 	if err := r.rpc.RecvMsg(msg); err != nil {
 		return err
 	}
-	if msg.Err != nil {
+	if r.pass = r.conn.raw.Claim(); msg.Err != nil {
 		return invalid(msg.Err)
 	}
 	return nil
@@ -109,23 +115,14 @@ func invalid(err error) error {
 	return status.Errorf(codes.InvalidArgument, "invalid request: %v", err)
 }
 
-// first reads the stream's first request and starts the sender. On a reconnect
-// that request lists all that the client holds, so only a few are read at a time.
+// first reads the stream's first request and starts the sender.
 func (r *receiver) first() (*wire.Incoming, error) {
-	pass := r.server.reading.Enter(r.ctx, r.conn.raw)
-	if pass == nil {
-		return nil, status.FromContextError(r.ctx.Err()).Err()
-	}
-	patience := r.server.opts.StallTimeout
-	timer := time.AfterFunc(patience, func() { r.evict(codes.DeadlineExceeded, "no complete request came within %v", patience) })
-	defer timer.Stop()
+	arrived := make(chan struct{})
+	defer close(arrived)
+	go r.expectRequest(arrived)
 
 	msg := new(wire.Incoming)
-	err := r.read(msg)
-	if err != nil || msg.Size() < largeTransfer {
-		pass.Leave()
-	}
-	if errors.Is(err, io.EOF) {
+	if err := r.read(msg); errors.Is(err, io.EOF) {
 		return nil, invalid(errors.New("the stream ended before its first request"))
 	} else if err != nil {
 		return nil, err
@@ -135,14 +132,26 @@ func (r *receiver) first() (*wire.Incoming, error) {
 		return nil, invalid(err)
 	}
 	if err := r.caller.mayClaim(who); err != nil {
-		pass.Leave()
 		return nil, r.server.refuse(r.conn, err)
 	}
 	r.mu.Lock()
-	r.who, r.inbox.pass = who, pass
+	r.who = who
 	r.mu.Unlock()
 	go r.send()
 	return msg, nil
+}
+
+// expectRequest closes the stream unless a request arrives, or is on its way.
+func (st *stream) expectRequest(arrived <-chan struct{}) {
+	patience := st.server.opts.StallTimeout
+	for waiting := true; waiting; waiting = st.conn.raw.Transferring() {
+		select {
+		case <-arrived:
+			return
+		case <-time.After(patience):
+		}
+	}
+	st.evict(codes.DeadlineExceeded, "no complete request came within %v", patience)
 }
 
 // handle acts on one request, and reports whether the inbox now holds on to it.
@@ -237,6 +246,7 @@ func (r *receiver) queueFirst(typ cache.Type, msg *wire.Incoming) {
 	in.opened |= setOf(typ)
 	in.lastIsLookup = false
 	in.requests, in.borrowed = append(in.requests, req), append(in.borrowed, msg)
+	in.passes, r.pass = append(in.passes, r.pass), nil
 }
 
 func (r *receiver) queueChange(typ cache.Type, msg *wire.Incoming) error {

@@ -156,7 +156,7 @@ func (s *sender) step(in inbox) bool {
 func (s *sender) wantsSnapshot(in inbox) bool {
 	return slices.ContainsFunc(in.requests, func(r cache.Request) bool {
 		return (r.Type == cache.Address || r.Type == cache.Workload) && r.Versions == nil && r.Wildcard(!s.started.has(r.Type))
-	}) && s.server.cache.Stats().Bytes[cache.Address] >= largeTransfer
+	}) && s.server.cache.Stats().Bytes[cache.Address] >= admit.Large
 }
 
 func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {

@@ -46,8 +46,10 @@ const (
 	// transfers is how many large requests are read at once, and how many first
 	// states are sent at once.
 	transfers = 8
-	// largeTransfer is the size from which a transfer needs a place among those.
-	largeTransfer = 128 << 10
+	// A transfer that stands still for this long loses its place. A half-read
+	// request keeps its memory, whereas a first state is shared and costs little.
+	readPatience = time.Second
+	sendPatience = 50 * time.Millisecond
 )
 
 // Options configure a Server. The zero value is usable.
@@ -108,8 +110,8 @@ func New(c *cache.Cache, opts Options) *Server {
 	return &Server{
 		cache:   c,
 		opts:    opts,
-		reading: admit.NewGate(transfers),
-		sending: admit.NewGate(transfers),
+		reading: admit.NewGate(transfers, readPatience),
+		sending: admit.NewGate(transfers, sendPatience),
 		health:  health.NewServer(),
 		streams: map[*stream]struct{}{},
 
@@ -174,17 +176,18 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 		options = guard{s, l.Authenticate}.options()
 	}
 	g := grpc.NewServer(append(options,
-		grpc.Creds(connCreds{creds}),
+		grpc.Creds(connCreds{creds, s.reading}),
 		grpc.ForceServerCodecV2(wire.NewCodec()),
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(maxStreamsPerConn),
 		grpc.MaxHeaderListSize(64<<10),
 		grpc.ConnectionTimeout(10*time.Second),
-		// With static windows an ACK draws no ping, and a client that has not been
-		// admitted can send no more than the stream's window.
+		// With static windows an ACK draws no ping, and a client whose requests are not
+		// being read can send no more than the stream's window.
 		grpc.StaticStreamWindowSize(64<<10),
 		grpc.StaticConnWindowSize(1<<20),
-		grpc.SharedWriteBuffer(true),
+		// Each connection keeps this for life, and nearly all that it reads is ACKs.
+		grpc.ReadBufferSize(2<<10),
 		// ztunnel pings every 30 s, which grpc-go's default takes for abuse.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -94,14 +95,16 @@ func TestS6_AFloodIsReadWhileSendingIsBlockedAndThenClosed(t *testing.T) {
 	healthy, flooder := r.connect("node-1"), xdstest.Dial(t, r.addr, "node-0")
 	flooder.Subscribe(cache.Address, cache.Authorization)
 	request := &xdstest.Request{TypeUrl: cache.Address.URL(), ResourceNamesSubscribe: []string{"*", strings.Repeat("x", 2000)}}
-	for i := 0; i < 50_000 && flooder.Send(request); i++ {
-		if i%1000 == 0 {
-			r.barrier(healthy)
+	var flooding sync.WaitGroup
+	defer flooding.Wait()
+	flooding.Go(func() {
+		for range 50_000 {
+			if !flooder.Send(request) {
+				return
+			}
 		}
-		if r.Stats().Evictions > 0 {
-			break
-		}
-	}
+	})
+	r.barrier(healthy)
 	r.awaitEvictions(1)
 	expectEnd(t, flooder, codes.ResourceExhausted, "faster than it reads")
 	r.barrier(healthy)

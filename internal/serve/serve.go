@@ -146,7 +146,7 @@ func (r *Replica) Run(ctx context.Context) error {
 	// The watcher and the HTTP endpoints go on until the last stream is drained.
 	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.Pipeline.run(drained) })
+	group.Go(func() error { return r.run(drained) })
 	group.Go(func() error { return r.telemetry.Run(drained) })
 	group.Go(func() error {
 		defer markDrained()

@@ -4,60 +4,72 @@ package admit
 
 import (
 	"context"
-	"net"
 	"sync"
 	"time"
 )
 
 const (
-	// A holder keeps its place while it moves at least minProgress bytes in every
-	// checkEvery, and for maxHold at most. So one that is silent, stalled or slow
+	// A holder keeps its place while it moves at least minProgress bytes in each of
+	// its gate's periods, and for maxHold at most. So one that is stalled or slow
 	// holds others up only briefly.
-	checkEvery  = 50 * time.Millisecond
 	minProgress = 16 << 10
 	maxHold     = 5 * time.Second
 )
 
 // A Gate has a fixed number of places, given out in the order of asking.
-type Gate struct{ places chan struct{} }
+type Gate struct {
+	places chan struct{}
+	period time.Duration
+}
 
-// NewGate returns a gate with n places.
-func NewGate(n int) *Gate { return &Gate{make(chan struct{}, n)} }
+// NewGate returns a gate whose holders must make progress in every period.
+func NewGate(places int, period time.Duration) *Gate {
+	return &Gate{make(chan struct{}, places), period}
+}
 
 // A Pass is a place at a gate. A nil Pass holds none.
 type Pass struct {
 	gate *Gate
-	conn net.Conn
+	conn *Conn
 
 	mu    sync.Mutex
 	timer *time.Timer // nil once the place is given up
-	moved uint64
+	moved int64
 	until time.Time
 }
 
 // Enter waits for a place for a transfer on conn. It returns nil if ctx ends first.
-func (g *Gate) Enter(ctx context.Context, conn net.Conn) *Pass {
+func (g *Gate) Enter(ctx context.Context, conn *Conn) *Pass {
 	select {
 	case g.places <- struct{}{}:
 	case <-ctx.Done():
 		return nil
 	}
-	p := &Pass{gate: g, conn: conn, moved: bytesMoved(conn), until: time.Now().Add(maxHold)}
+	p := &Pass{gate: g, conn: conn, moved: conn.moved.Load(), until: time.Now().Add(maxHold)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.timer = time.AfterFunc(checkEvery, p.check)
+	p.timer = time.AfterFunc(g.period, p.check)
 	return p
 }
 
 func (p *Pass) check() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if moved := bytesMoved(p.conn); p.timer != nil && moved >= p.moved+minProgress && time.Now().Before(p.until) {
+	if moved := p.conn.moved.Load(); p.timer != nil && moved >= p.moved+minProgress && time.Now().Before(p.until) {
 		p.moved = moved
-		p.timer.Reset(checkEvery)
+		p.timer.Reset(p.gate.period)
 	} else {
 		p.leave()
 	}
+}
+
+func (p *Pass) held() bool {
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.timer != nil
 }
 
 // Leave gives up the place, if the pass still holds it.
