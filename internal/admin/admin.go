@@ -74,6 +74,21 @@ func (g gate) ExplainPod(ctx context.Context, req *ambitv1.ExplainPodRequest) (*
 	return pass(ctx, req, g.service.ExplainPod)
 }
 
+func (g gate) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
+	return pass(ctx, req, g.service.Preview)
+}
+
+func (g gate) Revisions(ctx context.Context, req *ambitv1.RevisionsRequest) (*ambitv1.RevisionsResponse, error) {
+	return pass(ctx, req, g.service.Revisions)
+}
+
+func (g gate) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitServer) error {
+	if err := admit(rpc.Context()); err != nil {
+		return err
+	}
+	return g.service.Wait(rpc.Context(), req, rpc.Send)
+}
+
 // admit lets in a reader, or an unauthenticated caller on this machine. The
 // authority is checked so that a local proxy cannot be made to relay a stranger.
 func admit(ctx context.Context) error {

@@ -1,0 +1,256 @@
+// Package preview says what applying some manifests would do to a mesh.
+//
+// It builds the mesh from a copy of the facts, applies the manifests to that, and
+// compares the resources.
+package preview
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/verdict"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/proto/istio/security"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// The bounds of an answer: the names of a top-level list and of a nested one, and
+// the objects or findings.
+const maxNames, maxNestedNames, maxItems = 1000, 20, 1000
+
+// Run previews a request against the live facts. Its error is about the manifests,
+// unless ctx has ended.
+func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, reader fact.Reader, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
+	name := cmp.Or(req.GetName(), "manifests")
+	changes, err := watcher.ReadManifests(name, bytes.NewReader(req.GetManifests()), reader)
+	if err != nil {
+		return nil, err
+	}
+	out := &ambitv1.PreviewResponse{}
+	if changes = resolve(out, changes, live, findNulls(req.GetManifests())); len(changes) == 0 {
+		return nil, fmt.Errorf("%s has no object of a kind that ambit reads", name)
+	}
+
+	gen, before := pushgen.New(opts), newMesh()
+	if err := before.update(gen.Apply(live).Changes); err != nil {
+		return nil, err
+	}
+	before.trustDomain = gen.TrustDomain()
+	result, after := gen.Apply(changes), before.clone()
+	if err := cmp.Or(after.update(result.Changes), ctx.Err()); err != nil {
+		return nil, err
+	}
+	after.trustDomain = gen.TrustDomain()
+
+	for _, f := range result.Findings {
+		out.Findings = append(out.Findings, &ambitv1.Finding{Code: f.Code, Object: valid(f.Object), Effect: valid(f.Effect), Fix: f.Fix})
+	}
+	out.Truncated = len(out.Objects) > maxItems || len(out.Findings) > maxItems
+	out.Objects, out.Findings = out.Objects[:min(len(out.Objects), maxItems)], out.Findings[:min(len(out.Findings), maxItems)]
+	groups := compare(out, before, after)
+	return out, judge(ctx, out, groups, before, after)
+}
+
+func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
+
+// resolve turns the manifests' facts into those that the cluster would have.
+func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, removed map[fact.Key]nulls) []fact.Change {
+	current := make(map[fact.Key]fact.Fact, len(changes))
+	for _, c := range changes {
+		current[c.Key] = nil
+	}
+	for _, c := range live {
+		if _, wanted := current[c.Key]; wanted {
+			current[c.Key] = c.Fact
+		}
+	}
+	for i, c := range changes {
+		if c.Key.Kind == fact.KindReport {
+			continue
+		}
+		old, outcome := current[c.Key], "changed"
+		switch changes[i].Fact = applied(old, c.Fact, removed[c.Key]); {
+		case old == nil && c.Fact == nil:
+			outcome = "ignored"
+		case old == nil:
+			outcome = "created"
+		case fact.Equal(old, changes[i].Fact):
+			outcome = "unchanged"
+		}
+		out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: c.Key.String(), Outcome: outcome})
+	}
+	return changes
+}
+
+// A mesh holds decoded resources. One that an update leaves equal keeps its pointer.
+type mesh struct {
+	trustDomain string
+	addresses   map[string]*workload.Address
+	policies    map[string]*security.Authorization
+	enrollments map[string]*ambitv1.Enrollment // by UID
+	// pods has the Enrollments by "namespace/name", and broad the policies that
+	// workloads do not list, by namespace or under "" for the mesh.
+	pods  map[string]*ambitv1.Enrollment
+	broad map[string][]*security.Authorization
+}
+
+func newMesh() *mesh {
+	return &mesh{addresses: map[string]*workload.Address{}, policies: map[string]*security.Authorization{}, enrollments: map[string]*ambitv1.Enrollment{}}
+}
+
+func (m *mesh) clone() *mesh {
+	return &mesh{addresses: maps.Clone(m.addresses), policies: maps.Clone(m.policies), enrollments: maps.Clone(m.enrollments)}
+}
+
+func (m *mesh) update(changes []cache.Change) (err error) {
+	for _, c := range changes {
+		switch c.Type {
+		case cache.Address:
+			err = store(m.addresses, c, &workload.Address{})
+		case cache.Authorization:
+			err = store(m.policies, c, &security.Authorization{})
+		default:
+			err = store(m.enrollments, c, &ambitv1.Enrollment{})
+		}
+		if err != nil {
+			return fmt.Errorf("%s %s: %w", c.Type, c.Name, err)
+		}
+	}
+	m.pods, m.broad = make(map[string]*ambitv1.Enrollment, len(m.enrollments)), map[string][]*security.Authorization{}
+	for _, e := range m.enrollments {
+		m.pods[e.GetNamespace()+"/"+e.GetName()] = e
+	}
+	for _, p := range m.policies {
+		if p.GetScope() == security.Scope_GLOBAL {
+			m.broad[""] = append(m.broad[""], p)
+		} else if p.GetScope() == security.Scope_NAMESPACE {
+			m.broad[p.GetNamespace()] = append(m.broad[p.GetNamespace()], p)
+		}
+	}
+	return nil
+}
+
+func store[M proto.Message](all map[string]M, c cache.Change, fresh M) error {
+	if c.Resource == nil {
+		delete(all, c.Name)
+		return nil
+	}
+	err := proto.Unmarshal(c.Resource.Body(), fresh)
+	if old, ok := all[c.Name]; !ok || !proto.Equal(old, fresh) {
+		all[c.Name] = fresh
+	}
+	return err
+}
+
+// applying returns the policies of a workload, which may be nil.
+func (m *mesh) applying(w *workload.Workload) []*security.Authorization {
+	if w == nil {
+		return nil
+	}
+	candidates := slices.Concat(m.broad[""], m.broad[w.GetNamespace()])
+	for _, name := range w.GetAuthorizationPolicies() {
+		if p := m.policies[name]; p != nil {
+			candidates = append(candidates, p)
+		}
+	}
+	return slices.Compact(verdict.Applying(slices.Values(candidates), w))
+}
+
+// enrollment returns nil for a workload that is not a pod.
+func (m *mesh) enrollment(w *workload.Workload) *ambitv1.Enrollment {
+	if path := w.GetNamespace() + "/" + w.GetName(); strings.HasSuffix(w.GetUid(), "//Pod/"+path) {
+		return m.pods[path]
+	}
+	return nil
+}
+
+// captured reports whether a ztunnel enforces a workload's policies, once the
+// nodes have done as they are told.
+func (m *mesh) captured(w *workload.Workload) bool {
+	if e := m.enrollment(w); e != nil {
+		return e.GetMode() == ambitv1.Enrollment_AMBIENT
+	}
+	return w.GetTunnelProtocol() == workload.TunnelProtocol_HBONE
+}
+
+// compare lists what differs, and returns the workloads whose access may.
+func compare(out *ambitv1.PreviewResponse, before, after *mesh) []*group {
+	var workloads, nodes, services []string
+	groups := grouping{}
+	all := maps.Clone(before.addresses)
+	maps.Copy(all, after.addresses)
+	for name, address := range all {
+		same := before.addresses[name] == after.addresses[name]
+		w := address.GetWorkload()
+		if w == nil {
+			if !same {
+				services = append(services, name)
+			}
+			continue
+		}
+		was, is := before.addresses[name].GetWorkload(), after.addresses[name].GetWorkload()
+		old, next := before.applying(was), after.applying(is)
+		if same && slices.Equal(old, next) && before.enrollment(w).GetMode() == after.enrollment(w).GetMode() {
+			continue
+		}
+		path := w.GetNamespace() + "/" + w.GetName()
+		if workloads = append(workloads, path); w.GetNode() != "" {
+			nodes = append(nodes, w.GetNode())
+		}
+		wasCaptured, isCaptured := before.captured(was), after.captured(is)
+		if !wasCaptured {
+			old = nil
+		}
+		if !isCaptured {
+			next = nil
+		}
+		if !wasCaptured && !isCaptured {
+			out.Uncaptured++
+		} else if was != nil && is != nil && !slices.Equal(old, next) {
+			groups.add(path, w, old, next)
+		}
+	}
+
+	type move struct {
+		from, to ambitv1.Enrollment_Mode
+		reason   string
+	}
+	moves := map[move][]string{}
+	for path, e := range after.pods {
+		old := before.pods[path]
+		if old.GetMode() != e.GetMode() {
+			m := move{old.GetMode(), e.GetMode(), e.GetReason()}
+			moves[m] = append(moves[m], path)
+		}
+		if old.GetMode() != e.GetMode() || !proto.Equal(old.GetAmbient(), e.GetAmbient()) || !proto.Equal(old.GetSidecar(), e.GetSidecar()) {
+			workloads, nodes = append(workloads, path), append(nodes, e.GetNode())
+		}
+	}
+	for m, pods := range moves {
+		out.Modes = append(out.Modes, &ambitv1.ModeChange{From: m.from, To: m.to, Reason: m.reason, Pods: first(pods, maxNestedNames)})
+	}
+	slices.SortFunc(out.Modes, func(a, b *ambitv1.ModeChange) int { return cmp.Compare(a.Pods.Names[0], b.Pods.Names[0]) })
+	if len(out.Modes) > maxItems {
+		out.Modes, out.Truncated = out.Modes[:maxItems], true
+	}
+	out.Workloads, out.Nodes, out.Services = first(workloads, maxNames), first(nodes, maxNames), first(services, maxNames)
+	return groups.sorted()
+}
+
+// first sorts names, and keeps the first few that differ.
+func first(names []string, most int) *ambitv1.Names {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return &ambitv1.Names{Names: slices.Clone(names[:min(len(names), most)]), Total: uint32(len(names))}
+}

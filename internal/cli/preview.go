@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ambit-mesh/ambit/internal/admin"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+func newPreviewCommand() *cobra.Command {
+	var a asker
+	var file string
+	cmd := &cobra.Command{
+		Use:   "preview -f FILE",
+		Short: "Show what applying a policy or a label would do",
+		Long: `Show the workloads and nodes that applying some manifests would touch, the findings
+that it would raise, and which identities would gain or lose access on which ports.
+Nothing is applied.
+
+As with kubectl apply, an existing object keeps its status, its age and the labels
+that the file does not mention. Set a label to null to remove it.
+
+The exit status is 1 if there would be a new finding.`,
+		Example: `  ambit preview -f deny.yaml
+  kubectl label ns shop istio.io/dataplane-mode=ambient --dry-run=client -o yaml | ambit preview -f -`,
+		Args: noArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			req, err := readPreview(file, cmd.InOrStdin())
+			if err != nil {
+				return err
+			}
+			v, err := askAny(cmd, &a, ambitv1.AdminServiceClient.Preview, req)
+			if err != nil {
+				return err
+			}
+			v.Unreachable = a.unreachable
+			if err := a.print(cmd, v, func(p *page) { printPreview(p, v) }); err != nil || len(v.GetFindings()) == 0 {
+				return err
+			}
+			return errReported
+		},
+	}
+	cmd.Flags().StringVarP(&file, "filename", "f", "", "YAML or JSON `FILE` to preview, or - for standard input")
+	a.add(cmd)
+	a.addTimeout(cmd, time.Minute)
+	return cmd
+}
+
+func readPreview(name string, in io.Reader) (*ambitv1.PreviewRequest, error) {
+	switch name {
+	case "":
+		return nil, usagef("give the manifests with -f FILE, or -f - for standard input")
+	case "-":
+		name = "stdin"
+	default:
+		f, err := os.Open(name)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		in = f
+	}
+	data, err := io.ReadAll(io.LimitReader(in, admin.MaxPreviewBytes+1))
+	if len(data) > admin.MaxPreviewBytes {
+		err = fmt.Errorf("%s is larger than the limit of %d MiB", name, admin.MaxPreviewBytes>>20)
+	}
+	return &ambitv1.PreviewRequest{Name: strings.ToValidUTF8(name, "?"), Manifests: data}, err
+}
+
+func printPreview(p *page, v *ambitv1.PreviewResponse) {
+	const few = 8
+	for _, o := range v.GetObjects() {
+		p.line("%s would be %s", o.GetObject(), o.GetOutcome())
+	}
+	p.gap()
+	touched := func(heading string, names *ambitv1.Names) []string {
+		return []string{fmt.Sprintf("%s (%d):", heading, names.GetTotal()), someOf(names, few)}
+	}
+	rows := [][]string{touched("Workloads", v.GetWorkloads()), touched("Nodes", v.GetNodes())}
+	if v.GetServices().GetTotal() > 0 {
+		rows = append(rows, touched("Services", v.GetServices()))
+	}
+	p.table("", rows)
+
+	for _, m := range v.GetModes() {
+		p.gap()
+		p.line("Capture of %s would go from %s to %s:", someOf(m.GetPods(), few), inWords(m.GetFrom(), ""), inWords(m.GetTo(), ""))
+		p.line("  %s", m.GetReason())
+	}
+	for _, change := range v.GetAccess() {
+		p.gap()
+		p.line("Access to %s:", someOf(change.GetWorkloads(), few))
+		for i, access := range append(change.GetGained(), change.GetLost()...) {
+			verb := "lost"
+			if i < len(change.GetGained()) {
+				verb = "gained"
+			}
+			p.line("  %s on %s, by:", verb, accessScope(access))
+			for _, caller := range access.GetCallers().GetNames() {
+				p.line("    %s", caller)
+			}
+			if rest := int(access.GetCallers().GetTotal()) - len(access.GetCallers().GetNames()); rest > 0 {
+				p.line("    and %d more", rest)
+			}
+		}
+	}
+	if len(v.GetAccess()) == 0 && !v.GetTruncated() {
+		p.gap()
+		p.line("No identity would gain or lose access.")
+	}
+	if n := v.GetUncaptured(); n > 0 {
+		p.gap()
+		p.line("ztunnel does not capture %d of these workloads, so it enforces no policy for them.", n)
+	}
+	p.findings("New findings:", v.GetFindings())
+	if v.GetTruncated() {
+		p.gap()
+		p.line("There is more than one answer can hold. Preview a smaller change to see the rest.")
+	}
+}
+
+func accessScope(a *ambitv1.Access) string {
+	ports := join(a.GetPorts(), func(port uint32) string { return strconv.Itoa(int(port)) })
+	switch {
+	case a.GetAllPorts() && ports == "":
+		ports = "every port"
+	case a.GetAllPorts():
+		ports = "every port but " + ports
+	case len(a.GetPorts()) == 1:
+		ports = "port " + ports
+	default:
+		ports = "ports " + ports
+	}
+	if a.GetSource() != "" {
+		ports += " from " + a.GetSource()
+	}
+	return ports
+}

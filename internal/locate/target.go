@@ -1,0 +1,157 @@
+package locate
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/ambit-mesh/ambit/client"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+// The bounds of an answer from a replica and from an agent.
+const maxAnswer, maxObserved = 128 << 20, 8 << 20
+
+// A Target is a replica or an agent.
+type Target struct {
+	// Name is its pod's, or its address.
+	Name string
+	// Node is its pod's, if it was found in a cluster.
+	Node string
+
+	address  string
+	security client.Config
+	// dial may call blame later, with the reason why the connection ends.
+	dial func(ctx context.Context, blame func(error)) (net.Conn, error)
+}
+
+func direct(addresses []string, security client.Config) (targets []Target) {
+	for i, address := range addresses {
+		if slices.Contains(addresses[:i], address) {
+			continue
+		}
+		targets = append(targets, Target{Name: address, address: address, security: security, dial: func(ctx context.Context, _ func(error)) (net.Conn, error) {
+			conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+			if op, ok := errors.AsType[*net.OpError](err); ok {
+				err = fmt.Errorf("nothing is running there, or it cannot be reached: %w", op.Err)
+			}
+			return conn, err
+		}})
+	}
+	return targets
+}
+
+// A line dials a target, and keeps the cause of a failure, which gRPC and HTTP would bury.
+type line struct {
+	target Target
+	cause  atomic.Pointer[error]
+}
+
+func (l *line) blame(err error) { l.cause.CompareAndSwap(nil, &err) }
+
+func (l *line) dial(ctx context.Context, _ string) (net.Conn, error) {
+	conn, err := l.target.dial(ctx, l.blame)
+	if err != nil {
+		l.blame(err)
+	}
+	return conn, err
+}
+
+func (l *line) explain(err error) error { return *cmp.Or(l.cause.Load(), &err) }
+
+// Ask connects to a replica for the length of one call of ask. The error is a gRPC status.
+func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
+	ctx, transport, err := secure(ctx, t.security)
+	if err != nil {
+		return status.Error(codes.Unauthenticated, err.Error())
+	}
+	l := &line{target: t}
+	conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(t.address, "%", "%25"), grpc.WithContextDialer(l.dial),
+		grpc.WithTransportCredentials(transport), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)))
+	if err != nil {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	defer conn.Close()
+	switch err = ask(ctx, ambitv1.NewAdminServiceClient(conn)); status.Code(err) {
+	case codes.Unavailable:
+		return status.Error(codes.Unavailable, l.explain(errors.New(status.Convert(err).Message())).Error())
+	case codes.Unimplemented:
+		return status.Error(codes.Unimplemented, "it has no such admin API: it is not ambit, or an older one")
+	case codes.DeadlineExceeded:
+		return status.Error(codes.DeadlineExceeded, "it did not answer in time")
+	default:
+		return err
+	}
+}
+
+func secure(ctx context.Context, c client.Config) (context.Context, credentials.TransportCredentials, error) {
+	if c.CAFile == "" {
+		return ctx, insecure.NewCredentials(), nil
+	}
+	pem, err := os.ReadFile(c.CAFile)
+	if err != nil {
+		return nil, nil, fmt.Errorf("reading the CA file: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, nil, fmt.Errorf("CA file %s holds no PEM certificate", c.CAFile)
+	}
+	if c.TokenFile != "" {
+		content, err := os.ReadFile(c.TokenFile)
+		if err != nil {
+			return nil, nil, fmt.Errorf("reading the token file: %w", err)
+		}
+		token := strings.TrimSpace(string(content))
+		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+			return nil, nil, fmt.Errorf("token file %s does not hold one token", c.TokenFile)
+		}
+		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "clusterid", cmp.Or(c.ClusterID, "Kubernetes"))
+	}
+	return ctx, credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: c.ServerName, MinVersion: tls.VersionTLS12}), nil
+}
+
+// Observe asks an agent about its node.
+func (t Target) Observe(ctx context.Context) (*ambitv1.ObservedPods, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, (&url.URL{Scheme: "http", Host: t.address, Path: "/pods"}).String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	l := &line{target: t}
+	// A transport follows no redirect, and this one uses no proxy.
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return l.dial(ctx, "") }}
+	resp, err := transport.RoundTrip(req)
+	if err != nil {
+		return nil, l.explain(err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxObserved))
+	if err != nil {
+		return nil, l.explain(err)
+	} else if resp.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("GET /pods answers %s: %.200s", resp.Status, strings.TrimSpace(string(body)))
+	}
+	observed := &ambitv1.ObservedPods{}
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, observed); err != nil {
+		return nil, fmt.Errorf("its answer to GET /pods is not an agent's: %w", err)
+	}
+	return observed, nil
+}
