@@ -1,0 +1,32 @@
+{{- define "ambit.agentClusterRules" }}
+- {apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [get]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
+- {apiGroups: [""], resources: [pods/status, nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if eq .Values.agent.repair "delete" }}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- end }}
+{{- end }}
+
+{{- if .Values.agent.enabled }}
+{{- /*
+A stopping agent reads its DaemonSet to tell an upgrade from an uninstall. Helm deletes
+everything at once, so the account and that one permission stay behind for it to get an answer.
+*/}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Values.name }}-agent
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "ambit.labels" (list . "agent") | nindent 4 }}
+  annotations:
+    helm.sh/resource-policy: keep
+{{- $rule := printf `- {apiGroups: [apps], resources: [daemonsets], resourceNames: [%s-agent], verbs: [get]}` .Values.name }}
+{{- include "ambit.grant" (dict "root" . "component" "agent" "name" (print .Values.name "-agent") "namespace" .Release.Namespace "rules" $rule "keep" true) }}
+
+{{- $name := print (include "ambit.globalName" .) ".agent" }}
+{{- include "ambit.grant" (dict "root" . "component" "agent" "name" $name "rules" (include "ambit.agentClusterRules" .)) }}
+{{- $rule = printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%s], verbs: [get]}` (include "ambit.meshConfigMap" .) }}
+{{- include "ambit.grant" (dict "root" . "component" "agent" "name" $name "namespace" .Values.mesh.systemNamespace "rules" $rule) }}
+{{- end }}

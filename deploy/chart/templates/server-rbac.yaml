@@ -1,0 +1,63 @@
+{{- define "ambit.serverClusterRules" }}
+- {apiGroups: [""], resources: [pods, services, namespaces, nodes], verbs: [list, watch]}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+- {apiGroups: [security.istio.io], resources: [authorizationpolicies, peerauthentications], verbs: [list, watch]}
+- {apiGroups: [networking.istio.io], resources: [serviceentries, workloadentries], verbs: [list, watch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways, gatewayclasses], verbs: [list, watch]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+    - authorizationpolicies.security.istio.io
+    - peerauthentications.security.istio.io
+    - serviceentries.networking.istio.io
+    - workloadentries.networking.istio.io
+    - gateways.gateway.networking.k8s.io
+    - gatewayclasses.gateway.networking.k8s.io
+  verbs: [get]
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
+
+{{- define "ambit.serverNamespaceRules" }}
+{{- $values := .root.Values }}
+{{- $ca := not $values.tls.secretName }}
+{{- if eq .namespace $values.mesh.systemNamespace }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "ambit.meshConfigMap" .root }}], verbs: [list, watch]}
+{{- if $values.server.balance }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, update, delete]}
+{{- end }}
+{{- if $ca }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [cacerts, istio-ca-secret], verbs: [get]}
+{{- if $values.tls.createRoot }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if .hasNodeAccounts }}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
+{{- end }}
+{{- if $ca }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-ca-root-cert], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+{{- end }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Values.name }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "ambit.labels" (list . "server") | nindent 4 }}
+{{- $name := include "ambit.globalName" . }}
+{{- include "ambit.grant" (dict "root" . "component" "server" "name" $name "rules" (include "ambit.serverClusterRules" .)) }}
+
+{{- /* Each namespace that ambit touches, and whether a ztunnel or an agent runs there. */}}
+{{- $namespaces := dict .Values.mesh.systemNamespace false }}
+{{- range .Values.accounts.readers }}{{ $_ := set $namespaces (dir .) false }}{{ end }}
+{{- range .Values.accounts.ztunnel }}{{ $_ := set $namespaces (dir .) true }}{{ end }}
+{{- if .Values.agent.enabled }}{{ $_ := set $namespaces .Release.Namespace true }}{{ end }}
+{{- range $namespace, $hasNodeAccounts := $namespaces }}
+{{- with include "ambit.serverNamespaceRules" (dict "root" $ "namespace" $namespace "hasNodeAccounts" $hasNodeAccounts) }}
+{{- include "ambit.grant" (dict "root" $ "component" "server" "name" $name "namespace" $namespace "rules" .) }}
+{{- end }}
+{{- end }}
