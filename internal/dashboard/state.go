@@ -84,7 +84,7 @@ type change struct {
 	Age          millis  `json:"age"`
 	Causes       []cause `json:"causes"`
 	Objects      int     `json:"objects"`
-	Rebuilt      int     `json:"rebuilt"`
+	Resources    int     `json:"resources"`
 	Acknowledged int32   `json:"acknowledged"`
 	Rejected     int32   `json:"rejected"`
 	Behind       int     `json:"behind"`
@@ -216,7 +216,7 @@ func rejectionOf(s server.Stream, now time.Time) *rejection {
 
 func changeOf(c telemetry.Change, streams []server.Stream, now time.Time) change {
 	view := change{
-		Revision: c.Revision, Age: millisOf(now.Sub(c.Observed)), Objects: c.Objects, Rebuilt: c.Rebuilt,
+		Revision: c.Revision, Age: millisOf(now.Sub(c.Observed)), Objects: c.Objects, Resources: c.Changed,
 		Acknowledged: c.Acknowledged.Load(), Rejected: c.Rejected.Load(), Behind: telemetry.Behind(c, streams),
 		Took: millisOf(c.Committed.Sub(c.Observed) + time.Duration(c.LastAnswered.Load())),
 	}

@@ -33,7 +33,7 @@ func runProxy(ctx context.Context, server, node string, m *meter) error {
 	_ = c.Run(ctx, client.Handler{OnUpdate: func(u client.Update) { // it ends only with ctx
 		m.received(u, node != slowNode)
 		if node == slowNode {
-			sleep(ctx, 2*time.Second)
+			sleep(ctx, 125*time.Millisecond) // with a full window of responses, it is two seconds behind
 		}
 	}})
 	return nil

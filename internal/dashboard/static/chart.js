@@ -4,7 +4,7 @@ import { ago, duration, el, show } from "./dom.js";
 /** @typedef {import("./types.js").Point} Point */
 /** @typedef {{label: string, color: string, value: (p: Point) => number | undefined}} Line */
 
-const height = 160, top = 8, bottom = 20, left = 50, right = 6;
+const height = 160, top = 8, bottom = 22, left = 50, right = 6;
 
 /** @param {string} tag @param {Record<string, string | number>} attributes @param {...(Node | string)} children */
 function svg(tag, attributes, ...children) {
@@ -59,7 +59,7 @@ export class Chart {
         svg("text", { x: left - 7, y: at + 4, "text-anchor": "end" }, this.#format(10 ** power)));
     }
     for (let age = 0; age <= span; age += span > 60e3 ? 60e3 : span / 3) {
-      parts.push(svg("text", { x: x(age), y: height - 4, "text-anchor": age ? "middle" : "end" }, age ? "−" + (age % 60e3 ? duration(age) : age / 60e3 + " min") : "now"));
+      parts.push(svg("text", { x: x(age), y: height - 2, "text-anchor": age ? "middle" : "end" }, age ? "−" + (age % 60e3 ? duration(age) : age / 60e3 + " min") : "now"));
     }
     for (const line of this.#lines) {
       let d = "", joined = false;

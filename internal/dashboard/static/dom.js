@@ -81,7 +81,7 @@ export function duration(ms) {
 }
 
 /** @param {number} ms */
-export const ago = (ms) => (ms < 1000 ? "now" : duration(Math.floor(ms / 1000) * 1000) + " ago");
+export const ago = (ms) => (ms < 1000 ? (ms / 1000).toFixed(1) + " s" : duration(Math.floor(ms / 1000) * 1000)) + " ago";
 
 /** An answer that the server gave, as opposed to none. */
 export class Refusal extends Error {}

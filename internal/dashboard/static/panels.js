@@ -99,12 +99,12 @@ const findings = (s) => list(s.findings.map((f) =>
 /** @param {State} s */
 function changes(s) {
   if (s.changes.length === 0) return el("p.empty", "Nothing has changed since this replica started.");
-  return table(["When.wide", "Cause", "Rebuilt.number.wide", "Reach", "Latest ACK.number.wide"], s.changes.map((c) => {
+  return table(["When.wide", "Cause", "Resources.number.wide", "Reach", "Latest ACK.number.wide"], s.changes.map((c) => {
     const { kind, namespace, name } = c.causes[0], path = namespace ? `${namespace}/${name}` : name;
     const subject = kind === "Pod" ? link("pod", path) : kind === "Node" ? link("node", name) : path;
     const cause = el("td.fill", el("span.quiet", kind + " "), subject, c.objects > 1 && el("span.quiet", ` +${count(c.objects - 1)}`));
     cause.title = c.causes.map((o) => `${o.kind} ${o.namespace ? o.namespace + "/" : ""}${o.name}`).join("\n");
-    return [el("td.quiet.wide", ago(c.age)), cause, el("td.number.wide", count(c.rebuilt)), reach(c, s.proxies + s.agents),
+    return [el("td.quiet.wide", ago(c.age)), cause, el("td.number.wide", count(c.resources)), reach(c, s.proxies + s.agents),
       el("td.number.wide", c.acknowledged + c.rejected ? duration(c.took) : "–")];
   }));
 }

@@ -8,7 +8,7 @@
  * @typedef {{node: string, type: string, reason: string, age: number}} Rejection
  * @typedef {{code: string, object: string, effect: string, fix: string}} Finding
  * @typedef {{kind: string, namespace: string, name: string}} Cause
- * @typedef {{revision: number, age: number, causes: Cause[], objects: number, rebuilt: number,
+ * @typedef {{revision: number, age: number, causes: Cause[], objects: number, resources: number,
  *   acknowledged: number, rejected: number, behind: number, took: number}} Change
  * @typedef {{version: string, revision: number, unready: string, degraded: string, staleness: number,
  *   addresses: number, policies: number, proxies: number, agents: number,
