@@ -2,8 +2,8 @@
 // yet to be sent.
 //
 // One goroutine commits and any number of subscriptions read. A resource is
-// encoded once, as an element of a response, and its bytes never change, so
-// clients share them. Its version is a hash of its content, so a client can
+// encoded once, and copied into frames that never change and that clients
+// share. Its version is a hash of its content, so a client can
 // resume on any cache that was given the same resources.
 //
 // A subscription to a whole type is a cursor in a log of changes. Those at the
@@ -47,7 +47,7 @@ func New(opts Options) *Cache {
 	return &Cache{
 		logBytes: cmp.Or(opts.LogBytes, 64<<20),
 		changed:  make(chan struct{}, 1),
-		tables:   [Workload]*table{newTable(), newTable(), newTable()},
+		tables:   [Workload]*table{newTable(Address), newTable(Authorization), newTable(Enrollment)},
 		subs:     map[*Subscription]struct{}{},
 	}
 }
@@ -162,7 +162,7 @@ func (e edit) bringsSamePolicies() bool {
 	if e.prev == nil || e.next == nil {
 		return false
 	}
-	a, b := &e.prev.traits, &e.next.traits
+	a, b := e.prev.traits, e.next.traits
 	return a.Node == b.Node && a.Scope == b.Scope && slices.Equal(a.Needs, b.Needs)
 }
 
@@ -216,7 +216,7 @@ func (t Type) stored() Type {
 // Stats describe a cache at one moment.
 type Stats struct {
 	Revision uint64
-	// Resources and Bytes are by Type, for the full view.
+	// Resources and Bytes are by Type, for the messages of the full view.
 	Resources, Bytes [Workload]int
 	// LogBytes is the history kept for clients that are behind.
 	LogBytes      int

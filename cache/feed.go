@@ -66,7 +66,7 @@ func (f *feed) behind() bool {
 }
 
 // seen returns what the client is given of r, if it subscribes to it.
-func (f *feed) seen(r *Resource) element {
+func (f *feed) seen(r *Resource) *encoding {
 	home := r.isOn(f.sub.node)
 	if f.typ == Enrollment && !home && !f.sub.allNodes {
 		return nil
@@ -152,7 +152,7 @@ func (f *feed) forgetIdleKeys() {
 		return
 	}
 	for key := range f.keys {
-		if f.table.byName[key] == nil && f.table.byAlias.Len(key) == 0 {
+		if f.table.byName[key] == nil && f.table.relations().byAlias.Len(key) == 0 {
 			delete(f.keys, key)
 			f.watch(key)
 		}

@@ -1,9 +1,6 @@
 package cache
 
-import (
-	"bytes"
-	"slices"
-)
+import "slices"
 
 // A frame is a merged range of the log, encoded once for all clients of one form.
 //
@@ -34,7 +31,7 @@ func newFrame(edits []edit, t Type, f form) *frame {
 
 	size := 0
 	for _, e := range p.main {
-		size += max(len(e.next.seenBy(f, false)), fieldSize(len(e.name)))
+		size += e.size(t, f, false)
 	}
 	fr.main.data = make([]byte, 0, size)
 	for rest := p.main; len(rest) > 0; {
@@ -54,7 +51,7 @@ func (fr *frame) addGroup(node string, edits []edit, t Type, f form) {
 	differs := false
 	for _, e := range edits {
 		fr.main.add(e, t, f, false)
-		differs = differs || e.visible(f, true) != e.visible(f, false) || !bytes.Equal(e.next.seenBy(f, true), e.next.seenBy(f, false))
+		differs = differs || e.visible(f, true) != e.visible(f, false) || e.next.seenBy(f, true) != e.next.seenBy(f, false)
 	}
 	if node == "" || !differs {
 		return

@@ -10,7 +10,7 @@ import (
 
 const (
 	// editOverhead is what a logged edit costs besides the bytes it keeps alive.
-	editOverhead = 320
+	editOverhead = 400
 	// maxFrames bounds the merged ranges that are kept for one head.
 	maxFrames = 64
 )
@@ -56,7 +56,7 @@ func (l *changeLog) append(stamp *Stamp, edits []edit, limit int) {
 	for _, e := range edits {
 		rev.bytes += editOverhead
 		if e.prev != nil {
-			rev.bytes += len(e.prev.full) + len(e.prev.remote)
+			rev.bytes += len(e.prev.full.body) + len(e.prev.remote.body)
 		}
 		for f := range form(numForms) {
 			if !rev.visible[f] && e.visible(f, false) {

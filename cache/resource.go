@@ -87,13 +87,13 @@ type Content struct {
 	Salt string
 }
 
-// A Resource is an encoded resource, ready to be copied into responses. It may
-// be committed once, to one cache.
+// A Resource is an encoded resource. It may be committed once, to one cache.
 type Resource struct {
 	name   string
-	traits Traits
-	// full and remote are the same slice unless there is a RemoteBody.
-	full, remote element
+	traits *Traits
+	full   encoding
+	// remote points to full unless there is a RemoteBody.
+	remote *encoding
 
 	// The cache sets these on commit, and uses them only under its lock.
 	id  int32 // small, and unique in its table
@@ -108,26 +108,32 @@ type Change struct {
 	Resource *Resource
 }
 
-// Encode returns the Change that sets a resource. It copies the bodies and keeps
-// the slices of traits.
+// Encode returns the Change that sets a resource. It keeps the slices it is given.
 func Encode(t Type, name string, c Content, traits Traits) Change {
-	encode := func(body []byte) element {
-		version := versionOf(body, c.Salt, traits.Broad)
-		return appendElement(nil, t, name, body, version[:], nil)
-	}
-	r := &Resource{name: name, traits: traits, full: encode(c.Body)}
-	r.remote = r.full
-	if c.RemoteBody != nil {
-		r.remote = encode(c.RemoteBody)
+	encode := func(body []byte) encoding { return encoding{body, xxhash.Sum64(body) ^ xxhash.Sum64String(c.Salt)} }
+	r := &Resource{name: name, traits: &traits, full: encode(c.Body)}
+	if r.remote = &r.full; c.RemoteBody != nil {
+		r.remote = new(encode(c.RemoteBody))
 	}
 	return Change{t, name, r}
 }
 
 // Body returns the encoded message of the full view. The caller must not change it.
-func (r *Resource) Body() []byte { return r.full.body() }
+func (r *Resource) Body() []byte { return r.full.body }
 
 // Version returns the version of the full view.
-func (r *Resource) Version() string { return string(r.full.version()) }
+func (r *Resource) Version() string {
+	version := r.version(&r.full)
+	return string(version[:])
+}
+
+// An encoding is a resource's message as some view has it.
+type encoding struct {
+	body []byte
+	hash uint64
+}
+
+func (e *encoding) same(o *encoding) bool { return e != nil && o != nil && e.hash == o.hash }
 
 const (
 	versionLen = 16
@@ -138,18 +144,20 @@ const (
 	provisional = "provisional-----"
 )
 
-func versionOf(body []byte, salt string, broad bool) (version [versionLen]byte) {
-	sum := xxhash.Sum64(body)
-	if salt != "" {
-		sum ^= xxhash.Sum64String(salt)
-	}
+// version returns the version of one of r's encodings.
+func (r *Resource) version(e *encoding) (version [versionLen]byte) {
 	var raw [8]byte
-	binary.BigEndian.PutUint64(raw[:], sum)
+	binary.BigEndian.PutUint64(raw[:], e.hash)
 	hex.Encode(version[:], raw[:])
-	if broad {
+	if r.traits.Broad {
 		version[0] = broadMark
 	}
 	return version
+}
+
+// hasVersion reports whether an encoding of r, which may be nil, has a client's version.
+func (r *Resource) hasVersion(e *encoding, version []byte) bool {
+	return e != nil && len(version) == versionLen && r.version(e) == [versionLen]byte(version)
 }
 
 // These stand for something that a resuming client holds and that is not the
@@ -160,8 +168,7 @@ var (
 )
 
 func staleResource(broad bool) *Resource {
-	matchesNothing := make(element, versionLen)
-	return &Resource{traits: Traits{Broad: broad, Wrapper: true}, full: matchesNothing, remote: matchesNothing}
+	return &Resource{traits: &Traits{Broad: broad, Wrapper: true}, remote: &encoding{}}
 }
 
 func staleFor(version []byte) *Resource {
@@ -176,7 +183,7 @@ func (r *Resource) same(o *Resource) bool {
 	if r == nil || o == nil {
 		return r == o
 	}
-	return r.full.sameVersion(o.full) && r.traits.Scope == o.traits.Scope && r.traits.HomeOnly == o.traits.HomeOnly
+	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.HomeOnly == o.traits.HomeOnly
 }
 
 // A form is one of the ways in which a table's resources are put on the wire.
@@ -190,14 +197,14 @@ const (
 
 // seenBy returns what a client is given of r, which is nil for nothing. The
 // client is on r's own node if home is set. r may be nil.
-func (r *Resource) seenBy(f form, home bool) element {
+func (r *Resource) seenBy(f form, home bool) *encoding {
 	switch {
 	case r == nil, f&bare != 0 && !r.traits.Wrapper, r.traits.HomeOnly && !home:
 		return nil
 	case f&stripped != 0 && !home:
 		return r.remote
 	default:
-		return r.full
+		return &r.full
 	}
 }
 

@@ -1,9 +1,10 @@
 package cache
 
 import (
-	"bytes"
 	"iter"
 	"slices"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 // advance brings a shared feed to the head of the log.
@@ -46,7 +47,8 @@ type holding uint8
 
 const (
 	absent holding = iota
-	current
+	holdsFull
+	holdsRemote
 	outdated
 	outdatedBroad
 )
@@ -60,7 +62,7 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 		r.compare(f, versions)
 	}
 	for key := range asked {
-		if f.seen(f.table.byName[key]) == nil {
+		if res := f.table.byName[key]; f.seen(res) == nil && (res == nil || r.held == nil || r.held[res.id] == absent) {
 			r.gone = append(r.gone, key)
 		}
 	}
@@ -72,13 +74,14 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 
 	chunks := make([]part, 0, len(f.table.byNode)+1)
 	for node, b := range f.table.byNode {
+		home := node != "" && node == f.sub.node
 		// Exclusive resources, which have no node, must be ordered against removals.
 		if r.holdsNone(b) && (node != "" || len(edits) == 0 && r.held == nil) {
-			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, node != "" && node == f.sub.node))
+			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, home))
 			continue
 		}
 		for _, res := range b.members {
-			if e, differs := r.editFor(res); differs {
+			if e := r.editFor(res, f.form, home); e.prev != e.next {
 				edits = append(edits, e)
 			}
 		}
@@ -109,19 +112,20 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 		if r.held == nil {
 			r.held = make([]holding, f.table.idLimit()+1)
 		}
-		res := f.table.byName[string(name)]
-		seen := f.seen(res)
-		if seen != nil && bytes.Equal(seen.version(), version) {
-			r.held[res.id] = current
+		if v, ok := f.table.byVersion[versionKey(xxhash.Sum64(name), version)]; ok {
+			r.held[v.id] = v.holding
 			continue
 		}
+		res := f.table.byName[string(name)]
 		if string(version) == provisional {
 			r.torn.add(slotScope(string(name)))
 			r.missing.add(string(name))
 		}
 		switch {
-		case seen == nil:
+		case res == nil:
 			r.gone = append(r.gone, string(name))
+		case res.hasVersion(&res.full, version):
+			r.held[res.id] = holdsFull
 		case staleFor(version) == staleBroad:
 			r.held[res.id] = outdatedBroad
 		default:
@@ -142,21 +146,32 @@ func (r *resume) holdsNone(b *bucket) bool {
 	return r.held == nil || !slices.ContainsFunc(b.members, func(res *Resource) bool { return r.held[res.id] != absent })
 }
 
-func (r *resume) editFor(res *Resource) (e edit, differs bool) {
-	e = edit{name: res.name, next: res}
+// editFor returns the edit for one resource. Its two sides are equal if there is none.
+func (r *resume) editFor(res *Resource, f form, home bool) edit {
+	e := edit{name: res.name, next: res}
 	if r.held == nil {
-		return e, true
+		return e
 	}
+	var held *encoding
 	switch r.held[res.id] {
-	case outdated:
-		e.prev = stale
+	case absent:
+		return e
+	case holdsFull:
+		held = &res.full
+	case holdsRemote:
+		held = res.remote
 	case outdatedBroad:
 		e.prev = staleBroad
-	case current:
-		return e, r.mayHaveLost(res)
-	case absent:
+		return e
+	case outdated:
 	}
-	return e, true
+	// It may hold the variant of another view, or something that this one lacks.
+	if held == nil || held != res.seenBy(f, home) {
+		e.prev = stale
+	} else if !r.mayHaveLost(res) {
+		e.prev = res
+	}
+	return e
 }
 
 func (r *resume) mayHaveLost(res *Resource) bool {

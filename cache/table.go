@@ -6,20 +6,26 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/ambit-mesh/ambit/internal/multimap"
 )
 
 // A table holds the current resources of one type. The cache's lock guards it,
 // except where a field has a lock of its own.
 type table struct {
+	typ    Type
 	byName map[string]*Resource
 	byNode map[string]*bucket
-	// These indexes hold names.
-	byAlias  multimap.Map[string, string]
-	byParent multimap.Map[string, string]
-	broadIn  multimap.Map[string, string] // by scope
+	// byVersion finds a resource that a resuming client holds in one probe. Going by
+	// name and then comparing versions costs four cache misses for each.
+	byVersion map[uint64]variant
+	broadIn   multimap.Map[string, string] // names, by scope
+	// related is nil until a client first subscribes by name.
+	related     *relations
+	relatedOnce sync.Once
 
-	bytes   int // of the full view
+	bytes   int // of the bodies in the full view
 	freeIDs []int32
 
 	log changeLog
@@ -41,8 +47,50 @@ type bucket struct {
 	chunks [numForms]*part
 }
 
-func newTable() *table {
-	return &table{byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog()}
+// A variant is one of the two encodings of a resource.
+type variant struct {
+	id      int32
+	holding holding
+}
+
+func versionKey(nameHash uint64, version []byte) uint64 { return 31*nameHash + xxhash.Sum64(version) }
+
+func (r *Resource) versionKey(e *encoding) uint64 {
+	version := r.version(e)
+	return versionKey(xxhash.Sum64String(r.name), version[:])
+}
+
+// relations index the names of resources by what a subscription to names needs.
+type relations struct {
+	byAlias, byParent multimap.Map[string, string]
+}
+
+func (x *relations) update(r *Resource, op func(*multimap.Map[string, string], string, string)) {
+	for _, alias := range r.traits.Aliases {
+		op(&x.byAlias, alias, r.name)
+	}
+	for _, parent := range r.traits.Parents {
+		op(&x.byParent, parent, r.name)
+	}
+}
+
+// relations needs either lock of the cache.
+func (t *table) relations() *relations {
+	t.relatedOnce.Do(func() {
+		t.related = &relations{}
+		for _, r := range t.byName {
+			t.related.update(r, (*multimap.Map[string, string]).Add)
+		}
+	})
+	return t.related
+}
+
+func newTable(t Type) *table {
+	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog()}
+	if t == Address { // only these are listed by the thousand
+		tab.byVersion = map[uint64]variant{}
+	}
+	return tab
 }
 
 // idLimit is above the id of every resource.
@@ -52,7 +100,11 @@ func (t *table) idLimit() int { return len(t.byName) + len(t.freeIDs) }
 func (t *table) replace(prev, next *Resource) {
 	if prev != nil {
 		t.index(prev, (*multimap.Map[string, string]).Remove)
-		t.bytes -= len(prev.full)
+		if t.byVersion != nil {
+			delete(t.byVersion, prev.versionKey(prev.remote))
+			delete(t.byVersion, prev.versionKey(&prev.full))
+		}
+		t.bytes -= len(prev.full.body)
 		t.freeIDs = append(t.freeIDs, prev.id)
 		delete(t.byName, prev.name)
 
@@ -66,18 +118,25 @@ func (t *table) replace(prev, next *Resource) {
 	}
 	if next != nil {
 		t.index(next, (*multimap.Map[string, string]).Add)
-		t.bytes += len(next.full)
+		t.bytes += len(next.full.body)
 		if n := len(t.freeIDs); n > 0 {
 			next.id, t.freeIDs = t.freeIDs[n-1], t.freeIDs[:n-1]
 		} else {
 			next.id = int32(len(t.byName))
 		}
 		t.byName[next.name] = next
+		if t.byVersion != nil {
+			t.byVersion[next.versionKey(next.remote)] = variant{next.id, holdsRemote}
+			t.byVersion[next.versionKey(&next.full)] = variant{next.id, holdsFull}
+		}
 
 		b := t.byNode[next.traits.Node]
 		if b == nil {
 			b = &bucket{}
 			t.byNode[next.traits.Node] = b
+		}
+		if t.typ == Enrollment && len(b.members) > 0 {
+			next.traits = b.members[0].traits // they have only their node
 		}
 		next.pos = int32(len(b.members))
 		*b = bucket{members: append(b.members, next)}
@@ -85,11 +144,8 @@ func (t *table) replace(prev, next *Resource) {
 }
 
 func (t *table) index(r *Resource, op func(*multimap.Map[string, string], string, string)) {
-	for _, alias := range r.traits.Aliases {
-		op(&t.byAlias, alias, r.name)
-	}
-	for _, parent := range r.traits.Parents {
-		op(&t.byParent, parent, r.name)
+	if t.related != nil {
+		t.related.update(r, op)
 	}
 	if r.traits.Broad {
 		op(&t.broadIn, r.traits.Scope, r.name)
@@ -111,7 +167,7 @@ func (t *table) lookup(key string) iter.Seq[*Resource] {
 			yield(r)
 			return
 		}
-		for name := range t.byAlias.All(key) {
+		for name := range t.relations().byAlias.All(key) {
 			if !yield(t.byName[name]) {
 				return
 			}
@@ -135,7 +191,7 @@ func (t *table) chunk(b *bucket, typ Type, f form, home bool) part {
 func (b *bucket) encode(typ Type, f form, home bool) *part {
 	size := 0
 	for _, r := range b.members {
-		size += len(r.seenBy(f, home))
+		size += edit{name: r.name, next: r}.size(typ, f, home)
 	}
 	members := slices.Clone(b.members)
 	slices.SortFunc(members, func(a, b *Resource) int { return cmp.Compare(a.name, b.name) })

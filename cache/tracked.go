@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"bytes"
 	"iter"
 	"slices"
 )
@@ -86,10 +85,10 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 		if onDemand {
 			f.keys.add(name)
 		}
-		switch seen := f.seen(r); {
+		switch {
 		case onDemand && len(version) == 0: // a lookup that was never answered
 			asked.add(name)
-		case seen != nil && bytes.Equal(seen.version(), version):
+		case r.hasVersion(f.seen(r), version):
 			f.hold(name, r)
 			delete(asked, name)
 		default:
@@ -236,7 +235,7 @@ func (p *pass) settle(name string) {
 	}
 	if prev == nil || prev == stale {
 		// The client derives a parent's members only as they arrive, so they go again.
-		for member := range p.table.byParent.All(name) {
+		for member := range p.table.relations().byParent.All(name) {
 			p.force(member)
 		}
 	}
@@ -269,7 +268,7 @@ func (p *pass) queueAll() {
 		p.implyPolicies(old)
 	}
 	for name := range p.held {
-		p.queue = slices.AppendSeq(append(p.queue, name), p.table.byParent.All(name))
+		p.queue = slices.AppendSeq(append(p.queue, name), p.table.relations().byParent.All(name))
 		if r := p.table.byName[name]; r != nil {
 			p.follow(r)
 		}

@@ -1,11 +1,6 @@
 package cache
 
-import (
-	"bytes"
-	"slices"
-
-	"google.golang.org/protobuf/encoding/protowire"
-)
+import "google.golang.org/protobuf/encoding/protowire"
 
 // Field numbers of DeltaDiscoveryResponse, of its Resource, and of Any.
 const (
@@ -21,33 +16,6 @@ const (
 	anyValue   = 2
 )
 
-// An element is one item of a response's resources field, tag and length
-// included, so that any run of elements is a valid part of a response. Its
-// fields are name, body, aliases and version, in that order.
-type element []byte
-
-func (e element) version() []byte { return e[len(e)-versionLen:] }
-
-func (e element) sameVersion(o element) bool {
-	return e != nil && o != nil && bytes.Equal(e.version(), o.version())
-}
-
-func (e element) body() []byte {
-	fields, _ := firstField(e)
-	_, fields = firstField(fields) // the name
-	packed, _ := firstField(fields)
-	_, packed = firstField(packed) // the type URL
-	body, _ := firstField(packed)
-	return body
-}
-
-// firstField splits off a length-delimited field that this package or pushgen
-// wrote, and whose tag is therefore one byte.
-func firstField(b []byte) (value, rest []byte) {
-	value, n := protowire.ConsumeBytes(b[1:])
-	return value, b[1+n:]
-}
-
 func fieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
 
 func appendHeader(b []byte, field protowire.Number, size int) []byte {
@@ -58,21 +26,29 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 	return append(appendHeader(b, field, len(value)), value...)
 }
 
-func appendElement(b []byte, t Type, name string, body, version []byte, aliases []string) []byte {
-	packedSize := fieldSize(len(t.URL())) + fieldSize(len(body))
-	size := fieldSize(len(name)) + fieldSize(packedSize) + fieldSize(len(version))
+// sizes returns the lengths of a Resource that has no aliases, and of its Any.
+func sizes(t Type, name string, body []byte) (resource, packed int) {
+	packed = fieldSize(len(t.URL())) + fieldSize(len(body))
+	return fieldSize(versionLen) + fieldSize(packed) + fieldSize(len(name)), packed
+}
+
+// appendResource appends one item of a response's resources field. Any run of
+// such items and of removals is a valid part of a response.
+func appendResource(b []byte, t Type, name string, body []byte, version [versionLen]byte, aliases []string) []byte {
+	size, packedSize := sizes(t, name, body)
 	for _, alias := range aliases {
 		size += fieldSize(len(alias))
 	}
-	b = appendHeader(slices.Grow(b, fieldSize(size)), responseResources, size)
-	b = appendField(b, resourceName, name)
+	b = appendHeader(b, responseResources, size)
+	b = appendField(b, resourceVersion, version[:])
 	b = appendHeader(b, resourceBody, packedSize)
 	b = appendField(b, anyTypeURL, t.URL())
 	b = appendField(b, anyValue, body)
+	b = appendField(b, resourceName, name)
 	for _, alias := range aliases {
 		b = appendField(b, resourceAliases, alias)
 	}
-	return appendField(b, resourceVersion, version)
+	return b
 }
 
 // A part is a run of resources and removals, encoded as in a response.
@@ -99,32 +75,39 @@ func (p *part) add(e edit, t Type, f form, home bool) {
 	if !e.visible(f, home) {
 		return
 	}
-	switch after := e.next.seenBy(f, home); {
-	case after == nil:
-		p.data = appendField(p.data, responseRemoved, e.name)
-	case f&bare == 0 && !e.provisional && !e.aliased:
-		p.data = append(p.data, after...)
-	default:
-		body, version := after.body(), after.version()
-		if f&bare != 0 {
-			body, _ = firstField(body)
-		}
-		if e.provisional {
-			version = []byte(provisional)
-		}
-		var aliases []string
-		if e.aliased {
-			aliases = e.next.traits.Aliases
-		}
-		p.data = appendElement(p.data, t, e.name, body, version, aliases)
-	}
 	p.items++
+	after := e.next.seenBy(f, home)
+	if after == nil {
+		p.data = appendField(p.data, responseRemoved, e.name)
+		return
+	}
+	body, version := after.body, e.next.version(after)
+	if f&bare != 0 {
+		body, _ = protowire.ConsumeBytes(body[1:]) // the wrapper's one field has a tag of one byte
+	}
+	if e.provisional {
+		copy(version[:], provisional)
+	}
+	var aliases []string
+	if e.aliased {
+		aliases = e.next.traits.Aliases
+	}
+	p.data = appendResource(p.data, t, e.name, body, version, aliases)
+}
+
+// size returns about how many bytes add appends, to spare a part from growing.
+func (e edit) size(t Type, f form, home bool) int {
+	if after := e.next.seenBy(f, home); after != nil {
+		size, _ := sizes(t, e.name, after.body)
+		return fieldSize(size)
+	}
+	return fieldSize(len(e.name))
 }
 
 // visible reports whether the edit means anything to one client.
 func (e edit) visible(f form, home bool) bool {
 	before, after := e.prev.seenBy(f, home), e.next.seenBy(f, home)
-	return e.force || (before != nil || after != nil) && !after.sameVersion(before)
+	return e.force || (before != nil || after != nil) && !after.same(before)
 }
 
 // node returns the home of the resource as it is now, or as it last was.

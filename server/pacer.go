@@ -10,8 +10,8 @@ import (
 
 // restFactor is the time between two ticks, as a multiple of the time that the
 // first took to reach its streams. The writes and the ACKs cost about twice that
-// again, so fan-out is held to about a third of the machine.
-const restFactor = 8
+// again, so fan-out is held to under a fifth of the machine until the ceiling is reached.
+const restFactor = 16
 
 // A pacer runs the shared tick.
 type pacer struct {

@@ -3,6 +3,8 @@ package cli
 import (
 	"errors"
 	"net"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -43,6 +45,7 @@ func newServeCommand() *cobra.Command {
 			if err := production.apply(cmd, &source, &config); err != nil {
 				return err
 			}
+			tuneGC()
 			config.Log = logs.logger(cmd)
 			config.Pushgen, config.Cache.LogBytes = source.pushgen, history<<20
 			config.Server.AllPolicies, config.Server.MaxDelay = scope == "mesh", watch.DebounceMax
@@ -75,6 +78,15 @@ func newServeCommand() *cobra.Command {
 	addDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
 	addDurationFlag(cmd, &config.Server.Drain, "drain", 5*time.Second, "on shutdown, close streams gradually over at most this long")
 	return cmd
+}
+
+// tuneGC collects sooner than Go's default, unless GOGC is set. Nearly all of a
+// server's heap is long-lived and a push makes little garbage, so letting the heap
+// double would save little CPU.
+func tuneGC() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(35)
+	}
 }
 
 func addListenFlags(cmd *cobra.Command, config *serve.Config) {

@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -52,6 +53,7 @@ func (p *Pipeline) run(ctx context.Context) error {
 		}
 		if first {
 			first = false
+			go debug.FreeOSMemory() // listing leaves more garbage than serving ever will
 			p.log.Info("ready", "workloads", result.Built.Workloads, "services", result.Built.Services,
 				"policies", result.Built.Policies, "took", time.Since(start).Round(time.Millisecond))
 		}

@@ -162,8 +162,9 @@ func (s *stream) run(ctx context.Context) {
 		}
 		send(watch.Event{Type: watch.Error, Object: &metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}})
 	}
+	var raw metav1.WatchEvent
 	for next := eventReader(s.body); ; {
-		var raw metav1.WatchEvent
+		raw.Type, raw.Object.Raw = "", raw.Object.Raw[:0] // no decoded object points into it
 		if err := next(&raw); err != nil {
 			switch {
 			case ctx.Err() != nil:
