@@ -38,6 +38,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newDemoCommand(),
 		newServeCommand(),
+		newAgentCommand(),
 		newCheckCommand(),
 		newGetCommand(),
 		newStatusCommand(),

@@ -76,6 +76,21 @@ func Delete(ctx context.Context, c *Client, path string) error {
 	return nil
 }
 
+// Patch applies a JSON merge patch to the object at a path.
+func Patch(ctx context.Context, c *Client, path string, patch json.RawMessage) error {
+	_, err := do(ctx, c, http.MethodPatch, path, &patch)
+	return err
+}
+
+// DeleteIf removes the object at a path, provided that it has this UID.
+func DeleteIf(ctx context.Context, c *Client, path, uid string) error {
+	options, err := json.Marshal(metav1.NewPreconditionDeleteOptions(uid))
+	if err == nil {
+		_, err = do(ctx, c, http.MethodDelete, path, (*json.RawMessage)(&options))
+	}
+	return err
+}
+
 func do[T any](ctx context.Context, c *Client, method, path string, object *T) (_ *T, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -91,6 +106,9 @@ func do[T any](ctx context.Context, c *Client, method, path string, object *T) (
 	}
 	req.Header.Set("Accept", "application/json")
 	req.Header.Set("Content-Type", "application/json")
+	if method == http.MethodPatch {
+		req.Header.Set("Content-Type", "application/merge-patch+json")
+	}
 	resp, err := c.http.Do(req)
 	if err != nil {
 		return nil, err

@@ -10,12 +10,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
+
+// maxUID bounds a static pod's UID, which comes from an annotation.
+const maxUID = 64
 
 // A Config holds the mesh-wide settings of the decision.
 type Config struct {
@@ -79,6 +83,14 @@ func (c Config) Decide(in Input) *ambitv1.Enrollment {
 		Namespace:      pod.Namespace,
 		ServiceAccount: pod.ServiceAccount,
 		Node:           pod.Node,
+		IstioInit:      pod.HasIstioInit,
+		HostNetwork:    pod.HostNetwork,
+	}
+	if len(pod.StaticUID) <= maxUID && utf8.ValidString(pod.StaticUID) {
+		e.StaticUid = pod.StaticUID
+	}
+	if value := pod.Annotations.Get(fact.AnnotationRedirection); value == "enabled" || value == "pending" {
+		e.Redirection = value
 	}
 	for _, ip := range pod.IPs {
 		e.Ips = append(e.Ips, ip.String())

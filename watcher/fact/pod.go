@@ -18,6 +18,8 @@ type Pod struct {
 	Node           string
 	ServiceAccount string
 	RuntimeClass   string
+	// StaticUID is kubelet's UID for the static pod that this one mirrors, if any.
+	StaticUID string
 	// WorkloadName is the name of what runs the pod, such as its Deployment.
 	WorkloadName string
 	Labels       Labels
@@ -67,6 +69,7 @@ func NewPod(p *corev1.Pod) *Pod {
 		UID:            string(p.UID),
 		Node:           p.Spec.NodeName,
 		ServiceAccount: p.Spec.ServiceAccountName,
+		StaticUID:      p.Annotations[corev1.MirrorPodAnnotationKey],
 		WorkloadName:   workloadName(p),
 		Labels:         NewLabels(p.Labels),
 		Annotations: pick(p.Annotations, AnnotationRedirection, AnnotationDNSCapture, AnnotationBypassInbound,

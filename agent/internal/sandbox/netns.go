@@ -5,12 +5,16 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"syscall"
 )
+
+// ErrNotNetns is the error for another kind of file, such as what an unmount leaves.
+var ErrNotNetns = errors.New("the file is not a network namespace")
 
 // An ID tells namespaces apart. The kernel reuses it once a namespace is gone,
 // so it is proof of identity only while a handle is open.

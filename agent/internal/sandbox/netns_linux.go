@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -20,7 +19,7 @@ func checkKind(fd int) error {
 			return err
 		}
 	}
-	return errors.New("the file is not a network namespace")
+	return ErrNotNetns
 }
 
 func dupFD(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }

@@ -9,3 +9,6 @@ var errNeedsLinux = errors.New("network namespaces need Linux")
 func checkKind(int) error           { return errNeedsLinux }
 func dupFD(int) (int, error)        { return 0, errNeedsLinux }
 func enter(int, func() error) error { return errNeedsLinux }
+
+// Listening needs Linux.
+func (*Netns) Listening() ([]uint16, error) { return nil, errors.ErrUnsupported }

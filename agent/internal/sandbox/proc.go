@@ -10,9 +10,6 @@ import (
 	"strings"
 )
 
-// staticUIDLength is that of the hash which kubelet gives a static pod as its UID.
-const staticUIDLength = 32
-
 // podCgroup matches a pod's cgroup and the container's beneath it. The greedy
 // start picks the innermost pod, for a node that itself runs in one.
 var podCgroup = regexp.MustCompile(

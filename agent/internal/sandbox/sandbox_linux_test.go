@@ -130,7 +130,7 @@ func TestScan(t *testing.T) {
 	check("a host-network pod", uid(3), nil, nil)
 	check("a host-network pod by IP", uid(3), []netip.Addr{netip.MustParseAddr("192.0.2.1")}, nil)
 	check("a static pod", static, nil, c)
-	check("a mirror pod", uid(4), c.IPs[:], c)
+	check("a dead pod whose IP a static pod has", uid(4), c.IPs[:], nil)
 	check("a dead pod whose IP was reused", uid(4), a.IPs[:], nil)
 	must(t, os.RemoveAll(proc+"/13"))
 	addProcess(t, proc, 13, 80, "successor", uid(5), nested.Netns)

@@ -78,21 +78,13 @@ func Scan(proc string) (*Index, error) {
 //
 // With IPs, the namespace must hold one of them. With none, it is the oldest that
 // a process of this pod was the first to enter. A static pod is found by its own
-// 32-digit UID, or by its mirror pod's UID together with its IPs.
+// UID, not by its mirror pod's.
 func (x *Index) Open(uid string, ips []netip.Addr) (*Netns, error) {
-	candidates := x.byPod[uid]
-	if len(candidates) == 0 && len(ips) > 0 {
-		for pod, processes := range x.byPod {
-			if len(pod) == staticUIDLength {
-				candidates = append(candidates, processes...)
-			}
-		}
-	}
 	var failure error
 	tried := map[ID]bool{}
-	for _, p := range candidates {
+	for _, p := range x.byPod[uid] {
 		visitor := x.founder[p.netns] != p.pod
-		if tried[p.netns] || visitor && (len(ips) == 0 || p.pod != uid) {
+		if tried[p.netns] || visitor && len(ips) == 0 {
 			continue
 		}
 		n, err := p.open()

@@ -28,6 +28,8 @@ type conn struct {
 	// The server's lock guards the rest.
 	sent                          map[string]record
 	greeted, snapshotSent, synced bool
+	// busy says that a request awaits its answer.
+	busy bool
 }
 
 func (c *conn) run() {
@@ -89,6 +91,7 @@ func (c *conn) converse() error {
 			// The pod may be deleted while its request is on the way.
 			netns, err = st.pod.netns.Dup()
 		}
+		c.busy = st != nil
 		changed := s.changed
 		s.mu.Unlock()
 		switch {
@@ -138,6 +141,7 @@ func (c *conn) take(st *step, netns *sandbox.Netns) error {
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
 	defer c.server.announce()
+	c.busy = false
 	return c.finish(st, refusal, err)
 }
 

@@ -245,3 +245,27 @@ func (s *Server) Changed() <-chan struct{} {
 	defer s.mu.Unlock()
 	return s.changed
 }
+
+// Flush waits until every connected ztunnel has been sent the deletions so far, or ctx ends.
+func (s *Server) Flush(ctx context.Context) {
+	for {
+		owed := false
+		s.mu.Lock()
+		for c := range s.conns {
+			owed = owed || c.busy
+			for uid := range c.sent {
+				owed = owed || s.pods[uid] == nil
+			}
+		}
+		changed := s.changed
+		s.mu.Unlock()
+		if !owed {
+			return
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -10,13 +10,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
 	"net"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/ambit-mesh/ambit/agent/internal/rootsock"
 )
 
 const (
@@ -36,11 +35,9 @@ type Options struct {
 	Timeout time.Duration
 }
 
-// A Server is safe for concurrent use. Only Wait and Close block.
+// A Server is safe for concurrent use. Only Wait, Flush and Close block.
 type Server struct {
-	listener *net.UnixListener
-	path     string
-	socket   fs.FileInfo
+	listener *rootsock.Listener
 	log      *slog.Logger
 	timeout  time.Duration
 	running  sync.WaitGroup
@@ -58,44 +55,21 @@ type Server struct {
 // Listen serves on a socket at path that only root may use, in place of any
 // socket that is there. ztunnel looks for /var/run/ztunnel/ztunnel.sock.
 func Listen(path string, opts Options) (*Server, error) {
-	listener, socket, err := listen(path)
+	listener, err := rootsock.Listen("unixpacket", path)
 	if err != nil {
 		return nil, fmt.Errorf("listen for ztunnel: %w", err)
 	}
 	s := &Server{
-		listener: listener, path: path, socket: socket,
-		log: cmp.Or(opts.Logger, slog.Default()), timeout: cmp.Or(opts.Timeout, defaultTimeout),
+		listener: listener,
+		log:      cmp.Or(opts.Logger, slog.Default()), timeout: cmp.Or(opts.Timeout, defaultTimeout),
 		pods: map[string]*pod{}, conns: map[*conn]struct{}{}, changed: make(chan struct{}),
 	}
 	s.running.Go(s.accept)
 	return s, nil
 }
 
-func listen(path string) (*net.UnixListener, fs.FileInfo, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, nil, err
-	}
-	if old, err := os.Lstat(path); err == nil {
-		if old.Mode().Type() != fs.ModeSocket {
-			return nil, nil, fmt.Errorf("%s exists and is not a socket", path)
-		}
-		if err := os.Remove(path); err != nil {
-			return nil, nil, err
-		}
-	}
-	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: path})
-	if err != nil {
-		return nil, nil, err
-	}
-	// The peer check covers the moment before the mode is set.
-	socket, err := os.Lstat(path)
-	if err = errors.Join(err, os.Chmod(path, 0o600)); err != nil {
-		listener.Close()
-		return nil, nil, err
-	}
-	listener.SetUnlinkOnClose(false)
-	return listener, socket, nil
-}
+// Mend puts the socket back if it is gone, as it is when istio-cni has exited.
+func (s *Server) Mend() error { return s.listener.Mend() }
 
 // Close ends the connections and releases every namespace. ztunnel keeps its
 // proxies running, and connects to the next server.
@@ -116,19 +90,14 @@ func (s *Server) Close() error {
 	s.announce()
 	s.mu.Unlock()
 
-	var err error
-	// A successor may have put its own socket there.
-	if now, statErr := os.Lstat(s.path); statErr == nil && os.SameFile(now, s.socket) {
-		err = os.Remove(s.path)
-	}
-	err = errors.Join(err, s.listener.Close())
+	err := s.listener.Close()
 	s.running.Wait()
 	return err
 }
 
 func (s *Server) accept() {
 	for {
-		socket, err := s.listener.AcceptUnix()
+		socket, err := s.listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -146,9 +115,6 @@ func (s *Server) accept() {
 }
 
 func (s *Server) admit(socket *net.UnixConn) error {
-	if err := checkPeer(socket); err != nil {
-		return err
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {

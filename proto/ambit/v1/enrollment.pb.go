@@ -147,7 +147,17 @@ type Enrollment struct {
 	//
 	//	*Enrollment_Ambient
 	//	*Enrollment_Sidecar
-	Redirect      isEnrollment_Redirect `protobuf_oneof:"redirect"`
+	Redirect isEnrollment_Redirect `protobuf_oneof:"redirect"`
+	// For the mirror of a static pod: the UID by which kubelet and the container
+	// runtime know it.
+	StaticUid string `protobuf:"bytes,11,opt,name=static_uid,json=staticUid,proto3" json:"static_uid,omitempty"`
+	// The pod's annotation ambient.istio.io/redirection, if it is "enabled" or
+	// "pending". It says what peers are told, and proves nothing about capture.
+	Redirection string `protobuf:"bytes,12,opt,name=redirection,proto3" json:"redirection,omitempty"`
+	// The pod has an istio-init container, whose rules are the pod's own.
+	IstioInit bool `protobuf:"varint,13,opt,name=istio_init,json=istioInit,proto3" json:"istio_init,omitempty"`
+	// The pod has no network namespace of its own.
+	HostNetwork   bool `protobuf:"varint,14,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +271,34 @@ func (x *Enrollment) GetSidecar() *SidecarRedirect {
 		}
 	}
 	return nil
+}
+
+func (x *Enrollment) GetStaticUid() string {
+	if x != nil {
+		return x.StaticUid
+	}
+	return ""
+}
+
+func (x *Enrollment) GetRedirection() string {
+	if x != nil {
+		return x.Redirection
+	}
+	return ""
+}
+
+func (x *Enrollment) GetIstioInit() bool {
+	if x != nil {
+		return x.IstioInit
+	}
+	return false
+}
+
+func (x *Enrollment) GetHostNetwork() bool {
+	if x != nil {
+		return x.HostNetwork
+	}
+	return false
 }
 
 type isEnrollment_Redirect interface {
@@ -535,7 +573,7 @@ var File_ambit_v1_enrollment_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_enrollment_proto_rawDesc = "" +
 	"\n" +
-	"\x19ambit/v1/enrollment.proto\x12\bambit.v1\"\x99\x03\n" +
+	"\x19ambit/v1/enrollment.proto\x12\bambit.v1\"\x9c\x04\n" +
 	"\n" +
 	"Enrollment\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x12\n" +
@@ -548,7 +586,13 @@ const file_ambit_v1_enrollment_proto_rawDesc = "" +
 	"\x06reason\x18\b \x01(\tR\x06reason\x125\n" +
 	"\aambient\x18\t \x01(\v2\x19.ambit.v1.AmbientRedirectH\x00R\aambient\x125\n" +
 	"\asidecar\x18\n" +
-	" \x01(\v2\x19.ambit.v1.SidecarRedirectH\x00R\asidecar\"7\n" +
+	" \x01(\v2\x19.ambit.v1.SidecarRedirectH\x00R\asidecar\x12\x1d\n" +
+	"\n" +
+	"static_uid\x18\v \x01(\tR\tstaticUid\x12 \n" +
+	"\vredirection\x18\f \x01(\tR\vredirection\x12\x1d\n" +
+	"\n" +
+	"istio_init\x18\r \x01(\bR\tistioInit\x12!\n" +
+	"\fhost_network\x18\x0e \x01(\bR\vhostNetwork\"7\n" +
 	"\x04Mode\x12\b\n" +
 	"\x04NONE\x10\x00\x12\v\n" +
 	"\aAMBIENT\x10\x01\x12\v\n" +

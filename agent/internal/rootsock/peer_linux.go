@@ -1,4 +1,4 @@
-package zds
+package rootsock
 
 import (
 	"errors"
@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// checkPeer admits only root, because a peer is given every pod's namespace.
+// checkPeer admits only root.
 func checkPeer(socket *net.UnixConn) error {
 	raw, err := socket.SyscallConn()
 	if err != nil {
@@ -20,7 +20,7 @@ func checkPeer(socket *net.UnixConn) error {
 		return fmt.Errorf("identify the peer: %w", err)
 	}
 	if peer.Uid != 0 {
-		return fmt.Errorf("the peer runs as user %d, and ztunnel must run as root", peer.Uid)
+		return fmt.Errorf("the peer runs as user %d, and must run as root", peer.Uid)
 	}
 	return nil
 }

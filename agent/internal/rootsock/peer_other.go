@@ -1,6 +1,6 @@
 //go:build !linux
 
-package zds
+package rootsock
 
 import (
 	"errors"

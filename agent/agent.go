@@ -1,0 +1,261 @@
+// Package agent is the node agent. It captures the traffic of its node's pods as
+// their Enrollments say, hands ambient pods to ztunnel, answers the CNI plugin,
+// and keeps that plugin installed.
+//
+// It must run as root in the node's network namespace. Stopping it changes nothing
+// on the node, so traffic goes on through a restart.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/agent/internal/cni"
+	"github.com/ambit-mesh/ambit/agent/internal/install"
+	"github.com/ambit-mesh/ambit/agent/internal/kube"
+	"github.com/ambit-mesh/ambit/agent/internal/reconcile"
+	"github.com/ambit-mesh/ambit/agent/internal/rootsock"
+	"github.com/ambit-mesh/ambit/agent/internal/state"
+	"github.com/ambit-mesh/ambit/agent/internal/zds"
+	"github.com/ambit-mesh/ambit/client"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// taintPeriods is how many periods pass between two looks at the node's taints.
+const taintPeriods = 12
+
+// A Config has no defaults. Its fields are those of the flags of "ambit agent".
+type Config struct {
+	Node string
+	// Server says how to reach the ambit server. The agent chooses the subscription.
+	Server client.Config
+	Kube   *rest.Config
+	// Enrollment and Reader must be the server's, so that both decide alike.
+	Enrollment enroll.Config
+	Reader     fact.Reader
+
+	Socket, ZDSSocket, StateDir, Proc, HostRoot string
+	// The plugin is installed only if CNIConfDir is set.
+	CNIConfDir, CNIBinDir, CNIBinary string
+
+	Resync time.Duration
+	// Repair is "in-place", "label", "delete" or "off".
+	Repair string
+	// If these name a DaemonSet that is gone when the agent stops, it cleans up.
+	DaemonSetNamespace, DaemonSetName string
+	// An empty address is not served.
+	HTTPAddr, HealthAddr string
+	Log                  *slog.Logger
+}
+
+type agent struct {
+	Config
+	store  state.Store
+	kube   *kube.Client
+	server *client.Client
+	// installer is nil if it is off.
+	installer *install.Installer
+	zds       *zds.Server
+	pods      *reconcile.Reconciler
+}
+
+// newAgent touches nothing.
+func newAgent(c Config) (a *agent, err error) {
+	switch reconcile.Repair(c.Repair) {
+	case reconcile.RepairInPlace, reconcile.RepairLabel, reconcile.RepairDelete, reconcile.RepairOff:
+	default:
+		return nil, fmt.Errorf("the repair %q is not in-place, label, delete or off", c.Repair)
+	}
+	if c.Node == "" || c.Resync <= 0 {
+		return nil, errors.New("the agent needs its node's name and a period above zero")
+	}
+	c.Server.Node, c.Server.Name, c.Server.Types = c.Node, "ambit-agent", []client.Type{client.Enrollment}
+	a = &agent{Config: c, store: state.Store{Dir: c.StateDir, Socket: c.Socket}}
+	if a.server, err = client.New(c.Server); err != nil {
+		return nil, err
+	}
+	if a.kube, err = kube.New(c.Kube, c.Node, c.Enrollment, c.Reader); err != nil {
+		return nil, err
+	}
+	if c.CNIConfDir != "" {
+		opts := install.Options{
+			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir,
+			Socket: c.Socket, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
+		}
+		if c.StateDir != state.DefaultDir {
+			opts.StateDir = c.StateDir
+		}
+		a.installer = install.New(opts)
+	}
+	return a, nil
+}
+
+func (a *agent) openPods() (err error) {
+	a.pods, err = reconcile.New(reconcile.Options{
+		Node: a.Node, Proc: a.Proc, HostRoot: a.HostRoot, Resync: a.Resync, Repair: reconcile.Repair(a.Repair),
+		ExcludeNamespaces: a.Enrollment.ExcludeNamespaces, Store: a.store, Kube: a.kube, ZDS: a.zds, Log: a.Log,
+	})
+	return err
+}
+
+// Run runs the agent until ctx ends. It first waits for any other agent that uses
+// the same state folder to exit.
+func Run(ctx context.Context, c Config) error {
+	a, err := newAgent(c)
+	if err != nil {
+		return err
+	}
+	defer a.kube.Close()
+	lock, err := a.awaitLock(ctx)
+	if lock == nil {
+		return err
+	}
+	defer lock.Close()
+	if a.zds, err = zds.Listen(c.ZDSSocket, zds.Options{Logger: c.Log}); err != nil {
+		return err
+	}
+	defer a.zds.Close()
+	if err := a.openPods(); err != nil {
+		return err
+	}
+	defer a.pods.Close()
+	stopHTTP, err := a.serveHTTP()
+	if err != nil {
+		return err
+	}
+	defer stopHTTP()
+	if err := a.work(ctx); err != nil {
+		return err
+	}
+	return a.cleanUpIfRemoved(context.WithoutCancel(ctx))
+}
+
+// awaitLock returns no file and no error if ctx ends first.
+func (a *agent) awaitLock(ctx context.Context) (*os.File, error) {
+	for first := true; ; first = false {
+		lock, err := a.store.Lock()
+		if !errors.Is(err, state.ErrLocked) {
+			return lock, err
+		}
+		if first {
+			a.Log.Info("waiting for the node's other agent to exit", "state_dir", a.StateDir)
+		}
+		select {
+		case <-ctx.Done():
+			return nil, nil
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+func (a *agent) work(ctx context.Context) (failure error) {
+	socket, err := rootsock.Listen("unix", a.Socket)
+	if err != nil {
+		return fmt.Errorf("listen for the CNI plugin: %w", err)
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var parts sync.WaitGroup
+	parts.Go(func() { cni.Serve(ctx, socket, a.Log, a.pods.Handle) })
+	parts.Go(func() { a.pods.Run(ctx) })
+	parts.Go(func() { a.follow(ctx) })
+	parts.Go(func() { a.keepSockets(ctx, socket) })
+	parts.Go(func() { a.untaint(ctx) })
+	if a.installer != nil {
+		parts.Go(func() {
+			if failure = a.installer.Run(ctx); failure != nil {
+				stop()
+			}
+		})
+	}
+	a.Log.Info("the agent has started", "node", a.Node, "socket", a.Socket)
+	parts.Wait()
+	return failure
+}
+
+func enrollments(resources []client.Resource) []*ambitv1.Enrollment {
+	all := make([]*ambitv1.Enrollment, len(resources))
+	for i, r := range resources {
+		all[i] = r.Enrollment
+	}
+	return all
+}
+
+func (a *agent) follow(ctx context.Context) {
+	synced, lastError := false, ""
+	offer := func() { a.pods.Offer(enrollments(a.server.Resources(client.Enrollment))) }
+	_ = a.server.Run(ctx, client.Handler{ // it ends only with ctx
+		OnSync: func() {
+			synced, lastError = true, ""
+			a.Log.Info("following the server", "server", a.Server.Server)
+			offer()
+		},
+		OnUpdate: func(u client.Update) {
+			if u.Rejected != nil {
+				a.Log.Warn("cannot read some Enrollments", "error", u.Rejected)
+			}
+			if synced {
+				offer()
+			}
+		},
+		OnDisconnect: func(err error) {
+			synced = false
+			a.pods.Disconnected()
+			if err.Error() != lastError {
+				lastError = err.Error()
+				a.Log.Warn("the server is away, so every pod stays as it is", "error", err)
+			}
+		},
+	})
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func (a *agent) keepSockets(ctx context.Context, socket *rootsock.Listener) {
+	for warned := false; sleep(ctx, a.Resync); {
+		err := errors.Join(socket.Mend(), a.zds.Mend())
+		if err != nil && !warned {
+			a.Log.Warn("one of the agent's sockets is not in place", "error", err)
+		}
+		warned = err != nil
+	}
+}
+
+func (a *agent) ready() error {
+	if err := a.pods.Ready(); err != nil || a.installer == nil {
+		return err
+	}
+	return a.installer.Ready()
+}
+
+// untaint goes on looking, because whatever provisions the node may add the taint late.
+func (a *agent) untaint(ctx context.Context) {
+	for wait := time.Duration(0); sleep(ctx, wait); {
+		if wait = 100 * time.Millisecond; a.ready() != nil {
+			continue
+		}
+		wait = taintPeriods * a.Resync
+		if removed, err := a.kube.Untaint(ctx); err != nil && ctx.Err() == nil {
+			a.Log.Warn("cannot remove the node's startup taint", "error", err)
+			wait = a.Resync
+		} else if err == nil && removed {
+			a.Log.Info("removed the node's startup taint")
+		}
+	}
+}

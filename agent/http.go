@@ -1,0 +1,85 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"golang.org/x/net/netutil"
+	"google.golang.org/protobuf/encoding/protojson"
+)
+
+const (
+	maxHTTPConns = 64
+	httpTimeout  = 10 * time.Second
+)
+
+func (a *agent) serveHTTP() (stop func(), err error) {
+	health := http.NewServeMux()
+	health.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	health.HandleFunc("GET /readyz", a.readyz)
+	health.Handle("GET /metrics", a.metrics())
+	local := http.NewServeMux()
+	local.Handle("/", health)
+	local.HandleFunc("GET /pods", a.observed)
+
+	var servers []*http.Server
+	stop = func() {
+		for _, s := range servers {
+			s.Close()
+		}
+	}
+	for _, site := range []struct {
+		addr   string
+		routes http.Handler
+	}{{a.HTTPAddr, local}, {a.HealthAddr, health}} {
+		if site.addr == "" {
+			continue
+		}
+		listener, err := net.Listen("tcp", site.addr)
+		if err != nil {
+			stop()
+			return nil, err
+		}
+		s := &http.Server{Handler: site.routes, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, MaxHeaderBytes: 16 << 10}
+		servers = append(servers, s)
+		go func() {
+			if err := s.Serve(netutil.LimitListener(listener, maxHTTPConns)); !errors.Is(err, http.ErrServerClosed) {
+				a.Log.Error("HTTP has stopped", "addr", site.addr, "error", err)
+			}
+		}()
+	}
+	return stop, nil
+}
+
+func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
+	if err := a.ready(); err != nil {
+		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
+	} else {
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+func (a *agent) observed(w http.ResponseWriter, req *http.Request) {
+	// The Host header stops a web page that has pointed its own name at 127.0.0.1.
+	peer, _ := netip.ParseAddrPort(req.RemoteAddr) // the zero address is not loopback
+	host := (&url.URL{Host: req.Host}).Hostname()
+	named, _ := netip.ParseAddr(host)
+	if !peer.Addr().IsLoopback() || !named.IsLoopback() && !strings.EqualFold(host, "localhost") {
+		http.Error(w, "pods are listed only on loopback: ask localhost, through kubectl port-forward", http.StatusForbidden)
+		return
+	}
+	body, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(a.pods.Observed())
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	_, _ = w.Write(body) // the caller has gone
+}
