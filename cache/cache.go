@@ -15,7 +15,6 @@ package cache
 
 import (
 	"cmp"
-	"slices"
 	"sync"
 	"time"
 
@@ -141,30 +140,21 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]
 			touch(r.traits.Scope)
 		}
 	}
-	for _, r := range []*Resource{e.prev, e.next} {
-		if r == nil || r.traits.Node == "" {
-			continue
-		}
-		for sub := range c.onNode.All(r.traits.Node) {
+	touchNode := func(node string) {
+		for sub := range c.onNode.All(node) {
 			if sub.touchHome(typ, e) {
 				sub.touchedBy(stamp)
 				urgent[sub] = struct{}{}
 			}
 		}
 	}
+	node := e.node()
+	if touchNode(node); e.prev != nil && e.prev.traits.Node != node {
+		touchNode(e.prev.traits.Node)
+	}
 }
 
 func (r *Resource) meshWide() bool { return r != nil && r.traits.Broad && r.traits.Scope == "" }
-
-// bringsSamePolicies reports whether an edit to an Address leaves the policies
-// of every node as they are.
-func (e edit) bringsSamePolicies() bool {
-	if e.prev == nil || e.next == nil {
-		return false
-	}
-	a, b := e.prev.traits, e.next.traits
-	return a.Node == b.Node && a.Scope == b.Scope && slices.Equal(a.Needs, b.Needs)
-}
 
 // Changed receives after a commit, when Sweep may have something to do.
 func (c *Cache) Changed() <-chan struct{} { return c.changed }

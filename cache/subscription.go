@@ -69,7 +69,9 @@ func (c *Cache) Subscribe(v View) *Subscription {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.subs[s] = struct{}{}
-	c.onNode.Add(s.node, s)
+	if s.node != "" {
+		c.onNode.Add(s.node, s)
+	}
 	return s
 }
 
@@ -112,9 +114,9 @@ func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
 		case f.typ.stored() == typ:
 			f.touch(e.name)
 			concerned = true
-		case f.typ == Authorization && typ == Address && f.followsNode() && !e.bringsSamePolicies():
-			f.rescan = true
-			concerned = true
+		case f.typ == Authorization && typ == Address && f.followsNode():
+			f.recount(e)
+			concerned = concerned || f.behind()
 		}
 	}
 	return concerned

@@ -41,6 +41,8 @@ type table struct {
 // A bucket holds the resources that are at home on one node, or on none.
 type bucket struct {
 	members []*Resource
+	// ids are those of the members, so that a resume need not visit each.
+	ids []int32
 	// chunks has the members as other nodes are given them, by form. Each is built
 	// when first wanted and dropped on any change. A snapshot is a list of chunks,
 	// so newcomers share one even under churn.
@@ -110,9 +112,9 @@ func (t *table) replace(prev, next *Resource) {
 
 		b := t.byNode[prev.traits.Node]
 		last := b.members[len(b.members)-1]
-		last.pos, b.members[prev.pos] = prev.pos, last
-		*b = bucket{members: slices.Delete(b.members, len(b.members)-1, len(b.members))}
-		if len(b.members) == 0 {
+		last.pos, b.members[prev.pos], b.ids[prev.pos] = prev.pos, last, last.id
+		n := len(b.members) - 1
+		if *b = (bucket{members: slices.Delete(b.members, n, n+1), ids: b.ids[:n]}); n == 0 {
 			delete(t.byNode, prev.traits.Node)
 		}
 	}
@@ -126,8 +128,8 @@ func (t *table) replace(prev, next *Resource) {
 		}
 		t.byName[next.name] = next
 		if t.byVersion != nil {
-			t.byVersion[next.versionKey(next.remote)] = variant{next.id, holdsRemote}
-			t.byVersion[next.versionKey(&next.full)] = variant{next.id, holdsFull}
+			t.byVersion[next.versionKey(next.remote)] = variant{next.id, next.holding(next.remote)}
+			t.byVersion[next.versionKey(&next.full)] = variant{next.id, next.holding(&next.full)}
 		}
 
 		b := t.byNode[next.traits.Node]
@@ -139,7 +141,7 @@ func (t *table) replace(prev, next *Resource) {
 			next.traits = b.members[0].traits // they have only their node
 		}
 		next.pos = int32(len(b.members))
-		*b = bucket{members: append(b.members, next)}
+		*b = bucket{members: append(b.members, next), ids: append(b.ids, next.id)}
 	}
 }
 

@@ -2,6 +2,7 @@ package cache
 
 import (
 	"iter"
+	"maps"
 	"slices"
 )
 
@@ -16,8 +17,9 @@ type tracking struct {
 	// held is what the client has been sent.
 	held map[string]*Resource
 	// implied are the keys that the client is subscribed to unasked: the Links of
-	// what it holds, or the scopes and policies that its node's workloads bring.
-	implied keySet
+	// what it holds, or the scopes and policies that its node's workloads bring,
+	// with the number of those that do.
+	implied keyCounts
 	// dirty are the names to look at again, and rescan stands for all of them.
 	dirty  keySet
 	rescan bool
@@ -26,6 +28,10 @@ type tracking struct {
 	// due says that a response must go out, even an empty one.
 	due bool
 }
+
+type keyCounts map[string]int
+
+func (c keyCounts) has(key string) bool { return c[key] > 0 }
 
 // touch notes that a resource which may concern the feed has changed.
 func (f *feed) touch(name string) {
@@ -102,13 +108,10 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 func (f *feed) untrack() {
 	f.table.watchMu.Lock()
 	defer f.table.watchMu.Unlock()
-	for _, keys := range []keySet{f.keys, f.implied} {
+	for _, keys := range []iter.Seq[string]{maps.Keys(f.keys), maps.Keys(f.implied), maps.Keys(f.held)} {
 		for key := range keys {
 			f.table.watchers.Remove(key, f)
 		}
-	}
-	for name := range f.held {
-		f.table.watchers.Remove(name, f)
 	}
 	f.tracking = tracking{}
 }
@@ -163,148 +166,41 @@ func (f *feed) followsNode() bool { return f.wildcard && f.sub.nodeView || f.sub
 
 func (f *feed) subscribes(key string) bool { return f.keys.has(key) || f.implied.has(key) }
 
-// A pass is one run of reconcile.
-type pass struct {
-	*feed
-	queue  []string
-	forced keySet
-	edits  map[string]edit
+// brings yields the keys of the policies that an Address brings to its node.
+func (r *Resource) brings(yield func(string) bool) {
+	if yield(r.traits.Scope) {
+		slices.Values(r.traits.Needs)(yield)
+	}
 }
 
-// reconcile sends the client whatever has come to differ from what it should hold.
-func (f *feed) reconcile(d *draft) {
-	if !f.behind() && len(f.asked) == 0 && !f.due {
-		return
-	}
-	p := pass{feed: f, edits: map[string]edit{}}
-	for name := range f.dirty {
-		p.queue = append(p.queue, name)
-	}
-	for key := range f.asked {
-		for r := range f.table.lookup(key) {
-			p.force(r.name)
-		}
-	}
+// recount follows an edit to an Address in a feed of policies. It marks what
+// comes with a key that is new to the node, or goes with one that has left it.
+func (f *feed) recount(e edit) {
 	if f.rescan {
-		p.queueAll()
-	}
-	for len(p.queue) > 0 {
-		name := p.queue[len(p.queue)-1]
-		p.queue = p.queue[:len(p.queue)-1]
-		p.settle(name)
-	}
-	// A key is answered by a resource of that very name or by its removal. ztunnel
-	// does not read aliases, so a lookup by IP gets the removal even on a hit.
-	for key := range f.asked {
-		if f.seen(f.held[key]) == nil {
-			p.edits[key] = edit{name: key, prev: p.edits[key].prev, force: true}
-		}
-	}
-	edits := make([]edit, 0, len(p.edits))
-	for _, e := range p.edits {
-		edits = append(edits, e)
-	}
-	d.send(f, edits, f.due)
-	f.dirty, f.asked, f.rescan, f.due = nil, nil, false, false
-}
-
-func (p *pass) force(name string) {
-	p.forced.add(name)
-	p.queue = append(p.queue, name)
-}
-
-// settle decides one name, and queues whatever follows from it.
-func (p *pass) settle(name string) {
-	prev, next := p.held[name], p.table.byName[name]
-	if !p.wants(next) {
-		next = nil
-	}
-	force := p.forced.has(name) && p.seen(next) != nil
-	if e, settled := p.edits[name]; settled {
-		e.force = force
-		p.edits[name] = e
 		return
 	}
-	if prev == next && !force {
-		return
-	}
-	p.edits[name] = edit{name: name, prev: prev, next: next, force: force, aliased: p.typ.stored() == Address}
-	p.hold(name, next)
-	if next == nil {
-		return
-	}
-	if prev == nil || prev == stale {
-		// The client derives a parent's members only as they arrive, so they go again.
-		for member := range p.table.relations().byParent.All(name) {
-			p.force(member)
-		}
-	}
-	p.follow(next)
-}
-
-// follow subscribes the client to the Links of a resource.
-func (p *pass) follow(r *Resource) {
-	for _, key := range r.traits.Links {
-		if !p.implied.has(key) {
-			p.implied.add(key)
-			p.watch(key)
-			p.queueMatches(key)
-		}
-	}
-}
-
-func (p *pass) queueMatches(key string) {
-	for r := range p.table.lookup(key) {
-		p.queue = append(p.queue, r.name)
-	}
-}
-
-// queueAll works out the implied keys afresh, and queues every name that the
-// client holds or may want.
-func (p *pass) queueAll() {
-	old := p.implied
-	p.implied = make(keySet, len(old))
-	if p.typ == Authorization && p.followsNode() {
-		p.implyPolicies(old)
-	}
-	for name := range p.held {
-		p.queue = slices.AppendSeq(append(p.queue, name), p.table.relations().byParent.All(name))
-		if r := p.table.byName[name]; r != nil {
-			p.follow(r)
-		}
-	}
-	for key := range p.keys {
-		p.watch(key)
-		p.queueMatches(key)
-	}
-	for _, r := range p.table.on(p.sub.node) {
-		p.queue = append(p.queue, r.name)
-	}
-	for key := range old {
-		if !p.implied.has(key) {
-			p.watch(key)
-		}
-	}
-}
-
-// implyPolicies subscribes the client to the mesh's scope, and to the scopes
-// and policies that the workloads of its node bring.
-func (p *pass) implyPolicies(old keySet) {
-	imply := func(key string) {
-		if p.implied.has(key) {
+	count := func(r *Resource, by int) {
+		if !r.isOn(f.sub.node) {
 			return
 		}
-		p.implied.add(key)
-		if !old.has(key) {
-			p.watch(key)
+		for key := range r.brings {
+			if f.implied[key] += by; f.implied[key] == 0 {
+				delete(f.implied, key)
+				for name, held := range f.held {
+					if held.traits.Scope == key || name == key {
+						f.touch(name)
+					}
+				}
+				f.watch(key)
+			} else if f.implied[key] == 1 && by > 0 {
+				f.touch(key)
+				for name := range f.table.broadIn.All(key) {
+					f.touch(name)
+				}
+				f.watch(key)
+			}
 		}
-		p.queue = slices.AppendSeq(append(p.queue, key), p.table.broadIn.All(key))
 	}
-	imply("")
-	for _, r := range p.sub.cache.tables[Address].on(p.sub.node) {
-		imply(r.traits.Scope)
-		for _, name := range r.traits.Needs {
-			imply(name)
-		}
-	}
+	count(e.next, +1)
+	count(e.prev, -1)
 }

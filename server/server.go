@@ -45,7 +45,7 @@ const (
 	maxStreamsPerConn = 2048
 	// transfers is how many large requests are read at once, and how many first
 	// states are sent at once.
-	transfers = 8
+	transfers = 4
 	// A transfer that stands still for this long loses its place. A half-read
 	// request keeps its memory, whereas a first state is shared and costs little.
 	readPatience = time.Second
