@@ -99,6 +99,9 @@ func withheld(o *object, pod *fact.Pod) string {
 }
 
 func (x *explanation) services() {
+	if len(x.pod.IPs) == 0 {
+		return // it joins them when it has an address
+	}
 	for _, s := range x.servicesOf(x.object, x.pod) {
 		owner := s.offer.owner
 		out := &ambitv1.PodService{Object: owner.key.String(), Hostname: s.host}

@@ -122,7 +122,7 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		p.line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))
 	}
 	if len(noAgent) > 1 && len(noAgent) == len(s.GetNodes()) {
-		p.line("No node has an agent.")
+		p.line("No agent is connected.")
 	} else if len(noAgent) > 0 {
 		p.line("Nodes with no agent: %s", strings.Join(noAgent, ", "))
 	}

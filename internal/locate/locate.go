@@ -29,6 +29,8 @@ const (
 	pageSize, maxPages = "200", 100
 )
 
+var errSeveral = errors.New("several namespaces have server pods, so --ambit-namespace must choose")
+
 // Options say where to look.
 type Options struct {
 	// Servers and Agents are addresses. Any that are given are all that there are.
@@ -69,7 +71,9 @@ func (f *Finder) Replicas(ctx context.Context) ([]Target, error) {
 		tried = append(tried, "nothing answers at "+local)
 	}
 	targets, err := f.discover(ctx)
-	if err != nil {
+	if errors.Is(err, errSeveral) {
+		return nil, err
+	} else if err != nil {
 		return nil, fmt.Errorf(`found no ambit server: %s
 Start one with "ambit serve" or "ambit demo", or give its address with --server`, strings.Join(append(tried, err.Error()), ", and "))
 	}
@@ -103,7 +107,7 @@ func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 	targets := make([]Target, len(pods))
 	for i, pod := range pods {
 		if pod.namespace != pods[0].namespace {
-			return nil, fmt.Errorf("both %s and %s have server pods, so --ambit-namespace must choose", pods[0].namespace, pod.namespace)
+			return nil, fmt.Errorf("%w: %s and %s", errSeveral, pods[0].namespace, pod.namespace)
 		}
 		targets[i] = forwarded(config, pod, serverPort)
 	}

@@ -170,7 +170,9 @@ type source struct {
 // one for the rest. Ranges nest or are apart, so the narrowest that holds an
 // address settles all the others.
 func sourcesOf(ranges []netip.Prefix) (sources []source) {
-	slices.SortFunc(ranges, func(a, b netip.Prefix) int { return cmp.Or(cmp.Compare(b.Bits(), a.Bits()), a.Addr().Compare(b.Addr())) })
+	slices.SortFunc(ranges, func(a, b netip.Prefix) int {
+		return cmp.Or(cmp.Compare(b.Bits(), a.Bits()), a.Addr().Compare(b.Addr()))
+	})
 	ranges = slices.Compact(ranges)
 	var tries []netip.Addr
 	for _, r := range ranges {

@@ -1,0 +1,60 @@
+package cli_test
+
+import (
+	"testing"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+func TestO3ExplainPod(t *testing.T) {
+	const enabled = ", annotations: {ambient.istio.io/redirection: enabled}"
+	peerAuth := func(path, meta, spec string) string {
+		return manifest("PeerAuthentication", path, meta, "spec: {"+spec+"}")
+	}
+	f := startFleet(t, 2, manifest("Namespace", "shop", "labels: {istio.io/dataplane-mode: ambient, istio.io/use-waypoint: waypoint}", "")+
+		podManifest("shop/cart", "worker-1", 1, "labels: {app: cart}"+enabled)+
+		podManifest("shop/legacy", "worker-1", 2, "labels: {app: cart, istio.io/dataplane-mode: none}")+
+		podManifest("shop/new", "worker-2", 3, "labels: {app: web, istio.io/use-waypoint: lost}, annotations: {ambient.istio.io/redirection: pending}")+
+		podManifest("shop/bare", "worker-2", 4, "")+
+		manifest("Pod", "shop/queued", "labels: {app: web}", "")+
+		manifest("Service", "shop/cart", "", "spec: {clusterIP: 10.96.0.1, selector: {app: cart}, ports: [{port: 80, targetPort: 8080}]}")+
+		manifest("Gateway", "shop/waypoint", "", "spec: {gatewayClassName: istio-waypoint, listeners: [{name: mesh, port: 15008, protocol: HBONE}]}, status: {addresses: [{value: 10.96.0.2}]}")+
+		denyManifest("shop/no-admin", "cart", 9000)+
+		manifest("AuthorizationPolicy", "istio-system/baseline", "", "spec: {rules: [{}]}")+
+		manifest("AuthorizationPolicy", "shop/trial", `annotations: {istio.io/dry-run: "true"}`, "spec: {}")+
+		manifest("AuthorizationPolicy", "other/unrelated", "", "spec: {}")+
+		peerAuth("istio-system/default", "", "mtls: {mode: PERMISSIVE}")+
+		peerAuth("shop/strict", `creationTimestamp: "2020-01-01T00:00:00Z"`, "mtls: {mode: STRICT}")+
+		peerAuth("shop/later", "", "mtls: {mode: PERMISSIVE}"))
+	liveProxy(t, f.replicas[1], "worker-1", "")
+
+	says(t, "explain pod shop/cart"+f.flag, 0,
+		"Pod shop/cart is in the mesh.", "Observed: captured, says the annotation", "worker-1 holds the latest config",
+		"Waypoint: shop/waypoint is skipped: named by its namespace's label istio.io/use-waypoint, but it does not serve workload traffic",
+		"cart.shop.svc.cluster.local 80:8080 shop/waypoint, named by",
+		"shop/no-admin DENY yes its selector app=cart matches", "istio-system/baseline ALLOW yes it is in the root namespace",
+		"shop/trial ALLOW no it is a dry run", "!unrelated", "(policy-not-enforced)",
+		"shop/strict STRICT yes", "shop/later PERMISSIVE no PeerAuthentication shop/strict is older",
+		"istio-system/default PERMISSIVE no PeerAuthentication shop/strict is narrower")
+	says(t, "explain po legacy -n shop"+f.flag, 0,
+		"is not in the mesh.", "Intended: none: pod opts out", "Observed: not captured", "shop/no-admin DENY yes", "None is enforced")
+	says(t, "explain pod shop/new"+f.flag, 0,
+		"is waiting for a ztunnel", "Intended: ambient", "Observed: pending, says the annotation", "worker-2 has no proxy connected",
+		"shop/lost is skipped: named by its own label", "(waypoint-bypassed)", "!no-admin")
+	says(t, "explain pod shop/bare"+f.flag, 0, "shop/no-admin DENY yes the pod has no labels", "should be in the mesh, but is not captured")
+	says(t, "explain pod shop/queued"+f.flag, 0, "not scheduled", "it has no IP yet")
+
+	broken := []*ambitv1.ObservedPod{{Uid: "cart", Intended: ambitv1.Enrollment_AMBIENT, State: ambitv1.ObservedPod_BROKEN, Detail: "its rules are gone"}}
+	agents := " --agent " + fakeAgent(t, &ambitv1.ObservedPods{Node: "worker-1", Ztunnels: 1, ServerConnected: true, Pods: broken}) +
+		" --agent " + fakeAgent(t, &ambitv1.ObservedPods{Node: "worker-2"})
+	says(t, "explain pod shop/cart"+f.flag+agents, 0, "has broken capture", "Observed: broken, says the agent: its rules are gone", "shop/no-admin DENY yes")
+	x := decoded(t, says(t, "explain pod shop/cart -o json"+f.flag+agents, 0), &ambitv1.ExplainPodResponse{})
+	if c := x.GetCapture(); c.GetSource() != ambitv1.Capture_SOURCE_AGENT || c.GetState() != ambitv1.ObservedPod_BROKEN {
+		t.Errorf("got the capture %v, want the agent's word", c)
+	}
+	says(t, "explain pod shop/cart --agent "+hangsUp(t)+f.flag, 0, "says the annotation", "could not ask agent")
+
+	for _, slip := range []string{"shop/crat", "shop/ca", "default/cart"} {
+		says(t, "explain pod "+slip+f.flag, 1, "there is no unfinished pod", "did you mean shop/cart")
+	}
+}

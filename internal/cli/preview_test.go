@@ -1,0 +1,69 @@
+package cli_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+func TestPreview(t *testing.T) {
+	peerAuth := func(path, meta, mode string) string {
+		return manifest("PeerAuthentication", path, meta, "spec: {mtls: {mode: "+mode+"}}")
+	}
+	f := startFleet(t, 1, ambientShop+manifest("Namespace", "bank", "labels: {team: money}", "")+
+		podManifest("shop/cart", "worker-1", 1, "labels: {app: cart}")+
+		podManifest("shop/web", "worker-2", 2, "labels: {app: web}")+
+		podManifest("bank/vault", "worker-3", 3, "labels: {app: vault}")+
+		manifest("Service", "shop/web", "", "spec: {clusterIP: 10.96.0.1, selector: {app: web}, ports: [{port: 80}]}")+
+		denyManifest("shop/no-admin", "cart", 9000)+
+		peerAuth("bank/strict", "", "STRICT")+
+		peerAuth("shop/mtls", `creationTimestamp: "2020-01-01T00:00:00Z"`, "PERMISSIVE")+
+		peerAuth("shop/second", `creationTimestamp: "2021-01-01T00:00:00Z"`, "PERMISSIVE"))
+	preview := func(text string) string { return "preview -f " + saved(t, text) + f.flag }
+	const anyone, cart, web = "cluster.local/ns/*/sa/*", "cluster.local/ns/shop/sa/cart", "cluster.local/ns/shop/sa/web"
+
+	allowWeb := manifest("AuthorizationPolicy", "shop/cart", "",
+		`spec: {selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {principals: [`+web+`, cluster.local/ns/ci/sa/probe]}}], to: [{operation: {ports: ["8080"]}}]}]}`)
+	says(t, preview(allowWeb), 0, "AuthorizationPolicy shop/cart would be created", "Workloads (1): shop/cart Nodes (1): worker-1",
+		"lost on every port but 9000, by: plaintext "+anyone+" "+cart,
+		"lost on every port but 8080,9000, by: cluster.local/ns/ci/sa/probe "+web, "!gained")
+	says(t, preview(denyManifest("shop/no-admin", "cart", 9001)), 0, "would be changed", "gained on port 9000", "lost on port 9001")
+	says(t, preview(denyManifest("shop/no-admin", "cart", 9000)), 0, "would be unchanged", "Workloads (0)", "No identity would gain or lose")
+	says(t, preview(denyManifest("bank/deny", "vault", 1)), 0, "Workloads (1)", "does not capture 1", "No identity")
+
+	// Labels are merged, and the status stays.
+	says(t, preview(manifest("Pod", "shop/web", "labels: {tier: front}", "")), 0, "Workloads (0)")
+	says(t, preview(manifest("Pod", "shop/web", "labels: {app: cart}", "")), 0, "Nodes (1): worker-2", "Access to shop/web: lost on port 9000")
+	says(t, preview(manifest("Namespace", "shop", "labels: {team: shop}", "")), 0, "would be changed", "Workloads (0)")
+	says(t, preview(manifest("Service", "shop/web", "", "spec: {selector: {app: web}, ports: [{port: 80}]}")), 0, "would be unchanged")
+	says(t, preview(manifest("Namespace", "bank", "labels: {istio.io/dataplane-mode: ambient}", "")), 0,
+		"Capture of bank/vault would go from none to ambient", "Access to bank/vault: lost on every port, by: plaintext", "!sa/")
+	says(t, preview(manifest("Namespace", "shop", "labels: {istio.io/dataplane-mode: null}", "")), 0,
+		"Capture of shop/cart, shop/web would go from ambient to none", "Access to shop/cart: gained on port 9000")
+	says(t, preview(manifest("Pod", "shop/cart", "labels: {app: null}", "")), 1, "(unlabelled-workload)")
+
+	// An object keeps its age, and a new one is the newest whatever it claims.
+	says(t, preview(peerAuth("shop/mtls", "", "STRICT")), 0, "Access to shop/cart: lost on every port but 9000, by: plaintext", "Access to shop/web: lost on every port, by: plaintext")
+	says(t, preview(peerAuth("shop/a", `creationTimestamp: "2001-01-01T00:00:00Z"`, "STRICT")), 1, "No identity", "PeerAuthentication shop/a (conflict)")
+
+	says(t, preview("kind: ["), 1, "objects.yaml:1", "invalid YAML")
+	says(t, preview("{apiVersion: apps/v1, kind: Deployment, metadata: {name: a}}"), 1, "no object of a kind that ambit reads")
+	says(t, preview(strings.Repeat("#", 5<<20)), 1, "limit of 4 MiB")
+	says(t, "preview -f "+t.TempDir()+"/absent"+f.flag, 1, "no such file")
+
+	stdin, err := os.Open(saved(t, allowWeb))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer stdin.Close()
+	defer func(old *os.File) { os.Stdin = old }(os.Stdin)
+	os.Stdin = stdin
+	if v := decoded(t, says(t, "preview -f - -o json"+f.flag, 0), &ambitv1.PreviewResponse{}); len(v.GetAccess()) != 1 {
+		t.Errorf("got %v, want one change of access", v)
+	}
+	if got := f.replicas[0].Cache.Stats().Revision; got != 1 {
+		t.Errorf("the replica is at revision %d, so a preview changed it", got)
+	}
+}
