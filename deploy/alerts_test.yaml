@@ -65,7 +65,17 @@ tests:
     interval: 1m
     input_series:
       - {series: 'ambit_ready', values: 1x40}
-      - {series: 'ambit_nacks_total', values: 0 0 0 1x10}
+      - {series: 'ambit_nacks_total', values: 0x20 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 25m
+        exp_samples: [{labels: '{alertname="AmbitConfigRejected"}', value: 1}]
+
+  - name: AmbitConfigRejected, before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x40}
+      - {series: 'ambit_nacks_total', values: 1x10}
     promql_expr_test:
       - expr: *firing
         eval_time: 5m

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -149,6 +150,13 @@ func showsManyNodes(t *testing.T, open opener) {
 			}
 		}()
 	}
+
+	xdstest.Eventually(t, func() error {
+		if synced := slices.DeleteFunc(r.Server.Streams(), func(s server.Stream) bool { return !s.Synced }); len(synced) != nodes-1 {
+			return fmt.Errorf("%d proxies have synced", len(synced))
+		}
+		return nil
+	})
 
 	p := open(t, r.HTTPAddr())
 	p.sees("#verdict", "1 of 5,000 nodes needs attention", stuck)

@@ -43,7 +43,8 @@ groups:
           description: Find the slow stage on the dashboard. For ack, look at the slowest nodes; for the others, at the replica's CPU.
 
       - alert: AmbitConfigRejected
-        expr: increase(ambit_nacks_total[15m]) > 0
+        # The second half catches a NACK that came before a new replica's first scrape.
+        expr: increase(ambit_nacks_total[15m]) > 0 or (ambit_nacks_total > 0 unless ambit_nacks_total offset 15m)
         labels: {severity: warning}
         annotations:
           summary: "A client of {{ $labels.instance }} rejected config."
