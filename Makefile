@@ -41,3 +41,9 @@ differential: tools
 .PHONY: bench
 bench: build $(if $(ISTIOD),tools)
 	bin/ambit bench run --full --servers all --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)
+
+# Runs stock ztunnel against ambit, as root. For example: make interop ZTUNNEL=/path/to/ztunnel
+.PHONY: interop
+interop: tools
+	@test -x "$(ZTUNNEL)" || { echo "set ZTUNNEL to a ztunnel program" >&2; exit 2; }
+	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" $(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop
