@@ -35,6 +35,9 @@ func (g *Generator) NodesOf(key fact.Key) []string {
 	if key.Kind != fact.KindAuthorizationPolicy && key.Kind != fact.KindPeerAuthentication {
 		return g.nodesWithWorkloads()
 	}
+	if ns := g.namespaces[key.Namespace]; ns != nil && !ns.discovered {
+		return nil
+	}
 	meshWide := key.Namespace == g.mesh.RootNamespace
 	var selector fact.Labels
 	switch f := g.factOf(key).(type) {

@@ -126,7 +126,7 @@ func kindOf(st server.Stream) ambitv1.Client_Kind {
 	switch {
 	case st.Node == "" || st.Node == cache.AllNodes || len(st.Types) == 0 || strings.Contains(st.ID, "~ambit-cli.~"):
 		return ambitv1.Client_KIND_OTHER
-	case slices.Equal(st.Types, []cache.Type{cache.Enrollment}):
+	case slices.Contains(st.Types, cache.Enrollment):
 		return ambitv1.Client_KIND_AGENT
 	default:
 		return ambitv1.Client_KIND_PROXY

@@ -22,7 +22,7 @@ import (
 
 const (
 	// maxWork bounds the comparisons of one preview to a few seconds' worth.
-	maxWork = 100_000_000
+	maxWork = 30_000_000
 	// maxAccessBytes bounds the changes of access in an answer.
 	maxAccessBytes = 1 << 20
 )
