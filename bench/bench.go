@@ -53,6 +53,8 @@ type Config struct {
 	LogDir string
 	// APIServer puts everything but the pods in a real API server. An istiod implies it.
 	APIServer bool
+	// TLS has clients connect over TLS, each with a token that is reviewed.
+	TLS bool
 
 	// Proxies is the number of wildcard proxies. Below zero, there is one for each node.
 	Proxies, OnDemand, Agents int
@@ -96,6 +98,8 @@ func (c *Config) validate() error {
 			return configErrorf("the server %s is named twice", name)
 		case c.Agents > 0 && name != Ambit:
 			return configErrorf("%s does not serve agents", name)
+		case c.TLS && name != Ambit:
+			return configErrorf("only ambit can be measured over TLS, not %s", name)
 		case c.OnDemand > 0 && name == Baseline:
 			return configErrorf("%s does not serve on-demand proxies", name)
 		}
@@ -146,7 +150,7 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 			return nil, fmt.Errorf("cannot keep the servers' logs: %w", err)
 		}
 	}
-	b.workload = report.Workload{Name: script.Name, OnDemand: config.OnDemand, Agents: config.Agents, SlowShare: script.SlowShare, APIServer: config.APIServer}
+	b.workload = report.Workload{Name: script.Name, OnDemand: config.OnDemand, Agents: config.Agents, SlowShare: script.SlowShare, APIServer: config.APIServer, TLS: config.TLS}
 	for _, obj := range script.Initial {
 		if _, ok := obj.(*corev1.Pod); ok {
 			b.workload.Pods++
@@ -181,7 +185,7 @@ func (b *Bench) sizeFleet() error {
 	if w.Proxies+w.OnDemand+w.Agents > maxClients {
 		return configErrorf("the fleet must have from 1 to %d clients, and the script has %d nodes", maxClients, w.Nodes)
 	}
-	w.Reference = b.config.Reference && w.Proxies == w.Nodes && w.OnDemand+w.Agents == 0 && w.SlowShare == 0 &&
+	w.Reference = b.config.Reference && w.Proxies == w.Nodes && w.OnDemand+w.Agents == 0 && w.SlowShare == 0 && !w.TLS &&
 		len(b.config.ServeArgs) == 0 && len(b.config.Phases) == 0
 	for _, p := range b.phases {
 		changes := 0

@@ -131,6 +131,7 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 	for name, config := range map[string]bench.Config{
 		"from memory":     {Servers: []string{bench.Ambit, bench.Baseline}},
 		"mesh scope":      {ServeArgs: []string{"--policy-scope", "mesh"}},
+		"over TLS":        {TLS: true},
 		"real API server": {APIServer: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -17,8 +17,9 @@ type process interface {
 	Stop()
 }
 
-// launch starts a server on a cluster, and returns its xDS address at once.
-func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
+// launch starts a server on a cluster, and returns its xDS address at once. With
+// tlsArgs, that address is the one for TLS.
+func (b *Bench) launch(name, kubeconfig, dir string, tlsArgs []string) (process, string, error) {
 	if name == Istiod || name == IstiodTuned {
 		var env []string
 		if name == IstiodTuned {
@@ -37,6 +38,9 @@ func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
 	addr := listener.Addr().String()
 	listener.Close()
 	args := []string{"--kubeconfig", kubeconfig, "--xds-addr", addr}
+	if tlsArgs != nil {
+		args = append([]string{"--kubeconfig", kubeconfig, "--xds-addr", "", "--tls-addr", addr}, tlsArgs...)
+	}
 	command := slices.Concat([]string{b.config.Executable, "bench", "baseline"}, args)
 	if name == Ambit {
 		command = slices.Concat([]string{b.config.Executable, "serve", "--http-addr", "127.0.0.1:0"}, args, b.config.ServeArgs)

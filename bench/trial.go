@@ -55,8 +55,17 @@ func (t *trial) run(ctx context.Context) (err error) {
 		return err
 	}
 
+	config := fleet.Config{Style: t.styleOf(name), Barrier: t.barrier, Fail: fail}
+	var tlsArgs []string
+	if t.config.TLS {
+		if tlsArgs, config.TLS, err = secure(dir); err != nil {
+			return err
+		}
+		config.Token = front.Token
+	}
+
 	began := t.meter.begin()
-	server, addr, err := t.launch(name, kubeconfig, dir)
+	server, addr, err := t.launch(name, kubeconfig, dir, tlsArgs)
 	if err != nil {
 		return err
 	}
@@ -77,8 +86,7 @@ func (t *trial) run(ctx context.Context) (err error) {
 		}
 	}()
 
-	config := fleet.Config{Addr: addr, Style: t.styleOf(name), Barrier: t.barrier, Fail: fail}
-	if t.config.APIServer {
+	if config.Addr = addr; t.config.APIServer {
 		config.Ignore = ownService
 	}
 	return t.runPhases(ctx, config, began)

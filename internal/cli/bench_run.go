@@ -85,6 +85,7 @@ func newBenchRunCommand() *cobra.Command {
 
 	flags.StringSliceVar(&r.config.Servers, "servers", []string{bench.Ambit}, "`NAMES` from ambit, baseline, istiod and istiod-tuned, or all for those at hand")
 	flags.BoolVar(&r.config.APIServer, "apiserver", false, "keep everything but the pods in a real kube-apiserver, as a run with istiod does")
+	flags.BoolVar(&r.config.TLS, "tls", false, "connect over TLS, each client with a token that is reviewed")
 	flags.StringArrayVar(&r.config.ServeArgs, "serve-arg", nil, "pass `ARG` to ambit serve, as in --serve-arg=--debounce-max=50ms; repeatable")
 	flags.StringVar(&r.config.LogDir, "logs", "", "save each server's log in `FOLDER`")
 	addDurationFlag(cmd, &r.config.Timeout, "timeout", 5*time.Minute, "fail a server that leaves a client waiting this long")

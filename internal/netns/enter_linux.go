@@ -48,6 +48,7 @@ func rerun() (status int, err error) {
 		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: uid, Size: 1}}
 		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
 	}
+	cmd.SysProcAttr.Setpgid = true // so that a terminal's Ctrl-C reaches it once, through this process
 	// The parent, to the kernel, is the thread that forked. Keep it alive.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

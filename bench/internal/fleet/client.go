@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -39,6 +40,8 @@ type client struct {
 	node  []byte // its Node message
 	types []cache.Type
 	slow  bool
+	// token is empty without TLS.
+	token string
 
 	mu   sync.Mutex
 	held holdings
@@ -60,13 +63,16 @@ type receipt struct {
 func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 	c := &client{fleet: f, view: view, slow: slow, types: []cache.Type{cache.Address, cache.Authorization}}
 	c.held.sparse = map[plan.ID]variantID{}
-	kind := "ztunnel"
+	kind, account := "ztunnel", "ztunnel"
 	switch view.Role {
 	case plan.Wildcard:
 		c.held.dense = make([]variantID, len(f.catalog.plan.Resources))
 		clear(c.held.dense) // to take its page faults before anything is measured
 	case plan.Agent:
-		kind, c.types = "agent", []cache.Type{cache.Enrollment}
+		kind, account, c.types = "agent", "ambit-agent", []cache.Type{cache.Enrollment}
+	}
+	if f.config.TLS != nil {
+		c.token = f.config.Token(account, view.Node)
 	}
 	pod := fmt.Sprintf("%s-%d", kind, serial)
 	ip := netip.AddrFrom4([4]byte{172, 16 + byte(serial>>16), byte(serial >> 8), byte(serial)}).String()
@@ -144,8 +150,12 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	if c.view.Role == plan.Wildcard {
 		bufferSize = 128 << 10
 	}
-	s := newStream(conn, c.fleet.catalog, bufferSize)
-	if err := s.open("http", addr); err != nil {
+	transport := conn
+	if c.token != "" {
+		transport = tls.Client(conn, c.fleet.config.TLS)
+	}
+	s := newStream(transport, c.fleet.catalog, bufferSize)
+	if err := s.open(addr, c.token); err != nil {
 		return false, err
 	}
 	c.subscribe(s)

@@ -9,6 +9,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,9 @@ type Config struct {
 	Addr                      string
 	Style                     plan.Style
 	Proxies, OnDemand, Agents int
+	// TLS, if set, secures each connection, and Token gives the token of an account on a node.
+	TLS   *tls.Config
+	Token func(account, node string) string
 	// Slow is the share of each role that is slow to read. Those are checked, but not timed.
 	Slow float64
 	// Barrier is a resource that every proxy is given, and that is left out of Traffic.

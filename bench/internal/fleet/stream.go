@@ -68,14 +68,19 @@ func newStream(conn net.Conn, c *catalog, bufferSize int) *stream {
 	return s
 }
 
-func (s *stream) open(scheme, authority string) error {
+// open starts the call. A token means that the connection is TLS.
+func (s *stream) open(authority, token string) error {
+	scheme, credentials := "http", [][2]string(nil)
+	if token != "" {
+		scheme, credentials = "https", [][2]string{{"authorization", "Bearer " + token}}
+	}
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
-	for _, h := range [][2]string{
+	for _, h := range append([][2]string{
 		{":method", "POST"}, {":scheme", scheme}, {":authority", authority},
 		{":path", discovery.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName},
 		{"content-type", "application/grpc"}, {"te", "trailers"},
-	} {
+	}, credentials...) {
 		_ = encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1]}) // into a bytes.Buffer
 	}
 	_, err := s.out.WriteString(http2.ClientPreface)

@@ -43,6 +43,7 @@ func (f *Front) routes() http.Handler {
 		resources[root].APIResources = append(resources[root].APIResources,
 			metav1.APIResource{Name: k.resource, Kind: string(k.name), Verbs: []string{"list", "watch"}})
 	}
+	routeTokens(mux)
 	if f.upstream != nil {
 		mux.Handle("/", f.upstream.proxy)
 		return mux

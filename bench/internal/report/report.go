@@ -43,6 +43,7 @@ type Workload struct {
 	Agents    int     `json:"agents"`
 	SlowShare float64 `json:"slowShare"`
 	APIServer bool    `json:"apiServer"`
+	TLS       bool    `json:"tls,omitempty"`
 	// Reference says that this is the full reference workload, for which the targets are set.
 	Reference bool `json:"reference"`
 }

@@ -113,6 +113,9 @@ func (r *Report) headline() string {
 	if w.SlowShare > 0 {
 		text += fmt.Sprintf(", %s%% of them slow", number(100*w.SlowShare))
 	}
+	if w.TLS {
+		text += ", over TLS"
+	}
 	if w.APIServer {
 		text += ", with a real API server"
 	}
