@@ -100,7 +100,8 @@ server:
     runAsGroup: 65532
     seccompProfile: {type: RuntimeDefault}
 
-# The node agent and CNI plugin, in place of istio-cni. The release's namespace must admit privileged pods.
+# The node agent and CNI plugin, in place of istio-cni. It needs Kubernetes 1.30, and the release's namespace must
+# admit privileged pods.
 agent:
   enabled: false
   # Where the container runtime looks. GKE and k3s, among others, use other folders.
@@ -110,10 +111,9 @@ agent:
   repair: in-place
   # How often each pod's capture is checked.
   resync: 5s
-  # Ports of the node. The first serves probes and metrics on its address; the second, observed state on loopback.
+  # Serves probes and metrics on the node's address. The agent also takes port 15016 of the node's loopback.
   healthPort: 15017
-  httpPort: 15016
-  # Confine each agent's writes to its own node. Needs Kubernetes 1.30.
+  # Confine each agent's writes to its own node. Turning it off later leaves the policy on pods for you to delete.
   admissionPolicy: true
   # During an upgrade, new mesh pods wait on this many nodes at a time. Running pods are not affected.
   maxUnavailable: 1

@@ -148,7 +148,8 @@ func (in *Installer) Run(ctx context.Context) error {
 			soon = false
 			continue
 		case <-events:
-		case <-overflows:
+		case err := <-overflows:
+			in.opts.Log.Debug("missed some events in the CNI folders", "error", err)
 		}
 		if !soon {
 			next.Reset(in.timing.settle)

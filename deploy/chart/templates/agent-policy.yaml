@@ -69,6 +69,10 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "ambit.labels" (list $ "agent") | nindent 4 }}
+  {{- if eq $resource "pods" }}
+  annotations:
+    helm.sh/resource-policy: keep
+  {{- end }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -92,6 +96,10 @@ metadata:
   name: {{ $name }}
   labels:
     {{- include "ambit.labels" (list $ "agent") | nindent 4 }}
+  {{- if eq $resource "pods" }}
+  annotations:
+    helm.sh/resource-policy: keep
+  {{- end }}
 spec:
   policyName: {{ $name }}
   validationActions: [Deny]

@@ -1,7 +1,7 @@
 {{- define "ambit.agentClusterRules" }}
 - {apiGroups: [""], resources: [pods, namespaces, nodes], verbs: [get]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
-- {apiGroups: [""], resources: [pods/status, nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- if eq .Values.agent.repair "delete" }}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
@@ -10,8 +10,9 @@
 
 {{- if .Values.agent.enabled }}
 {{- /*
-A stopping agent reads its DaemonSet to tell an upgrade from an uninstall. Helm deletes
-everything at once, so the account and that one permission stay behind for it to get an answer.
+A stopping agent reads its DaemonSet to tell an upgrade from an uninstall, and on an uninstall
+takes its annotation off the pods that it releases. Helm deletes everything at once, so the
+account, those two permissions and the policy that confines the second are kept.
 */}}
 apiVersion: v1
 kind: ServiceAccount
@@ -26,6 +27,8 @@ metadata:
 {{- include "ambit.grant" (dict "root" . "component" "agent" "name" (print .Values.name "-agent") "namespace" .Release.Namespace "rules" $rule "keep" true) }}
 
 {{- $name := print (include "ambit.globalName" .) ".agent" }}
+{{- $rule = `- {apiGroups: [""], resources: [pods/status], verbs: [patch]}` }}
+{{- include "ambit.grant" (dict "root" . "component" "agent" "name" (print $name "-pods") "rules" $rule "keep" true) }}
 {{- include "ambit.grant" (dict "root" . "component" "agent" "name" $name "rules" (include "ambit.agentClusterRules" .)) }}
 {{- $rule = printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%s], verbs: [get]}` (include "ambit.meshConfigMap" .) }}
 {{- include "ambit.grant" (dict "root" . "component" "agent" "name" $name "namespace" .Values.mesh.systemNamespace "rules" $rule) }}

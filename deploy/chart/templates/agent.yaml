@@ -49,7 +49,7 @@ spec:
             - --resync={{ $agent.resync }}
             - --repair={{ $agent.repair }}
             - --daemonset={{ .Release.Namespace }}/{{ .Values.name }}-agent
-            - --http-addr=127.0.0.1:{{ $agent.httpPort }}
+            - --http-addr=127.0.0.1:15016
             - --health-addr=[$(POD_IP)]:{{ $agent.healthPort }}
             {{- include "ambit.sharedArgs" . | nindent 12 }}
             {{- range $agent.extraArgs }}
