@@ -15,7 +15,7 @@ demo:
 test: tools
 	$(GO) test -timeout 30m $(TESTFLAGS) $(PACKAGES)
 
-# etcd, kube-apiserver and kubectl, for the tests.
+# etcd, kube-apiserver, kubectl and helm, for the tests.
 tools:
 	@GO="$(GO)" bash scripts/kube-tools.sh
 

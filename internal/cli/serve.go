@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"net"
 	"os"
@@ -45,7 +46,6 @@ func newServeCommand() *cobra.Command {
 			if err := production.apply(cmd, &source, &config); err != nil {
 				return err
 			}
-			tuneGC()
 			config.Log = logs.logger(cmd)
 			config.Pushgen, config.Cache.LogBytes = source.pushgen, history<<20
 			config.Server.AllPolicies, config.Server.MaxDelay = scope == "mesh", watch.DebounceMax
@@ -60,6 +60,7 @@ func newServeCommand() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
+			go tuneGC(cmd.Context(), replica.Synced())
 			return replica.Run(cmd.Context())
 		},
 	}
@@ -80,13 +81,19 @@ func newServeCommand() *cobra.Command {
 	return cmd
 }
 
-// tuneGC collects sooner than Go's default, unless GOGC is set. Nearly all of a
-// server's heap is long-lived and a push makes little garbage, so letting the heap
-// double would save little CPU.
-func tuneGC() {
+// tuneGC waits for the first state, and returns the garbage of listing to the
+// system. From then on nearly all of the heap is long-lived and a push makes little
+// garbage, so unless GOGC is set it collects well before the heap has doubled.
+func tuneGC(ctx context.Context, synced <-chan struct{}) {
+	select {
+	case <-synced:
+	case <-ctx.Done():
+		return
+	}
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(35)
 	}
+	debug.FreeOSMemory()
 }
 
 func addListenFlags(cmd *cobra.Command, config *serve.Config) {

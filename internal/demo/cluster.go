@@ -73,9 +73,12 @@ func fixedPod(c *sim.Cluster, namespace, app, ip string) *corev1.Pod {
 
 func addSidecarPod(c *sim.Cluster) {
 	p := fixedPod(c, "legacy", "mailer", "10.127.0.1")
-	p.Annotations = map[string]string{fact.AnnotationSidecarStatus: "{}"}
+	p.Annotations = map[string]string{fact.AnnotationSidecarStatus: "{}", fact.LabelRevision: "default"}
 	p.Spec.Containers = []corev1.Container{p.Spec.Containers[0], {Name: "istio-proxy", Args: []string{"proxy", "sidecar"}}}
 	c.Put(p)
+	istiod := c.Service("istio-system", "istiod") // which injected it
+	istiod.Labels[fact.LabelRevision] = "default"
+	c.Put(istiod)
 }
 
 // addWaypoint adds a waypoint in payments, and a Service that uses it.

@@ -3,7 +3,6 @@ package serve
 import (
 	"context"
 	"log/slog"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -22,6 +21,7 @@ type Pipeline struct {
 	log     *slog.Logger
 
 	telemetry *telemetry.Recorder
+	synced    chan struct{}
 
 	// mu is held from a batch's first fact until its commit, so whoever holds it
 	// sees a generator and a cache that agree.
@@ -31,7 +31,7 @@ type Pipeline struct {
 }
 
 func newPipeline(w *watcher.Watcher, config Config, log *slog.Logger) *Pipeline {
-	return &Pipeline{Watcher: w, Cache: cache.New(config.Cache), log: log, gen: pushgen.New(config.Pushgen)}
+	return &Pipeline{Watcher: w, Cache: cache.New(config.Cache), log: log, gen: pushgen.New(config.Pushgen), synced: make(chan struct{})}
 }
 
 func (p *Pipeline) run(ctx context.Context) error {
@@ -53,12 +53,15 @@ func (p *Pipeline) run(ctx context.Context) error {
 		}
 		if first {
 			first = false
-			go debug.FreeOSMemory() // listing leaves more garbage than serving ever will
+			close(p.synced)
 			p.log.Info("ready", "workloads", result.Built.Workloads, "services", result.Built.Services,
 				"policies", result.Built.Policies, "took", time.Since(start).Round(time.Millisecond))
 		}
 	})
 }
+
+// Synced is closed once the first state is in the cache.
+func (p *Pipeline) Synced() <-chan struct{} { return p.synced }
 
 // Findings returns the current findings.
 func (p *Pipeline) Findings() []fact.Finding {
