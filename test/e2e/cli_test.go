@@ -24,21 +24,21 @@ type replica struct {
 	flags             []string
 }
 
-func serve(t *testing.T, binary string, flags ...string) *replica {
+func serve(t testing.TB, binary string, flags ...string) *replica {
 	t.Helper()
 	r := &replica{binary: binary, xds: proctest.FreeAddr(t), http: proctest.FreeAddr(t), flags: flags}
 	r.start(t)
 	return r
 }
 
-func (r *replica) start(t *testing.T) {
+func (r *replica) start(t testing.TB) {
 	t.Helper()
 	r.Process = proctest.Start(t, exec.Command(r.binary, append([]string{"serve", "--xds-addr", r.xds, "--http-addr", r.http}, r.flags...)...))
 	r.await(t, "/readyz", http.StatusOK, "ok")
 }
 
 // await waits for an HTTP endpoint to give a status and some text.
-func (r *replica) await(t *testing.T, path string, status int, text string) {
+func (r *replica) await(t testing.TB, path string, status int, text string) {
 	t.Helper()
 	xdstest.Eventually(t, func() error {
 		response, err := http.Get("http://" + r.http + path)
