@@ -62,25 +62,37 @@ func (s Socket) control(_, _ string, raw syscall.RawConn) error {
 // and then echoes.
 func (n *Netns) Serve(t testing.TB, name string, s Socket, port uint16) {
 	t.Helper()
-	for _, network := range []string{"tcp4", "tcp6"} {
-		var listener net.Listener
-		must(t, n.as(s, func() (err error) {
+	listeners, err := n.listen(fmt.Sprintf("%s:%d", name, port), s, port)
+	for _, l := range listeners {
+		t.Cleanup(func() { l.Close() })
+	}
+	must(t, err)
+}
+
+// listen returns the listeners that it opened, even with an error.
+func (n *Netns) listen(name string, s Socket, port uint16) (listeners []net.Listener, err error) {
+	err = n.as(s, func() error {
+		for _, network := range []string{"tcp4", "tcp6"} {
 			config := net.ListenConfig{Control: s.control}
 			config.SetMultipathTCP(false)
-			listener, err = config.Listen(context.Background(), network, fmt.Sprintf(":%d", port))
-			return err
-		}))
-		t.Cleanup(func() { listener.Close() })
-		go func() {
-			for {
-				conn, err := listener.Accept()
-				if err != nil {
-					return
-				}
-				go answer(conn.(*net.TCPConn), fmt.Sprintf("%s:%d", name, port))
+			listener, err := config.Listen(context.Background(), network, fmt.Sprintf(":%d", port))
+			if err != nil {
+				return err
 			}
-		}()
-	}
+			listeners = append(listeners, listener)
+			go func() {
+				for {
+					conn, err := listener.Accept()
+					if err != nil {
+						return
+					}
+					go answer(conn.(*net.TCPConn), name)
+				}
+			}()
+		}
+		return nil
+	})
+	return listeners, err
 }
 
 func answer(conn *net.TCPConn, listener string) {

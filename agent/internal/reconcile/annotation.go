@@ -2,7 +2,10 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"time"
+
+	"github.com/ambit-mesh/ambit/agent/internal/kube"
 )
 
 // The values of the redirection annotation.
@@ -40,7 +43,8 @@ func (p *pod) annotate(ctx context.Context, value string) error {
 	if p.annotation() == value {
 		return nil
 	}
-	if err := p.r.Kube.Annotate(ctx, p.want, value); err != nil {
+	// A pod that is gone is advertised by nobody.
+	if err := p.r.Kube.Annotate(ctx, p.want, value); err != nil && !errors.Is(err, kube.ErrGone) {
 		return err
 	}
 	p.written = written{value, time.Now()}

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/ambit-mesh/ambit/agent/internal/capture"
 	"github.com/ambit-mesh/ambit/agent/internal/kube"
 )
 
@@ -96,7 +95,7 @@ func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 
 func (p *pod) uncapture() error {
 	if p.box != nil && !p.keepsRules() {
-		if err := p.change(capture.Remove); err != nil {
+		if err := p.removeRules(); err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,12 @@ func (p *pod) joinSidecar(ctx context.Context, found prior) outcome {
 	if options == nil {
 		options = p.want.GetSidecar()
 	}
-	p.withdraw()
+	if p.declared != "" { // it was ambient until now
+		if err := p.annotate(ctx, ""); err != nil {
+			return outcome{state: captured, detail: "it is changing from ztunnel to its sidecar", err: err}
+		}
+		p.withdraw()
+	}
 	if err := p.mendRules(&ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Sidecar{Sidecar: options}}, found); err != nil {
 		return p.fail(ctx, err)
 	}

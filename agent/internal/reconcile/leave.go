@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	"github.com/ambit-mesh/ambit/agent/internal/kube"
+	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 // linger lets the news that a pod has left travel from the server to its peers.
@@ -23,6 +24,7 @@ func (p *pod) leave(ctx context.Context) outcome {
 	out := outcome{state: notCaptured, detail: p.want.GetReason()}
 	if p.cleared || p.want.GetHostNetwork() {
 		p.box.release()
+		p.warnIfRefused()
 		out.err = p.annotate(ctx, "")
 		return out
 	}
@@ -38,7 +40,7 @@ func (p *pod) leave(ctx context.Context) outcome {
 		return out
 	}
 	if p.annotation() != "" {
-		if err := p.annotate(ctx, ""); err != nil && !errors.Is(err, kube.ErrGone) {
+		if err := p.annotate(ctx, ""); err != nil {
 			still.err = err
 			return still
 		}
@@ -65,18 +67,27 @@ func (p *pod) leave(ctx context.Context) outcome {
 	p.box.release()
 	// A pod that is not running yet may still get istio-cni's rules.
 	p.cleared = p.box != nil || len(p.want.GetIps()) > 0
-	if p.want.GetMode() == refused && p.box != nil {
-		p.warn("CaptureRefused", "The pod runs outside the mesh: "+p.want.GetReason())
-	}
+	p.warnIfRefused()
 	return out
 }
 
-// keepServing is for an agent that starts while the pod is on its way out.
+// warnIfRefused is for a running pod. A new one gets its reason from the plugin.
+func (p *pod) warnIfRefused() {
+	if p.want.GetMode() == refused && len(p.want.GetIps()) > 0 {
+		p.warn("CaptureRefused", "The pod runs outside the mesh: "+p.want.GetReason())
+	}
+}
+
+// keepServing holds the capture together for as long as peers may count on it.
 func (p *pod) keepServing() error {
 	if p.box == nil || !p.box.Captured || !p.open() || p.box.netns == nil {
 		return p.spare()
 	}
-	return errors.Join(p.declare(p.box.netns), p.r.host.claim(p.uid, p.box.addrs()))
+	err := errors.Join(p.declare(p.box.netns), p.r.host.claim(p.uid, p.box.addrs()))
+	if options := p.box.applied; options != nil {
+		err = errors.Join(err, p.mendRules(&ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Ambient{Ambient: options}}, prior{}))
+	}
+	return err
 }
 
 func (p *pod) untilPeersKnow() time.Duration {
@@ -113,12 +124,22 @@ func (p *pod) clear() (legacy bool, err error) {
 		}
 		legacy = isAmbient(istio)
 	}
-	if err := p.change(capture.Remove); err != nil {
+	if err := p.removeRules(); err != nil {
 		return false, err
 	}
 	b := p.box
 	b.Captured, b.Served, b.Listened, b.applied, b.proxy = false, false, false, nil, proxyWatch{}
 	return legacy, nil
+}
+
+// removeRules writes nothing in a pod that never had ours.
+func (p *pod) removeRules() error {
+	return p.change(func(ns *sandbox.Netns) error {
+		if applied, err := capture.Applied(ns); err != nil || !applied && !p.box.Captured {
+			return err
+		}
+		return capture.Remove(ns)
+	})
 }
 
 // isAmbient tells Istio's rules for ztunnel from those for a sidecar.

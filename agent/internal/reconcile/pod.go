@@ -24,8 +24,10 @@ const (
 	broken      = ambitv1.ObservedPod_BROKEN
 
 	// serverLag is how long a pod that was read from the API server may stay
-	// captured against the server's word, and how often an unlisted one is read.
+	// captured against the server's word.
 	serverLag = 30 * time.Second
+	// A pod that the server does not list is read again after confirmPeriods.
+	confirmPeriods = 6
 	// secondOpinion bounds a read whose failure leaves an answer to fall back on.
 	secondOpinion = 2 * time.Second
 	firstRetry    = 100 * time.Millisecond
@@ -168,7 +170,7 @@ func (p *pod) adopt(ctx context.Context) bool {
 		return p.want != nil && p.stillExists(ctx)
 	case !connected && (offer == nil || offer == p.adopted):
 		// Pods that come and go while the server is away must not pile up.
-		return offer != nil || p.ended.IsZero() || p.box != nil || p.inAPI(ctx)
+		return offer != nil || p.box != nil || p.recalled() && p.ended.IsZero() || p.inAPI(ctx)
 	case offer.GetMode() == none && p.want.GetMode() != none && time.Since(p.decided) < serverLag:
 		// The server may not yet have seen what the agent has.
 		if e, err := p.read(ctx, secondOpinion); err != nil && !errors.Is(err, kube.ErrGone) || e.GetMode() != none {
@@ -193,7 +195,7 @@ func (p *pod) stillExists(ctx context.Context) bool {
 
 // inAPI is true when in doubt.
 func (p *pod) inAPI(ctx context.Context) bool {
-	if time.Since(p.confirmed) < serverLag {
+	if time.Since(p.confirmed) < confirmPeriods*p.r.Resync {
 		return true
 	}
 	_, err := p.read(ctx, secondOpinion)

@@ -127,7 +127,7 @@ func (p *pod) proxyLost() bool {
 	b := p.box
 	ports, err := inKernel(p.r, b.netns, (*sandbox.Netns).Listening)
 	if err != nil {
-		p.r.Log.Debug("cannot look for a pod's proxy", "error", err)
+		p.r.blind.Do(func() { p.r.Log.Warn("cannot look for pods' proxies, so a lost one goes unnoticed", "error", err) })
 		return false
 	}
 	if !slices.ContainsFunc(proxyPorts, func(port uint16) bool { return !slices.Contains(ports, port) }) {

@@ -60,6 +60,8 @@ type Reconciler struct {
 	// heard is closed when the server has first given its whole state.
 	heard   chan struct{}
 	workers sync.WaitGroup
+	// blind logs that listeners cannot be listed.
+	blind sync.Once
 
 	mu sync.Mutex
 	// pods is keyed by kubelet's UID, which for a static pod is not the API server's.
@@ -142,21 +144,8 @@ func signal(flag chan struct{}) {
 
 // Offer takes all of the node's Enrollments, from a server that is connected.
 func (r *Reconciler) Offer(enrollments []*ambitv1.Enrollment) {
-	claims := make(map[string]int, len(enrollments))
-	for _, e := range enrollments {
-		claims[e.GetUid()]++
-		claims[e.GetStaticUid()]++
-	}
-	offers := make(map[string]*ambitv1.Enrollment, len(enrollments))
-	for _, e := range enrollments {
-		// Anyone can write the annotation that makes a mirror, so it takes no other pod's place.
-		if claims[e.GetStaticUid()] > 1 {
-			offers[e.GetUid()] = e
-		} else {
-			offers[runtimeUID(e)] = e
-		}
-	}
 	r.mu.Lock()
+	offers := r.byRuntimeUID(enrollments)
 	for uid := range offers {
 		r.pod(uid)
 	}
@@ -171,7 +160,35 @@ func (r *Reconciler) Offer(enrollments []*ambitv1.Enrollment) {
 		close(r.heard)
 	}
 	r.mu.Unlock()
+	signal(r.outside.changed)
 	r.completeIfKnown()
+}
+
+// byRuntimeUID needs r.mu. Anyone can write the annotation that makes a mirror, so
+// a mirror never takes the place of another pod.
+func (r *Reconciler) byRuntimeUID(enrollments []*ambitv1.Enrollment) map[string]*ambitv1.Enrollment {
+	offers := make(map[string]*ambitv1.Enrollment, len(enrollments))
+	for _, e := range enrollments {
+		offers[e.GetUid()] = e
+	}
+	for _, e := range enrollments {
+		uid := e.GetStaticUid()
+		if uid == "" || offers[uid] != nil {
+			continue
+		}
+		if p := r.pods[uid]; p != nil {
+			if holder := cmp.Or(p.offer, p.view.want); holder != nil && !named(holder, e.GetNamespace(), e.GetName()) {
+				continue
+			}
+		}
+		delete(offers, e.GetUid())
+		offers[uid] = e
+	}
+	return offers
+}
+
+func named(e *ambitv1.Enrollment, namespace, name string) bool {
+	return e.GetNamespace() == namespace && e.GetName() == name
 }
 
 func runtimeUID(e *ambitv1.Enrollment) string { return cmp.Or(e.GetStaticUid(), e.GetUid()) }

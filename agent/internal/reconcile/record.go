@@ -127,7 +127,7 @@ func (r *Reconciler) saveOutside() {
 	names := []state.Name{}
 	r.mu.Lock()
 	for _, p := range r.pods {
-		if e := p.view.want; isOutside(e) {
+		if e := p.view.want; isOutside(e) && p.offer.GetMode() == none {
 			names = append(names, state.Name{UID: p.uid, Namespace: e.GetNamespace(), Name: e.GetName()})
 		}
 	}

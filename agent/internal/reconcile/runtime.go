@@ -93,7 +93,7 @@ func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error)
 	current := false
 	r.mu.Lock()
 	if p := r.pods[req.UID]; p != nil {
-		if e := cmp.Or(p.offer, p.view.want); e.GetNamespace() == req.Namespace && e.GetName() == req.Name {
+		if e := cmp.Or(p.offer, p.view.want); named(e, req.Namespace, req.Name) {
 			known, current = e, r.connected && p.offer != nil || req.Command == cni.Check
 		}
 	}

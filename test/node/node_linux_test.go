@@ -1,0 +1,299 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"google.golang.org/protobuf/encoding/protojson"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+
+	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/proctest"
+	"github.com/ambit-mesh/ambit/internal/xdstest"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+const (
+	period   = 200 * time.Millisecond
+	httpAddr = "127.0.0.1:15016"
+)
+
+// A node has its own namespace in both senses, and paths to the servers that can be cut.
+type node struct {
+	*cluster
+	*nodetest.Runtime
+	t    testing.TB
+	name string
+
+	agent     *proctest.Process
+	flags     []string
+	cutServer func()
+
+	apiDown atomic.Bool
+	// revoked is refused at once. The API server itself remembers a good token for 10 s.
+	revoked    atomic.Pointer[string]
+	mu         sync.Mutex
+	apiLog     []string
+	kubeconfig string
+	tokenFile  string
+}
+
+// newNode starts no agent.
+func (c *cluster) newNode(t testing.TB) *node {
+	n := &node{cluster: c, t: t, Runtime: nodetest.NewRuntime(t, nodetest.NewNode(t)), name: fmt.Sprintf("node-%d", c.nodes.Add(1))}
+	create(t, c, "/api/v1/namespaces", raw(`{"metadata": {"name": %q}}`, n.name))
+	n.joinServer()
+	n.relayAPI()
+	n.flags = append(n.AgentFlags(c.plugin), "--node", n.name, "--kubeconfig", n.kubeconfig, "--server", c.xds, "--resync", period.String())
+	return n
+}
+
+func (n *node) joinServer() { n.cutServer = n.Forward(n.t, n.xds) }
+
+// relayAPI gives the agent a way to the API server that records its requests.
+func (n *node) relayAPI() {
+	target, err := url.Parse(n.agentUser.Host)
+	must(n.t, err)
+	relay := httputil.NewSingleHostReverseProxy(target)
+	relay.ErrorLog = log.New(io.Discard, "", 0)
+	relay.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(n.agentUser))
+	must(n.t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if n.apiDown.Load() {
+			panic(http.ErrAbortHandler)
+		}
+		if revoked := n.revoked.Load(); revoked != nil && req.Header.Get("Authorization") == *revoked {
+			req.Header.Set("Authorization", "Bearer expired")
+		}
+		n.mu.Lock()
+		n.apiLog = append(n.apiLog, req.Method+" "+req.URL.RequestURI())
+		n.mu.Unlock()
+		relay.ServeHTTP(w, req)
+	}))
+	server.Listener.Close()
+	must(n.t, n.Do(func() (err error) {
+		server.Listener, err = net.Listen("tcp", "127.0.0.1:6443")
+		return err
+	}))
+	server.Config.ErrorLog = relay.ErrorLog
+	server.StartTLS()
+	n.t.Cleanup(server.Close)
+	root, err := cert.EncodeCertificates(server.Certificate())
+	must(n.t, err)
+	n.kubeconfig, n.tokenFile = n.Dir+"/kubeconfig", n.Dir+"/token"
+	must(n.t, errors.Join(os.WriteFile(n.Dir+"/api.crt", root, 0o600), os.WriteFile(n.tokenFile, []byte(n.agentUser.BearerToken), 0o600),
+		os.WriteFile(n.kubeconfig, fmt.Appendf(nil, `{"current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+			"clusters": [{"name": "c", "cluster": {"server": %q, "certificate-authority": "api.crt"}}],
+			"users": [{"name": "u", "user": {"tokenFile": %q}}]}`, server.URL, n.tokenFile), 0o600)))
+}
+
+// requests returns the agent's API requests so far that contain some text.
+func (n *node) requests(text string) []string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(n.apiLog), func(r string) bool { return !strings.Contains(r, text) })
+}
+
+func (n *node) launch(args ...string) *proctest.Process {
+	return proctest.Start(n.t, n.Command(n.t, n.ambit, slices.Concat(args[:1], n.flags, args[1:])...))
+}
+
+// startAgent waits until the agent answers the plugin.
+func (n *node) startAgent(flags ...string) {
+	n.t.Helper()
+	n.agent = n.launch(append([]string{"agent"}, flags...)...)
+	n.agent.Stderr.Await(n.t, "the agent has started")
+}
+
+func (n *node) stopAgent() {
+	n.t.Helper()
+	if status := n.agent.Signal(syscall.SIGTERM); status != 0 {
+		n.t.Fatalf("the agent exited with status %d", status)
+	}
+}
+
+func (n *node) awaitReady() {
+	n.t.Helper()
+	await(n.t, "/readyz", "ok\n", func() string { return n.get("/readyz") })
+}
+
+// up starts the agent and a peer, and waits for both.
+func (n *node) up(script nodetest.Script, flags ...string) *nodetest.Peer {
+	n.t.Helper()
+	n.startAgent(flags...)
+	n.awaitReady()
+	return n.connect(script)
+}
+
+func (n *node) connect(script nodetest.Script) *nodetest.Peer {
+	n.t.Helper()
+	peer := nodetest.NewPeer(n.t, n.ZDSSocket(), script)
+	await(n.t, "a snapshot", true, func() bool { return slices.Contains(peer.Log(), "snapshot") })
+	return peer
+}
+
+func (n *node) get(path string) string {
+	response, err := n.HTTP().Get("http://" + httpAddr + path)
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	return string(body)
+}
+
+func (n *node) observed() *ambitv1.ObservedPods {
+	n.t.Helper()
+	var pods ambitv1.ObservedPods
+	must(n.t, protojson.Unmarshal([]byte(n.get("/pods")), &pods))
+	return &pods
+}
+
+// awaitState waits for a pod's mode and state, as in "AMBIENT CAPTURED", or for "" if it is not listed.
+func (p *pod) awaitState(want string) {
+	p.n.t.Helper()
+	xdstest.Eventually(p.n.t, func() error {
+		got, detail := "", ""
+		for _, o := range p.n.observed().GetPods() {
+			if o.GetName() == p.id.Name {
+				got, detail = fmt.Sprint(o.GetIntended(), " ", o.GetState()), o.GetDetail()
+			}
+		}
+		if got != want {
+			return fmt.Errorf("%s is %q (%s), want %q", p.id.Name, got, detail, want)
+		}
+		return nil
+	})
+}
+
+// metric returns -1 for a series that is absent.
+func (n *node) metric(series string) int {
+	m := regexp.MustCompile(`(?m)^ambit_agent_` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(n.get("/metrics"))
+	if m == nil {
+		return -1
+	}
+	value, _ := strconv.Atoi(m[1])
+	return value
+}
+
+func (n *node) awaitRepairs(fault string, want int) {
+	n.t.Helper()
+	await(n.t, "repairs of "+fault, want, func() int { return n.metric(`repairs_total{fault="` + fault + `"}`) })
+}
+
+// settle gives the agent time to do what it should not.
+func settle() { time.Sleep(4 * period) }
+
+func lands(from *nodetest.Netns, to netip.Addr) string {
+	conn, landing, err := from.Dial(nodetest.Call{To: netip.AddrPortFrom(to, 8080)})
+	if err != nil {
+		return "nowhere"
+	}
+	conn.Close()
+	return landing.Listener
+}
+
+// Where a pod's outbound and inbound connections land.
+const (
+	meshed   = "proxy:15001 proxy:15006"
+	unmeshed = "outside:8080 app:8080"
+	cutOff   = "nowhere nowhere"
+)
+
+func (p *pod) traffic() string {
+	return lands(p.Netns, nodetest.Outside[0]) + " " + lands(p.n.Beyond, p.IPs[0])
+}
+
+func (p *pod) wantTraffic(want string) {
+	p.n.t.Helper()
+	if got := p.traffic(); got != want {
+		p.n.t.Fatalf("the traffic of %s lands on %q, want %q", p.id.Name, got, want)
+	}
+}
+
+func (p *pod) awaitTraffic(want string) {
+	p.n.t.Helper()
+	await(p.n.t, "the traffic of "+p.id.Name, want, p.traffic)
+}
+
+func (p *pod) probe() string { return lands(p.n.Netns, p.IPs[0]) }
+
+// serveSidecar listens where a sidecar would.
+func (p *pod) serveSidecar() *pod {
+	p.Netns.Serve(p.n.t, "proxy", nodetest.Socket{UID: 1337}, 15001)
+	p.Netns.Serve(p.n.t, "proxy", nodetest.Socket{UID: 1337}, 15006)
+	return p
+}
+
+func wantCNIError(t testing.TB, err error, code uint, text string) {
+	t.Helper()
+	if got, ok := errors.AsType[*types.Error](err); !ok || got.Code != code || !strings.Contains(got.Error(), text) {
+		t.Fatalf("got %v, want CNI error %d with %q", err, code, text)
+	}
+}
+
+func (p *pod) wantToWait(text string) {
+	p.n.t.Helper()
+	wantCNIError(p.n.t, p.try(), types.ErrTryAgainLater, text)
+}
+
+func awaitProxies(t testing.TB, peer *nodetest.Peer, names ...string) {
+	t.Helper()
+	await(t, "the pods with a proxy", fmt.Sprint(names), func() string { return fmt.Sprint(peer.Pods()) })
+}
+
+// TestNode gives each case a node of its own.
+func TestNode(t *testing.T) {
+	c := newCluster(t)
+	for name, test := range map[string]func(*testing.T, *node){
+		"packets":                         func(t *testing.T, n *node) { testPackets(t, n, true) },
+		"packets without IPv6":            func(t *testing.T, n *node) { testPackets(t, n, false) },
+		"running pods join and leave":     testJoinAndLeave,
+		"the annotation is not proof":     testAnnotation,
+		"static pods":                     testStaticPods,
+		"a sidecar's options are fixed":   testSidecarOptions,
+		"the server is away or lags":      testServerAway,
+		"the plugin's other operations":   testOperations,
+		"HTTP and the taint":              testHTTPAndTaint,
+		"repair by label":                 func(t *testing.T, n *node) { testOtherRepair(t, n, "label", "LabelBrokenPod") },
+		"repair by deletion":              func(t *testing.T, n *node) { testOtherRepair(t, n, "delete", "DeleteBrokenPod") },
+		"repair off":                      func(t *testing.T, n *node) { testOtherRepair(t, n, "off", "CaptureFailed") },
+		"takeover":                        testTakeover,
+		"hand-back":                       testHandBack,
+		"uninstall":                       testUninstall,
+		"N1 reboot":                       testReboot,
+		"N3 lost rules and proxies":       testDamage,
+		"N4 each part down":               testPartsDown,
+		"N5 token rotation":               testTokenRotation,
+		"N6 IP reuse":                     testIPReuse,
+		"N7 deletion while proxy is away": testProxyAway,
+		"N8 sandboxed runtimes":           testSandboxed,
+		"N9 no watches":                   testNoWatches,
+		"N10 upgrade under traffic":       testUpgrade,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, c.newNode(t))
+		})
+	}
+}
