@@ -31,6 +31,8 @@ type decoder struct {
 	// slips are, since a newer Kubernetes has fields that ambit does not know.
 	strict bool
 	path   []string
+	// dropped says that an unknown field was passed over, outside the status.
+	dropped bool
 }
 
 func (d *decoder) field() string {
@@ -64,11 +66,17 @@ func (d *decoder) report(key *yaml.Node, effect, fix string) {
 }
 
 func (d *decoder) unknown(key *yaml.Node, names []string) {
-	if d.path[0] == "status" || len(d.content.findings) >= maxFindings {
+	inStatus := d.path[0] == "status"
+	d.dropped = d.dropped || !inStatus
+	if len(d.content.findings) >= maxFindings {
 		return
 	}
 	near := nearest(key.Value, names)
-	if d.strict || len(d.path) == 1 || d.path[0] == "metadata" || distance(key.Value, near) <= 2 {
+	slip := d.strict || len(d.path) == 1 || d.path[0] == "metadata" || distance(key.Value, near) <= 2
+	if inStatus { // mostly written by controllers, but by hand for a pod's IP
+		slip = !d.strict && distance(key.Value, near) <= 1
+	}
+	if slip {
 		d.report(key, "is unknown, so it is ignored", fmt.Sprintf("Correct or remove it. The nearest valid name is %q.", near))
 	}
 }

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // A file is what a Source knows of one path.
@@ -59,18 +62,27 @@ func (s *Source) present(name string, stamp stamp, now time.Time) bool {
 	}
 	quiet := min(now.Sub(f.seenAt), now.Sub(last.at))
 	relinked := f.read.info != nil && f.read.target != stamp.target
-	var settled bool
+	var settled, whole bool
 	switch {
 	case last.action == writing:
 		settled = quiet >= openLimit
 	case last.action == renamed, relinked && last.action != written:
-		settled = true
+		settled, whole = true, true
 	case stamp.info.Size() == 0:
 		settled = quiet >= emptySettle
 	default:
 		settled = quiet >= settle
 	}
-	return settled && s.load(name, f, stamp)
+	before := f.good
+	if !settled || !s.load(name, f, stamp) {
+		return false
+	}
+	if whole && before != nil && before != f.good {
+		for _, o := range before.objects {
+			s.replaced[o.Key] = true
+		}
+	}
+	return true
 }
 
 // absent deals with a file that was not listed. It returns false while the file
@@ -127,9 +139,33 @@ func (s *Source) load(name string, f *file, stamp stamp) bool {
 	// A file that had objects and now has only other YAML is more likely cut short than meant so.
 	c, err := parse(name, data, s.reader, name == s.root || f.good != nil && len(f.good.objects) > 0)
 	if s.setError(f, err); err == nil {
+		c.keepGoodPolicies(f.good)
 		f.good, s.dirty = c, true
 	}
 	return true
+}
+
+// keepGoodPolicies puts back the earlier version of each policy that has gained
+// an unknown field. Without that field it may allow far more than either says.
+func (c *content) keepGoodPolicies(before *content) {
+	if before == nil || !slices.ContainsFunc(c.objects, func(o *object) bool { return o.misspelt }) {
+		return
+	}
+	earlier := map[fact.Key]*object{}
+	for _, o := range before.objects {
+		earlier[o.Key] = o
+	}
+	for i, o := range c.objects {
+		if good := earlier[o.Key]; o.misspelt && good != nil && !good.misspelt {
+			c.objects[i] = &object{Item: good.Item, line: o.line}
+			c.findings = append(c.findings, fact.Finding{
+				Code:   fact.CodeInvalidObject,
+				Object: o.Key.String(),
+				Effect: "It has gained an unknown field, so its last good version stays in force until a restart.",
+				Fix:    "Correct or remove the field.",
+			})
+		}
+	}
 }
 
 func readFile(s stamp) ([]byte, error) {

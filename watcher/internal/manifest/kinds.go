@@ -73,6 +73,11 @@ func (t typeMeta) itemType() (typeMeta, bool) {
 	return typeMeta{t.apiVersion, name}, isList
 }
 
+// isRead reports whether the kind has the name of one that ambit reads.
+func (t typeMeta) isRead() bool {
+	return slices.ContainsFunc(kinds, func(k kind) bool { return k.name == t.kind })
+}
+
 // find returns nil for a kind that ambit does not use, and an error for what
 // looks like a slip for one that it does.
 func (t typeMeta) find() (*kind, error) {

@@ -38,10 +38,19 @@ func merge(files map[string]*content) state {
 		}
 		s.report("file "+name, files[name].findings...)
 	}
-	pods := map[string][]fact.Key{}
+	// A claim is a value that an API server gives to only one object.
+	type claim struct{ field, value string }
+	claims := map[claim][]fact.Key{}
 	for key, at := range places {
-		if pod, ok := s[key].Fact.(*fact.Pod); ok {
-			pods[pod.UID] = append(pods[pod.UID], key)
+		switch f := s[key].Fact.(type) {
+		case *fact.Pod:
+			c := claim{"uid", f.UID}
+			claims[c] = append(claims[c], key)
+		case *fact.Service:
+			for _, ip := range f.IPs {
+				c := claim{"clusterIP", ip.String()}
+				claims[c] = append(claims[c], key)
+			}
 		}
 		if len(at) > 1 {
 			names := make([]string, len(at))
@@ -56,7 +65,7 @@ func merge(files map[string]*content) state {
 			})
 		}
 	}
-	for uid, keys := range pods {
+	for c, keys := range claims {
 		if len(keys) > 1 {
 			slices.SortFunc(keys, fact.Key.Compare)
 			names := make([]string, len(keys))
@@ -64,11 +73,11 @@ func merge(files map[string]*content) state {
 				p := places[key][len(places[key])-1]
 				names[i] = fmt.Sprintf("%s (%s:%d)", key, p.file, p.line)
 			}
-			s.report(duplicateSubject+"uid "+uid, fact.Finding{
+			s.report(duplicateSubject+c.field+" "+c.value, fact.Finding{
 				Code:   fact.CodeDuplicateObject,
 				Object: keys[0].String(),
-				Effect: fmt.Sprintf("The uid %q belongs to %s, so a node cannot tell them apart.", uid, enumerate(names)),
-				Fix:    "Give each pod its own metadata.uid, or leave it out.",
+				Effect: fmt.Sprintf("The %s %q belongs to %s, so a node cannot tell them apart.", c.field, c.value, enumerate(names)),
+				Fix:    fmt.Sprintf("Give each its own %s.", c.field),
 			})
 		}
 	}

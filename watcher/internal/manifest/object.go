@@ -39,6 +39,9 @@ func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
 	t = typeMeta{cmp.Or(t.apiVersion, implied.apiVersion), cmp.Or(t.kind, implied.kind)}
 	items := lookup(n, "items")
 	itemType, isList := t.itemType()
+	if textAt(n, "metadata", "name") != "" && strings.Contains(t.apiVersion, "/") && t.kind != "List" && !itemType.isRead() {
+		items = nil // a custom resource may have a field of that name, or a kind such as AllowList
+	}
 	switch {
 	case isList && items != nil:
 		c.kubernetes = true
@@ -119,13 +122,16 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 	}
 	obj.SetNamespace(key.Namespace)
 	applyDefaults(obj)
+	if err := validate(obj); err != nil {
+		return errorAt(n.Line, "%s: %v", key, err)
+	}
 	item := store.Read(p.reader, obj)
 	// An API server accepts any mesh text and any selector in a Gateway, so
 	// those become findings, as they do on a cluster. It refuses the rest.
 	if item.Err != nil && key.Kind != fact.KindMesh && key.Kind != fact.KindGateway {
 		return errorAt(n.Line, "%s: %v", key, item.Err)
 	}
-	c.objects = append(c.objects, &object{item, n.Line})
+	c.objects = append(c.objects, &object{item, n.Line, d.dropped && k.group == securityGroup})
 	return nil
 }
 

@@ -46,6 +46,8 @@ func errorAt(line int, format string, args ...any) error {
 type object struct {
 	store.Item
 	line int
+	// misspelt says that it is a policy with an unknown field.
+	misspelt bool
 }
 
 // A content is what a file, or a piece of one, holds.

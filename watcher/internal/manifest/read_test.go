@@ -60,6 +60,8 @@ func forms() map[string]string {
 		"other projects": policy + "---\n{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: g}}\n" +
 			"---\n{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: s}}\n" +
 			"---\n{apiVersion: policy.linkerd.io/v1alpha1, kind: AuthorizationPolicy, metadata: {name: l}}\n" +
+			"---\n{apiVersion: example.com/v1, kind: AllowList, metadata: {name: l}, items: {a: b}}\n" +
+			"---\n{apiVersion: example.com/v1, kind: Stock, metadata: {name: s}, items: [{apiVersion: v1, kind: Pod}]}\n" +
 			"---\n{apiVersion: v2, name: chart}\n" + core("ConfigMap", "other", "data: {a: b}"),
 	}
 }
@@ -111,6 +113,16 @@ func faults() map[string]string {
 func TestErrorsNameLineAndCause(t *testing.T) {
 	cases := faults()
 	cases["a: "+strings.Repeat("x", maxObjectSize)] = `f:1: .*limit of 8 MiB`
+	const entry = "apiVersion: networking.istio.io/v1\nmetadata: {name: e}\nkind: "
+	const badPort = `f:\d: .*port (70000|-1) is outside`
+	cases[entry+"ServiceEntry"] = `f:1: .*at least one host`
+	cases[entry+"ServiceEntry\nspec: {hosts: [a], ports: [{number: 70000}]}"] = badPort
+	cases[entry+"ServiceEntry\nspec: {hosts: [a], endpoints: [{ports: {a: 70000}}]}"] = badPort
+	cases[entry+"WorkloadEntry\nspec: {ports: {a: 70000}}"] = badPort
+	cases[core("Pod", "p", "spec: {containers: [{ports: [{containerPort: -1}]}]}")] = badPort
+	for _, level := range []string{"[", "- ", `{"a":`} {
+		cases[strings.Repeat(level, 20_000)] = `f:1: .*limit of 200 levels`
+	}
 	for text, want := range cases {
 		if _, err := read(text); err == nil || !regexp.MustCompile("^"+want).MatchString(err.Error()) {
 			t.Errorf("%.200q: got %v, want %s", text, err, want)
@@ -119,9 +131,12 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 }
 
 func TestFindings(t *testing.T) {
+	const vip = "spec: {clusterIP: 10.0.0.1}"
 	twin := "---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, uid: u}}\n"
 	for text, want := range map[string]string{
-		policy + "  rules: [{from: [{source: {principal: [a]}}]}]": `unknown-field AuthorizationPolicy default/p f:7: .*spec.rules\[0\].from\[0\].source.principal.*"principals"`,
+		policy + "  rules: [{from: [{source: {principal: [a]}}]}]":                   `unknown-field AuthorizationPolicy default/p f:7: .*spec.rules\[0\].from\[0\].source.principal.*"principals"`,
+		core("Pod", "p", "status: {podIp: 10.0.0.1}"):                                `unknown-field .* f:5: .*"podIP"`,
+		core("Service", "a", vip) + core("Service", "b", vip):                        `duplicate-object .*"10.0.0.1" .*default/a .*default/b`,
 		policyHead + "sepc: {}":                                                      `unknown-field .* f:5: .*"spec"`,
 		policyHead + "  namspace: a":                                                 `unknown-field .* f:5: .*"namespace"`,
 		policy + "  action: ALLOW":                                                   `unknown-field .* f:6: .*again at line 7`,

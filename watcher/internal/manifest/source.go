@@ -48,6 +48,8 @@ type Source struct {
 	published state
 	dirty     bool
 	heldSince time.Time
+	// replaced has the objects of files that a rename replaced since nothing was held.
+	replaced map[fact.Key]bool
 
 	trouble   atomic.Pointer[trouble]
 	rereading sync.Mutex
@@ -66,7 +68,7 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 	}
 	s := &Source{
 		root: filepath.Clean(path), reader: reader, store: st, log: log,
-		activity: newActivity(), files: map[string]*file{}, published: state{},
+		activity: newActivity(), files: map[string]*file{}, published: state{}, replaced: map[fact.Key]bool{},
 	}
 	l := list(s.root, s.watch)
 	for name, err := range l.faults {
@@ -90,7 +92,7 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 	if err := s.faults(); err != nil {
 		return nil, err
 	}
-	s.publish(false)
+	s.publish(nil)
 	return s, nil
 }
 
@@ -165,8 +167,11 @@ func (s *Source) reload(now time.Time) (unsettled bool) {
 			s.files[name] = &file{}
 		}
 	}
+	h := &hold{replaced: s.replaced}
 	for name, stamp := range l.files {
-		unsettled = !s.present(name, stamp, now) || unsettled
+		if !s.present(name, stamp, now) {
+			unsettled, h.settling = true, append(h.settling, stamp)
+		}
 	}
 	for name, f := range s.files {
 		if _, ok := l.files[name]; !ok {
@@ -175,21 +180,25 @@ func (s *Source) reload(now time.Time) (unsettled bool) {
 	}
 	s.drain()
 	// After a rename, this look may have seen half of a change to several files.
-	unsettled = unsettled || s.activity.renamedSince(now)
+	h.all = s.activity.renamedSince(now)
+	unsettled = unsettled || h.all
 	s.activity.expire(now)
 	if s.dirty {
 		if s.heldSince.IsZero() {
 			s.heldSince = now
 		}
-		s.publish(unsettled && now.Sub(s.heldSince) < holdLimit)
+		if !unsettled || now.Sub(s.heldSince) >= holdLimit {
+			h = nil
+		}
+		s.publish(h)
 	}
 	return unsettled
 }
 
-// publish puts the differences into the store, as one batch. With hold set it
+// publish puts the differences into the store, as one batch. Given a hold it
 // keeps back removals and duplicates, because an object may be on its way
 // between two files.
-func (s *Source) publish(hold bool) {
+func (s *Source) publish(h *hold) {
 	contents := map[string]*content{}
 	for name, f := range s.files {
 		if f.good != nil {
@@ -213,7 +222,7 @@ func (s *Source) publish(hold bool) {
 		old := s.published[key]
 		switch isReport := key.Kind == fact.KindReport; {
 		case o == old, isReport && old != nil && fact.Equal(o.Fact, old.Fact):
-		case hold && isReport && strings.HasPrefix(key.Name, duplicateSubject):
+		case h != nil && isReport && strings.HasPrefix(key.Name, duplicateSubject):
 			held = true
 		default:
 			s.published[key], items = o, append(items, o.Item)
@@ -222,7 +231,7 @@ func (s *Source) publish(hold bool) {
 	for key := range s.published {
 		switch {
 		case next[key] != nil:
-		case hold && key.Kind != fact.KindReport:
+		case h != nil && key.Kind != fact.KindReport && h.keeps(key):
 			held = true
 		default:
 			delete(s.published, key)
@@ -231,6 +240,7 @@ func (s *Source) publish(hold bool) {
 	}
 	if s.dirty = held; !held {
 		s.heldSince = time.Time{}
+		clear(s.replaced)
 	}
 	s.noteTrouble()
 	s.store.Put(items...)

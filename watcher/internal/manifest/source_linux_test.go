@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -105,6 +106,17 @@ func TestOpenNamesEveryBrokenFile(t *testing.T) {
 	}
 }
 
+func TestOpenSaysThatAPipeIsNoFile(t *testing.T) {
+	r, w, err := os.Pipe()
+	must(t, err)
+	defer r.Close()
+	defer w.Close()
+	_, err = Open(fmt.Sprint("/dev/fd/", r.Fd()), fact.Reader{}, store.New(), slog.Default())
+	if err == nil || !strings.Contains(err.Error(), "not a regular file") {
+		t.Fatalf("got %v", err)
+	}
+}
+
 func TestFolders(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "m/sub/a.YAML", node("a"))
@@ -170,6 +182,41 @@ func TestMovesAndDuplicates(t *testing.T) {
 	r.after(0, "a duplicate")
 	must(t, os.Remove("3.yaml"))
 	r.settled("-duplicate a")
+}
+
+func TestARenameDoesNotWaitForOtherFiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "1.yaml", node("a")+node("moves"))
+	r := open(t, ".", "a moves")
+	f, err := os.Create("2.yaml")
+	must(t, err)
+	_, err = f.WriteString(node("moves") + "spec: {")
+	must(t, err)
+	replace(t, "1.yaml", "")
+	r.after(0, "-a")
+	_, err = f.WriteString("}")
+	must(t, err)
+	must(t, f.Close())
+	r.settled("")
+}
+
+func TestATypoDoesNotReplaceAGoodPolicy(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const typo = policyHead + "spec: {actoin: DENY, rules: [{}]}\n"
+	write(t, "a.yaml", policy)
+	r := open(t, ".", "p")
+	replace(t, "a.yaml", typo+node("a"))
+	r.after(0, "a file")
+	replace(t, "a.yaml", typo+node("b"))
+	r.after(0, "-a b")
+	replace(t, "a.yaml", policy+"  rules: [{}]")
+	r.after(0, "-b -file p")
+
+	// With no good version to keep, edits go on counting.
+	write(t, "b/a.yaml", typo)
+	r = open(t, "b", "file p")
+	replace(t, "b/a.yaml", strings.Replace(typo, "[{}]", "[]", 1))
+	r.after(0, "p")
 }
 
 func TestMountedConfigMap(t *testing.T) {

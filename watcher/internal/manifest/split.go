@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -74,6 +75,9 @@ func (p *parser) splitDocument(doc piece, emit func(piece) error) error {
 		// It may be YAML in flow style. If it is neither, JSON's error is the
 		// better one for text that starts as JSON does.
 		if _, notYAML := p.tree(doc); notYAML != nil {
+			if strings.Contains(err.Error(), parserDepth) {
+				return tooDeep(doc.line)
+			}
 			if rest := bytes.TrimLeft(first, "{[ \t\n"); bytes.HasPrefix(rest, []byte(`"`)) {
 				return err
 			}

@@ -58,6 +58,9 @@ var (
 func syntaxError(doc piece, err error) error {
 	m := yamlMessage.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(m[1])
+	if strings.Contains(m[2], parserDepth) {
+		return tooDeep(doc.line + max(line, 1) - 1)
+	}
 	if anchor := lostAnchor.FindStringSubmatch(m[2]); anchor != nil {
 		before, _, _ := bytes.Cut(doc.text, []byte("*"+anchor[1]))
 		line = 1 + bytes.Count(before, newline)
@@ -88,6 +91,9 @@ func firstFailingLine(text []byte, from int, want error) int {
 	}
 	return from + i + 1
 }
+
+// parserDepth is how the YAML and JSON parsers word their own, far higher, limit.
+const parserDepth = "exceeded max depth"
 
 func tooDeep(line int) error {
 	return errorAt(line, "the nesting is deeper than the limit of %d levels", maxDepth)

@@ -51,6 +51,9 @@ func list(root string, watch func(folder string)) *listing {
 		l.addFolder(parent.target)
 	}
 	s, err := resolve(root)
+	if info, gone := os.Stat(root); err != nil && gone == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		s.info, err = info, nil // the link to a shell's pipe names no path
+	}
 	switch l.root = s.target; {
 	case err != nil:
 		l.fail(root, err)
