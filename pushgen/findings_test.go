@@ -93,7 +93,7 @@ func findingCases() []findingCase {
 		return doc("EndpointSlice shop/s", "labels: {kubernetes.io/service-name: web}", "addressType: IPv4\nendpoints: [{addresses: ["+ip+"]}]")
 	}
 	return []findingCase{
-		{"Q1", "unlabelled-workload", "Pod shop/web", "no labels", authzDoc("selector: {matchLabels: {app: db}}"), podDoc(""), webPod},
+		{"Q1", "unlabelled-workload", "Pod shop/web", "applies to it: shop/p.", authzDoc("selector: {matchLabels: {app: db}}"), podDoc(""), webPod},
 		{"Q1 inline", "unlabelled-workload", "ServiceEntry shop/a", "no labels", authzDoc(selectWeb),
 			doc("ServiceEntry shop/a", "", "spec: {hosts: [a.example.com], resolution: DNS}"), entryDoc("a", 2020, "hosts: [a.example.com], resolution: DNS")},
 		authzCase("Q2 selector", "empty-selector", "not enforced", "selector: {}", ""),
@@ -101,6 +101,9 @@ func findingCases() []findingCase {
 		authzCase("Q3 W5", "trust-domain-dropped", "every trust domain", "rules: [{from: [{source: {namespaces: [a], trustDomains: [example.org]}}]}]", port80),
 		authzCase("Q4 port", "invalid-value", `"80-90"`, `rules: [{to: [{operation: {ports: ["80-90"]}}]}]`, port80),
 		authzCase("Q4 IP", "invalid-value", "other values still apply", "rules: [{from: [{source: {ipBlocks: [10.0.0.300, 10.0.0.1]}}]}]", port80),
+		authzCase("principal with a scheme", "invalid-value", "matches no caller", deny+"rules: [{from: [{source: {principals: ['spiffe://td/ns/a/sa/b']}}]}]", port80),
+		authzCase("star as a segment", "invalid-value", "td/ns/*/sa/b", "rules: [{when: [{key: source.principal, notValues: [td/ns/*/sa/b]}]}]", port80),
+		authzCase("star as an account", "invalid-value", `"a/*"`, deny+"rules: [{from: [{source: {serviceAccounts: [a/*]}}]}]", port80),
 		authzCase("Q4 account", "unsupported-attribute", "source.serviceAccount", "rules: [{when: [{key: source.serviceAccount, values: [a]}]}]", port80),
 		peerCase("Q5", "mtls-not-enforced", "[80] accept plaintext", strictMesh, "shop/p",
 			selectWeb+`mtls: {mode: PERMISSIVE}, portLevelMtls: {"80": {mode: STRICT}}`, selectWeb+strictMode),

@@ -3,6 +3,7 @@ package pushgen
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
@@ -198,12 +199,17 @@ func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool
 			names = append(names, o.served)
 		}
 	}
+	slices.Sort(names)
 	if unrelated {
+		const most = 5 // so that the finding is short, and seldom changes
+		listed := strings.Join(names[:min(len(names), most)], ", ")
+		if len(names) > most {
+			listed += " and others"
+		}
 		r.report("unlabelled-workload", r.title(),
-			"It has no labels, so every selector AuthorizationPolicy of its namespace and of the root namespace applies to it.",
+			"It has no labels, so every selector AuthorizationPolicy of its namespace and of the root namespace applies to it: "+listed+".",
 			"Give it any label.")
 	}
-	slices.Sort(names)
 	if name := g.mtlsPolicy(r, labels); name != "" {
 		names = append(names, name)
 	}

@@ -41,8 +41,12 @@ func (v *conversion) term(conditions fact.Term) term {
 			m.Namespaces, m.NotNamespaces = parsed(v, &t, c, parsePattern)
 		case c.Attribute == fact.SourcePrincipal:
 			m.Principals, m.NotPrincipals = parsed(v, &t, c, parsePattern)
+			v.reportUnmatchable(c, `Leave out "spiffe://", and use * only at the start or the end.`, func(text string) bool {
+				return strings.HasPrefix(text, "spiffe://") || strings.Contains(text, "/*/")
+			})
 		case c.Attribute == fact.SourceServiceAccount && (!c.When || v.Strict):
 			m.ServiceAccounts, m.NotServiceAccounts = parsed(v, &t, c, v.parseAccount)
+			v.reportUnmatchable(c, "Name each account, or use namespaces.", func(text string) bool { return strings.Contains(text, "*") })
 		case c.Attribute == fact.SourceTrustDomain && v.Strict:
 			v.addTrustDomains(&t, c)
 		case c.Attribute == fact.SourceTrustDomain && !c.When:
@@ -54,6 +58,15 @@ func (v *conversion) term(conditions fact.Term) term {
 		}
 	}
 	return t
+}
+
+// reportUnmatchable reports the values that are sent as written, but that no identity has.
+func (v *conversion) reportUnmatchable(c fact.Condition, fix string, unmatchable func(string) bool) {
+	for _, text := range slices.Concat(c.Values, c.NotValues) {
+		if unmatchable(text) {
+			v.reportRule("invalid-value", fmt.Sprintf("has the %s value %q, which is taken literally and so matches no caller.", c.Attribute, text), fix)
+		}
+	}
 }
 
 // addTrustDomains expresses trust domains as principals. A source's principals
