@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -69,7 +70,7 @@ func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) 
 	if timeout > 0 {
 		defer time.AfterFunc(timeout, stop).Stop()
 	}
-	go stopIfForbidden(ctx, w, stop)
+	go stopIfRefused(ctx, w, stop)
 	var first *watcher.Batch
 	err := w.Run(ctx, func(b watcher.Batch) {
 		first = cmp.Or(first, &b)
@@ -82,17 +83,21 @@ func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) 
 	return first.Changes, nil
 }
 
-// stopIfForbidden ends the wait for a kind that RBAC refuses, which a server
-// would sit out. It lingers for a moment, so that every such kind is named.
-func stopIfForbidden(ctx context.Context, w *watcher.Watcher, stop func()) {
-	for forbidden := 0; forbidden < 4; {
+// refusals are the causes of unreadiness that waiting is unlikely to end.
+var refusals = []string{"needs permission", "Unauthorized", "provide credentials", "connection refused", "no such host", "x509: ", "getting credentials"}
+
+// stopIfRefused ends the wait for a cluster that turns ambit away, which a server
+// would sit out. It lingers for a moment, so that every forbidden kind is named.
+func stopIfRefused(ctx context.Context, w *watcher.Watcher, stop func()) {
+	for refused := 0; refused < 4; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(500 * time.Millisecond):
 		}
-		if err := w.Status().Unready; err != nil && strings.Contains(err.Error(), "needs permission") {
-			forbidden++
+		err := w.Status().Unready
+		if err != nil && slices.ContainsFunc(refusals, func(cause string) bool { return strings.Contains(err.Error(), cause) }) {
+			refused++
 		}
 	}
 	stop()

@@ -2,6 +2,8 @@ package cli_test
 
 import (
 	"encoding/json"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -39,6 +41,18 @@ func expectFinding(t *testing.T, line, code, object string) fact.Finding {
 		t.Fatalf("got status %d, output %s and errors %s; want 1, with %s about %s", status, &in.stdout, &in.stderr, code, object)
 	}
 	return found[0]
+}
+
+func TestCheckGivesUpOnAClusterThatRefuses(t *testing.T) {
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "Unauthorized", http.StatusUnauthorized)
+	}))
+	defer api.Close()
+	check := "check --timeout 0 --kubeconfig " + checkedFile(t,
+		"---\n{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: '"+api.URL+"'}}], kind: Config, apiVersion: v1}\n")
+	invoke(t, check).expect(t, 1, "", "could not read the cluster")
+	api.Close()
+	invoke(t, check).expect(t, 1, "", "connection refused")
 }
 
 func TestCheckManifests(t *testing.T) {
