@@ -33,7 +33,7 @@ func newGetCommand() *cobra.Command {
 		Short: "Show what a client is given",
 		Long: `Show what a client of the server is given, in all namespaces unless -n names one.
 
-NAME is an object's name, NAMESPACE/NAME, or its xDS resource name.
+NAME is an object's name, NAMESPACE/NAME, its xDS resource name, or a service's hostname.
 
 --node shows what that node's proxy and agent are given: every workload and
 service, but only the policies and enrollments of that node.
@@ -88,6 +88,9 @@ func (o *getOptions) parseArgs(args []string) error {
 		return usagef("say what to get: %s", choices)
 	}
 	word := strings.ToLower(args[0])
+	if word == "svc" { // as in kubectl
+		word = "services"
+	}
 	i := slices.IndexFunc(kinds, func(k kind) bool { return word == k.plural || word == k.singular })
 	switch {
 	case i < 0:
@@ -190,7 +193,7 @@ func (o *getOptions) pick(event string, resources []client.Resource) []change {
 	for _, r := range resources {
 		namespace, name := objectOf(r).GetNamespace(), objectOf(r).GetName()
 		if o.kind.has(r) && (o.namespace == "" || o.namespace == namespace) &&
-			(o.name == "" || o.name == name || o.name == r.Name || o.name == namespace+"/"+name) {
+			(o.name == "" || o.name == name || o.name == r.Name || o.name == namespace+"/"+name || o.name == r.Service.GetHostname()) {
 			picked = append(picked, change{event, r})
 		}
 	}

@@ -38,6 +38,9 @@ web         cart   <none>      a\x1b[2J\n   HEALTHY   TCP        <none>     <non
 		{line: "service cart", stdout: `NAMESPACE   NAME   HOSTNAME   ADDRESSES      PORTS     WAYPOINT
 shop        cart   h          10.96.0.0/24   80:8080   <none>
 `},
+		{line: "svc h", stdout: `NAMESPACE   NAME   HOSTNAME   ADDRESSES      PORTS     WAYPOINT
+shop        cart   h          10.96.0.0/24   80:8080   <none>
+`},
 		{line: "policy --node n1", node: "n1", stdout: `NAMESPACE   NAME   ACTION          SCOPE    RULES
 shop        deny   DENY(dry-run)   GLOBAL   0
 `},
