@@ -23,8 +23,8 @@ import (
 
 // Options configure a Cache. The zero value is usable.
 type Options struct {
-	// LogBytes bounds the history that is kept for slow clients, for each type.
-	// The default is 64 MiB.
+	// LogBytes bounds the history that is kept for slow clients, for each type,
+	// besides the largest revision. The default is 64 MiB.
 	LogBytes int
 }
 

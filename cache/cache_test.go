@@ -170,7 +170,7 @@ func TestS6_AClientThatFallsOffTheLogMustStartOver(t *testing.T) {
 	for i := range 100 {
 		m.set(fixture.Pod("a/p0", "node-0", fixture.IP(1000+i), "app=app0"))
 		healthy.expect("Address +p0")
-		if n := m.Stats().LogBytes; n > 2*limit { // addresses and enrollments
+		if n := m.Stats().LogBytes; n > 2*(limit+1<<10) { // addresses and enrollments, each with its largest revision
 			t.Fatalf("the log has %d bytes", n)
 		}
 	}

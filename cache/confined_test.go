@@ -21,16 +21,16 @@ func TestAConfinedClientReachesOnlyThePoliciesOfItsView(t *testing.T) {
 	ask := func(names ...string) cache.Request { return cache.Request{Type: cache.Authorization, Subscribe: names} }
 
 	named := fresh()
-	named.expect("Authorization +a/mine; Authorization -a/theirs -b/wide", ask("a/mine", "a/theirs", "b/wide"))
+	named.expect("Authorization +a/mine -a/theirs -b/wide", ask("a/mine", "a/theirs", "b/wide"))
 
 	p := fresh()
-	p.expect("Authorization +a/mine; Authorization -a/theirs", ask("*", "a/theirs"))
+	p.expect("Authorization +a/mine -a/theirs", ask("*", "a/theirs"))
 	p.expect("", cache.Request{Type: cache.Authorization, Unsubscribe: []string{"*"}})
 	p.expect("Authorization -a/theirs", ask("a/theirs"))
 
 	claimant := fresh()
 	claimant.Versions[cache.Authorization] = map[string]string{"a/mine": "old", "b/theirs": "old", "b/wide": ""}
-	claimant.expect("Authorization +a/mine; Authorization -b/theirs -b/wide", claimant.first(cache.Authorization))
+	claimant.expect("Authorization +a/mine -b/theirs -b/wide", claimant.first(cache.Authorization))
 
 	// The pods swap nodes. A policy that was given stays, across a reconnect too.
 	m.set(fixture.Pod("a/p0", "node-1", fixture.IP(0), "app=app0"), fixture.Pod("a/p1", "node-0", fixture.IP(1), "app=app1"))

@@ -84,12 +84,14 @@ func (f *feed) editKeys(req Request) (asked keySet) {
 		}
 	}
 	for _, key := range req.Unsubscribe {
-		if !f.keys.has(key) {
+		// Without a wildcard, what was sent unasked is a subscription too.
+		if !f.keys.has(key) && (f.wildcard || f.held[key] == nil) {
 			continue
 		}
 		delete(f.keys, key)
 		if f.wildcard {
 			asked.add(key)
+			f.watch(key)
 		} else {
 			delete(asked, key)
 			f.release(key)
@@ -151,8 +153,14 @@ func (f *feed) forgetIdleKeys() {
 	if len(f.keys)+len(f.implied) <= f.keyLimit {
 		return
 	}
+	var idle []string
 	for key := range f.keys {
 		if f.table.byName[key] == nil && f.table.relations().byAlias.Len(key) == 0 {
+			idle = append(idle, key)
+		}
+	}
+	if len(idle) > maxIdleKeys {
+		for _, key := range idle {
 			delete(f.keys, key)
 			f.watch(key)
 		}

@@ -29,6 +29,9 @@ type revision struct {
 type changeLog struct {
 	revisions []*revision
 	bytes     int
+	// largest is the one revision that does not count towards the limit, so that
+	// a huge one does not cost every client its place. It may be nil.
+	largest *revision
 	// floor is the newest revision that was dropped. A cursor below it is lost.
 	floor uint64
 	// changedAt is, by form, the newest revision that matters to clients on any node.
@@ -49,8 +52,8 @@ func newChangeLog() changeLog {
 	return changeLog{frames: frames}
 }
 
-// append adds a revision, then drops old ones down to limit bytes. The newest
-// always stays.
+// append adds a revision, then drops old ones down to limit bytes besides the
+// largest. The newest always stays.
 func (l *changeLog) append(stamp *Stamp, edits []edit, limit int) {
 	rev := &revision{Stamp: stamp, edits: edits}
 	for _, e := range edits {
@@ -67,7 +70,13 @@ func (l *changeLog) append(stamp *Stamp, edits []edit, limit int) {
 	l.revisions = append(l.revisions, rev)
 	l.bytes += rev.bytes
 	l.frames.Purge()
-	for l.bytes > limit && len(l.revisions) > 1 {
+	for {
+		if l.largest == nil || rev.bytes > l.largest.bytes {
+			l.largest = rev
+		}
+		if l.bytes-l.largest.bytes <= limit || len(l.revisions) == 1 {
+			return
+		}
 		l.dropOldest()
 	}
 }
@@ -83,6 +92,9 @@ func (l *changeLog) dropThrough(number uint64) {
 }
 
 func (l *changeLog) dropOldest() {
+	if l.largest == l.revisions[0] {
+		l.largest = nil
+	}
 	l.floor = l.revisions[0].Revision
 	l.bytes -= l.revisions[0].bytes
 	l.revisions[0] = nil

@@ -90,8 +90,19 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 	}
 }
 
-func (r *resume) holdsNone(b *bucket) bool {
-	return r.held == nil || !slices.ContainsFunc(b.ids, func(id int32) bool { return r.held[id] != absent })
+// needsAll reports whether a bucket's chunk is just what the client lacks: it has
+// nothing there that is current, or that its view leaves out. So it is for a whole
+// fleet that comes with the versions of another kind of server.
+func (r *resume) needsAll(b *bucket, f form, home bool) bool {
+	if r.held == nil {
+		return true
+	}
+	for i, id := range b.ids {
+		if held := r.held[id]; held&currentIn(f, home) != 0 || held != absent && b.members[i].seenBy(f, home) == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // appendEdits appends those for one bucket, given the bit that says that the

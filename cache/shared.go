@@ -48,22 +48,23 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 	if versions != nil {
 		r.compare(f, versions)
 	}
-	for key := range asked {
-		if res := f.table.byName[key]; f.seen(res) == nil && (res == nil || r.held == nil || r.held[res.id] == absent) {
-			r.gone = append(r.gone, key)
-		}
-	}
 	slices.Sort(r.gone)
 	var edits []edit
 	for _, name := range slices.Compact(r.gone) {
 		edits = append(edits, edit{name: name, prev: stale})
+		delete(asked, name)
+	}
+	for key := range asked {
+		if res := f.table.byName[key]; f.seen(res) == nil && (res == nil || r.held == nil || r.held[res.id] == absent) {
+			edits = append(edits, edit{name: key, force: true})
+		}
 	}
 
 	chunks := make([]part, 0, len(f.table.byNode)+1)
 	for node, b := range f.table.byNode {
 		home := node != "" && node == f.sub.node
 		// Exclusive resources, which have no node, must be ordered against removals.
-		if r.holdsNone(b) && (node != "" || len(edits) == 0 && r.held == nil) {
+		if r.needsAll(b, f.form, home) && (node != "" || len(edits) == 0 && r.held == nil) {
 			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, home))
 			continue
 		}

@@ -49,6 +49,8 @@ type draft struct {
 	responses []Response
 	phases    []phase // of each response, ascending
 	stamps    []*Stamp
+	// noAddresses says that the client takes none, so no policy need wait for them.
+	noAddresses bool
 }
 
 // add appends a response to its phase, unless it is empty and no answer is due.
@@ -70,6 +72,9 @@ func (d *draft) add(t Type, ph phase, due bool, parts ...part) {
 func (d *draft) addPlanned(t Type, due bool, before part, main []part, after part) {
 	if before.items > 0 {
 		d.add(t, mainPhase[t], false, before)
+	}
+	if after.items > 0 && d.noAddresses {
+		main, after = append(main, after), part{}
 	}
 	d.add(t, mainPhase[t], due, main...)
 	if after.items > 0 {

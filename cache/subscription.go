@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// AllNodes, as a View's node, gives the full view and every Enrollment.
+// AllNodes is the node of a View that gives the full view and every Enrollment.
 const AllNodes = "*"
 
 // A View says what a client is given.
@@ -161,6 +161,7 @@ func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
 			f.forgetIdleKeys()
 		}
 	}
+	d.noAddresses = s.feeds[Address] == nil && s.feeds[Workload] == nil
 	return c.revision, nil
 }
 
