@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
@@ -47,6 +48,12 @@ func (c connCreds) Clone() credentials.TransportCredentials {
 func connOf(ctx context.Context) *conn {
 	p, _ := peer.FromContext(ctx)
 	return p.AuthInfo.(*conn)
+}
+
+// claim keeps the requests of many unary calls from adding up to one large message.
+func claim(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	connOf(ctx).raw.Claim().Leave()
+	return handle(ctx, req)
 }
 
 // streamEnded closes a clogged connection that has no stream left, after a grace

@@ -19,6 +19,9 @@ import (
 const (
 	// requestRate bounds a stream's requests a second, other than the ACKs that it owes.
 	requestRate = 5000
+	// namesPerRequest is how many names in a subscription change count as one more
+	// request. Each is looked up under the cache's lock.
+	namesPerRequest = 16
 	// maxQueuedRequests and maxQueuedBytes bound the subscription changes that wait
 	// for a sender that is busy. A run of lookups counts as one request.
 	maxQueuedRequests = 4096
@@ -52,9 +55,25 @@ func setOf(t cache.Type) typeSet { return 1 << t }
 
 func (s typeSet) has(t cache.Type) bool { return s&setOf(t) != 0 }
 
-func (in *inbox) take() inbox {
+// take returns the work for one step, given the types that have been answered
+// before. Each mention of the wildcard can cost a whole state, so a step has at
+// most one for each type beyond its first request, and the rest stay behind.
+func (in *inbox) take(started typeSet) inbox {
 	taken := *in
 	*in = inbox{opened: in.opened, resumed: in.resumed}
+	var whole, deferred typeSet
+	taken.requests = slices.DeleteFunc(taken.requests, func(r cache.Request) bool {
+		switch t := setOf(r.Type); {
+		case !started.has(r.Type):
+			started |= t
+		case slices.Contains(r.Subscribe, "*") || slices.Contains(r.Unsubscribe, "*"):
+			whole, deferred = whole|t, deferred|whole&t
+		}
+		if deferred.has(r.Type) {
+			in.requests, in.bytes = append(in.requests, r), taken.bytes
+		}
+		return deferred.has(r.Type)
+	})
 	return taken
 }
 
@@ -95,10 +114,15 @@ func (st *stream) receive() {
 		err = r.read(msg)
 	}
 	r.pass.Leave()
-	// A client that has closed its side can still be sent changes.
 	if !errors.Is(err, io.EOF) {
 		st.end(err)
+		return
 	}
+	// A client that has closed its side is still sent changes, but cannot answer them.
+	st.mu.Lock()
+	st.window.acks = false
+	st.mu.Unlock()
+	st.nudgeSender()
 }
 
 func (r *receiver) read(msg *wire.Incoming) error {
@@ -169,7 +193,7 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 	r.mu.Lock()
 	wasFull := r.window.full()
 	owed := r.window.answer(msg.Nonce, msg.Rejected, r.delivered)
-	queued := false
+	queued, cost := false, 0
 	switch {
 	case !known:
 		queued, err = r.queueUnknown(string(msg.TypeURL))
@@ -178,6 +202,7 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 		queued, borrowed = true, true
 	case len(msg.Subscribe)+len(msg.Unsubscribe) > 0:
 		queued, err = true, r.queueChange(typ, msg)
+		cost = (len(msg.Subscribe) + len(msg.Unsubscribe)) / namesPerRequest
 	}
 	// The sender may release a borrowed message as soon as the lock is free.
 	var rejection *Rejection
@@ -198,7 +223,10 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 		r.nudgeSender()
 	}
 	if !owed {
-		err = r.limiter.Wait(r.ctx)
+		cost++
+	}
+	for ; cost > 0 && err == nil; cost -= requestRate {
+		err = r.limiter.WaitN(r.ctx, min(cost, requestRate))
 	}
 	return borrowed, err
 }

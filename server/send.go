@@ -22,8 +22,8 @@ const (
 type sender struct {
 	*stream
 	sub *cache.Subscription
-	// stall closes the stream if it fires. It runs while the sender waits for the client.
-	stall *time.Timer
+	// stall runs while the sender waits for the client.
+	stall watchdog
 }
 
 func (st *stream) send() {
@@ -32,10 +32,9 @@ func (st *stream) send() {
 	defer s.sub.Close()
 	st.sub.Store(s.sub)
 	patience := st.server.opts.StallTimeout
-	s.stall = time.AfterFunc(patience, func() {
+	s.stall = newWatchdog(st.ctx, s.progress, func() {
 		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", patience)
 	})
-	s.stall.Stop()
 
 	for {
 		idleSince := time.Now()
@@ -63,14 +62,18 @@ func (s *sender) awaitTurn() (inbox, bool) {
 		s.mu.Lock()
 		full, unpaired := s.window.full(), !waited && s.unpaired()
 		if !full && !unpaired {
-			defer s.mu.Unlock()
 			s.stepping = true
-			return s.inbox.take(), true
+			in := s.inbox.take(s.started)
+			if len(s.inbox.requests) > 0 {
+				s.nudgeSender()
+			}
+			s.mu.Unlock()
+			return in, true
 		}
 		if full && !stalling {
 			stalling = true
-			s.stall.Reset(s.patience())
-			defer s.stall.Stop()
+			s.stall.start(s.patience())
+			defer s.stall.stop()
 		}
 		s.mu.Unlock()
 
@@ -82,7 +85,8 @@ func (s *sender) awaitTurn() (inbox, bool) {
 		select {
 		case <-s.nudge:
 		case <-pairDeadline:
-			waited = true
+			// The other request may be a large one that is on its way.
+			waited, pairDeadline = !s.conn.raw.Transferring(), nil
 		case <-s.ctx.Done():
 			return inbox{}, false
 		}
@@ -101,6 +105,16 @@ func (s *sender) unpaired() bool {
 // patience needs the stream's lock.
 func (s *sender) patience() time.Duration {
 	return s.server.opts.StallTimeout + time.Duration(s.window.bytes()>>20)*time.Second
+}
+
+func (s *sender) progress() progress {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := progress{unanswered: len(s.window.sent), patience: s.patience()}
+	if s.conn.streams.Load() == 1 {
+		p.written = s.conn.raw.Written()
+	}
+	return p
 }
 
 // step answers requests and brings the client to the head. It reports false if
@@ -162,11 +176,11 @@ func (s *sender) wantsSnapshot(in inbox) bool {
 func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {
 	s.mu.Lock()
 	r.Nonce = s.window.add(revision, record)
-	s.stall.Reset(s.patience())
+	s.stall.start(s.patience())
 	s.mu.Unlock()
 
 	err := s.rpc.SendMsg(r)
-	s.stall.Stop()
+	s.stall.stop()
 	if err != nil {
 		s.end(err)
 		return false

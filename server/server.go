@@ -171,9 +171,9 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 	if l.TLS != nil {
 		creds = credentials.NewTLS(l.TLS)
 	}
-	var options []grpc.ServerOption
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(claim)}
 	if l.Authenticate != nil {
-		options = guard{s, l.Authenticate}.options()
+		options = append(options, guard{s, l.Authenticate}.options()...)
 	}
 	g := grpc.NewServer(append(options,
 		grpc.Creds(connCreds{creds, s.reading}),

@@ -18,11 +18,14 @@ type Conn struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	moved atomic.Int64 // both ways
+	read, written atomic.Int64
 	// unclaimed is what has been read since the last whole message.
 	unclaimed atomic.Int64
-	waiting   atomic.Bool
-	pass      atomic.Pointer[Pass]
+	// waiting, while a place is being waited for, ends the wait.
+	waiting atomic.Pointer[context.CancelFunc]
+	// pass is the place of the message being read, and claimed that of an earlier
+	// one. While that is held it serves for both, since one may wait for the other.
+	pass, claimed atomic.Pointer[Pass]
 }
 
 // Meter returns conn with its large messages held to the gate.
@@ -33,25 +36,43 @@ func (g *Gate) Meter(conn net.Conn) *Conn {
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
-	if c.unclaimed.Load() >= Large && !c.pass.Load().held() {
-		c.waiting.Store(true)
-		c.pass.Store(c.gate.Enter(c.ctx, c))
-		c.waiting.Store(false)
-		if c.unclaimed.Load() < Large { // the message was complete after all
-			c.pass.Swap(nil).Leave()
-		}
+	if c.large() && !c.placed() {
+		c.awaitPlace()
 	}
 	n, err := c.Conn.Read(p)
-	c.moved.Add(int64(n))
+	c.read.Add(int64(n))
 	c.unclaimed.Add(int64(n))
 	return n, err
 }
 
+func (c *Conn) large() bool { return c.unclaimed.Load() >= Large }
+
+func (c *Conn) placed() bool { return c.pass.Load().held() || c.claimed.Load().held() }
+
+// awaitPlace returns without one if the message turns out to be complete after all.
+func (c *Conn) awaitPlace() {
+	ctx, cancel := context.WithCancel(c.ctx)
+	defer cancel()
+	c.waiting.Store(&cancel)
+	defer c.waiting.Store(nil)
+	if c.large() {
+		c.pass.Store(c.gate.Enter(ctx, c))
+	}
+	if !c.large() {
+		c.pass.Swap(nil).Leave()
+	}
+}
+
 func (c *Conn) Write(p []byte) (int, error) {
 	n, err := c.Conn.Write(p)
-	c.moved.Add(int64(n))
+	c.written.Add(int64(n))
 	return n, err
 }
+
+// Written returns how many bytes the connection has taken.
+func (c *Conn) Written() int64 { return c.written.Load() }
+
+func (c *Conn) moved() int64 { return c.read.Load() + c.written.Load() }
 
 // Close closes the connection and gives up its place.
 func (c *Conn) Close() error {
@@ -64,8 +85,15 @@ func (c *Conn) Close() error {
 // the message took, if any, to be left once the message has been dealt with.
 func (c *Conn) Claim() *Pass {
 	c.unclaimed.Store(0)
-	return c.pass.Swap(nil)
+	if stop := c.waiting.Load(); stop != nil {
+		(*stop)()
+	}
+	pass := c.pass.Swap(nil)
+	if pass != nil {
+		c.claimed.Store(pass)
+	}
+	return pass
 }
 
 // Transferring reports whether a large message is being read or waits its turn.
-func (c *Conn) Transferring() bool { return c.waiting.Load() || c.pass.Load().held() }
+func (c *Conn) Transferring() bool { return c.waiting.Load() != nil || c.large() && c.placed() }

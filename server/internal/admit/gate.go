@@ -45,7 +45,7 @@ func (g *Gate) Enter(ctx context.Context, conn *Conn) *Pass {
 	case <-ctx.Done():
 		return nil
 	}
-	p := &Pass{gate: g, conn: conn, moved: conn.moved.Load(), until: time.Now().Add(maxHold)}
+	p := &Pass{gate: g, conn: conn, moved: conn.moved(), until: time.Now().Add(maxHold)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.timer = time.AfterFunc(g.period, p.check)
@@ -55,7 +55,12 @@ func (g *Gate) Enter(ctx context.Context, conn *Conn) *Pass {
 func (p *Pass) check() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if moved := p.conn.moved.Load(); p.timer != nil && moved >= p.moved+minProgress && time.Now().Before(p.until) {
+	moved := p.conn.moved()
+	progressed := moved >= p.moved+minProgress
+	if !progressed && p.conn.pass.Load() == p {
+		p.conn.unclaimed.Store(0) // it may only be pings and the like that have added up
+	}
+	if p.timer != nil && progressed && time.Now().Before(p.until) {
 		p.moved = moved
 		p.timer.Reset(p.gate.period)
 	} else {

@@ -99,7 +99,9 @@ func (r *Request) Parse(raw []byte) error {
 		case requestUnsubscribe:
 			r.Unsubscribe, err = append(r.Unsubscribe, string(value)), checkName(value)
 		case requestVersions:
-			r.Listed++
+			if r.Listed++; r.Listed > maxListed {
+				return fmt.Errorf("it lists more than %d versions", maxListed)
+			}
 			_, _, err = twoFields(value, entryKey, entryValue)
 		case requestNonce:
 			r.Nonce = value
@@ -122,6 +124,10 @@ func (r *Request) Parse(raw []byte) error {
 
 // MaxNames bounds the names that one request subscribes to and unsubscribes from.
 const MaxNames = 1 << 19
+
+// maxListed bounds initial_resource_versions, which is read under the cache's lock.
+// It is twice what the largest response can hold.
+const maxListed = 1 << 20
 
 // Versions yields the entries of initial_resource_versions, in their order on the wire.
 func (r *Request) Versions() iter.Seq2[[]byte, []byte] {
