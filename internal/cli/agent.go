@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"time"
 
@@ -23,7 +24,13 @@ func newAgentCommand() *cobra.Command {
 
   # What it has found there
   curl localhost:15016/pods`,
-	}, func(cmd *cobra.Command, c agent.Config) error { return agent.Run(cmd.Context(), c) })
+	}, func(cmd *cobra.Command, c agent.Config) error {
+		if os.Getenv("GOGC") == "" {
+			defer debug.SetGCPercent(debug.SetGCPercent(50)) // its heap is small, and is on every node
+		}
+		shedProgramPages()
+		return agent.Run(cmd.Context(), c)
+	})
 
 	var handBack bool
 	cleanup := agentCommand(&cobra.Command{

@@ -270,3 +270,20 @@ func TestValidate(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatTheAgentNeedsBesidesTheMode(t *testing.T) {
+	decide := func(static, redirection string) *ambitv1.Enrollment {
+		return enroll.DefaultConfig().Decide(enroll.Input{Discovered: true, Pod: fact.NewPod(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{corev1.MirrorPodAnnotationKey: static, fact.AnnotationRedirection: redirection}},
+			Spec:       corev1.PodSpec{HostNetwork: true, InitContainers: []corev1.Container{{Name: "istio-init"}}},
+		})})
+	}
+	if e := decide("5a5a", "pending"); e.GetStaticUid() != "5a5a" || e.GetRedirection() != "pending" || !e.GetIstioInit() || !e.GetHostNetwork() {
+		t.Errorf("got %v, want all four fields", e)
+	}
+	for _, text := range []string{strings.Repeat("a", 65), "\xff"} {
+		if e := decide(text, text); e.GetStaticUid() != "" || e.GetRedirection() != "" {
+			t.Errorf("got %v, want %q left out", e, text)
+		}
+	}
+}

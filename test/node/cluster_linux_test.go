@@ -61,7 +61,7 @@ func newCluster(t testing.TB) *cluster {
 	nodetest.NewNetns(t) // to skip early without root
 	c := &cluster{kube: kubetest.Start(t), ambit: proctest.Build(t, "ambit"), xds: proctest.FreeAddr(t), tls: proctest.FreeAddr(t)}
 	c.plugin = filepath.Join(filepath.Dir(c.ambit), "ambit-cni")
-	build := exec.Command("go", "build", "-o", c.plugin, "github.com/ambit-mesh/ambit/cmd/ambit-cni")
+	build := exec.Command("go", "build", "-race=false", "-o", c.plugin, "github.com/ambit-mesh/ambit/cmd/ambit-cni")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("building the plugin: %v\n%s", err, out)

@@ -114,8 +114,10 @@ func (n *node) requests(text string) []string {
 	return slices.DeleteFunc(slices.Clone(n.apiLog), func(r string) bool { return !strings.Contains(r, text) })
 }
 
+// launch gives the program only the capabilities that docs/agent.md lists.
 func (n *node) launch(args ...string) *proctest.Process {
-	return proctest.Start(n.t, n.Command(n.t, n.ambit, slices.Concat(args[:1], n.flags, args[1:])...))
+	confined := []string{"--bounding-set=-all,+net_admin,+sys_admin,+sys_ptrace,+dac_override", "--inh-caps=-all", n.ambit}
+	return proctest.Start(n.t, n.Command(n.t, "setpriv", slices.Concat(confined, args[:1], n.flags, args[1:])...))
 }
 
 // startAgent waits until the agent answers the plugin.

@@ -124,7 +124,8 @@ func testAnnotation(t *testing.T, n *node) {
 	successor := n.schedule("meshed", forged)
 	patches := len(n.requests("PATCH"))
 	p.Stop(t)
-	p.awaitState("")
+	await(t, "an attempt to annotate", true, func() bool { return len(n.requests("PATCH")) > patches })
+	settle()
 	if successor.wantAnnotation("enabled"); len(n.requests("PATCH")) > patches+1 {
 		t.Errorf("the agent went on writing to a pod that is gone: %v", n.requests("PATCH")[patches:])
 	}

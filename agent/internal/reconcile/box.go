@@ -16,8 +16,8 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// scanReuse lets the pods of one pass share a reading of /proc.
-const scanReuse = 250 * time.Millisecond
+// scansPerPeriod bounds the readings of /proc, however many pods are looked for.
+const scansPerPeriod = 5
 
 // A box is a pod's sandbox. All that is known of its capture ends with it.
 type box struct {
@@ -217,7 +217,8 @@ func (p *pod) end() {
 
 // A finder finds the sandboxes that the plugin did not report.
 type finder struct {
-	proc string
+	proc  string
+	reuse time.Duration
 
 	mu      sync.Mutex
 	index   *sandbox.Index
@@ -228,7 +229,7 @@ type finder struct {
 func (f *finder) open(uid string, ips []netip.Addr) (*sandbox.Netns, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if time.Since(f.scanned) > scanReuse {
+	if time.Since(f.scanned) > f.reuse {
 		f.index, f.err = sandbox.Scan(f.proc)
 		f.scanned = time.Now()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -104,6 +105,9 @@ func (p *pod) lock(ctx context.Context) error {
 func (p *pod) unlock() { <-p.turn }
 
 func (p *pod) run(ctx context.Context) {
+	// Each pod has its own phase, so that no burst of checks delays a new pod.
+	period := time.NewTimer(rand.N(p.r.Resync))
+	defer period.Stop()
 	for ctx.Err() == nil && p.lock(ctx) == nil {
 		var again <-chan time.Time
 		if !p.dropped {
@@ -120,6 +124,8 @@ func (p *pod) run(ctx context.Context) {
 		select {
 		case <-p.wake:
 		case <-again:
+		case <-period.C:
+			period.Reset(p.r.Resync)
 		case <-ctx.Done():
 		}
 	}

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
@@ -125,12 +124,12 @@ func (p *pod) checkProxy() outcome {
 // first asks again, which is harmless, and a period later has the proxy restarted.
 func (p *pod) proxyLost() bool {
 	b := p.box
-	ports, err := inKernel(p.r, b.netns, (*sandbox.Netns).Listening)
+	listening, err := inKernel(p.r, b.netns, func(ns *sandbox.Netns) (bool, error) { return ns.Listening(proxyPorts...) })
 	if err != nil {
 		p.r.blind.Do(func() { p.r.Log.Warn("cannot look for pods' proxies, so a lost one goes unnoticed", "error", err) })
 		return false
 	}
-	if !slices.ContainsFunc(proxyPorts, func(port uint16) bool { return !slices.Contains(ports, port) }) {
+	if listening {
 		if b.proxy.losses > 0 {
 			p.repaired(FaultProxy, "CaptureRepaired", "The pod's proxy had stopped listening, and ztunnel has started another.")
 		}

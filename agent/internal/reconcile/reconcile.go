@@ -80,7 +80,7 @@ func New(opts Options) (*Reconciler, error) {
 	}
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // other checks of a record remain
 	r := &Reconciler{
-		Options: opts, host: host, boot: strings.TrimSpace(string(boot)), finder: finder{proc: opts.Proc},
+		Options: opts, host: host, boot: strings.TrimSpace(string(boot)), finder: finder{proc: opts.Proc, reuse: opts.Resync / scansPerPeriod},
 		kernel: make(chan struct{}, maxKernelCalls), events: make(chan event, maxEvents),
 		outside: outsideRecord{changed: make(chan struct{}, 1)},
 		heard:   make(chan struct{}), pods: map[string]*pod{},
@@ -123,9 +123,6 @@ func (r *Reconciler) Run(ctx context.Context) {
 		case <-ticker.C:
 			r.mendHost()
 			signal(r.outside.changed)
-			for _, p := range r.all() {
-				signal(p.wake)
-			}
 		}
 	}
 	r.mu.Lock()

@@ -3,22 +3,27 @@ package sandbox
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// Listening returns the TCP ports on which something listens, in either family.
-// Its cost does not grow with the number of connections.
-func (n *Netns) Listening() (ports []uint16, err error) {
+// Listening reports whether something listens on each of the TCP ports, in either
+// family. Its cost does not grow with the number of connections.
+func (n *Netns) Listening(ports ...uint16) (bool, error) {
 	const requestSize, listenState, portOffset = 56, 10, 4
-	err = n.Do(func() error {
+	missing := slices.Clone(ports)
+	err := n.Do(func() error {
 		conn, err := netlink.Dial(unix.NETLINK_SOCK_DIAG, nil)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		for _, family := range []byte{unix.AF_INET, unix.AF_INET6} {
+		for _, family := range []byte{unix.AF_INET6, unix.AF_INET} {
+			if len(missing) == 0 {
+				break
+			}
 			request := make([]byte, requestSize)
 			request[0], request[1] = family, unix.IPPROTO_TCP
 			binary.NativeEndian.PutUint32(request[4:], 1<<listenState)
@@ -31,14 +36,14 @@ func (n *Netns) Listening() (ports []uint16, err error) {
 			}
 			for _, s := range sockets {
 				if len(s.Data) >= portOffset+2 {
-					ports = append(ports, binary.BigEndian.Uint16(s.Data[portOffset:]))
+					missing = slices.DeleteFunc(missing, func(port uint16) bool { return port == binary.BigEndian.Uint16(s.Data[portOffset:]) })
 				}
 			}
 		}
 		return nil
 	})
 	if err != nil {
-		return nil, fmt.Errorf("list the listeners in %v: %w", n.id, err)
+		return false, fmt.Errorf("list the listeners in %v: %w", n.id, err)
 	}
-	return ports, nil
+	return len(missing) == 0, nil
 }

@@ -11,4 +11,4 @@ func dupFD(int) (int, error)        { return 0, errNeedsLinux }
 func enter(int, func() error) error { return errNeedsLinux }
 
 // Listening needs Linux.
-func (*Netns) Listening() ([]uint16, error) { return nil, errors.ErrUnsupported }
+func (*Netns) Listening(...uint16) (bool, error) { return false, errors.ErrUnsupported }
