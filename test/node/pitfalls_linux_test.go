@@ -217,8 +217,15 @@ func testIPReuse(t *testing.T, n *node) {
 	if log := peer.Log(); slices.Contains(log, "del b") {
 		t.Errorf("a repeated ADD stopped the proxy: %v", log)
 	}
+	settle()
 	earlier := b.Sandbox
-	b.start()
+	later, err := n.Start(t, b.id)
+	must(t, err)
+	b.Sandbox = later
+	// The status still has the earlier one's IPs, and that one still runs.
+	settle()
+	b.wantTraffic(meshed)
+	b.report()
 	earlier.Stop(t)
 	settle()
 	b.wantTraffic(meshed)

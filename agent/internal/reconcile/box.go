@@ -159,7 +159,7 @@ func (p *pod) locate() error {
 	if known && p.box.netns == nil {
 		return p.reopen()
 	}
-	if known && (len(ips) == 0 || overlap(ips, p.box.addrs())) {
+	if known && (p.box.starting || len(ips) == 0 || overlap(ips, p.box.addrs())) {
 		return nil
 	}
 	if p.missing.IsZero() {
@@ -186,7 +186,7 @@ func (p *pod) locate() error {
 	case known && found.Inode == p.box.Inode:
 		p.box.IPs = found.IPs
 		found.release()
-	case len(found.addrs()) == 0, found.Inode == p.deleted.inode && time.Since(p.deleted.at) < time.Minute && found.IPs == p.deleted.ips:
+	case len(found.addrs()) == 0, p.retired.is(found) && (known || time.Since(p.retired.at) < time.Minute):
 		found.release() // it is being set up or torn down
 	default:
 		p.replace(found)
@@ -194,16 +194,24 @@ func (p *pod) locate() error {
 	return nil
 }
 
-// deleted is a sandbox that the runtime has said is over. Its processes may linger.
-type deleted struct {
+// retired is a sandbox that was deleted or replaced. Its processes may linger, and
+// the pod's status may still lead to it.
+type retired struct {
 	inode uint64
 	ips   [2]netip.Addr
 	at    time.Time
 }
 
+func (r retired) is(b *box) bool { return r.inode == b.Inode && r.ips == b.IPs }
+
+func (p *pod) retire() {
+	p.retired = retired{p.box.Inode, p.box.IPs, time.Now()}
+	p.end()
+}
+
 func (p *pod) replace(b *box) {
 	if p.box != nil {
-		p.end()
+		p.retire()
 	}
 	p.box, p.ended, p.missing, p.cleared = b, time.Time{}, time.Time{}, false
 }

@@ -19,7 +19,7 @@ const proxyFirst = time.Second
 // join reconciles a pod that should be captured.
 func (p *pod) join(ctx context.Context) outcome {
 	if err := p.locate(); err != nil {
-		return outcome{state: broken, detail: "its sandbox cannot be examined", err: errors.Join(err, p.spare())}
+		return p.unexamined(err)
 	}
 	b := p.box
 	if b == nil {
@@ -32,7 +32,7 @@ func (p *pod) join(ctx context.Context) outcome {
 	if !b.Captured {
 		var err error
 		if found, err = p.inspect(); err != nil {
-			return outcome{state: broken, detail: "its rules cannot be read", err: errors.Join(err, p.spare())}
+			return p.unexamined(err)
 		}
 		if found.slipped && !p.repairsInPlace() {
 			return p.repairOtherwise(ctx)
@@ -44,6 +44,14 @@ func (p *pod) join(ctx context.Context) outcome {
 		return p.joinSidecar(ctx, found)
 	}
 	return p.joinAmbient(ctx, found)
+}
+
+// unexamined leaves the pod as it is, since the fault may be the agent's alone.
+func (p *pod) unexamined(err error) outcome {
+	if p.failures > 0 {
+		p.warn("CaptureFailed", fmt.Sprintf("The agent cannot tell whether the pod's traffic is captured: %v", err))
+	}
+	return outcome{state: broken, detail: "its sandbox cannot be examined", err: errors.Join(err, p.spare())}
 }
 
 func (p *pod) joinSidecar(ctx context.Context, found prior) outcome {

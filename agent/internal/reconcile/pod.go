@@ -63,7 +63,7 @@ type pod struct {
 	box *box
 	// ended is when the last sandbox was found gone, and missing since when none is known.
 	ended, missing time.Time
-	deleted        deleted
+	retired        retired
 	// declared is the UID under which ztunnel is told of the pod, if it is.
 	declared string
 	written  written

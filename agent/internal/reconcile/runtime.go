@@ -170,7 +170,7 @@ func (p *pod) attach(req cni.Request) error {
 	if b = p.box; b.ContainerID == "" {
 		b.Network, b.ContainerID, b.Interface, b.Path = req.Network, req.ContainerID, req.Interface, req.Netns
 	}
-	b.starting, p.deleted = true, deleted{}
+	b.starting = true
 	return nil
 }
 
@@ -198,8 +198,7 @@ func (r *Reconciler) endAll(ctx context.Context, over func(*pod) bool) error {
 		still := over(p)
 		r.mu.Unlock()
 		if still && p.box != nil {
-			p.deleted = deleted{p.box.Inode, p.box.IPs, time.Now()}
-			p.end()
+			p.retire()
 			p.save()
 			p.publish(outcome{state: notCaptured, detail: "its sandbox has ended"}, false)
 			signal(p.wake)
