@@ -46,11 +46,12 @@ type Config struct {
 	Socket, ZDSSocket, StateDir, Proc, HostRoot string
 	// The plugin is installed only if CNIConfDir is set.
 	CNIConfDir, CNIBinDir, CNIBinary string
+	CNIOwnFile                       bool
 
 	Resync time.Duration
 	// Repair is "in-place", "label", "delete" or "off".
 	Repair string
-	// If these name a DaemonSet that is gone when the agent stops, it cleans up.
+	// If these name a DaemonSet that is gone or selects other nodes when the agent stops, it cleans up.
 	DaemonSetNamespace, DaemonSetName string
 	// An empty address is not served.
 	HTTPAddr, HealthAddr string
@@ -88,7 +89,7 @@ func newAgent(c Config) (a *agent, err error) {
 	}
 	if c.CNIConfDir != "" {
 		opts := install.Options{
-			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir,
+			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir, OwnFile: c.CNIOwnFile,
 			Socket: c.Socket, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
 		}
 		if c.StateDir != state.DefaultDir {

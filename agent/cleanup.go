@@ -50,11 +50,11 @@ func (a *agent) cleanUpIfRemoved(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
-	gone, err := a.kube.DaemonSetGone(ctx, a.DaemonSetNamespace, a.DaemonSetName)
+	dismissed, err := a.kube.Dismissed(ctx, a.DaemonSetNamespace, a.DaemonSetName)
 	if err != nil {
-		a.Log.Warn("cannot tell whether the DaemonSet is gone, so everything stays in place", "error", err)
+		a.Log.Warn("cannot tell whether another agent will follow, so everything stays in place", "error", err)
 	}
-	if !gone {
+	if !dismissed {
 		return nil
 	}
 	err = a.cleanUp(ctx, false)

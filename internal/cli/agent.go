@@ -87,12 +87,13 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.HostRoot, "host-root", "/", "`DIR` to put before the runtime's paths of network namespaces")
 	flags.StringVar(&f.CNIConfDir, "cni-conf-dir", "", "keep the plugin in the CNI configuration in `DIR`; needs --cni-bin-dir")
 	flags.StringVar(&f.CNIBinDir, "cni-bin-dir", "", "copy the plugin to `DIR`; needs --cni-conf-dir")
+	flags.BoolVar(&f.CNIOwnFile, "cni-own-file", false, "add the plugin to a copy of the primary CNI's file, where it stays if that is rewritten while the agent is down")
 	flags.StringVar(&f.CNIBinary, "cni-binary", "", "the plugin's `FILE` (default: ambit-cni beside this program)")
 	addDurationFlag(cmd, &f.Resync, "resync", 5*time.Second, "check every pod against the kernel this often")
 	f.Repair = "in-place"
 	flags.Var(choiceFlag{&f.Repair, []string{"in-place", "label", "delete", "off"}}, "repair",
 		"`ACTION` for a pod that started without capture: in-place, label, delete or off")
-	flags.StringVar(&f.daemonSet, "daemonset", "", "on SIGTERM, clean the node up if the DaemonSet `NAMESPACE/NAME` is gone or being deleted")
+	flags.StringVar(&f.daemonSet, "daemonset", "", "on SIGTERM, clean the node up if the DaemonSet `NAMESPACE/NAME` is gone, is being deleted or no longer selects the node")
 	flags.StringVar(&f.HTTPAddr, "http-addr", "127.0.0.1:15016", "serve /pods, health and metrics on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&f.HealthAddr, "health-addr", "", "serve only health and metrics on `HOST:PORT`")
 }
@@ -112,6 +113,8 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 		return usagef("--resync must be above zero")
 	case (f.CNIConfDir == "") != (f.CNIBinDir == ""):
 		return usagef("give both --cni-conf-dir and --cni-bin-dir, or neither")
+	case f.CNIOwnFile && f.CNIConfDir == "":
+		return usagef("--cni-own-file needs --cni-conf-dir")
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
 		return usagef("--daemonset %q is not NAMESPACE/NAME", f.daemonSet)
 	case len(validation.IsDNS1123Label(f.Reader.SystemNamespace)) > 0:

@@ -18,6 +18,7 @@ func TestAgentWrongCalls(t *testing.T) {
 		"--node n --resync 0":                 "above zero",
 		"--node n --repair evict":             "in-place, label, delete, off",
 		"--node n --cni-conf-dir d":           "give both",
+		"--node n --cni-own-file":             "needs --cni-conf-dir",
 		"--node n --daemonset agent":          "NAMESPACE/NAME",
 		"--node n --daemonset a/b/c":          "NAMESPACE/NAME",
 		"--node n --health-addr 8000":         "HOST:PORT",

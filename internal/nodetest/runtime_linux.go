@@ -178,7 +178,11 @@ func (s *Sandbox) Add(t testing.TB) error {
 			s.IPs[i] = addr.Unmap()
 		}
 		// Reading a link makes the kernel notice its carrier now, not in a second.
-		return errors.Join(configure(result.Interfaces[0].Name), s.Do(func() error { return configure("eth0") }))
+		// A result older than 0.3.0 does not name the node's.
+		if len(result.Interfaces) > 0 {
+			err = configure(result.Interfaces[0].Name)
+		}
+		return errors.Join(err, s.Do(func() error { return configure("eth0") }))
 	})
 	if err == nil && s.uid != "" {
 		s.process = s.runtime.addProcess(t, "pause", "/kubepods/pod"+s.uid+"/"+s.Conf.ContainerID, s.Netns)
@@ -191,10 +195,16 @@ func (s *Sandbox) Check() error {
 	return s.runtime.Do(func() error { return s.runtime.CNI.CheckNetworkList(context.Background(), s.Chain, s.Conf) })
 }
 
+// EndProcess leaves the sandbox with no process that leads to it.
+func (s *Sandbox) EndProcess(t testing.TB) {
+	t.Helper()
+	must(t, os.RemoveAll(s.process))
+}
+
 // Stop ends the pod's process, runs DEL and removes the namespace's path. It can be repeated.
 func (s *Sandbox) Stop(t testing.TB) {
 	t.Helper()
-	must(t, os.RemoveAll(s.process))
+	s.EndProcess(t)
 	must(t, s.runtime.Do(func() error { return s.runtime.CNI.DelNetworkList(context.Background(), s.Chain, s.Conf) }))
 	s.unlink()
 }

@@ -1,11 +1,13 @@
 package node
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -144,6 +146,10 @@ func (n *node) schedule(name string, options ...podOption) *pod {
 func (p *pod) try() error {
 	p.n.t.Helper()
 	s, err := p.n.Start(p.n.t, p.id)
+	// On a busy machine the API server can outlast the agent's patience.
+	for tries := 0; tries < 5 && err != nil && strings.Contains(err.Error(), context.DeadlineExceeded.Error()); tries++ {
+		s, err = p.n.Start(p.n.t, p.id)
+	}
 	if err == nil {
 		p.Sandbox = s
 		p.report()

@@ -43,6 +43,9 @@ func testTakeover(t *testing.T, n *node) {
 	legacy.Run(t, "env", "XTABLES_LOCKFILE="+n.Dir+"/xtables.lock", "sh", "-ec", `t="iptables-legacy -t nat"
 		$t -N ISTIO_PRERT; $t -A PREROUTING -j ISTIO_PRERT; $t -A ISTIO_PRERT -p tcp -j REDIRECT --to-ports 15006`)
 	n.Run(t, "nft", "add table inet istio-ambient-nat")
+	for _, p := range []*pod{ambient, left, legacy} {
+		p.awaitServer("enabled")
+	}
 	version := ambient.object().ResourceVersion
 
 	n.startAgent("--repair", "delete")
@@ -101,11 +104,36 @@ func testHandBack(t *testing.T, n *node) {
 	wantTables(t, n.Netns)
 }
 
-func testUninstall(t *testing.T, n *node) {
+// runByDaemonSet returns the path of one that selects the nodes labelled pool=mesh.
+func (n *node) runByDaemonSet() string {
 	daemonSets := "/apis/apps/v1/namespaces/" + n.name + "/daemonsets"
-	create(t, n.cluster, daemonSets, raw(`{"metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"a": "b"}},
-		"template": {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "a", "image": "a"}]}}}}`))
+	create(n.t, n.cluster, daemonSets, raw(`{"metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"a": "b"}},
+		"template": {"metadata": {"labels": {"a": "b"}}, "spec": {"nodeSelector": {"pool": "mesh"}, "containers": [{"name": "a", "image": "a"}]}}}}`))
 	n.flags = append(n.flags, "--daemonset", n.name+"/agent")
+	return daemonSets + "/agent"
+}
+
+func testLeavingThePool(t *testing.T, n *node) {
+	n.runByDaemonSet()
+	create(t, n.cluster, "/api/v1/nodes", raw(`{"metadata": {"name": %q, "labels": {"pool": "mesh"}}}`, n.name))
+	n.up(nodetest.Script{})
+	p := n.schedule("pod", inMesh).start()
+	n.stopAgent()
+	p.wantTraffic(meshed)
+	n.schedule("waits").wantToWait("does not answer")
+
+	n.startAgent()
+	n.awaitReady()
+	n.patch("/api/v1/nodes/"+n.name, `{"metadata": {"labels": {"pool": null}}}`)
+	n.stopAgent()
+	p.wantTraffic(unmeshed)
+	p.wantAnnotation("")
+	wantTables(t, n.Netns)
+	n.schedule("later").start().wantTraffic(unmeshed)
+}
+
+func testUninstall(t *testing.T, n *node) {
+	daemonSet := n.runByDaemonSet()
 	peer := n.up(nodetest.Script{})
 	p, theirs := n.schedule("ours", inMesh).start(), n.schedule("theirs", inMesh).start().giveIstioRules("istio-ambient-nat")
 	restart := func() {
@@ -121,7 +149,7 @@ func testUninstall(t *testing.T, n *node) {
 		n.awaitReady()
 	}
 	restart()
-	must(t, kubeapi.Delete(t.Context(), n.api, daemonSets+"/agent"))
+	must(t, kubeapi.Delete(t.Context(), n.api, daemonSet))
 	n.apiDown.Store(true)
 	restart()
 

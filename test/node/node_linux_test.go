@@ -27,6 +27,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/nodetest"
 	"github.com/ambit-mesh/ambit/internal/proctest"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
@@ -188,6 +189,17 @@ func (p *pod) awaitState(want string) {
 	})
 }
 
+// awaitServer waits until a new agent would be told that the pod has this annotation.
+func (p *pod) awaitServer(annotation string) {
+	p.n.t.Helper()
+	await(p.n.t, "the server's word on "+p.id.Name, true, func() bool {
+		all, _ := client.Fetch(p.n.t.Context(), client.Config{Server: p.n.xds, Node: p.n.name, Types: []client.Type{client.Enrollment}})
+		return slices.ContainsFunc(all, func(r client.Resource) bool {
+			return r.Enrollment.GetName() == p.id.Name && r.Enrollment.GetRedirection() == annotation
+		})
+	})
+}
+
 // metric returns -1 for a series that is absent.
 func (n *node) metric(series string) int {
 	m := regexp.MustCompile(`(?m)^ambit_agent_` + regexp.QuoteMeta(series) + ` (\d+)$`).FindStringSubmatch(n.get("/metrics"))
@@ -283,7 +295,16 @@ func TestNode(t *testing.T) {
 		"takeover":                        testTakeover,
 		"hand-back":                       testHandBack,
 		"uninstall":                       testUninstall,
+		"the node leaves the pool":        testLeavingThePool,
+		"every version of the CNI":        testVersions,
+		"calls out of order":              testCallsOutOfOrder,
+		"an address that comes late":      testLateAddress,
+		"halfway through the chain":       testHalfwayThroughTheChain,
+		"found without a period":          testFoundWithoutAPeriod,
+		"a reused inode":                  testReusedInode,
+		"no record and no status":         testNoRecordAndNoStatus,
 		"N1 reboot":                       testReboot,
+		"N2 the primary CNI rewrites":     testRewrite,
 		"N3 lost rules and proxies":       testDamage,
 		"N4 each part down":               testPartsDown,
 		"N5 token rotation":               testTokenRotation,

@@ -59,6 +59,27 @@ func testReboot(t *testing.T, n *node) {
 	awaitProxies(t, peer, "slips", "waits")
 }
 
+func testRewrite(t *testing.T, n *node) {
+	n.up(nodetest.Script{})
+	joined := func() bool { return len(n.Chain(t).Plugins) == 2 }
+	n.WriteConfig(t, n.PrimaryConfig())
+	await(t, "the plugin is in the chain", true, joined)
+	n.schedule("first", inMesh).start().wantTraffic(meshed)
+
+	n.stopAgent()
+	n.WriteConfig(t, n.PrimaryConfig())
+	slips := n.schedule("slips", inMesh).start()
+	n.startAgent("--cni-own-file")
+	n.awaitReady()
+	slips.awaitTraffic(meshed)
+	slips.awaitEvent("CaptureRepaired")
+	n.schedule("second", inMesh).start().wantTraffic(meshed)
+
+	n.stopAgent()
+	n.WriteConfig(t, n.PrimaryConfig())
+	n.schedule("waits", inMesh).wantToWait("does not answer")
+}
+
 func testDamage(t *testing.T, n *node) {
 	peer := n.up(nodetest.Script{})
 	p, sidecar := n.schedule("ambient", inMesh).start(), n.schedule("sidecar", withSidecar).start().serveSidecar()
@@ -131,6 +152,7 @@ func testPartsDown(t *testing.T, n *node) {
 
 	n.apiDown.Store(false)
 	unknown.start().wantTraffic(unmeshed)
+	await(t, "peers", 1, func() uint32 { return n.observed().GetZtunnels() })
 	mesh.start().wantTraffic(meshed)
 	impostor := mesh.id
 	impostor.UID = "another"
@@ -310,6 +332,7 @@ func testUpgrade(t *testing.T, n *node) {
 	conn, _, err := p.Dial(nodetest.Call{To: netip.AddrPortFrom(nodetest.Outside[0], 8080)})
 	must(t, err)
 	defer conn.Close()
+	p.awaitServer("enabled")
 	version := p.object().ResourceVersion
 	stop, result := make(chan struct{}), make(chan error, 1)
 	go func() {

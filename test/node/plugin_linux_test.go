@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -88,4 +90,51 @@ func testOperations(t *testing.T, n *node) {
 	}
 	must(t, os.WriteFile(n.Socket()+".outside.json", []byte(`{"version": 2}`), 0o600))
 	outside.wantToWait("its version is 2")
+}
+
+func testVersions(t *testing.T, n *node) {
+	n.up(nodetest.Script{})
+	for i, version := range []string{"", "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0"} {
+		n.WriteConfig(t, strings.Replace(n.PrimaryConfig(), `"1.0.0"`, strconv.Quote(version), 1))
+		await(t, "the plugins of the chain", 2, func() int { return len(n.Chain(t).Plugins) })
+		p := n.schedule(fmt.Sprint("pod-", i), inMesh).start()
+		p.wantTraffic(meshed)
+		if got := p.probe(); got != "app:8080" {
+			t.Errorf("with version %q, a probe lands on %s", version, got)
+		}
+		if version >= "0.4.0" {
+			must(t, p.Check())
+		}
+		p.Stop(t)
+	}
+}
+
+func testCallsOutOfOrder(t *testing.T, n *node) {
+	p := n.schedule("pod", inMesh).slip()
+	p.EndProcess(t)
+	peer := n.up(nodetest.Script{})
+	// call leaves out the variables that are named.
+	call := func(command string, without ...string) error {
+		cmd := n.invocation(command, p.Sandbox, "")
+		cmd.Env = slices.DeleteFunc(cmd.Env, func(v string) bool { return slices.Contains(without, strings.Split(v, "=")[0]) })
+		if out, err := cmd.Output(); err != nil {
+			return fmt.Errorf("%s: %w: %s", command, err, out)
+		}
+		return nil
+	}
+	must(t, errors.Join(call("DEL"), call("ADD", "CNI_ARGS")))
+	p.wantTraffic(unmeshed)
+	for range 2 {
+		if call("CHECK") == nil {
+			t.Error("CHECK succeeds for a sandbox that is not attached")
+		}
+		must(t, errors.Join(call("ADD"), call("ADD"), call("CHECK")))
+		p.wantTraffic(meshed)
+		p.Run(t, "nft", "flush", "ruleset")
+		must(t, call("CHECK"))
+		p.wantTraffic(meshed)
+		must(t, call("DEL", "CNI_ARGS", "CNI_NETNS"))
+		awaitProxies(t, peer)
+		must(t, call("DEL"))
+	}
 }

@@ -30,6 +30,7 @@ func testJoinAndLeave(t *testing.T, n *node) {
 	}}, "--repair", "delete")
 	pods := []*pod{n.schedule("newer").start(), older}
 	for _, p := range pods {
+		p.awaitState("NONE NOT_CAPTURED")
 		p.wantTraffic(unmeshed)
 	}
 	n.labelNamespace("ambient")
@@ -90,6 +91,7 @@ func testAnnotation(t *testing.T, n *node) {
 	p.awaitAnnotation("enabled")
 	n.patch(p.path, `{"metadata": {"annotations": {%q: null}}}`, redirection)
 	p.awaitAnnotation("enabled")
+	p.awaitServer("enabled")
 
 	version := p.object().ResourceVersion
 	peer.Close()

@@ -57,7 +57,8 @@ type config struct {
 	plugins []plugin
 }
 
-// configFiles lists the files that containerd and CRI-O consider, in their order.
+// configFiles lists the files that containerd and CRI-O consider, in their
+// order, without our own.
 func configFiles(dir string) ([]string, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -65,7 +66,7 @@ func configFiles(dir string) ([]string, error) {
 	}
 	var paths []string
 	for _, entry := range entries {
-		if ext := filepath.Ext(entry.Name()); !entry.IsDir() && (ext == listExt || ext == ".conf" || ext == ".json") {
+		if ext := filepath.Ext(entry.Name()); !entry.IsDir() && entry.Name() != ownFile && (ext == listExt || ext == ".conf" || ext == ".json") {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
@@ -105,7 +106,7 @@ func effective(dir string, abandoned time.Duration) (*config, error) {
 	if broken != nil {
 		return nil, broken
 	}
-	return nil, fmt.Errorf("%w: %s holds no network configuration", errWaiting, dir)
+	return nil, fmt.Errorf("%w: %s %w", errWaiting, dir, errNoConfig)
 }
 
 func parse(file snapshot) (*config, error) {
@@ -173,8 +174,8 @@ func (c *config) listPath() string {
 	}
 }
 
-// save writes the configuration with the given chain.
-func (c *config) save(plugins []plugin) error {
+// encode returns the configuration as a list with the given chain.
+func (c *config) encode(plugins []plugin) ([]byte, error) {
 	entries := make([][]byte, len(plugins))
 	for i, p := range plugins {
 		entries[i] = p.raw
@@ -184,13 +185,20 @@ func (c *config) save(plugins []plugin) error {
 	encoder := json.NewEncoder(&data)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
-	if err := encoder.Encode(c.keys); err != nil {
+	err := encoder.Encode(c.keys)
+	return data.Bytes(), err
+}
+
+// save writes the configuration with the given chain.
+func (c *config) save(plugins []plugin) error {
+	list, err := c.encode(plugins)
+	if err != nil {
 		return err
 	}
 	if c.path == c.listPath() {
-		return c.replace(data.Bytes())
+		return c.replace(list)
 	}
-	return c.convert(data.Bytes())
+	return c.convert(list)
 }
 
 // convert replaces a single plugin's file with a list. The original goes last,
@@ -230,7 +238,7 @@ func leaveChains(dir string) error {
 	for _, path := range paths {
 		err = errors.Join(err, leaveChain(path))
 	}
-	return err
+	return errors.Join(err, removeOwn(dir))
 }
 
 func leaveChain(path string) error {

@@ -8,6 +8,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type Options struct {
 	Binary  string // the ambit-cni program to copy
 	BinDir  string // the runtime's folder of CNI programs
 	ConfDir string // the runtime's folder of CNI configuration
+	OwnFile bool   // join a copy of the primary CNI's file, where that can work
 
 	// These go into the plugin's entry, so paths are as the host sees them.
 	Socket            string
@@ -59,6 +61,7 @@ const freeWrites = 5
 
 var (
 	errWaiting     = errors.New("waiting for the primary CNI")
+	errNoConfig    = errors.New("holds no network configuration")
 	errFight       = errors.New("another program keeps undoing the " + pluginType + " entry")
 	errUninstalled = errors.New(pluginType + " has been uninstalled")
 )
@@ -192,26 +195,44 @@ func (in *Installer) pass() time.Duration {
 func (in *Installer) joinChain() error {
 	removeLeftovers(in.opts.ConfDir)
 	conf, err := effective(in.opts.ConfDir, in.timing.abandoned)
-	if err != nil {
+	if errors.Is(err, errNoConfig) {
+		// A primary CNI that takes its file away wants no pod to start.
+		return cmp.Or(removeOwn(in.opts.ConfDir), err)
+	} else if err != nil {
 		return err
 	}
 	entry, err := newEntry(in.opts)
 	if err != nil {
 		return err
 	}
-	if conf.holds(entry) {
-		return nil
+	chain := append(conf.others(), entry)
+	if in.opts.OwnFile && conf.copyable() {
+		list, err := conf.encode(chain)
+		if err != nil || hasContent(conf.ownPath(), list) {
+			return err
+		}
+		return in.write(conf.ownPath(), func() error { return conf.saveOwn(list) })
 	}
+	if !conf.holds(entry) {
+		if err := in.write(conf.listPath(), func() error { return conf.save(chain) }); err != nil {
+			return err
+		}
+	}
+	return removeOwn(in.opts.ConfDir)
+}
+
+// write calls save, unless another program has been undoing such writes.
+func (in *Installer) write(path string, save func() error) error {
 	if in.holdFor() > 0 {
 		if !in.holding {
 			in.holding = true
 			in.fights.Add(1)
 		}
 		return fmt.Errorf("%w in %s, so it is put back less and less often; let the primary CNI accept chained plugins "+
-			"(Cilium: cni.exclusive=false), and run one agent on each node", errFight, conf.path)
+			"(Cilium: cni.exclusive=false), and run one agent on each node", errFight, path)
 	}
-	if err := conf.save(append(conf.others(), entry)); err != nil {
-		return fmt.Errorf("add %s to %s: %w", pluginType, conf.path, err)
+	if err := save(); err != nil {
+		return fmt.Errorf("add %s to %s: %w", pluginType, path, err)
 	}
 	if time.Since(in.lastWrite) > in.timing.calm {
 		in.streak = 0
@@ -219,7 +240,7 @@ func (in *Installer) joinChain() error {
 	in.streak++
 	in.lastWrite, in.holding = time.Now(), false
 	in.writes.Add(1)
-	in.opts.Log.Info("joined the CNI chain", "file", conf.listPath())
+	in.opts.Log.Info("joined the CNI chain", "file", path)
 	return nil
 }
 

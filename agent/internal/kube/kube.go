@@ -216,13 +216,6 @@ func (c *Client) Untaint(ctx context.Context) (bool, error) {
 	return true, c.patch(ctx, path, p)
 }
 
-// DaemonSetGone reports whether the API server says that it is absent or being deleted.
-func (c *Client) DaemonSetGone(ctx context.Context, namespace, name string) (bool, error) {
-	object, err := get[metav1.PartialObjectMetadata](ctx, c,
-		"/apis/apps/v1/namespaces/"+url.PathEscape(namespace)+"/daemonsets/"+url.PathEscape(name))
-	return err == nil && (object == nil || object.DeletionTimestamp != nil), err
-}
-
 // Warn records a warning Event about a pod.
 func (c *Client) Warn(ctx context.Context, e *ambitv1.Enrollment, reason, message string) error {
 	now := metav1.Now()

@@ -8,16 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
-
-// scansPerPeriod bounds the readings of /proc, however many pods are looked for.
-const scansPerPeriod = 5
 
 // A box is a pod's sandbox. All that is known of its capture ends with it.
 type box struct {
@@ -29,6 +25,8 @@ type box struct {
 	sidecar *ambitv1.SidecarRedirect
 	// applied is what this process last wrote the rules for.
 	applied *ambitv1.AmbientRedirect
+	// seen is when this process first met it.
+	seen time.Time
 	// starting is true while the runtime waits for the plugin.
 	starting bool
 	// repaired says that the pod was labelled or deleted for slipping through.
@@ -62,10 +60,29 @@ func statusIPs(e *ambitv1.Enrollment) (ips []netip.Addr) {
 	return ips
 }
 
-// newBox takes over ns. Of the addresses that it holds, the pod's are those among
-// told, or failing that the first of each family.
+// choose picks the pod's addresses from those that the sandbox holds: the ones
+// among told or, for want of any, the first of each family.
+func (b *box) choose(held, told []netip.Addr) {
+	chosen := slices.DeleteFunc(slices.Clone(told), func(ip netip.Addr) bool { return !slices.Contains(held, ip) })
+	if len(chosen) == 0 && len(b.addrs()) == 0 {
+		chosen = held
+	}
+	for _, ip := range slices.Backward(chosen) {
+		if ip.Is4() {
+			b.IPs[0] = ip
+		} else {
+			b.IPs[1] = ip
+		}
+	}
+}
+
+// newBox takes over ns.
 func (r *Reconciler) newBox(ns *sandbox.Netns, told []netip.Addr) (*box, error) {
+	b := &box{netns: ns, seen: time.Now(), Sandbox: state.Sandbox{Boot: r.boot, Inode: ns.ID().Inode}}
 	held, err := inKernel(r, ns, (*sandbox.Netns).Addrs)
+	if err == nil {
+		b.Cookie, err = inKernel(r, ns, (*sandbox.Netns).Cookie)
+	}
 	if err == nil && ns.ID() == r.host.netns.ID() {
 		err = errors.New("the pod's network namespace is the node's own")
 	}
@@ -73,17 +90,7 @@ func (r *Reconciler) newBox(ns *sandbox.Netns, told []netip.Addr) (*box, error) 
 		ns.Close()
 		return nil, err
 	}
-	if overlap(told, held) {
-		held = slices.DeleteFunc(slices.Clone(told), func(ip netip.Addr) bool { return !slices.Contains(held, ip) })
-	}
-	b := &box{netns: ns, Sandbox: state.Sandbox{Boot: r.boot, Inode: ns.ID().Inode}}
-	for _, ip := range slices.Backward(held) {
-		if ip.Is4() {
-			b.IPs[0] = ip
-		} else {
-			b.IPs[1] = ip
-		}
-	}
+	b.choose(held, told)
 	return b, nil
 }
 
@@ -108,10 +115,15 @@ func (p *pod) open() bool {
 		return false
 	}
 	err := p.reopen()
-	if err == nil && len(b.addrs()) > 0 {
+	var held []netip.Addr
+	if err == nil {
+		held, err = inKernel(p.r, b.netns, (*sandbox.Netns).Addrs)
+	}
+	if err == nil {
+		// An address may come after the plugin's turn, and kubelet probes the one in the status.
+		b.choose(held, statusIPs(p.want))
 		// Our handle keeps the namespace, but the primary CNI takes its addresses away.
-		var held []netip.Addr
-		if held, err = inKernel(p.r, b.netns, (*sandbox.Netns).Addrs); err == nil && !overlap(held, b.addrs()) {
+		if len(b.addrs()) > 0 && !overlap(held, b.addrs()) {
 			err = sandbox.ErrNotFound
 		}
 	}
@@ -132,7 +144,7 @@ func (p *pod) reopen() (err error) {
 	case b.Path != "":
 		ns, err = p.r.openPath(b.Path)
 	case b.netns == nil:
-		ns, err = p.r.finder.open(p.uid, b.addrs())
+		ns, err = p.find(b.addrs())
 	default:
 		return nil
 	}
@@ -141,14 +153,23 @@ func (p *pod) reopen() (err error) {
 	}
 	same := ns.ID().Inode == b.Inode
 	if same && b.netns == nil {
-		b.netns = ns
-		return nil
+		// With no handle held, the inode may have been given to another namespace.
+		var cookie uint64
+		if cookie, err = inKernel(p.r, ns, (*sandbox.Netns).Cookie); err == nil && (cookie == b.Cookie || b.Cookie == 0) {
+			b.netns = ns
+			return nil
+		}
+		same = false
 	}
 	ns.Close()
-	if !same {
+	if err == nil && !same {
 		return sandbox.ErrNotFound
 	}
-	return nil
+	return err
+}
+
+func (p *pod) find(ips []netip.Addr) (*sandbox.Netns, error) {
+	return p.r.finder.open(p.uid, ips, p.news)
 }
 
 // locate leaves the pod with its running sandbox open, or with none. An error
@@ -169,9 +190,9 @@ func (p *pod) locate() error {
 	if len(ips) == 0 && time.Since(p.missing) < p.r.Resync/2 {
 		return nil
 	}
-	ns, err := p.r.finder.open(p.uid, ips)
+	ns, err := p.find(ips)
 	if !known && len(ips) > 0 && errors.Is(err, sandbox.ErrNotFound) {
-		ns, err = p.r.finder.open(p.uid, nil) // its status may still have an earlier sandbox's IPs
+		ns, err = p.find(nil) // its status may still have an earlier sandbox's IPs
 	}
 	if err != nil {
 		if known || errors.Is(err, sandbox.ErrNotFound) && !errors.Is(err, fs.ErrPermission) {
@@ -184,7 +205,6 @@ func (p *pod) locate() error {
 	case err != nil:
 		return err
 	case known && found.Inode == p.box.Inode:
-		p.box.IPs = found.IPs
 		found.release()
 	case len(found.addrs()) == 0, p.retired.is(found) && (known || time.Since(p.retired.at) < time.Minute):
 		found.release() // it is being set up or torn down
@@ -197,15 +217,15 @@ func (p *pod) locate() error {
 // retired is a sandbox that was deleted or replaced. Its processes may linger, and
 // the pod's status may still lead to it.
 type retired struct {
-	inode uint64
-	ips   [2]netip.Addr
-	at    time.Time
+	inode, cookie uint64
+	ips           [2]netip.Addr
+	at            time.Time
 }
 
-func (r retired) is(b *box) bool { return r.inode == b.Inode && r.ips == b.IPs }
+func (r retired) is(b *box) bool { return r.inode == b.Inode && r.cookie == b.Cookie && r.ips == b.IPs }
 
 func (p *pod) retire() {
-	p.retired = retired{p.box.Inode, p.box.IPs, time.Now()}
+	p.retired = retired{p.box.Inode, p.box.Cookie, p.box.IPs, time.Now()}
 	p.end()
 }
 
@@ -221,29 +241,4 @@ func (p *pod) end() {
 	p.withdraw()
 	p.box.release()
 	p.box, p.ended, p.missing = nil, time.Now(), time.Now()
-}
-
-// A finder finds the sandboxes that the plugin did not report.
-type finder struct {
-	proc  string
-	reuse time.Duration
-
-	mu      sync.Mutex
-	index   *sandbox.Index
-	err     error
-	scanned time.Time
-}
-
-func (f *finder) open(uid string, ips []netip.Addr) (*sandbox.Netns, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if time.Since(f.scanned) > f.reuse {
-		f.index, f.err = sandbox.Scan(f.proc)
-		f.scanned = time.Now()
-	}
-	if f.err != nil {
-		// Not wrapped, because a missing /proc does not mean a missing sandbox.
-		return nil, errors.New("look for the pod's processes: " + f.err.Error())
-	}
-	return f.index.Open(uid, ips)
 }

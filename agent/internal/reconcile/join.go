@@ -163,7 +163,8 @@ func (p *pod) fail(ctx context.Context, err error) outcome {
 func (p *pod) withoutSandbox(ctx context.Context) outcome {
 	o := outcome{state: notCaptured, detail: "it has no sandbox on the node"}
 	running := p.ended.IsZero() && len(p.want.GetIps()) > 0
-	if running {
+	// The status of a pod that has only just started has no IP yet.
+	if running || p.ended.IsZero() && p.annotation() != "" {
 		o.err = p.spare()
 	}
 	if time.Since(p.missing) < p.r.Resync || p.recalled() {

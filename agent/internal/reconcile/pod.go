@@ -52,6 +52,8 @@ type pod struct {
 	// read from the API server instead. With neither, it comes from a record.
 	adopted *ambitv1.Enrollment
 	decided time.Time
+	// news is when an offer was last adopted.
+	news time.Time
 	// confirmed is when the API server last had a pod that the server does not list.
 	confirmed time.Time
 	// wasOutside says that running uncaptured was right, so joining is no repair.
@@ -185,6 +187,7 @@ func (p *pod) adopt(ctx context.Context) bool {
 	}
 	if offer != p.want {
 		p.want, p.adopted, p.decided, p.confirmed = offer, offer, time.Time{}, time.Time{}
+		p.news = time.Now()
 	}
 	p.written.compare(offer.GetRedirection(), p.r.Resync)
 	return true

@@ -82,6 +82,10 @@ func (p *pod) repairOtherwise(ctx context.Context) outcome {
 	if o.err = p.annotate(ctx, ""); p.box.repaired {
 		return o
 	}
+	if wait := p.r.Resync - time.Since(p.box.seen); wait > 0 && !overlap(statusIPs(p.want), p.box.addrs()) {
+		o.state, o.detail, o.again = notCaptured, "its sandbox is new, and may yet come through the plugin", wait
+		return o
+	}
 	var err error
 	switch p.r.Repair {
 	case RepairLabel:

@@ -25,6 +25,9 @@ type Listener struct {
 
 // Listen takes the place of any socket that is at path.
 func Listen(network, path string) (*Listener, error) {
+	if limit := len(syscall.RawSockaddrUnix{}.Path) - 1; len(path) > limit {
+		return nil, fmt.Errorf("the path %s has %d bytes, and a socket's can have %d", path, len(path), limit)
+	}
 	l := &Listener{network: network, path: path}
 	if err := l.bind(); err != nil {
 		return nil, err

@@ -35,6 +35,8 @@ type Sandbox struct {
 
 	Boot  string `json:"boot"`
 	Inode uint64 `json:"inode"`
+	// Cookie tells the namespace from a later one with the same inode.
+	Cookie uint64 `json:"cookie,omitempty"`
 	// IPs has at most one address of each family.
 	IPs [2]netip.Addr `json:"ips"`
 	// Captured says that the rules were written.

@@ -250,6 +250,12 @@ func TestOnlyRootGetsIn(t *testing.T) {
 	p.expectClosed()
 }
 
+func TestPathTooLongForASocket(t *testing.T) {
+	if _, err := zds.Listen(filepath.Join(t.TempDir(), strings.Repeat("x", 108)), zds.Options{}); err == nil || !strings.Contains(err.Error(), "a socket's can have 107") {
+		t.Errorf("Listen = %v", err)
+	}
+}
+
 func TestSuccessorKeepsTheSocket(t *testing.T) {
 	f := newFixture(t, patience)
 	successor, err := zds.Listen(f.path, zds.Options{})
