@@ -58,6 +58,7 @@ type Authority struct {
 	opts Options
 
 	signer          atomic.Pointer[signer]
+	failure         atomic.Pointer[error] // why there is no signer yet
 	serving         serving
 	issued, refused atomic.Uint64
 
@@ -88,6 +89,7 @@ func (a *Authority) Run(ctx context.Context) error {
 			return err
 		}
 		if s == nil {
+			a.failure.Store(&err)
 			wait = min(wait, time.Second)
 		} else if err == nil { // roots that may be out of date are not published
 			a.publishAll(ctx, s)
@@ -194,12 +196,15 @@ func getIfAny[T any](ctx context.Context, api *kubeapi.Client, path string) (*T,
 
 var errNoKey = errors.New("the CA's key has not been loaded yet")
 
-// Ready returns nil once the authority has a key.
+// Ready returns nil while the authority can sign, and otherwise says why not.
 func (a *Authority) Ready() error {
-	if a.signer.Load() == nil {
-		return errNoKey
+	if s := a.signer.Load(); s != nil {
+		return s.expired(time.Now())
 	}
-	return nil
+	if why := a.failure.Load(); why != nil {
+		return fmt.Errorf("%w: %w", errNoKey, *why)
+	}
+	return errNoKey
 }
 
 // Issued counts the certificates given to callers.

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/rand"
 	"crypto/rsa"
@@ -62,6 +63,9 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
+	if bytes.Contains(data[key], []byte("ENCRYPTED PRIVATE KEY-")) || bytes.Contains(data[key], []byte("Proc-Type: 4,ENCRYPTED")) {
+		return nil, fmt.Errorf("%s is encrypted; store it with no passphrase", key)
+	}
 	pair, err := tls.X509KeyPair(data[cert], data[key])
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s: %w", cert, key, err)
@@ -70,15 +74,29 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 	if !own.IsCA || own.KeyUsage != 0 && own.KeyUsage&x509.KeyUsageCertSign == 0 {
 		return nil, fmt.Errorf("%s may not sign certificates", cert)
 	}
-	paths, err := own.Verify(x509.VerifyOptions{
-		Roots:         poolOf(certs[roots]),
-		Intermediates: poolOf(slices.Concat(certs[cert], certs[chain])),
-		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
-	})
+	path, err := pathOf(own, slices.Concat(certs[cert], certs[chain]), certs[roots])
 	if err != nil {
 		return nil, fmt.Errorf("%s does not chain to %s: %w", cert, roots, err)
 	}
-	return &signer{key: pair.PrivateKey.(crypto.Signer), path: paths[0], roots: certs[roots]}, nil
+	return &signer{key: pair.PrivateKey.(crypto.Signer), path: path, roots: certs[roots]}, nil
+}
+
+// pathOf returns the way to a root that lasts longest. A bundle of roots may hold
+// intermediates too, and the path goes on past those where it can, since a peer
+// may trust only the real root.
+func pathOf(own *x509.Certificate, chain, roots []*x509.Certificate) ([]*x509.Certificate, error) {
+	selfIssued := slices.DeleteFunc(slices.Clone(roots), func(c *x509.Certificate) bool { return !bytes.Equal(c.RawIssuer, c.RawSubject) })
+	opts := x509.VerifyOptions{Roots: poolOf(selfIssued), Intermediates: poolOf(slices.Concat(chain, roots)), KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	paths, err := own.Verify(opts)
+	if err != nil {
+		opts.Roots = poolOf(roots)
+		if paths, err = own.Verify(opts); err != nil {
+			return nil, err
+		}
+	}
+	return slices.MaxFunc(paths, func(a, b []*x509.Certificate) int {
+		return cmp.Or(expiryOf(a).Compare(expiryOf(b)), cmp.Compare(len(b), len(a)))
+	}), nil
 }
 
 // parseCerts reads PEM certificates, and fails if any is cut short.
@@ -149,17 +167,25 @@ func (s *signer) equal(other *signer) bool {
 func (s *signer) intermediates() []*x509.Certificate { return s.path[:len(s.path)-1] }
 
 // expiry is when the first certificate on the way to the root expires.
-func (s *signer) expiry() time.Time {
-	return slices.MinFunc(s.path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+func (s *signer) expiry() time.Time { return expiryOf(s.path) }
+
+func expiryOf(path []*x509.Certificate) time.Time {
+	return slices.MinFunc(path, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
+}
+
+func (s *signer) expired(now time.Time) error {
+	if now.Before(s.expiry()) {
+		return nil
+	}
+	return fmt.Errorf("the CA's certificate expired at %s", s.expiry().Format(time.RFC3339))
 }
 
 // sign completes a leaf that has only its names, and signs it.
 func (s *signer) sign(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) (*x509.Certificate, error) {
-	left := s.expiry().Sub(now)
-	if left <= 0 {
-		return nil, fmt.Errorf("the CA's certificate expired at %s", s.expiry().Format(time.RFC3339))
+	if err := s.expired(now); err != nil {
+		return nil, err
 	}
-	leaf.NotBefore, leaf.NotAfter = now.Add(-backdate), now.Add(min(life, left))
+	leaf.NotBefore, leaf.NotAfter = now.Add(-backdate), now.Add(min(life, s.expiry().Sub(now)))
 	leaf.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
 	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	leaf.BasicConstraintsValid = true
