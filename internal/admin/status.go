@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/telemetry"
 	"github.com/ambit-mesh/ambit/internal/version"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -48,7 +49,7 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 		node(c.Key.Name)
 	}
 	for _, st := range streams {
-		switch kindOf(st) {
+		switch telemetry.KindOf(st) {
 		case ambitv1.Client_KIND_PROXY:
 			node(st.Node).Proxies++
 		case ambitv1.Client_KIND_AGENT:
@@ -94,13 +95,7 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 	var brought []uint64
 	s.parts.View(func(gen *pushgen.Generator) {
 		out = gen.ExplainPod(key.Namespace, key.Name)
-		keys := []fact.Key{key}
-		for _, p := range out.GetPolicies() {
-			kind, path, _ := strings.Cut(p.GetObject(), " ")
-			namespace, name, _ := strings.Cut(path, "/")
-			keys = append(keys, fact.Key{Kind: fact.Kind(kind), Namespace: namespace, Name: name})
-		}
-		for _, key := range keys {
+		for _, key := range append(policiesOf(out), key) {
 			revision, _ := s.parts.History.revisionOf(key)
 			brought = append(brought, revision)
 		}
@@ -111,8 +106,8 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 	if node := out.GetEnrollment().GetNode(); node != "" {
 		head := s.parts.Cache.Stats().Revision
 		for _, st := range s.parts.Server.Streams() {
-			if st.Node == node && kindOf(st) != ambitv1.Client_KIND_OTHER {
-				out.Clients = append(out.Clients, describe(st, head, brought...))
+			if st.Node == node && telemetry.KindOf(st) != ambitv1.Client_KIND_OTHER {
+				out.Clients = append(out.Clients, describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
 			}
 		}
 		slices.SortFunc(out.Clients, compareClients)
@@ -121,23 +116,50 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 	return out, nil
 }
 
-// kindOf must not take "ambit get --node" for the node's own proxy or agent.
-func kindOf(st server.Stream) ambitv1.Client_Kind {
-	switch {
-	case st.Node == "" || st.Node == cache.AllNodes || len(st.Types) == 0 || strings.Contains(st.ID, "~ambit-cli.~"):
-		return ambitv1.Client_KIND_OTHER
-	case slices.Contains(st.Types, cache.Enrollment):
-		return ambitv1.Client_KIND_AGENT
-	default:
-		return ambitv1.Client_KIND_PROXY
+// policiesOf returns those that apply to a pod.
+func policiesOf(pod *ambitv1.ExplainPodResponse) (keys []fact.Key) {
+	for _, p := range pod.GetPolicies() {
+		kind, path, _ := strings.Cut(p.GetObject(), " ")
+		if namespace, name, _ := strings.Cut(path, "/"); p.GetApplies() {
+			keys = append(keys, fact.Key{Kind: fact.Kind(kind), Namespace: namespace, Name: name})
+		}
 	}
+	return keys
+}
+
+// rejectedWithPods returns the revisions that a stream rejected, and in which a pod
+// may have brought one of some policies to its node since that policy last changed.
+func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revisions []uint64) {
+	if st.Rejection == nil || st.Rejection.TypeURL != cache.Authorization.URL() {
+		return nil
+	}
+	s.parts.View(func(gen *pushgen.Generator) {
+		rejected := map[fact.Key]uint64{}
+		for _, e := range gen.NodePods(st.Node) {
+			rejected[fact.Key{Kind: fact.KindPod, Namespace: e.GetNamespace(), Name: e.GetName()}] = 0
+		}
+		for _, c := range s.parts.History.changes {
+			if latest, here := rejected[c.key]; here && c.revision > latest && st.Rejected(c.revision) {
+				rejected[c.key] = c.revision
+			}
+		}
+		for pod, revision := range rejected {
+			if revision > 0 && slices.ContainsFunc(policiesOf(gen.ExplainPod(pod.Namespace, pod.Name)), func(policy fact.Key) bool {
+				changed, _ := s.parts.History.revisionOf(policy)
+				return changed < revision && slices.Contains(policies, policy)
+			}) {
+				revisions = append(revisions, revision)
+			}
+		}
+	})
+	return revisions
 }
 
 // describe judges a stream by whether it has answered the revision due, and has
 // rejected none of some others.
 func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
 	c := &ambitv1.Client{
-		Id: valid(st.ID), Node: st.Node, Kind: kindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Id: valid(st.ID), Node: st.Node, Kind: telemetry.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
 		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
 	}
 	if !st.Waiting.IsZero() {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -10,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -33,6 +36,8 @@ type goal struct {
 	// touched has the revision of the change that last concerned each of some nodes.
 	touched map[string]uint64
 	nodes   []string
+	// withPods has what rejectedWithPods said of each node, which is too slow to ask at every report.
+	withPods map[string][]uint64
 }
 
 // Wait sends reports until ctx ends or send fails.
@@ -40,6 +45,9 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 	key, err := ParseKey(req.GetKind(), pathOf(fact.Key{Namespace: req.GetNamespace(), Name: req.GetName()}))
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	if mesh := s.parts.Watcher.Reader().MeshKey(); key.Kind == fact.KindMesh && key != mesh {
+		return status.Errorf(codes.InvalidArgument, "ambit does not read %s, only %s", key, mesh)
 	}
 	select {
 	case s.waits <- struct{}{}:
@@ -49,7 +57,7 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 	}
 
 	var g *goal
-	out := &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: "it does not yet have the object as its source has it"}
+	out := &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: s.whyBehind(key)}
 	if err := send(out); err != nil {
 		return err
 	}
@@ -74,6 +82,21 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 	}
 }
 
+func (s *Service) whyBehind(key fact.Key) string {
+	why, source := "it does not yet have the object as its source has it", s.parts.Watcher.Status()
+	if err := cmp.Or(source.Unready, source.Degraded); err != nil {
+		return why + ": " + errorText(err)
+	}
+	for _, c := range s.parts.Watcher.Facts(fact.KindReport) {
+		for _, f := range c.Fact.(*fact.Report).Findings {
+			if f.Object == key.String() && f.Code == fact.CodeInvalidObject {
+				return why + ". " + valid(f.Effect)
+			}
+		}
+	}
+	return why
+}
+
 // aim catches up with the source, and works out the goal. The error says why not yet.
 func (s *Service) aim(ctx context.Context, key fact.Key, wantGone bool) (*goal, error) {
 	if err := s.loaded(); err != nil {
@@ -84,14 +107,14 @@ func (s *Service) aim(ctx context.Context, key fact.Key, wantGone bool) (*goal, 
 	exists, err := s.parts.Watcher.Sync(ctx, key)
 	switch {
 	case err != nil && err == ctx.Err(): //nolint:errorlint // a request that timed out has its own story
-		return nil, errors.New("its watch has not delivered the object as its source has it")
+		return nil, errors.New(s.whyBehind(key))
 	case err != nil:
 		return nil, err
 	case exists && wantGone:
 		return nil, errors.New("the object still exists")
 	}
 
-	g := &goal{phase: ambitv1.WaitResponse_PHASE_PRESENT, touched: map[string]uint64{}}
+	g := &goal{phase: ambitv1.WaitResponse_PHASE_PRESENT, touched: map[string]uint64{}, withPods: map[string][]uint64{}}
 	s.parts.View(func(gen *pushgen.Generator) {
 		var remembered bool
 		g.brought, remembered = s.parts.History.revisionOf(key)
@@ -135,14 +158,20 @@ func (s *Service) progress(key fact.Key, g *goal) *ambitv1.WaitResponse {
 	out := &ambitv1.WaitResponse{Phase: g.phase, Detail: g.detail, Nodes: g.nodes}
 	enrolls := key.Kind == fact.KindPod || key.Kind == fact.KindNamespace || key.Kind == fact.KindRuntimeClass
 	for _, st := range s.parts.Server.Streams() {
-		if kind := kindOf(st); kind == ambitv1.Client_KIND_OTHER || kind == ambitv1.Client_KIND_AGENT && !enrolls {
+		kind := telemetry.KindOf(st)
+		if kind == ambitv1.Client_KIND_OTHER || kind == ambitv1.Client_KIND_AGENT && !enrolls || isPolicy(key) && !slices.Contains(st.Types, cache.Authorization) {
 			continue
 		}
-		due, brought := g.due, g.brought
+		due, brought := g.due, []uint64{g.brought}
 		if revision, ok := g.touched[st.Node]; ok {
-			due, brought = revision, revision
+			due, brought[0] = revision, revision
+		} else if isPolicy(key) && st.Rejection != nil && st.Answered(due) {
+			if _, asked := g.withPods[st.Node]; !asked {
+				g.withPods[st.Node] = s.rejectedWithPods(st, key)
+			}
+			brought = append(brought, g.withPods[st.Node]...)
 		}
-		out.Clients = append(out.Clients, describe(st, due, brought))
+		out.Clients = append(out.Clients, describe(st, due, brought...))
 	}
 	return out
 }

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/ambit-mesh/ambit/internal/xdstest"
 )
 
 const anyPorts = " --xds-addr 127.0.0.1:0 --http-addr 127.0.0.1:0"
@@ -16,11 +18,19 @@ func TestDemo(t *testing.T) {
 	demo.stderr.await(t, "rejects every policy")
 
 	suggested := regexp.MustCompile(`(?m)^  ambit (.*)$`).FindAllStringSubmatch(demo.stdout.String(), -1)
-	wants := []string{"frontend", "ledger-api", "allow-", "mailer"}
+	wants := []string{"sent a NACK: node-13", "storage/allow-db", "AuthorizationPolicy shop/allow-cart", "frontend", "ledger-api", "allow-", "mailer"}
 	if len(suggested) != len(wants) {
 		t.Fatalf("got the suggestions %q, want %d", suggested, len(wants))
 	}
 	for i, want := range wants {
+		// A pod may be between two lives, and a busy machine may outlast a wait's timeout.
+		if line := suggested[i][1]; !strings.HasPrefix(line, "get ") {
+			xdstest.Eventually(t, func() error {
+				in := invoke(t, line)
+				return in.said(in.wait(), want)
+			})
+			continue
+		}
 		get := invoke(t, suggested[i][1])
 		get.stdout.await(t, want)
 		get.interrupt()

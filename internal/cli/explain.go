@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/internal/admin"
+	"github.com/ambit-mesh/ambit/internal/verdict"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -109,6 +110,8 @@ func summary(x *ambitv1.ExplainPodResponse) string {
 		return "should not be in the mesh, but is still captured"
 	case mode == ambitv1.Enrollment_REFUSED:
 		return "asks to be in the mesh, and is refused"
+	case verdict.CapturesItself(x.GetEnrollment()):
+		return "is in the mesh, through a sidecar that sets up its own capture"
 	case !wanted:
 		return "is not in the mesh"
 	case mode == ambitv1.Enrollment_SIDECAR && (state == ambitv1.ObservedPod_CAPTURED || x.GetCapture().GetSource() != ambitv1.Capture_SOURCE_AGENT):
@@ -135,7 +138,10 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	p.line("Pod %s/%s %s.", e.GetNamespace(), e.GetName(), summary(x))
 	p.gap()
 	observed := inWords(capture.GetState(), "")
-	if capture.GetSource() != ambitv1.Capture_SOURCE_AGENT && e.GetMode() == ambitv1.Enrollment_SIDECAR && capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED {
+	uncaptured := capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED
+	if uncaptured && verdict.CapturesItself(e) {
+		observed = "unknown: ambit does not check the rules of istio-init"
+	} else if uncaptured && capture.GetSource() != ambitv1.Capture_SOURCE_AGENT && e.GetMode() == ambitv1.Enrollment_SIDECAR {
 		observed = "unknown: no agent answered, and no annotation records a sidecar's capture"
 	} else if observed += ", says the " + inWords(capture.GetSource(), "SOURCE_"); capture.GetDetail() != "" {
 		observed += ": " + capture.GetDetail()
@@ -179,8 +185,14 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 		rows = append(rows, []string{policy.GetObject(), policy.GetEffect(), applies, policy.GetReason()})
 	}
 	section("Policies", rows)
-	if len(rows) > 1 && e.GetMode() != ambitv1.Enrollment_SIDECAR && capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED {
+	switch {
+	case len(rows) == 1:
+	case e.GetMode() == ambitv1.Enrollment_SIDECAR || verdict.CapturesItself(e):
+		p.line("  Its sidecar is given policies by istiod; these are what a ztunnel would enforce.")
+	case uncaptured:
 		p.line("  None is enforced while the pod is not captured.")
+	case e.GetAmbient().GetBypassInboundCapture():
+		p.line("  None is enforced on plaintext callers, because of its annotation %s.", fact.AnnotationBypassInbound)
 	}
 	if len(x.GetClients()) > 0 {
 		section("Clients", clientRows(x.GetClients(), true))

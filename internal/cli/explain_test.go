@@ -16,6 +16,9 @@ func TestO3ExplainPod(t *testing.T) {
 		podManifest("shop/legacy", "worker-1", 2, "labels: {app: cart, istio.io/dataplane-mode: none}")+
 		podManifest("shop/new", "worker-2", 3, "labels: {app: web, istio.io/use-waypoint: lost}, annotations: {ambient.istio.io/redirection: pending}")+
 		podManifest("shop/bare", "worker-2", 4, "")+
+		podManifest("shop/edge", "worker-2", 5, `labels: {app: web}, annotations: {ambient.istio.io/redirection: enabled, ambient.istio.io/bypass-inbound-capture: "true"}`)+
+		manifest("Pod", "shop/classic", `labels: {app: web}, annotations: {sidecar.istio.io/status: "{}"}`,
+			"spec: {nodeName: worker-2, initContainers: [{name: istio-init, image: i}], containers: [{name: c, image: i}, {name: istio-proxy, image: i}]}")+
 		manifest("Pod", "shop/queued", "labels: {app: web}", "")+
 		manifest("Service", "shop/cart", "", "spec: {clusterIP: 10.96.0.1, selector: {app: cart}, ports: [{port: 80, targetPort: 8080}]}")+
 		manifest("Gateway", "shop/waypoint", "", "spec: {gatewayClassName: istio-waypoint, listeners: [{name: mesh, port: 15008, protocol: HBONE}]}, status: {addresses: [{value: 10.96.0.2}]}")+
@@ -43,6 +46,8 @@ func TestO3ExplainPod(t *testing.T) {
 		"shop/lost is skipped: named by its own label", "(waypoint-bypassed)", "!no-admin")
 	says(t, "explain pod shop/bare"+f.flag, 0, "shop/no-admin DENY yes the pod has no labels", "should be in the mesh, but is not captured")
 	says(t, "explain pod shop/queued"+f.flag, 0, "not scheduled", "it has no IP yet")
+	says(t, "explain pod shop/edge"+f.flag, 0, "is in the mesh.", "None is enforced on plaintext callers")
+	says(t, "explain pod shop/classic"+f.flag, 0, "is in the mesh, through a sidecar", "Observed: unknown", "given policies by istiod", "!None is enforced")
 
 	broken := []*ambitv1.ObservedPod{{Uid: "cart", Intended: ambitv1.Enrollment_AMBIENT, State: ambitv1.ObservedPod_BROKEN, Detail: "its rules are gone"}}
 	agents := " --agent " + fakeAgent(t, &ambitv1.ObservedPods{Node: "worker-1", Ztunnels: 1, ServerConnected: true, Pods: broken}) +

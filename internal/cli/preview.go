@@ -24,8 +24,9 @@ func newPreviewCommand() *cobra.Command {
 that it would raise, and which identities would gain or lose access on which ports.
 Nothing is applied.
 
-As with kubectl apply, an existing object keeps its status, its age and the labels
-that the file does not mention. Set a label to null to remove it.
+An existing object keeps its status, its age and the labels that the file does not
+mention. To remove a label, set it to null, or give the whole object as the cluster
+prints it, with its resourceVersion.
 
 The exit status is 1 if there would be a new finding.`,
 		Example: `  ambit preview -f deny.yaml
@@ -76,8 +77,19 @@ func readPreview(name string, in io.Reader) (*ambitv1.PreviewRequest, error) {
 
 func printPreview(p *page, v *ambitv1.PreviewResponse) {
 	const few = 8
+	proviso, merged := "", false
 	for _, o := range v.GetObjects() {
+		kind, _, _ := strings.Cut(o.GetObject(), " ")
+		if o.GetOutcome() == "ignored" {
+			p.line("%s is not judged: ambit does not use it", o.GetObject())
+			proviso = " through the objects that were judged"
+			continue
+		}
 		p.line("%s would be %s", o.GetObject(), o.GetOutcome())
+		merged = merged || o.GetOutcome() == "unchanged" && (kind == "Namespace" || kind == "Pod")
+	}
+	if merged {
+		p.line("A label that the file leaves out is taken to stay. To remove one, set it to null.")
 	}
 	p.gap()
 	touched := func(heading string, names *ambitv1.Names) []string {
@@ -113,7 +125,7 @@ func printPreview(p *page, v *ambitv1.PreviewResponse) {
 	}
 	if len(v.GetAccess()) == 0 && !v.GetTruncated() {
 		p.gap()
-		p.line("No identity would gain or lose access.")
+		p.line("No identity would gain or lose access%s.", proviso)
 	}
 	if n := v.GetUncaptured(); n > 0 {
 		p.gap()

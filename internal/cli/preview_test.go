@@ -67,3 +67,38 @@ func TestPreview(t *testing.T) {
 		t.Errorf("the replica is at revision %d, so a preview changed it", got)
 	}
 }
+
+func TestPreviewOfLabels(t *testing.T) {
+	const ambient, out = "labels: {istio.io/dataplane-mode: ambient}", "labels: {istio.io/dataplane-mode: null}"
+	f := startFleet(t, 1, ambientShop+manifest("Namespace", "bank", ambient, "")+manifest("Namespace", "old", "", "")+
+		podManifest("bank/vault", "worker-1", 1, "labels: {app: vault}")+
+		podManifest("shop/web", "worker-2", 2, "labels: {app: web}")+
+		strings.Replace(podManifest("shop/twin", "worker-2", 3, "labels: {app: web}"), "serviceAccountName: twin", "serviceAccountName: web", 1)+
+		podManifest("old/job", "worker-2", 4, "labels: {app: job}")+
+		manifest("PeerAuthentication", "bank/strict", "", "spec: {mtls: {mode: STRICT}}"))
+	preview := func(text string) string { return "preview -f " + saved(t, text) + f.flag }
+	const web = "cluster.local/ns/shop/sa/web"
+
+	// Pods outside the mesh call in plaintext, which the vault refuses.
+	for _, leave := range []string{
+		manifest("Namespace", "shop", out, ""),
+		manifest("Namespace", "shop", "namespace: ops, "+out, ""),
+		manifest("Namespace", "shop", `resourceVersion: "7"`, ""), // as kubectl label --dry-run prints it
+		`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "old"}}
+		 {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "resourceVersion": "7"}}`,
+		"\ufeffapiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: old}\r\n\ufeff---\r\napiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: shop, resourceVersion: '7'}\r\n",
+	} {
+		says(t, preview(leave), 0, "would go from ambient to none", "Access to bank/vault: lost on every port, by: "+web, "!its pods", "!plaintext")
+	}
+	says(t, preview(manifest("Pod", "shop/twin", "labels: {istio.io/dataplane-mode: none}", "")), 0, "by: "+web+" (its pods that leave the mesh)")
+	says(t, preview(manifest("Namespace", "old", ambient, "")), 0, "Workloads (1): old/job", "Access to bank/vault: gained on every port, by: cluster.local/ns/old/sa/job", "!lost")
+	says(t, preview(manifest("Namespace", "shop", "", "")), 0, "would be unchanged", "set it to null")
+
+	says(t, preview(manifest("Pod", "bank/vault", `annotations: {ambient.istio.io/bypass-inbound-capture: "true"}`, "")), 0,
+		"Access to bank/vault: gained on every port, by: plaintext", "!sa/")
+	says(t, preview(manifest("ConfigMap", "istio-system/istio", "", `data: {mesh: "discoverySelectors: [{matchLabels: {kubernetes.io/metadata.name: shop}}]"}`)), 0,
+		"Access to bank/vault: gained on every port, by: plaintext")
+	says(t, preview(manifest("AuthorizationPolicy", "bank/l7", "", "spec: {targetRefs: [{kind: Service, name: vault}], action: DENY, rules: [{}]}")+
+		"---\n{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: bank, name: vault}}"), 0,
+		"AuthorizationPolicy bank/l7 is not judged", "Deployment bank/vault is not judged", "through the objects that were judged")
+}

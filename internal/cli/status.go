@@ -12,6 +12,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/admin"
 	"github.com/ambit-mesh/ambit/internal/locate"
+	"github.com/ambit-mesh/ambit/internal/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -115,8 +116,23 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		p.gap()
 		p.table("", rows)
 	}
-	if len(noProxy)+len(noAgent) > 0 {
+	var behind, rejecting []string
+	for _, c := range s.GetClients() {
+		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLag().AsDuration() > telemetry.LaggingAfter {
+			behind = append(behind, c.GetNode())
+		}
+		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLastNack() != nil {
+			rejecting = append(rejecting, c.GetNode())
+		}
+	}
+	if len(behind)+len(rejecting)+len(noProxy)+len(noAgent) > 0 {
 		p.gap()
+	}
+	if len(behind) > 0 {
+		p.line("Nodes more than %v behind: %s", telemetry.LaggingAfter, strings.Join(slices.Compact(behind), ", "))
+	}
+	if len(rejecting) > 0 {
+		p.line("Nodes that have sent a NACK: %s", strings.Join(slices.Compact(rejecting), ", "))
 	}
 	if len(noProxy) > 0 {
 		p.line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))

@@ -32,6 +32,7 @@ func TestStatusMergesReplicasAndAgents(t *testing.T) {
 		b.XDSAddr() + " rejected", `ago: bad \x1b[31maddress`, "!\x1b",
 		"worker-4 other ambit-cli",
 		"worker-4 0 disconnected shop/cart (pending)", "!shop/fine",
+		"Nodes more than 1s behind: worker-1, worker-2", "Nodes that have sent a NACK: worker-3",
 		"Nodes with no proxy: worker-4 (1 ambient pod), worker-5 (0 ambient pods)",
 		"Nodes with no agent: worker-2, worker-3, worker-4, worker-5",
 		"could not ask replica " + down,

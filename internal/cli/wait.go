@@ -207,6 +207,9 @@ func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 		switch affected := result.GetAffectedNodes(); {
 		case result.GetDone() && affected == 0:
 			p.line("%s affects no node.", subject)
+			if w.key.Kind == fact.KindAuthorizationPolicy && !result.GetDeleted() {
+				p.line("It covers no pod, or it is not for ztunnel. One with targetRefs goes from istiod to a waypoint.")
+			}
 		case result.GetDone():
 			p.line("%s is acknowledged by every affected node (%d).", subject, affected)
 		case len(result.GetPending()) == 0:

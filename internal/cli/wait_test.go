@@ -2,8 +2,12 @@ package cli_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
+	rpcstatus "google.golang.org/genproto/googleapis/rpc/status"
+
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
@@ -80,10 +84,13 @@ func TestWaitIsForTheObjectAsItsSourceHasIt(t *testing.T) {
 	failsSaying(t, "wait ap shop/deny --deleted"+f.flag, "still exists")
 
 	says(t, "wait ap shop/dney --timeout 1m"+f.flag, 1, "there is no AuthorizationPolicy shop/dney", "did you mean shop/deny?")
+	says(t, "wait cm shop/settings --timeout 1m"+f.flag, 1, "only ConfigMap istio-system/istio")
 	says(t, "wait ap shop/dney --deleted --timeout 1m"+f.flag, 0, "The deletion of")
 
 	f.write(state + denyManifest("shop/deny", "cart", 2))
 	failsSaying(t, "wait ap shop/deny"+f.flag, "worker-1 stuck")
+	f.write(state + strings.Replace(denyManifest("shop/deny", "cart", 2), "rules", "rulez", 1))
+	failsSaying(t, "wait ap shop/deny"+f.flag, "has not caught up", "unknown field")
 	f.write(state + "---\nkind: [")
 	failsSaying(t, "wait ap shop/deny"+f.flag, "has not caught up", "invalid YAML")
 }
@@ -95,6 +102,41 @@ func TestWaitNamesARejection(t *testing.T) {
 	liveProxy(t, f.replicas[0], "worker-1", "unknown field")
 	f.write(state + manifest("PeerAuthentication", "istio-system/default", "", "spec: {mtls: {mode: STRICT}}") + denyManifest("shop/idle", "nobody", 1))
 	failsSaying(t, "wait pa istio-system/default"+f.flag, "worker-1 rejected", "unknown field")
-	says(t, "wait ap shop/idle --timeout 1m"+f.flag, 0, "affects no node")
+	says(t, "wait ap shop/idle --timeout 1m"+f.flag, 0, "affects no node", "It covers no pod")
 	says(t, "explain pod shop/cart"+f.flag, 0, "worker-1 rejected a push", "unknown field")
+}
+
+func TestARejectionCountsWhenAPodBroughtThePolicy(t *testing.T) {
+	t.Parallel()
+	state := ambientShop + denyManifest("shop/deny", "cart", 1) + denyManifest("shop/web", "web", 1) + podManifest("shop/web", "worker-1", 1, "labels: {app: web}")
+	f := startFleet(t, 1, state)
+	p := stuckProxy(t, f.replicas[0], "worker-1")
+	go func() {
+		for resp, err := p.Recv(); err == nil; resp, err = p.Recv() {
+			answer := &xdstest.Request{TypeUrl: resp.GetTypeUrl(), ResponseNonce: resp.GetNonce()}
+			if resp.GetTypeUrl() == cache.Authorization.URL() {
+				answer.ErrorDetail = &rpcstatus.Status{Message: "no policies, please"}
+			}
+			p.Send(answer)
+		}
+	}()
+	f.write(state + podManifest("shop/cart", "worker-1", 2, "labels: {app: cart}"))
+	failsSaying(t, "wait pod shop/cart"+f.flag, "worker-1 rejected")
+	f.write(state + podManifest("shop/cart", "worker-1", 3, "labels: {app: cart}"))
+	says(t, "wait pod shop/cart --timeout 1m"+f.flag, 0)
+
+	failsSaying(t, "wait ap shop/deny"+f.flag, "worker-1 rejected", "no policies, please")
+	says(t, "explain pod shop/cart"+f.flag, 0, "worker-1 rejected a push")
+	says(t, "wait ap shop/web --timeout 1m"+f.flag, 0)
+	says(t, "explain pod shop/web"+f.flag, 0, "worker-1 holds the latest")
+}
+
+func TestAClientWithNoPoliciesCannotVouchForOne(t *testing.T) {
+	t.Parallel()
+	f := startFleet(t, 1, ambientShop+denyManifest("shop/deny", "cart", 1)+podManifest("shop/cart", "worker-1", 1, "labels: {app: cart}"))
+	p := xdstest.Dial(t, f.replicas[0].XDSAddr(), "worker-1")
+	p.Subscribe(cache.Address)
+	p.Until(cache.Address)
+	awaitSynced(t, f.replicas[0], "worker-1", cache.Address)
+	failsSaying(t, "wait ap shop/deny"+f.flag, "worker-1 disconnected")
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/internal/verdict"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -157,6 +158,8 @@ func meshRows(p *ambitv1.ExplainPodResponse) []row {
 	observed := row{Label: "Observed", Text: words(capture.GetState().String()), Note: capture.GetDetail()}
 	if (e.GetMode() == ambitv1.Enrollment_AMBIENT) != (capture.GetState() == ambitv1.ObservedPod_CAPTURED) {
 		observed.Tone = warn
+	} else if e.GetMode() == ambitv1.Enrollment_SIDECAR || verdict.CapturesItself(e) {
+		observed = row{Label: "Observed", Text: "Unknown", Note: "No annotation records a sidecar's capture."}
 	}
 	ready := "No"
 	if p.GetReady() {
@@ -194,10 +197,14 @@ func kindOf(c *ambitv1.Client) string {
 }
 
 func modeOf(e *ambitv1.Enrollment) string {
-	if e.GetMode() == ambitv1.Enrollment_NONE {
+	switch {
+	case verdict.CapturesItself(e):
+		return "Sidecar"
+	case e.GetMode() == ambitv1.Enrollment_NONE:
 		return "Not in the mesh"
+	default:
+		return words(e.GetMode().String())
 	}
-	return words(e.GetMode().String())
 }
 
 // words turns NOT_CAPTURED into "Not captured".

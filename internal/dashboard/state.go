@@ -9,6 +9,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/telemetry"
 	"github.com/ambit-mesh/ambit/internal/version"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -118,10 +119,10 @@ func stateOf(r *telemetry.Recorder, unserved []string) state {
 		s.Changes = append(s.Changes, changeOf(c, streams, now))
 	}
 	for _, stream := range streams {
-		switch telemetry.Role(stream) {
-		case "proxy":
+		switch telemetry.KindOf(stream) {
+		case ambitv1.Client_KIND_PROXY:
 			s.Proxies++
-		case "agent":
+		case ambitv1.Client_KIND_AGENT:
 			s.Agents++
 		}
 		if r := rejectionOf(stream, now); r != nil {
@@ -196,7 +197,7 @@ func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
 }
 
 func nodeOf(s server.Stream) string {
-	if telemetry.Role(s) == "other" {
+	if telemetry.KindOf(s) == ambitv1.Client_KIND_OTHER {
 		return ""
 	}
 	return s.Node

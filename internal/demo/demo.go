@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/netip"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -64,17 +65,28 @@ func introduce(out io.Writer, replica *serve.Replica, pods int) {
 	fmt.Fprintf(out, "On purpose, %s is slow, %s rejects its policies, and two objects have mistakes.\n\n", slowNode, rejectingNode)
 	fmt.Fprintf(out, "  xDS        %s\n", replica.XDSAddr())
 	if addr := replica.HTTPAddr(); addr != "" {
-		fmt.Fprintf(out, "  Dashboard  http://%s/\n", addr)
+		fmt.Fprintf(out, "  Dashboard  http://%s/\n", browsable(addr))
 	}
 	server := ""
 	if replica.XDSAddr() != serve.DefaultXDSAddr {
 		server = " --server " + replica.XDSAddr()
 	}
 	fmt.Fprintf(out, "\nTry these in another terminal, and stop with Ctrl-C:\n\n")
-	for _, command := range []string{"get workloads --watch", "get services", "get policies", "get enrollments --node node-1"} {
+	for _, command := range []string{
+		"status", "explain pod storage/db-0", "wait authorizationpolicy shop/allow-cart --timeout 5s",
+		"get workloads --watch", "get services", "get policies", "get enrollments --node node-1",
+	} {
 		fmt.Fprintf(out, "  ambit %s%s\n", command, server)
 	}
 	fmt.Fprintln(out)
+}
+
+// browsable turns "every address" into one at which the dashboard answers.
+func browsable(addr string) string {
+	if at, err := netip.ParseAddrPort(addr); err == nil && at.Addr().IsUnspecified() {
+		return fmt.Sprint("localhost:", at.Port())
+	}
+	return addr
 }
 
 // play applies the cluster's events in real time until ctx ends.

@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/ambit-mesh/ambit/cache"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 const scope = "github.com/ambit-mesh/ambit"
@@ -99,11 +100,11 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		if r.Source.Ready() == nil {
 			isReady = 1
 		}
-		roles, worst, behind := map[string]float64{"proxy": 0, "agent": 0, "other": 0}, time.Duration(0), 0.0
+		kinds, worst, behind := map[ambitv1.Client_Kind]float64{}, time.Duration(0), 0.0
 		open := r.Source.Streams()
 		now := time.Now()
 		for _, s := range open {
-			roles[Role(s)]++
+			kinds[KindOf(s)]++
 			lag := Lag(s, now)
 			if worst = max(worst, lag); lag > LaggingAfter {
 				behind++
@@ -124,9 +125,9 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		o.ObserveFloat64(logBytes, float64(stored.LogBytes))
 		o.ObserveFloat64(issued, float64(certs.Issued))
 		o.ObserveFloat64(refused, float64(certs.Refused))
-		for role, n := range roles {
-			labelled(streams, "role", role, n)
-		}
+		labelled(streams, "role", "proxy", kinds[ambitv1.Client_KIND_PROXY])
+		labelled(streams, "role", "agent", kinds[ambitv1.Client_KIND_AGENT])
+		labelled(streams, "role", "other", kinds[ambitv1.Client_KIND_OTHER])
 		for t, n := range stored.Resources {
 			labelled(held, "type", cache.Type(t).String(), float64(n))
 		}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -217,14 +218,14 @@ func Lag(s server.Stream, now time.Time) time.Duration {
 	return max(now.Sub(s.Waiting), 0)
 }
 
-// Role is "proxy", "agent", or "other" for a stream that serves no node, such as that of "ambit get".
-func Role(s server.Stream) string {
+// KindOf tells a node's proxy and agent from a stream that serves no node, such as that of "ambit get --node".
+func KindOf(s server.Stream) ambitv1.Client_Kind {
 	switch {
 	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || strings.Contains(s.ID, "~ambit-cli.~"):
-		return "other"
+		return ambitv1.Client_KIND_OTHER
 	case slices.Equal(s.Types, []cache.Type{cache.Enrollment}):
-		return "agent"
+		return ambitv1.Client_KIND_AGENT
 	default:
-		return "proxy"
+		return ambitv1.Client_KIND_PROXY
 	}
 }

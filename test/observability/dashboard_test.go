@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -128,7 +129,7 @@ func showsManyNodes(t *testing.T, open opener) {
 	f := sim.NewFactory(1)
 	w, memory := watcher.NewMemory(watcher.Options{})
 	memory.Apply(f.Namespace("shop", true))
-	r := servetest.Start(t, w, serve.Config{})
+	r := servetest.Start(t, w, serve.Config{Server: server.Options{StallTimeout: time.Hour}})
 	var conn *grpc.ClientConn
 	var node *corev1.Node
 	for i := range nodes {

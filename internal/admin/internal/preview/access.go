@@ -27,23 +27,39 @@ const (
 	maxAccessBytes = 1 << 20
 )
 
+// A guard is the policies that a ztunnel enforces for a workload.
+type guard struct {
+	policies []*security.Authorization
+	// bypassed says that plaintext callers do not pass through the ztunnel.
+	bypassed bool
+}
+
+func (g guard) equal(other guard) bool {
+	return g.bypassed == other.bypassed && slices.Equal(g.policies, other.policies)
+}
+
+func (g guard) allows(from verdict.Identity, c verdict.Connection) bool {
+	c.From = from
+	return g.bypassed && from == (verdict.Identity{}) || verdict.Decide(g.policies, c).Allowed
+}
+
 // A group is workloads that have the same policies before and after, and that no
 // destination range tells apart.
 type group struct {
 	workloads     []string
-	before, after []*security.Authorization
+	before, after guard
 	ip            netip.Addr
 }
 
 type grouping map[string]*group
 
-func (gs grouping) add(path string, w *workload.Workload, before, after []*security.Authorization) {
+func (gs grouping) add(path string, w *workload.Workload, before, after guard) {
 	var names strings.Builder
-	for _, policies := range [][]*security.Authorization{before, after} {
-		for _, p := range policies {
+	for _, g := range []guard{before, after} {
+		for _, p := range g.policies {
 			names.WriteString(verdict.Name(p) + " ")
 		}
-		names.WriteByte('|')
+		fmt.Fprintln(&names, g.bypassed)
 	}
 	addresses := w.GetAddresses()
 	if len(addresses) == 0 {
@@ -52,7 +68,7 @@ func (gs grouping) add(path string, w *workload.Workload, before, after []*secur
 	for _, raw := range addresses {
 		ip, _ := netip.AddrFromSlice(raw)
 		key := []byte(names.String())
-		for m := range matchesOf(before, after) {
+		for m := range matchesOf(before.policies, after.policies) {
 			for _, list := range [][]*security.Address{m.GetDestinationIps(), m.GetNotDestinationIps()} {
 				if len(list) > 0 {
 					key = fmt.Append(key, slices.ContainsFunc(list, func(a *security.Address) bool { return verdict.Range(a).Contains(ip) }))
@@ -79,8 +95,7 @@ func (gs grouping) sorted() []*group {
 }
 
 // judge adds the changes of access. Groups that come out alike are reported as one.
-func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, before, after *mesh) error {
-	callers := newCallers(groups, before, after)
+func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, callers *callers) error {
 	members := map[*ambitv1.AccessChange][]string{}
 	byOutcome := map[string]*ambitv1.AccessChange{}
 	work, size := 0, 0
@@ -114,7 +129,7 @@ func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, b
 // probes returns the ports and the sources that the policies tell apart, and the
 // cost of one verdict. The last port stands for all that none of them names.
 func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
-	for m := range matchesOf(g.before, g.after) {
+	for m := range matchesOf(g.before.policies, g.after.policies) {
 		for _, port := range slices.Concat(m.GetDestinationPorts(), m.GetNotDestinationPorts()) {
 			ports = append(ports, port&math.MaxUint16) // as ztunnel cuts it
 		}
@@ -150,20 +165,21 @@ func (g *group) judge(c *callers, work *int) (change *ambitv1.AccessChange, outc
 	if *work += len(ranges) * len(ranges); *work > maxWork {
 		return nil, ""
 	}
-	sources, classes := sourcesOf(ranges), c.classes(slices.Concat(g.before, g.after), work)
-	if *work += len(c.ids) + len(classes)*len(sources)*len(ports)*cost; *work > maxWork {
+	sources, classes := sourcesOf(ranges), c.classes(slices.Concat(g.before.policies, g.after.policies), work)
+	if *work += len(c.all) + len(classes)*len(sources)*len(ports)*cost; *work > maxWork {
 		return nil, ""
 	}
 
 	var order []shift
 	members := map[shift][]int32{}
 	for _, class := range classes {
+		who := c.all[class[0]]
 		var gains, losses []string
 		for _, from := range sources {
 			gained, lost := make([]byte, len(ports)), make([]byte, len(ports))
 			for i, port := range ports {
-				conn := verdict.Connection{From: c.ids[class[0]], SourceIP: from.ip, IP: g.ip, Port: port}
-				if was, is := verdict.Decide(g.before, conn).Allowed, verdict.Decide(g.after, conn).Allowed; is && !was {
+				conn := verdict.Connection{SourceIP: from.ip, IP: g.ip, Port: port}
+				if was, is := g.before.allows(who.before, conn), g.after.allows(who.after, conn); is && !was {
 					gained[i] = 1
 				} else if was && !is {
 					lost[i] = 1

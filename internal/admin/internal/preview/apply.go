@@ -1,12 +1,9 @@
 package preview
 
 import (
-	"bytes"
 	"cmp"
 	"maps"
 	"math"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -16,13 +13,13 @@ const newest fact.Age = math.MaxInt64
 
 // applied returns what an object's fact would be after kubectl apply. What the
 // cluster owns stays: the status, the age, allocated addresses, a pod's spec, and
-// labels that the manifest does not mention.
-func applied(live, manifest fact.Fact, removed nulls) fact.Fact {
+// labels that the manifest does not mention, unless it is the whole object.
+func applied(live, manifest fact.Fact, edit edit) fact.Fact {
 	switch old := live.(type) {
 	case *fact.Pod:
 		pod := *old
 		if m, ok := manifest.(*fact.Pod); ok {
-			pod.Labels, pod.Annotations = overlay(old.Labels, m.Labels, removed.labels), overlay(old.Annotations, m.Annotations, removed.annotations)
+			pod.Labels, pod.Annotations = edit.labels(old.Labels, m.Labels), edit.annotations(old.Annotations, m.Annotations)
 			if name, set := pod.Labels.Lookup(fact.LabelWorkloadName); set {
 				pod.WorkloadName = name
 			}
@@ -31,11 +28,11 @@ func applied(live, manifest fact.Fact, removed nulls) fact.Fact {
 	case *fact.Namespace:
 		if m, ok := manifest.(*fact.Namespace); ok {
 			return &fact.Namespace{
-				Labels: overlay(old.Labels, m.Labels, removed.labels), Annotations: overlay(old.Annotations, m.Annotations, removed.annotations),
+				Labels: edit.labels(old.Labels, m.Labels), Annotations: edit.annotations(old.Annotations, m.Annotations),
 			}
 		}
 	case *fact.Node:
-		if m, ok := manifest.(*fact.Node); ok {
+		if m, ok := manifest.(*fact.Node); ok && !edit.whole() {
 			was, is := old.Locality, m.Locality
 			return &fact.Node{Locality: fact.Locality{
 				Region: cmp.Or(is.Region, was.Region), Zone: cmp.Or(is.Zone, was.Zone), Subzone: cmp.Or(is.Subzone, was.Subzone),
@@ -47,7 +44,7 @@ func applied(live, manifest fact.Fact, removed nulls) fact.Fact {
 			if len(m.Ports) == 0 && m.Selector.Empty() {
 				s = *old // it has no spec
 			}
-			s.IPs, s.Families, s.Meta = old.IPs, old.Families, overlayMeta(old.Meta, m.Meta, removed)
+			s.IPs, s.Families, s.Meta = old.IPs, old.Families, edit.meta(old.Meta, m.Meta)
 			return &s
 		}
 	case *fact.Gateway:
@@ -70,7 +67,7 @@ func applied(live, manifest fact.Fact, removed nulls) fact.Fact {
 		e := *m
 		e.Age = newest
 		if old, ok := live.(*fact.ServiceEntry); ok {
-			e.Age, e.Labels, e.Meta = old.Age, overlay(old.Labels, m.Labels, removed.labels), overlayMeta(old.Meta, m.Meta, removed)
+			e.Age, e.Labels, e.Meta = old.Age, edit.labels(old.Labels, m.Labels), edit.meta(old.Meta, m.Meta)
 			if e.Allocated != nil {
 				e.Allocated = old.Allocated
 			}
@@ -81,63 +78,28 @@ func applied(live, manifest fact.Fact, removed nulls) fact.Fact {
 	}
 }
 
-func overlayMeta(live, manifest fact.ServiceMeta, removed nulls) fact.ServiceMeta {
-	return fact.ServiceMeta{
-		Labels: overlay(live.Labels, manifest.Labels, removed.labels), Annotations: overlay(live.Annotations, manifest.Annotations, removed.annotations),
-	}
+func (e edit) meta(live, manifest fact.ServiceMeta) fact.ServiceMeta {
+	return fact.ServiceMeta{Labels: e.labels(live.Labels, manifest.Labels), Annotations: e.annotations(live.Annotations, manifest.Annotations)}
 }
 
-func overlay(live, manifest fact.Labels, removed []string) fact.Labels {
-	all := maps.Collect(live.All())
+func (e edit) labels(live, manifest fact.Labels) fact.Labels {
+	return e.overlay(live, manifest, e.Labels)
+}
+
+func (e edit) annotations(live, manifest fact.Labels) fact.Labels {
+	return e.overlay(live, manifest, e.Annotations)
+}
+
+func (e edit) overlay(live, manifest fact.Labels, written map[string]*string) fact.Labels {
+	all := map[string]string{}
+	if !e.whole() {
+		maps.Insert(all, live.All())
+	}
 	maps.Insert(all, manifest.All())
-	for _, key := range removed {
-		delete(all, key)
+	for key, value := range written {
+		if value == nil {
+			delete(all, key)
+		}
 	}
 	return fact.NewLabels(all)
-}
-
-// nulls are the labels and annotations that a manifest removes, by setting them to
-// null. A fact cannot tell that from an empty value.
-type nulls struct{ labels, annotations []string }
-
-type header struct {
-	Kind     fact.Kind
-	Metadata struct {
-		Namespace, Name     string
-		Labels, Annotations map[string]*string
-	}
-	Items []header
-}
-
-// findNulls reads manifests that are known to be valid. A key with no namespace is
-// filed under "default" too, since the kind decides which it means.
-func findNulls(manifests []byte) map[fact.Key]nulls {
-	found := map[fact.Key]nulls{}
-	nullKeys := func(m map[string]*string) (keys []string) {
-		for key, value := range m {
-			if value == nil {
-				keys = append(keys, key)
-			}
-		}
-		return keys
-	}
-	var visit func(header)
-	visit = func(h header) {
-		m := h.Metadata
-		for _, namespace := range []string{m.Namespace, cmp.Or(m.Namespace, "default")} {
-			found[fact.Key{Kind: h.Kind, Namespace: namespace, Name: m.Name}] = nulls{nullKeys(m.Labels), nullKeys(m.Annotations)}
-		}
-		for _, item := range h.Items {
-			visit(item)
-		}
-	}
-	for decoder := yaml.NewDecoder(bytes.NewReader(manifests)); ; {
-		var doc yaml.Node
-		if decoder.Decode(&doc) != nil {
-			return found
-		}
-		var h header
-		_ = doc.Decode(&h) // a document of another shape removes nothing
-		visit(h)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ambit-mesh/ambit/internal/verdict"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
 
@@ -32,39 +33,100 @@ func matchesOf(policies ...[]*security.Authorization) iter.Seq[*security.Match] 
 	}
 }
 
-// callers are the identities worth asking about, plaintext first.
+// A caller has the identity that it presents before and after. They differ for
+// pods that join or leave the mesh, since those outside call in plaintext.
+type caller struct{ before, after verdict.Identity }
+
+func (c caller) identity() verdict.Identity { return cmp.Or(c.after, c.before) }
+
+// move returns "" for a caller that neither joins nor leaves the mesh.
+func (c caller) move() string {
+	switch c.before {
+	case c.after:
+		return ""
+	case verdict.Identity{}:
+		return "join"
+	default:
+		return "leave"
+	}
+}
+
+// presents returns the identity that a pod calls with.
+func (m *mesh) presents(e *ambitv1.Enrollment) verdict.Identity {
+	if e.GetRedirect() == nil && !verdict.CapturesItself(e) {
+		return verdict.Identity{}
+	}
+	return verdict.Identity{TrustDomain: m.trustDomain, Namespace: e.GetNamespace(), ServiceAccount: cmp.Or(e.GetServiceAccount(), "default")}
+}
+
+// movers returns the pods that would join or leave the mesh, by UID.
+func movers(before, after *mesh) map[string]caller {
+	moved := map[string]caller{}
+	for uid, e := range after.enrollments {
+		if old := before.enrollments[uid]; old != nil {
+			if c := (caller{before.presents(old), after.presents(e)}); (c.before == verdict.Identity{}) != (c.after == verdict.Identity{}) {
+				moved[uid] = c
+			}
+		}
+	}
+	return moved
+}
+
+// callers are those worth asking about, plaintext first.
 type callers struct {
-	ids   []verdict.Identity
+	all   []caller
 	names []string
 	// hits has, for each policy, the callers that each of its lists of identities takes in.
 	hits map[*security.Authorization][][]int32
 }
 
-func newCallers(groups []*group, meshes ...*mesh) *callers {
-	found := map[verdict.Identity]struct{}{{}: {}}
+func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *callers {
+	// kinds counts the callers that have each identity.
+	found, kinds := map[caller]bool{{}: true}, map[verdict.Identity]int{}
+	add := func(c caller) {
+		if !found[c] {
+			found[c] = true
+			kinds[c.identity()]++
+		}
+	}
+	for _, c := range moved {
+		add(c)
+	}
 	for _, m := range meshes {
-		found[verdict.Identity{TrustDomain: m.trustDomain, Namespace: anyName, ServiceAccount: anyName}] = struct{}{}
+		anyone := verdict.Identity{TrustDomain: m.trustDomain, Namespace: anyName, ServiceAccount: anyName}
+		add(caller{anyone, anyone})
 		for _, a := range m.addresses {
-			if w := a.GetWorkload(); w != nil && (m.captured(w) || m.enrollment(w).GetSidecar() != nil || w.GetNativeTunnel()) {
-				found[verdict.Identity{TrustDomain: m.trustDomain, Namespace: w.GetNamespace(), ServiceAccount: cmp.Or(w.GetServiceAccount(), "default")}] = struct{}{}
+			w := a.GetWorkload()
+			e := m.enrollment(w)
+			if _, moves := moved[e.GetUid()]; !moves && (m.captured(w) || w.GetNativeTunnel() || m.presents(e) != verdict.Identity{}) {
+				id := verdict.Identity{TrustDomain: m.trustDomain, Namespace: w.GetNamespace(), ServiceAccount: cmp.Or(w.GetServiceAccount(), "default")}
+				add(caller{id, id})
 			}
 		}
 	}
-	c := &callers{hits: map[*security.Authorization][][]int32{}}
 	policies := map[*security.Authorization]struct{}{}
 	for _, g := range groups {
-		for _, p := range slices.Concat(g.before, g.after) {
+		for _, p := range slices.Concat(g.before.policies, g.after.policies) {
 			policies[p] = struct{}{}
 		}
 	}
 	for m := range matchesOf(slices.Collect(maps.Keys(policies))) {
 		for _, id := range namedBy(m, meshes[len(meshes)-1].trustDomain) {
-			found[id] = struct{}{}
+			if kinds[id] == 0 {
+				add(caller{id, id})
+			}
 		}
 	}
-	c.ids = slices.SortedFunc(maps.Keys(found), func(a, b verdict.Identity) int { return cmp.Compare(a.Principal(), b.Principal()) })
-	for _, id := range c.ids {
-		c.names = append(c.names, cmp.Or(id.Principal(), "plaintext"))
+	c := &callers{hits: map[*security.Authorization][][]int32{}}
+	c.all = slices.SortedFunc(maps.Keys(found), func(a, b caller) int {
+		return cmp.Or(cmp.Compare(a.identity().Principal(), b.identity().Principal()), cmp.Compare(a.move(), b.move()))
+	})
+	for _, who := range c.all {
+		name := cmp.Or(who.identity().Principal(), "plaintext")
+		if kinds[who.identity()] > 1 && who.move() != "" {
+			name += " (its pods that " + who.move() + " the mesh)"
+		}
+		c.names = append(c.names, name)
 	}
 	return c
 }
@@ -117,13 +179,13 @@ func (c *callers) hitsOf(p *security.Authorization, work *int) [][]int32 {
 			{Namespaces: m.GetNotNamespaces()}, {ServiceAccounts: m.GetServiceAccounts()}, {ServiceAccounts: m.GetNotServiceAccounts()},
 		} {
 			size := len(list.Principals) + len(list.Namespaces) + len(list.ServiceAccounts)
-			if *work += size * len(c.ids); size == 0 || *work > maxWork {
+			if *work += size * len(c.all); size == 0 || *work > maxWork {
 				continue
 			}
 			probe := []*security.Authorization{{Groups: []*security.Group{{Rules: []*security.Rules{{Matches: []*security.Match{list}}}}}}}
 			var hit []int32
-			for i, id := range c.ids {
-				if verdict.Decide(probe, verdict.Connection{From: id}).Allowed {
+			for i, who := range c.all {
+				if verdict.Decide(probe, verdict.Connection{From: who.identity()}).Allowed {
 					hit = append(hit, int32(i))
 				}
 			}
@@ -136,7 +198,12 @@ func (c *callers) hitsOf(p *security.Authorization, work *int) [][]int32 {
 
 // classes splits the callers into sets that some policies cannot tell apart.
 func (c *callers) classes(policies []*security.Authorization, work *int) (classes [][]int32) {
-	class, last := make([]int, len(c.ids)), 0
+	// Plaintext is a class of its own, and so at first are those that join and those that leave.
+	class, last := make([]int, len(c.all)), 3
+	for i, who := range c.all {
+		class[i] = slices.Index([]string{"", "join", "leave"}, who.move())
+	}
+	class[0] = last
 	for _, p := range policies {
 		for _, hit := range c.hitsOf(p, work) {
 			split := map[int]int{}

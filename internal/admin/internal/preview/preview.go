@@ -38,7 +38,7 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 		return nil, err
 	}
 	out := &ambitv1.PreviewResponse{}
-	if changes = resolve(out, changes, live, findNulls(req.GetManifests())); len(changes) == 0 {
+	if changes = resolve(out, changes, live, readHeaders(req.GetManifests())); len(changes) == 0 {
 		return nil, fmt.Errorf("%s has no object of a kind that ambit reads", name)
 	}
 
@@ -58,14 +58,15 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 	}
 	out.Truncated = len(out.Objects) > maxItems || len(out.Findings) > maxItems
 	out.Objects, out.Findings = out.Objects[:min(len(out.Objects), maxItems)], out.Findings[:min(len(out.Findings), maxItems)]
-	groups := compare(out, before, after)
-	return out, judge(ctx, out, groups, before, after)
+	moved := movers(before, after)
+	groups := compare(out, before, after, len(moved) > 0)
+	return out, judge(ctx, out, groups, newCallers(groups, moved, before, after))
 }
 
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // resolve turns the manifests' facts into those that the cluster would have.
-func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, removed map[fact.Key]nulls) []fact.Change {
+func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written []header) []fact.Change {
 	current := make(map[fact.Key]fact.Fact, len(changes))
 	for _, c := range changes {
 		current[c.Key] = nil
@@ -75,12 +76,23 @@ func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, removed 
 			current[c.Key] = c.Fact
 		}
 	}
+	edits := map[fact.Key]edit{}
+	var unread []*ambitv1.PreviewObject
+	for _, h := range written {
+		keys := h.keys()
+		if i := slices.IndexFunc(keys, func(key fact.Key) bool { _, read := current[key]; return read }); i >= 0 {
+			edits[keys[i]] = h.Metadata
+		} else {
+			key := fact.Key{Kind: h.Kind, Namespace: h.Metadata.Namespace, Name: h.Metadata.Name}
+			unread = append(unread, &ambitv1.PreviewObject{Object: valid(fmt.Sprintf("%.400s", key)), Outcome: "ignored"})
+		}
+	}
 	for i, c := range changes {
 		if c.Key.Kind == fact.KindReport {
 			continue
 		}
 		old, outcome := current[c.Key], "changed"
-		switch changes[i].Fact = applied(old, c.Fact, removed[c.Key]); {
+		switch changes[i].Fact = applied(old, c.Fact, edits[c.Key]); {
 		case old == nil && c.Fact == nil:
 			outcome = "ignored"
 		case old == nil:
@@ -90,6 +102,7 @@ func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, removed 
 		}
 		out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: c.Key.String(), Outcome: outcome})
 	}
+	out.Objects = append(out.Objects, unread...)
 	return changes
 }
 
@@ -184,8 +197,17 @@ func (m *mesh) captured(w *workload.Workload) bool {
 	return w.GetTunnelProtocol() == workload.TunnelProtocol_HBONE
 }
 
-// compare lists what differs, and returns the workloads whose access may.
-func compare(out *ambitv1.PreviewResponse, before, after *mesh) []*group {
+// guard returns what stands before a workload, given the policies that apply to it.
+func (m *mesh) guard(w *workload.Workload, applying []*security.Authorization) guard {
+	if !m.captured(w) || len(applying) == 0 {
+		return guard{}
+	}
+	return guard{applying, m.enrollment(w).GetAmbient().GetBypassInboundCapture()}
+}
+
+// compare lists what differs, and returns the workloads whose access may. If some
+// callers gain or lose their identity, those are all that have a policy.
+func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool) []*group {
 	var workloads, nodes, services []string
 	groups := grouping{}
 	all := maps.Clone(before.addresses)
@@ -201,24 +223,20 @@ func compare(out *ambitv1.PreviewResponse, before, after *mesh) []*group {
 		}
 		was, is := before.addresses[name].GetWorkload(), after.addresses[name].GetWorkload()
 		old, next := before.applying(was), after.applying(is)
+		path := w.GetNamespace() + "/" + w.GetName()
+		// A pod outside the discovery selectors has no workload, and still takes calls.
+		stays := (was != nil || before.enrollment(w) != nil) && (is != nil || after.enrollment(w) != nil)
+		if from, to := before.guard(was, old), after.guard(is, next); stays && (!from.equal(to) || callersMove && len(to.policies) > 0) {
+			groups.add(path, w, from, to)
+		}
 		if same && slices.Equal(old, next) && before.enrollment(w).GetMode() == after.enrollment(w).GetMode() {
 			continue
 		}
-		path := w.GetNamespace() + "/" + w.GetName()
 		if workloads = append(workloads, path); w.GetNode() != "" {
 			nodes = append(nodes, w.GetNode())
 		}
-		wasCaptured, isCaptured := before.captured(was), after.captured(is)
-		if !wasCaptured {
-			old = nil
-		}
-		if !isCaptured {
-			next = nil
-		}
-		if !wasCaptured && !isCaptured {
+		if !before.captured(was) && !after.captured(is) {
 			out.Uncaptured++
-		} else if was != nil && is != nil && !slices.Equal(old, next) {
-			groups.add(path, w, old, next)
 		}
 	}
 
