@@ -37,8 +37,10 @@ type Cache struct {
 	revision uint64
 	latest   *Stamp
 	tables   [Workload]*table
-	subs     map[*Subscription]struct{}
-	onNode   multimap.Map[string, *Subscription]
+	// subs keep their order from one Sweep to the next, so that each client's
+	// pushes are evenly spaced however long a tick takes to spread.
+	subs   []*Subscription
+	onNode multimap.Map[string, *Subscription]
 }
 
 // New returns an empty cache at revision 0.
@@ -47,7 +49,6 @@ func New(opts Options) *Cache {
 		logBytes: cmp.Or(opts.LogBytes, 64<<20),
 		changed:  make(chan struct{}, 1),
 		tables:   [Workload]*table{newTable(Address), newTable(Authorization), newTable(Enrollment)},
-		subs:     map[*Subscription]struct{}{},
 	}
 }
 
@@ -163,9 +164,9 @@ func (c *Cache) Changed() <-chan struct{} { return c.changed }
 // time, and returns how many there were. It drops the history that none needs.
 func (c *Cache) Sweep(now time.Time) int {
 	c.mu.Lock()
-	var due []*Subscription
+	due := make([]*Subscription, 0, len(c.subs))
 	oldest := [Workload]uint64{c.revision, c.revision, c.revision}
-	for sub := range c.subs {
+	for _, sub := range c.subs {
 		behind := false
 		for _, f := range sub.feeds {
 			if f == nil {

@@ -8,6 +8,8 @@ import "slices"
 // differently at home sends what comes before the group, its own version of the
 // group, and what comes after.
 type frame struct {
+	typ                 Type
+	form                form
 	before, main, after part
 	homes               map[string]homeGroup
 	stamps              []*Stamp // of the revisions that matter on any node
@@ -16,7 +18,7 @@ type frame struct {
 type homeGroup struct {
 	start, end int // in main.data
 	items      int // between them
-	own        part
+	edits      []edit
 }
 
 func newFrame(edits []edit, t Type, f form) *frame {
@@ -27,37 +29,32 @@ func newFrame(edits []edit, t Type, f form) *frame {
 		}
 	}
 	p := order(edits, t)
-	fr := &frame{before: encode(p.before, t, f, ""), after: encode(p.after, t, f, "")}
+	fr := &frame{typ: t, form: f, before: encode(p.before, t, f, ""), after: encode(p.after, t, f, "")}
 
-	size := 0
-	for _, e := range p.main {
-		size += e.size(t, f, false)
-	}
-	fr.main.data = make([]byte, 0, size)
+	fr.main = roomFor(p.main, t, f, "")
 	for rest := p.main; len(rest) > 0; {
 		node := rest[0].node()
 		n := slices.IndexFunc(rest, func(e edit) bool { return e.node() != node })
 		if n < 0 {
 			n = len(rest)
 		}
-		fr.addGroup(node, rest[:n], t, f)
+		fr.addGroup(node, rest[:n])
 		rest = rest[n:]
 	}
 	return fr
 }
 
-func (fr *frame) addGroup(node string, edits []edit, t Type, f form) {
-	group := homeGroup{start: len(fr.main.data), items: -fr.main.items}
-	differs := false
+func (fr *frame) addGroup(node string, edits []edit) {
+	group := homeGroup{start: len(fr.main.data), items: -fr.main.items, edits: edits}
+	f, differs := fr.form, false
 	for _, e := range edits {
-		fr.main.add(e, t, f, false)
+		fr.main.add(e, fr.typ, f, false)
 		differs = differs || e.visible(f, true) != e.visible(f, false) || e.next.seenBy(f, true) != e.next.seenBy(f, false)
 	}
 	if node == "" || !differs {
 		return
 	}
 	group.end, group.items = len(fr.main.data), group.items+fr.main.items
-	group.own = encode(edits, t, f, node)
 	if fr.homes == nil {
 		fr.homes = map[string]homeGroup{}
 	}
@@ -72,15 +69,25 @@ func (fr *frame) mainFor(node string) []part {
 	}
 	return []part{
 		{fr.main.data[:group.start], fr.main.items - group.items},
-		group.own,
+		encode(group.edits, fr.typ, fr.form, node),
 		{data: fr.main.data[group.end:]},
 	}
 }
 
 // encode returns edits as a client on a node is given them.
-func encode(edits []edit, t Type, f form, node string) (p part) {
+func encode(edits []edit, t Type, f form, node string) part {
+	p := roomFor(edits, t, f, node)
 	for _, e := range edits {
 		p.add(e, t, f, node != "" && e.node() == node)
 	}
 	return p
+}
+
+// roomFor returns an empty part that edits fit in.
+func roomFor(edits []edit, t Type, f form, node string) part {
+	size := 0
+	for _, e := range edits {
+		size += e.size(t, f, node != "" && e.node() == node)
+	}
+	return part{data: make([]byte, 0, size)}
 }

@@ -119,6 +119,7 @@ func (l *changeLog) since(cursor uint64, t Type, f form) func() *frame {
 		revisions = slices.Clone(revisions)
 		build = sync.OnceValue(func() *frame {
 			fr := newFrame(merge(revisions), t, f)
+			fr.stamps = make([]*Stamp, 0, len(revisions))
 			for _, rev := range revisions {
 				if rev.visible[f] {
 					fr.stamps = append(fr.stamps, rev.Stamp)
@@ -133,11 +134,12 @@ func (l *changeLog) since(cursor uint64, t Type, f form) func() *frame {
 
 // merge returns, for each name, its state before the first revision and after the last.
 func merge(revisions []*revision) []edit {
-	merged := slices.Clone(revisions[0].edits)
 	if len(revisions) == 1 {
-		return merged
+		return slices.Clone(revisions[0].edits)
 	}
-	at := make(map[string]int, len(merged)+len(revisions))
+	// Later revisions mostly have one edit each, or else repeat the same names.
+	size := len(revisions[0].edits) + len(revisions)
+	merged, at := append(make([]edit, 0, size), revisions[0].edits...), make(map[string]int, size)
 	for i, e := range merged {
 		at[e.name] = i
 	}

@@ -56,6 +56,8 @@ type Subscription struct {
 	feeds [numTypes]*feed
 	// touches are the revisions that have marked a feed since the last Next, guarded likewise.
 	touches []*Stamp
+	// scratch is empty between two calls of Next, and spares each an allocation.
+	scratch draft
 }
 
 // Subscribe returns a subscription to nothing. The caller must close it.
@@ -68,7 +70,7 @@ func (c *Cache) Subscribe(v View) *Subscription {
 	s.confined = s.nodeView && v.Confined
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.subs[s] = struct{}{}
+	c.subs = append(c.subs, s)
 	if s.node != "" {
 		c.onNode.Add(s.node, s)
 	}
@@ -80,7 +82,7 @@ func (s *Subscription) Close() {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.subs, s)
+	c.subs = slices.DeleteFunc(c.subs, func(other *Subscription) bool { return other == s })
 	c.onNode.Remove(s.node, s)
 	for _, f := range s.feeds {
 		if f != nil {
@@ -126,8 +128,9 @@ func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
 // sent. The caller must send all of it or close the subscription, and must close
 // it after an error.
 func (s *Subscription) Next(requests ...Request) (Step, error) {
-	var d draft
-	revision, err := s.draft(&d, requests)
+	d := &s.scratch
+	defer func() { *d = draft{} }()
+	revision, err := s.draft(d, requests)
 	if err != nil {
 		return Step{}, err
 	}

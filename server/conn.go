@@ -37,6 +37,9 @@ type connCreds struct {
 func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	guest, _ := raw.(*lobby.Guest)
 	metered := c.reading.Meter(raw)
+	if guest != nil {
+		metered.Exempt = guest.Stranger // the lobby bounds it, and it must hold nobody up
+	}
 	secured, info, err := c.TransportCredentials.ServerHandshake(metered)
 	return secured, &conn{AuthInfo: info, raw: metered, guest: guest}, err
 }

@@ -43,23 +43,30 @@ func BenchmarkRealCluster(b *testing.B) {
 	api, pods := cluster.Dynamic().Resource(podResource), load(b, cluster)
 	server := serve(b, proctest.Build(b, "ambit"), "--kubeconfig", cluster.Kubeconfig())
 	arrivals := make(chan struct{}, 2*proxies)
+	await := func(n int) {
+		for deadline := time.After(xdstest.Patience); n > 0; n-- {
+			select {
+			case <-arrivals:
+			case <-deadline:
+				b.Fatalf("%d proxies were sent nothing", n)
+			}
+		}
+	}
 	for i := range proxies {
 		subscribe(b, server.xds, pods[i].Spec.NodeName, arrivals)
-		<-arrivals
+		await(1)
 	}
 
 	var took, writes []time.Duration
 	for i := 0; b.Loop(); i++ {
 		time.Sleep(300 * time.Millisecond)
 		pod, start := pods[i%len(pods)], time.Now()
-		patch := fmt.Appendf(nil, `{"metadata": {"labels": {"service.istio.io/canonical-revision": "v%d"}}}`, i)
+		patch := fmt.Appendf(nil, `{"metadata": {"labels": {"service.istio.io/canonical-revision": "edit-%d"}}}`, i)
 		if _, err := api.Namespace(pod.Namespace).Patch(b.Context(), pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
 			b.Fatal(err)
 		}
 		writes = append(writes, time.Since(start))
-		for range proxies {
-			<-arrivals
-		}
+		await(proxies)
 		took = append(took, time.Since(start))
 	}
 	slices.Sort(took)

@@ -6,14 +6,18 @@ import (
 	"sync/atomic"
 )
 
-// Large is the size from which a transfer needs a place.
-const Large = 128 << 10
+// Large is the size from which a transfer needs a place. Each connection that
+// waits for one has read this much, and keeps it in memory.
+const Large = 32 << 10
 
 // A Conn is a connection that goes on reading a large message only while it has
 // a place at a gate. gRPC's flow control cannot do this, since it opens the window
 // for the whole of a message once its first bytes are asked for.
 type Conn struct {
 	net.Conn
+	// Exempt, if set before the first Read, says while the connection may take no place.
+	Exempt func() bool
+
 	gate   *Gate
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -45,7 +49,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (c *Conn) large() bool { return c.unclaimed.Load() >= Large }
+func (c *Conn) large() bool {
+	return c.unclaimed.Load() >= Large && (c.Exempt == nil || !c.Exempt())
+}
 
 func (c *Conn) placed() bool { return c.pass.Load().held() || c.claimed.Load().held() }
 

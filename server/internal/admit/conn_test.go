@@ -60,3 +60,19 @@ func TestYearsOfPingsDoNotMakeALargeMessage(t *testing.T) {
 		}
 	})
 }
+
+func TestAnExemptConnectionTakesNoPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, exempt := NewGate(1, time.Second).Meter(endless{}), true
+		c.Exempt = func() bool { return exempt }
+		defer func() { c.Claim().Leave() }()
+		wait(c, Large)
+		if wait(c, Large); c.placed() {
+			t.Error("it took a place while exempt")
+		}
+		exempt = false
+		if wait(c, 1); !c.placed() {
+			t.Error("it read on without a place")
+		}
+	})
+}

@@ -135,6 +135,9 @@ func (g *Guest) Close() error {
 	return err
 }
 
+// Stranger reports whether the guest has yet to be admitted.
+func (g *Guest) Stranger() bool { return !g.admitted.Load() }
+
 // MayCall counts a new call, and reports whether it is within the bound.
 func (g *Guest) MayCall() bool { return g.admitted.Load() || g.calls.Add(1) <= g.lobby.limits.Calls }
 
