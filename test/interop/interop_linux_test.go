@@ -184,7 +184,7 @@ func TestStockZtunnel(t *testing.T) {
 		})
 	})
 	step("rules that are deleted by hand return", func(t *testing.T) {
-		caller.Netns.Run(t, "nft", "flush", "ruleset")
+		caller.Run(t, "nft", "flush", "ruleset")
 		eventually(t, func() error { return caller.callOver(true, far.port(0), far) })
 	})
 	step("an on-demand ztunnel holds only what it talks to", func(t *testing.T) {

@@ -89,8 +89,8 @@ func newMesh(t *testing.T) *mesh {
 	near := nodetest.Pair{netip.MustParseAddr("192.168.77.1"), netip.MustParseAddr("fd00:77::1")}
 	far := nodetest.Connect(t, m.a.Netns, "peer", m.b.Netns, "peer", near)
 	for i, subnet := range []string{"10.%d.0.0/16", "fd00:%d::/64"} {
-		m.a.Netns.Run(t, "ip", "route", "add", fmt.Sprintf(subnet, 246), "via", far[i].String())
-		m.b.Netns.Run(t, "ip", "route", "add", fmt.Sprintf(subnet, 245), "via", near[i].String())
+		m.a.Run(t, "ip", "route", "add", fmt.Sprintf(subnet, 246), "via", far[i].String())
+		m.b.Run(t, "ip", "route", "add", fmt.Sprintf(subnet, 245), "via", near[i].String())
 	}
 	return m
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -77,8 +78,12 @@ func (n *node) relayAPI() {
 	must(n.t, err)
 	relay := httputil.NewSingleHostReverseProxy(target)
 	relay.ErrorLog = log.New(io.Discard, "", 0)
-	relay.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(n.agentUser))
+	// Over HTTP/2, a refused token ends the connection for other requests too.
+	trust, err := rest.TLSConfigFor(rest.AnonymousClientConfig(n.agentUser))
 	must(n.t, err)
+	transport := &http.Transport{TLSClientConfig: trust}
+	n.t.Cleanup(transport.CloseIdleConnections)
+	relay.Transport = transport
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if n.apiDown.Load() {
 			panic(http.ErrAbortHandler)
@@ -86,6 +91,9 @@ func (n *node) relayAPI() {
 		if revoked := n.revoked.Load(); revoked != nil && req.Header.Get("Authorization") == *revoked {
 			req.Header.Set("Authorization", "Bearer expired")
 		}
+		// The server closes the body once the answer begins, and the transport may still be reading it.
+		body, _ := io.ReadAll(req.Body) // the transport refuses a short one
+		req.Body = io.NopCloser(bytes.NewReader(body))
 		n.mu.Lock()
 		n.apiLog = append(n.apiLog, req.Method+" "+req.URL.RequestURI())
 		n.mu.Unlock()

@@ -51,7 +51,7 @@ func testHalfwayThroughTheChain(t *testing.T, n *node) {
 	}
 }
 
-func testFoundWithoutAPeriod(t *testing.T, n *node) {
+func testFoundWithoutAPeriod(_ *testing.T, n *node) {
 	n.up(nodetest.Script{}, noPeriod)
 	for _, name := range []string{"first", "second"} {
 		p := n.schedule(name, inMesh).slip()

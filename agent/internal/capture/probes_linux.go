@@ -122,6 +122,16 @@ func checkClaim(uid string, ips []netip.Addr) ([]netip.Addr, error) {
 // update lets edit change the kernel's list, adds every claim that is then
 // missing, and writes the difference in one transaction.
 func (p *Probes) update(edit func(owners)) (changed bool, err error) {
+	// Another program may delete the table between our reads, or before the write.
+	for range 3 {
+		if changed, err = p.tryUpdate(edit); err == nil {
+			break
+		}
+	}
+	return changed, err
+}
+
+func (p *Probes) tryUpdate(edit func(owners)) (changed bool, err error) {
 	err = inside(p.host, "update the probe rules", func(k *kernel) error {
 		found, err := k.readTable(hostTable)
 		if err != nil {

@@ -103,3 +103,24 @@ func TestProbesComeFromKubeletsUser(t *testing.T) {
 		t.Errorf("kubelet's probe landed on %s", got.Listener)
 	}
 }
+
+func TestProbesOutliveADeletionWhileTheyAreRead(t *testing.T) {
+	r, start := probeRig(t)
+	p, pods := start(), map[string][]netip.Addr{"a": r.pod.IPs[:]}
+	sync := func() {
+		_, err := p.Sync(pods)
+		must(t, err)
+	}
+	for range 20 {
+		sync()
+		deleted := make(chan error, 1)
+		nft := r.node.Command(t, "nft", "flush", "ruleset")
+		go func() { deleted <- nft.Run() }()
+		for len(deleted) == 0 {
+			sync()
+		}
+		must(t, <-deleted)
+	}
+	sync()
+	dial(t, r.node.Netns, r.pod.IPs, probed)
+}

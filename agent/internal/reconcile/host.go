@@ -118,7 +118,7 @@ func (r *Reconciler) mendHost() {
 		r.Counters.Repairs[FaultHost].Add(1)
 		r.Log.Warn("the host's probe rules were damaged, and have been restored")
 	}
-	if h.settled, h.err = err == nil, nil; err != nil {
+	if h.settled, h.err = h.settled || err == nil, nil; err != nil {
 		h.err = fmt.Errorf("the host's probe rules: %w", err)
 	} else if h.istio {
 		_, err = capture.RemoveIstio(h.netns)
