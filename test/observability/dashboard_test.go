@@ -154,6 +154,7 @@ func showsManyNodes(t *testing.T, open opener) {
 
 	xdstest.Eventually(t, func() error {
 		if synced := slices.DeleteFunc(r.Server.Streams(), func(s server.Stream) bool { return !s.Synced }); len(synced) != nodes-1 {
+			time.Sleep(250 * time.Millisecond) // looking often would slow them down
 			return fmt.Errorf("%d proxies have synced", len(synced))
 		}
 		return nil
