@@ -17,6 +17,7 @@ import (
 func newPreviewCommand() *cobra.Command {
 	var a asker
 	var file string
+	var deleting bool
 	cmd := &cobra.Command{
 		Use:   "preview -f FILE",
 		Short: "Show what applying a policy or a label would do",
@@ -30,6 +31,7 @@ prints it, with its resourceVersion.
 
 The exit status is 1 if there would be a new finding.`,
 		Example: `  ambit preview -f deny.yaml
+  ambit preview --delete -f deny.yaml
   kubectl label ns shop istio.io/dataplane-mode=ambient --dry-run=client -o yaml | ambit preview -f -`,
 		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -37,6 +39,7 @@ The exit status is 1 if there would be a new finding.`,
 			if err != nil {
 				return err
 			}
+			req.Delete = deleting
 			v, err := askAny(cmd, &a, ambitv1.AdminServiceClient.Preview, req)
 			if err != nil {
 				return err
@@ -49,6 +52,7 @@ The exit status is 1 if there would be a new finding.`,
 		},
 	}
 	cmd.Flags().StringVarP(&file, "filename", "f", "", "YAML or JSON `FILE` to preview, or - for standard input")
+	cmd.Flags().BoolVar(&deleting, "delete", false, "preview deleting the objects instead")
 	a.add(cmd)
 	a.addTimeout(cmd, time.Minute)
 	return cmd

@@ -33,6 +33,10 @@ func TestPreview(t *testing.T) {
 	says(t, preview(denyManifest("shop/no-admin", "cart", 9000)), 0, "would be unchanged", "Workloads (0)", "No identity would gain or lose")
 	says(t, preview(denyManifest("bank/deny", "vault", 1)), 0, "Workloads (1)", "does not capture 1", "No identity")
 
+	says(t, preview(denyManifest("shop/no-admin", "cart", 1))+" --delete", 0, "would be deleted", "Access to shop/cart: gained on port 9000", "!lost")
+	says(t, preview(denyManifest("shop/absent", "cart", 1))+" --delete", 1, "there is no AuthorizationPolicy shop/absent")
+	says(t, preview(ambientShop)+" --delete", 0, "Workloads (2)", "Services (1)")
+
 	// Labels are merged, and the status stays.
 	says(t, preview(manifest("Pod", "shop/web", "labels: {tier: front}", "")), 0, "Workloads (0)")
 	says(t, preview(manifest("Pod", "shop/web", "labels: {app: cart}", "")), 0, "Nodes (1): worker-2", "Access to shop/web: lost on port 9000")

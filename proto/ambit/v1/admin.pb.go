@@ -1622,7 +1622,9 @@ type PreviewRequest struct {
 	// What errors call the manifests.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// YAML or JSON, up to 4 MiB.
-	Manifests     []byte `protobuf:"bytes,2,opt,name=manifests,proto3" json:"manifests,omitempty"`
+	Manifests []byte `protobuf:"bytes,2,opt,name=manifests,proto3" json:"manifests,omitempty"`
+	// Preview deleting the objects instead of applying them.
+	Delete        bool `protobuf:"varint,3,opt,name=delete,proto3" json:"delete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1669,6 +1671,13 @@ func (x *PreviewRequest) GetManifests() []byte {
 		return x.Manifests
 	}
 	return nil
+}
+
+func (x *PreviewRequest) GetDelete() bool {
+	if x != nil {
+		return x.Delete
+	}
+	return false
 }
 
 type PreviewResponse struct {
@@ -1850,7 +1859,7 @@ type PreviewObject struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "Kind namespace/name".
 	Object string `protobuf:"bytes,1,opt,name=object,proto3" json:"object,omitempty"`
-	// "created", "changed", "unchanged" or "ignored".
+	// "created", "changed", "unchanged", "deleted" or "ignored".
 	Outcome       string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2474,10 +2483,11 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\vPendingNode\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\bdelivery\x18\x02 \x01(\x0e2\x12.ambit.v1.DeliveryR\bdelivery\x12(\n" +
-	"\x06client\x18\x03 \x01(\v2\x10.ambit.v1.ClientR\x06client\"B\n" +
+	"\x06client\x18\x03 \x01(\v2\x10.ambit.v1.ClientR\x06client\"Z\n" +
 	"\x0ePreviewRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
-	"\tmanifests\x18\x02 \x01(\fR\tmanifests\"\xc9\x03\n" +
+	"\tmanifests\x18\x02 \x01(\fR\tmanifests\x12\x16\n" +
+	"\x06delete\x18\x03 \x01(\bR\x06delete\"\xc9\x03\n" +
 	"\x0fPreviewResponse\x121\n" +
 	"\aobjects\x18\x01 \x03(\v2\x17.ambit.v1.PreviewObjectR\aobjects\x12-\n" +
 	"\tworkloads\x18\x02 \x01(\v2\x0f.ambit.v1.NamesR\tworkloads\x12%\n" +

@@ -38,7 +38,12 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 		return nil, err
 	}
 	out := &ambitv1.PreviewResponse{}
-	if changes = resolve(out, changes, live, readHeaders(req.GetManifests())); len(changes) == 0 {
+	if req.GetDelete() {
+		changes = slices.DeleteFunc(changes, func(c fact.Change) bool { return c.Key.Kind == fact.KindReport })
+	}
+	if changes, err = resolve(out, changes, live, readHeaders(req.GetManifests()), req.GetDelete()); err != nil {
+		return nil, err
+	} else if len(changes) == 0 {
 		return nil, fmt.Errorf("%s has no object of a kind that ambit reads", name)
 	}
 
@@ -66,7 +71,7 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // resolve turns the manifests' facts into those that the cluster would have.
-func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written []header) []fact.Change {
+func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written []header, deleting bool) ([]fact.Change, error) {
 	current := make(map[fact.Key]fact.Fact, len(changes))
 	for _, c := range changes {
 		current[c.Key] = nil
@@ -95,6 +100,10 @@ func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written 
 		switch changes[i].Fact = applied(old, c.Fact, edits[c.Key]); {
 		case old == nil && c.Fact == nil:
 			outcome = "ignored"
+		case old == nil && deleting:
+			return nil, fmt.Errorf("there is no %s to delete", c.Key)
+		case deleting:
+			outcome, changes[i].Fact = "deleted", nil
 		case old == nil:
 			outcome = "created"
 		case fact.Equal(old, changes[i].Fact):
@@ -103,7 +112,12 @@ func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written 
 		out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: c.Key.String(), Outcome: outcome})
 	}
 	out.Objects = append(out.Objects, unread...)
-	return changes
+	for _, c := range live { // a namespace takes its objects with it
+		if _, listed := current[c.Key]; deleting && !listed && current[fact.Key{Kind: fact.KindNamespace, Name: c.Key.Namespace}] != nil {
+			changes = append(changes, fact.Change{Key: c.Key})
+		}
+	}
+	return changes, nil
 }
 
 // A mesh holds decoded resources. One that an update leaves equal keeps its pointer.
