@@ -83,6 +83,9 @@ const (
 	maxClients = 25_000
 	// maxReceipts bounds the notes that the fleet keeps during one phase, of 24 bytes each.
 	maxReceipts = 250_000_000
+	// maxHoldings bounds the resources that all wildcard proxies hold together, which
+	// cost up to 14 bytes each while they connect.
+	maxHoldings = 500_000_000
 )
 
 func (c *Config) validate() error {
@@ -187,6 +190,10 @@ func (b *Bench) sizeFleet() error {
 	}
 	w.Reference = b.config.Reference && w.Proxies == w.Nodes && w.OnDemand+w.Agents == 0 && w.SlowShare == 0 && !w.TLS &&
 		len(b.config.ServeArgs) == 0 && len(b.config.Phases) == 0
+	if resources := len(b.plan.Resources); resources*w.Proxies > maxHoldings && !b.onlyStarts() {
+		return configErrorf("%d proxies that each hold up to %d resources are too many for one process: use at most %d, or on-demand ones",
+			w.Proxies, resources, maxHoldings/resources)
+	}
 	for _, p := range b.phases {
 		changes := 0
 		for _, ids := range b.plan.Changed[p.first:p.barrier()] {

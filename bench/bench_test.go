@@ -294,3 +294,20 @@ func TestCommand(t *testing.T) {
 		}
 	}
 }
+
+func TestAFleetTooLargeToHoldIsRefusedUnlessItNeverConnects(t *testing.T) {
+	script, err := churn.New("reference", churn.Size{Pods: 20_000})
+	if err != nil {
+		t.Fatal(err)
+	}
+	config := bench.Config{Servers: []string{bench.Ambit}, Proxies: 25_000, Phases: []string{"connect"}}
+	if _, err := bench.Prepare(t.Context(), script, config); err == nil || !strings.Contains(err.Error(), "use at most") {
+		t.Errorf("got %v, want a refusal that gives the limit", err)
+	}
+
+	var progress strings.Builder
+	r := run(t.Context(), t, smallScript(t, "reference"), bench.Config{Phases: []string{"start"}, Progress: &progress})
+	if s := r.Servers[0]; s.Failure != "" || len(s.Phases) != 1 || strings.Contains(progress.String(), "connect") {
+		t.Errorf("got the failure %q, %d phases and the progress:\n%s", s.Failure, len(s.Phases), &progress)
+	}
+}

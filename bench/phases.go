@@ -37,6 +37,9 @@ func (b *Bench) measures(name string) bool {
 	return len(b.config.Phases) == 0 || slices.Contains(b.config.Phases, name)
 }
 
+// onlyStarts reports whether the run ends before the fleet connects.
+func (b *Bench) onlyStarts() bool { return slices.Equal(b.config.Phases, []string{phaseStart}) }
+
 // choosePhases returns the names of the phases to measure.
 func (b *Bench) choosePhases(script *churn.Script) ([]string, error) {
 	names := []string{phaseStart, phaseConnect}

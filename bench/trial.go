@@ -99,7 +99,7 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 	t.fleet = fleet.New(t.plan, probe)
 	err := t.measure(phaseStart, func(p *report.Phase) error { return t.connect(ctx, p, launched) })
 	t.fleet.Disconnect()
-	if err != nil {
+	if err != nil || t.onlyStarts() {
 		return err
 	}
 
