@@ -26,6 +26,7 @@ lint:
 
 generate:
 	$(TOOL) buf generate
+	$(GO) test ./internal/cli -run CommandReference -update
 
 check-generated:
 	@GO="$(GO)" bash scripts/check-generated.sh
