@@ -1,12 +1,12 @@
 package bench
 
 import (
-	"net"
+	"os/exec"
 	"path/filepath"
 	"slices"
 
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
-	"github.com/ambit-mesh/ambit/bench/internal/proc"
+	"github.com/ambit-mesh/ambit/internal/child"
 	"github.com/ambit-mesh/ambit/internal/istiod"
 )
 
@@ -31,21 +31,20 @@ func (b *Bench) launch(name, kubeconfig, dir string, tlsArgs []string) (process,
 		}
 		return p, p.XDSAddr(), nil
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	addrs, err := child.FreeAddrs(1)
 	if err != nil {
 		return nil, "", err
 	}
-	addr := listener.Addr().String()
-	listener.Close()
+	addr := addrs[0]
 	args := []string{"--kubeconfig", kubeconfig, "--xds-addr", addr}
 	if tlsArgs != nil {
 		args = append([]string{"--kubeconfig", kubeconfig, "--xds-addr", "", "--tls-addr", addr}, tlsArgs...)
 	}
-	command := slices.Concat([]string{b.config.Executable, "bench", "baseline"}, args)
+	command := slices.Concat([]string{"bench", "baseline"}, args)
 	if name == Ambit {
-		command = slices.Concat([]string{b.config.Executable, "serve", "--http-addr", "127.0.0.1:0"}, args, b.config.ServeArgs)
+		command = slices.Concat([]string{"serve", "--http-addr", "127.0.0.1:0"}, args, b.config.ServeArgs)
 	}
-	p, err := proc.Start(command, filepath.Join(dir, "server.log"))
+	p, err := child.Start(exec.Command(b.config.Executable, command...), filepath.Join(dir, "server.log"))
 	return p, addr, err
 }
 

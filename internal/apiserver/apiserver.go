@@ -11,7 +11,9 @@ import (
 	"errors"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 
@@ -21,6 +23,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/ambit-mesh/ambit/internal/child"
 )
 
 // A Server is an etcd and a kube-apiserver, with RBAC on. The namespaces
@@ -30,7 +34,7 @@ type Server struct {
 	dir               string
 	etcdBin, apiBin   string
 	etcdAddr, apiAddr string
-	etcd, api         *process
+	etcd, api         *child.Process
 
 	config  *rest.Config
 	rest    *rest.RESTClient
@@ -71,7 +75,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if s.dir, err = os.MkdirTemp("", "ambit-apiserver-"); err != nil {
 		return err
 	}
-	addrs, err := freeAddrs(3)
+	addrs, err := child.FreeAddrs(3)
 	if err != nil {
 		return err
 	}
@@ -88,13 +92,21 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.makeCredentials(); err != nil {
 		return err
 	}
-	if err := s.etcd.await(ctx, func(ctx context.Context) error { _, err := s.etcdRevision(ctx); return err }); err != nil {
+	if err := s.etcd.Await(ctx, func(ctx context.Context) error { _, err := s.etcdRevision(ctx); return err }); err != nil {
 		return err
 	}
 	if err := s.Resume(ctx); err != nil {
 		return err
 	}
 	return s.Sync(ctx, nil)
+}
+
+func launch(bin, log string, args ...string) (*child.Process, error) {
+	cmd := exec.Command(bin, args...)
+	// The environment is our own: etcd would read ETCD_* as flags. Collecting
+	// garbage less often saves much of the start's CPU time.
+	cmd.Env = []string{"GOGC=200", "ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}
+	return child.Start(cmd, log)
 }
 
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
@@ -144,7 +156,7 @@ func (s *Server) Dynamic() dynamic.Interface { return s.dynamic }
 
 // Stop kills the API server, as a crash would. etcd keeps running.
 func (s *Server) Stop() {
-	s.api.kill()
+	s.api.Stop()
 	s.api = nil
 }
 
@@ -167,7 +179,7 @@ func (s *Server) Resume(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return s.api.await(ctx, func(ctx context.Context) error {
+	return s.api.Await(ctx, func(ctx context.Context) error {
 		return s.rest.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	})
 }
@@ -175,7 +187,7 @@ func (s *Server) Resume(ctx context.Context) (err error) {
 // Close kills both programs and removes their files.
 func (s *Server) Close() {
 	s.Stop()
-	s.etcd.kill()
+	s.etcd.Stop()
 	if s.rest != nil {
 		utilnet.CloseIdleConnectionsFor(s.rest.Client.Transport)
 	}

@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"time"
 
+	"github.com/ambit-mesh/ambit/internal/child"
 	"github.com/ambit-mesh/ambit/internal/netns"
 )
 
@@ -36,10 +34,9 @@ var ambient = []string{
 
 // A Process is a running istiod.
 type Process struct {
-	cmd               *exec.Cmd
+	*child.Process
 	dir               string
 	xdsAddr, httpAddr string
-	exited            chan struct{}
 }
 
 // Start launches istiod and returns at once; see AwaitReady. The cluster must
@@ -56,78 +53,26 @@ func Start(kubeconfig string, env ...string) (*Process, error) {
 	if kubeconfig, err = filepath.Abs(kubeconfig); err != nil {
 		return nil, err
 	}
-	addrs, err := freeAddrs(3)
+	addrs, err := child.FreeAddrs(3)
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{xdsAddr: addrs[0], httpAddr: addrs[1], exited: make(chan struct{})}
+	p := &Process{xdsAddr: addrs[0], httpAddr: addrs[1]}
 	if p.dir, err = os.MkdirTemp("", "ambit-istiod-"); err != nil {
 		return nil, err
 	}
-	p.cmd = exec.Command(bin, "discovery", "--kubeconfig", kubeconfig,
+	cmd := exec.Command(bin, "discovery", "--kubeconfig", kubeconfig,
 		"--grpcAddr", p.xdsAddr, "--httpAddr", p.httpAddr, "--monitoringAddr", addrs[2],
 		"--secureGRPCAddr", "", "--httpsAddr", "", "--ctrlz_port", "0", "--log_output_level", "default:warn")
-	p.cmd.Dir, p.cmd.Env = p.dir, slices.Concat(ambient, []string{"HOME=" + p.dir}, env)
-	if err := p.launch(); err != nil {
+	cmd.Dir, cmd.Env = p.dir, slices.Concat(ambient, []string{"HOME=" + p.dir}, env)
+	if p.Process, err = child.Start(cmd, filepath.Join(p.dir, "istiod.log")); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(p.dir))
 	}
 	return p, nil
 }
 
-func (p *Process) launch() error {
-	log, err := os.Create(p.logPath())
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	p.cmd.Stdout, p.cmd.Stderr = log, log
-	dieWithParent(p.cmd)
-	started := make(chan error)
-	go func() {
-		// The parent, to the kernel, is the thread that forked. Keep it alive.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		defer close(p.exited)
-		err := p.cmd.Start()
-		started <- err
-		if err == nil {
-			_ = p.cmd.Wait() // AwaitReady reports an early exit
-		}
-	}()
-	return <-started
-}
-
-func freeAddrs(n int) (addrs []string, err error) {
-	for range n {
-		l, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
-		}
-		defer l.Close()
-		addrs = append(addrs, l.Addr().String())
-	}
-	return addrs, nil
-}
-
-// AwaitReady waits until istiod has read the cluster. If it exits or ctx ends
-// first, the error has the end of its log.
-func (p *Process) AwaitReady(ctx context.Context) error {
-	for {
-		err := p.ready(ctx)
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-time.After(50 * time.Millisecond):
-			continue
-		case <-p.exited:
-			err = errors.New(p.cmd.ProcessState.String())
-		case <-ctx.Done():
-		}
-		log := p.Log()
-		return fmt.Errorf("istiod did not become ready: %w; its log ends:\n%s", err, log[max(0, len(log)-4096):])
-	}
-}
+// AwaitReady waits until istiod has read the cluster.
+func (p *Process) AwaitReady(ctx context.Context) error { return p.Await(ctx, p.ready) }
 
 func (p *Process) ready(ctx context.Context) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.httpAddr+"/ready", nil)
@@ -135,7 +80,7 @@ func (p *Process) ready(ctx context.Context) error {
 		return err
 	}
 	request.Close = true
-	response, err := (&http.Client{Timeout: 10 * time.Second}).Do(request)
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		return err
 	}
@@ -146,33 +91,11 @@ func (p *Process) ready(ctx context.Context) error {
 	return nil
 }
 
-// Running is false once istiod has exited or crashed.
-func (p *Process) Running() bool {
-	select {
-	case <-p.exited:
-		return false
-	default:
-		return true
-	}
-}
-
-// PID returns the process ID.
-func (p *Process) PID() int { return p.cmd.Process.Pid }
-
 // XDSAddr returns the address of plaintext xDS.
 func (p *Process) XDSAddr() string { return p.xdsAddr }
 
-// Log returns what istiod has written so far, and nothing after Stop.
-func (p *Process) Log() string {
-	text, _ := os.ReadFile(p.logPath()) // it is gone after Stop
-	return string(text)
-}
-
-func (p *Process) logPath() string { return filepath.Join(p.dir, "istiod.log") }
-
 // Stop kills istiod, waits for it and removes its files. It may be called again.
 func (p *Process) Stop() {
-	_ = p.cmd.Process.Kill() // it may have exited
-	<-p.exited
+	p.Process.Stop()
 	_ = os.RemoveAll(p.dir) // it is a temporary folder
 }

@@ -10,8 +10,6 @@ import (
 	"time"
 )
 
-func dieWithParent(*exec.Cmd) {}
-
 // Read returns a process's usage. It fails once the process has gone.
 func Read(pid int) (Usage, error) {
 	out, err := exec.Command("ps", "-o", "rss=", "-o", "time=", "-p", strconv.Itoa(pid)).Output()

@@ -1,9 +1,9 @@
 //go:build !linux
 
-package apiserver
+package child
 
 import "os/exec"
 
 // Only Linux can tie a child to its parent. Elsewhere, a parent that crashes
-// before Close leaves the child running.
+// before Stop leaves the child running.
 func dieWithParent(*exec.Cmd) {}

@@ -1,4 +1,4 @@
-package apiserver
+package child
 
 import (
 	"os/exec"
