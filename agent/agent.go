@@ -25,6 +25,7 @@ import (
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/pause"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -219,17 +220,8 @@ func (a *agent) follow(ctx context.Context) {
 	})
 }
 
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 func (a *agent) keepSockets(ctx context.Context, socket *rootsock.Listener) {
-	for warned := false; sleep(ctx, a.Resync); {
+	for warned := false; pause.For(ctx, a.Resync); {
 		err := errors.Join(socket.Mend(), a.zds.Mend())
 		if err != nil && !warned {
 			a.Log.Warn("one of the agent's sockets is not in place", "error", err)
@@ -247,7 +239,7 @@ func (a *agent) ready() error {
 
 // untaint goes on looking, because whatever provisions the node may add the taint late.
 func (a *agent) untaint(ctx context.Context) {
-	for wait := time.Duration(0); sleep(ctx, wait); {
+	for wait := time.Duration(0); pause.For(ctx, wait); {
 		if wait = 100 * time.Millisecond; a.ready() != nil {
 			continue
 		}

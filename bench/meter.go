@@ -11,6 +11,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 const (
@@ -59,20 +60,10 @@ func (m *meter) watch(ctx context.Context) error {
 			m.samples, every = m.samples[:maxSamples/2], 2*every
 		}
 		m.mu.Unlock()
-		if !sleep(ctx, sampleInterval) {
+		if !pause.For(ctx, sampleInterval) {
 			return nil
 		}
 	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
 }
 
 // A reading is the CPU clocks at one time.
@@ -95,7 +86,7 @@ func (m *meter) read() reading {
 
 func (m *meter) awaitIdle(ctx context.Context) {
 	last := m.read()
-	for deadline := last.at.Add(maxIdleWait); last.at.Before(deadline) && sleep(ctx, idleWindow); {
+	for deadline := last.at.Add(maxIdleWait); last.at.Before(deadline) && pause.For(ctx, idleWindow); {
 		now := m.read()
 		if float64(now.server-last.server) < idleShare*float64(now.at.Sub(last.at)) {
 			return

@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
 	"github.com/ambit-mesh/ambit/internal/apiserver"
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 // heartbeat is how often a long phase says that it is still going.
@@ -240,7 +241,7 @@ func (t *trial) play(ctx context.Context, p *report.Phase, script *phase) error 
 // a millisecond late, and that would count as the server's latency.
 func sleepUntil(ctx context.Context, clock *fleet.Fleet, due time.Duration) bool {
 	const timerSlack = 2 * time.Millisecond
-	if !sleep(ctx, due-clock.Now()-timerSlack) {
+	if !pause.For(ctx, due-clock.Now()-timerSlack) {
 		return false
 	}
 	proc.Nap(due - clock.Now())

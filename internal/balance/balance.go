@@ -23,6 +23,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/internal/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/pause"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -83,21 +84,12 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 		}
 		failing = err != nil
 		// The last pause lets the last client settle before streams are counted again.
-		for i := 0; sleep(ctx, b.Round/time.Duration(n+1)) && i < n; i++ {
+		for i := 0; pause.For(ctx, b.Round/time.Duration(n+1)) && i < n; i++ {
 			s.Shed()
 		}
 	}
 	if err := kubeapi.Delete(requests, api, b.path+"/"+b.name); err != nil {
 		b.Log.Warn("cannot delete this replica's Lease; another replica will", "error", err)
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ambit-mesh/ambit/internal/demo/sim"
+	"github.com/ambit-mesh/ambit/internal/pause"
 	"github.com/ambit-mesh/ambit/internal/serve"
 	"github.com/ambit-mesh/ambit/watcher"
 )
@@ -39,7 +40,7 @@ func Run(ctx context.Context, config serve.Config, out io.Writer) error {
 	group.Go(func() error { return replica.Run(ctx) })
 	group.Go(func() error {
 		for replica.Server.Ready() != nil {
-			if !sleep(ctx, 5*time.Millisecond) {
+			if !pause.For(ctx, 5*time.Millisecond) {
 				return nil
 			}
 		}
@@ -49,7 +50,7 @@ func Run(ctx context.Context, config serve.Config, out io.Writer) error {
 		play(ctx, cluster, memory, m)
 		return nil
 	})
-	for sleep(ctx, progressEvery) {
+	for pause.For(ctx, progressEvery) {
 		fmt.Fprintf(out, "%6v  %d proxies, %s\n", time.Since(start).Round(time.Second), len(replica.Server.Streams()), m.lap())
 	}
 	elapsed := time.Since(start).Round(100 * time.Millisecond)
@@ -97,7 +98,7 @@ func play(ctx context.Context, cluster *sim.Cluster, memory *watcher.Memory, m *
 		if wait < -time.Second { // the process was suspended: go on from here, without a burst
 			start = start.Add(-wait)
 		}
-		if !sleep(ctx, wait) {
+		if !pause.For(ctx, wait) {
 			return
 		}
 		m.changed(e, time.Now())

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 // The two nodes whose proxies misbehave.
@@ -33,7 +34,7 @@ func runProxy(ctx context.Context, server, node string, m *meter) error {
 	_ = c.Run(ctx, client.Handler{OnUpdate: func(u client.Update) { // it ends only with ctx
 		m.received(u, node != slowNode)
 		if node == slowNode {
-			sleep(ctx, 125*time.Millisecond) // with a full window of responses, it is two seconds behind
+			pause.For(ctx, 125*time.Millisecond) // with a full window of responses, it is two seconds behind
 		}
 	}})
 	return nil
@@ -50,7 +51,7 @@ func runRejectingProxy(ctx context.Context, server, node string, m *meter) error
 		Id:       "ztunnel~127.0.0.1~ztunnel-" + node + ".istio-system~istio-system.svc.cluster.local",
 		Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{"NODE_NAME": structpb.NewStringValue(node)}},
 	}
-	for ok := true; ok; ok = sleep(ctx, 200*time.Millisecond) {
+	for ok := true; ok; ok = pause.For(ctx, 200*time.Millisecond) {
 		stream, err := discovery.NewAggregatedDiscoveryServiceClient(conn).DeltaAggregatedResources(ctx)
 		if err != nil {
 			continue
@@ -72,11 +73,3 @@ func runRejectingProxy(ctx context.Context, server, node string, m *meter) error
 }
 
 // sleep reports whether ctx outlasted the pause.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}

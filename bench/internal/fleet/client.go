@@ -20,6 +20,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 // ztunnel's delays between attempts.
@@ -109,7 +110,7 @@ func (c *client) run(ctx context.Context) {
 		if delay = min(2*delay, maxDelay); c.fleet.config.Eager || errors.Is(err, io.EOF) || accepted && graceful(err) {
 			delay = resetDelay
 		}
-		if !sleep(ctx, delay) {
+		if !pause.For(ctx, delay) {
 			return
 		}
 	}
@@ -123,15 +124,6 @@ func graceful(err error) bool {
 	case codes.Unavailable:
 		return strings.Contains(s.Message(), "transport is closing") || strings.Contains(s.Message(), "received prior goaway")
 	default:
-		return false
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
 		return false
 	}
 }
@@ -161,7 +153,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	c.subscribe(s)
 	err = s.run(&parser{catalog: c.fleet.catalog, handle: func(r *response) {
 		if c.slow {
-			sleep(ctx, slowPause)
+			pause.For(ctx, slowPause)
 		}
 		c.apply(r)
 		s.send(appendField(appendField(newMessage(), requestTypeURL, r.typ.URL()), requestNonce, r.nonce), nil)

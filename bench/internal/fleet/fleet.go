@@ -17,6 +17,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 // NoBarrier is the Barrier of a plan that has none.
@@ -145,7 +146,7 @@ func (f *Fleet) Await(ctx context.Context, check Check) error {
 				break
 			}
 			// A costly check is made less often, to leave the CPU to the server.
-			if sleep(ctx, pollInterval+10*time.Since(began)) {
+			if pause.For(ctx, pollInterval+10*time.Since(began)) {
 				continue
 			}
 			if lastErr != nil {

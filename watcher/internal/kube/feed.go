@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/ambit-mesh/ambit/internal/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
@@ -47,7 +48,7 @@ func (f *feed) run(ctx context.Context) {
 		if time.Since(began) > 10*time.Second {
 			backoff = newBackoff()
 		}
-		if !sleep(ctx, backoff.Step()) {
+		if !pause.For(ctx, backoff.Step()) {
 			return
 		}
 	}

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 // A listWatch makes one Reflector's requests.
@@ -139,7 +141,7 @@ func (s *stream) openWatch(ctx context.Context, resourceVersion string) (err err
 		if needsList {
 			return err
 		}
-		if !sleep(ctx, backoff.Step()) {
+		if !pause.For(ctx, backoff.Step()) {
 			return ctx.Err()
 		}
 	}

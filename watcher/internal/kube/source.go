@@ -20,6 +20,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/ambit-mesh/ambit/internal/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
@@ -94,7 +95,7 @@ func (s *Source) Run(ctx context.Context) error {
 
 // monitor restarts silent feeds, but only while the API server answers.
 func (s *Source) monitor(ctx context.Context) {
-	for sleep(ctx, min(pollInterval, s.opts.StaleAfter/8)) {
+	for pause.For(ctx, min(pollInterval, s.opts.StaleAfter/8)) {
 		asked := time.Now()
 		err := s.api.ready(ctx)
 		if ctx.Err() != nil {
@@ -185,10 +186,3 @@ func (s *Source) reportRemoteClusters(ctx context.Context) {
 }
 
 // sleep reports whether ctx is still alive after d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
-}
