@@ -18,11 +18,11 @@ import (
 // Patience is how long a test waits for something that should be prompt.
 const Patience = 60 * time.Second
 
-// A Request is a delta request, and a Response its answer.
-type (
-	Request  = discoveryv3.DeltaDiscoveryRequest
-	Response = discoveryv3.DeltaDiscoveryResponse
-)
+// A Request is a delta request.
+type Request = discoveryv3.DeltaDiscoveryRequest
+
+// A Response is the answer to one.
+type Response = discoveryv3.DeltaDiscoveryResponse
 
 // A Proxy is a Model on a real stream. It reads only when told to, on the test's
 // own goroutine, so a test decides how slow it is.
