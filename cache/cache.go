@@ -15,6 +15,7 @@ package cache
 
 import (
 	"cmp"
+	"runtime"
 	"sync"
 	"time"
 
@@ -160,6 +161,11 @@ func (r *Resource) meshWide() bool { return r != nil && r.traits.Broad && r.trai
 // Changed receives after a commit, when Sweep may have something to do.
 func (c *Cache) Changed() <-chan struct{} { return c.changed }
 
+// sweepGroup is how many subscriptions Sweep wakes before it lets them run. Woken
+// all at once, each would hold a write buffer until the last had filled its own,
+// and a change on a client's own node would queue behind them all.
+const sweepGroup = 16
+
 // Sweep wakes every subscription that has something to be sent, with the given
 // time, and returns how many there were. It drops the history that none needs.
 func (c *Cache) Sweep(now time.Time) int {
@@ -190,8 +196,10 @@ func (c *Cache) Sweep(now time.Time) int {
 	}
 	c.mu.Unlock()
 
-	for _, sub := range due {
-		sub.wake(now)
+	for i, sub := range due {
+		if sub.wake(now); i%sweepGroup == sweepGroup-1 {
+			runtime.Gosched()
+		}
 	}
 	return len(due)
 }

@@ -56,7 +56,7 @@ const (
 type Options struct {
 	// AllPolicies gives every proxy the full view, even if it names its node.
 	AllPolicies bool
-	// MaxDelay is the longest that a change waits for the shared tick. The default is 90 ms.
+	// MaxDelay is the longest that a change waits for the shared tick. The default is 100 ms.
 	MaxDelay time.Duration
 	// StallTimeout is how long a client may neither read nor acknowledge before its
 	// stream is closed, plus a second for each MiB on its way. The default is 30 s.
@@ -104,7 +104,7 @@ type Server struct {
 
 // New returns a server that refuses streams until the cache's first commit.
 func New(c *cache.Cache, opts Options) *Server {
-	opts.MaxDelay = cmp.Or(opts.MaxDelay, 90*time.Millisecond)
+	opts.MaxDelay = cmp.Or(opts.MaxDelay, 100*time.Millisecond)
 	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
 	opts.Log = cmp.Or(opts.Log, slog.Default())
 	return &Server{

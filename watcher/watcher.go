@@ -23,7 +23,7 @@ import (
 type Options struct {
 	// Reader says which revision's objects count.
 	Reader fact.Reader
-	// DebounceMax is the longest that a change waits for its batch. The default is 90 ms.
+	// DebounceMax is the longest that a change waits for its batch. The default is 100 ms.
 	DebounceMax time.Duration
 	// StaleAfter is how long a watch may be silent, while the API server answers,
 	// before its kind is listed again. The default is two minutes, and the least
@@ -34,7 +34,7 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.DebounceMax = cmp.Or(o.DebounceMax, 90*time.Millisecond)
+	o.DebounceMax = cmp.Or(o.DebounceMax, 100*time.Millisecond)
 	o.StaleAfter = cmp.Or(o.StaleAfter, 2*time.Minute)
 	o.Log = cmp.Or(o.Log, slog.Default())
 	return o

@@ -72,7 +72,7 @@ server:
   # Depart from istiod where it lets in traffic that a policy forbids.
   strictPolicy: false
   # The longest wait for a batch of changes.
-  debounceMax: 90ms
+  debounceMax: 100ms
   # Serve Go's profiles on port 15014, to port-forwards only.
   pprof: false
   # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.

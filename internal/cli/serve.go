@@ -78,7 +78,7 @@ func newServeCommand() *cobra.Command {
 	flags.Var(choiceFlag{&scope, []string{"node", "mesh"}}, "policy-scope",
 		"`SCOPE` of the policies that a proxy is given: node for those it enforces, mesh for all")
 	flags.IntVar(&history, "history-mib", 64, "`MIB` of changes to keep for slow clients, for each type; one further behind must reconnect")
-	addDurationFlag(cmd, &watch.DebounceMax, "debounce-max", 90*time.Millisecond, "longest wait for a batch, and for the tick that reaches other nodes")
+	addDurationFlag(cmd, &watch.DebounceMax, "debounce-max", 100*time.Millisecond, "longest wait for a batch, and for the tick that reaches other nodes")
 	addDurationFlag(cmd, &watch.StaleAfter, "stale-after", 2*time.Minute, "list a kind again when its watch has been silent this long")
 	addDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
 	addDurationFlag(cmd, &config.Server.Drain, "drain", 5*time.Second, "on shutdown, close streams gradually over at most this long")

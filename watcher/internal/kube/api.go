@@ -47,6 +47,7 @@ func newAPI(cfg *rest.Config) (*api, error) {
 	cfg.Timeout = 0                    // it would cut watches
 	cfg.QPS, cfg.RateLimiter = -1, nil // a feed makes one request at a time, and backs off itself
 	cfg.WarningHandler = rest.NoWarnings{}
+	cfg.Dial = coalescing(cfg.Dial)
 	client, err := rest.RESTClientFor(cfg)
 	return &api{client, codecs.UniversalDeserializer()}, err
 }

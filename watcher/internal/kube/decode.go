@@ -80,7 +80,7 @@ func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1
 // eventReader returns a function that reads the next event of a watch, in
 // protobuf or JSON, and leaves its object encoded.
 func eventReader(body io.Reader) func(*metav1.WatchEvent) error {
-	buffered := bufio.NewReader(body)
+	buffered := bufio.NewReaderSize(body, bulkRead) // HTTP/2 writes a window update for each read
 	// A protobuf frame starts with the high byte of its length, which is never '{'.
 	first, err := buffered.Peek(1)
 	if err != nil {
