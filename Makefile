@@ -38,10 +38,10 @@ differential: tools
 	ISTIOD="$(abspath $(ISTIOD))" SEED="$(SEED)" STEPS="$(STEPS)" $(GO) test -count=1 -timeout 0 -v $(TESTFLAGS) ./test/differential
 
 # The full reference workload on ambit, the baseline and, if ISTIOD names its program, istiod.
-# For example: make bench BENCHFLAGS='--phases storm'
+# For example: make bench SERVERS=ambit,istiod BENCHFLAGS='--phases storm'
 .PHONY: bench
 bench: build $(if $(ISTIOD),tools)
-	bin/ambit bench run --full --servers all --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)
+	bin/ambit bench run --full --servers $(or $(SERVERS),all) --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)
 
 # Runs stock ztunnel against ambit, as root. For example: make interop ZTUNNEL=/path/to/ztunnel
 .PHONY: interop
