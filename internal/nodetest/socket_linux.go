@@ -46,10 +46,10 @@ func (n *Netns) as(s Socket, f func() error) error {
 	})
 }
 
-// bind calls open again while its port is in use. A socket that this process has
-// closed lives on in any child that another test has forked, until that one execs.
-func bind[T any](open func() (T, error)) (T, error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+// bind calls open again, for at most limit, while its port is in use. A socket that
+// this process has closed lives on in any child that another test has forked, until that one execs.
+func bind[T any](limit time.Duration, open func() (T, error)) (T, error) {
+	for deadline := time.Now().Add(limit); ; time.Sleep(10 * time.Millisecond) {
 		if socket, err := open(); !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) {
 			return socket, err
 		}
@@ -85,7 +85,8 @@ func (n *Netns) listen(name string, s Socket, port uint16) (listeners []net.List
 		for _, network := range []string{"tcp4", "tcp6"} {
 			config := net.ListenConfig{Control: s.control}
 			config.SetMultipathTCP(false)
-			listener, err := bind(func() (net.Listener, error) {
+			// Briefly, since a test may hold the port in order to make a proxy fail.
+			listener, err := bind(250*time.Millisecond, func() (net.Listener, error) {
 				return config.Listen(context.Background(), network, fmt.Sprintf(":%d", port))
 			})
 			if err != nil {
@@ -186,7 +187,7 @@ func (n *Netns) Dial(c Call) (net.Conn, Landing, error) {
 	}
 	var conn net.Conn
 	err := n.as(c.Socket, func() (err error) {
-		conn, err = bind(func() (net.Conn, error) { return dialer.Dial(dialer.LocalAddr.Network(), c.To.String()) })
+		conn, err = bind(c.Timeout, func() (net.Conn, error) { return dialer.Dial(dialer.LocalAddr.Network(), c.To.String()) })
 		return err
 	})
 	if err != nil {
