@@ -218,7 +218,7 @@ func (x *explanation) peerAuthentications() {
 			levels[0] = append(levels[0], o)
 		case o.ns == x.object.ns:
 			levels[1] = append(levels[1], o)
-		case f.Selector.Present && !x.opts.StrictPolicy:
+		case f.Selector.Present && x.opts.MatchIstiod:
 			x.addPolicy(o, f.Mode.String(), false, "its empty selector confines it to the root namespace")
 		default:
 			levels[2] = append(levels[2], o)

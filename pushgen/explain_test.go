@@ -21,7 +21,7 @@ import (
 func TestExplanationsAgreeWithWhatIsServed(t *testing.T) {
 	checked := 0
 	for seed := range uint64(60) {
-		cluster, gen := clustergen.New(seed), pushgen.New(pushgen.Options{StrictPolicy: seed%2 == 0})
+		cluster, gen := clustergen.New(seed), pushgen.New(pushgen.Options{MatchIstiod: seed%2 == 1})
 		for range 30 {
 			cluster.Step()
 		}

@@ -156,7 +156,7 @@ func findingCases() []findingCase {
 func TestAFindingIsRaisedOnceAndClears(t *testing.T) {
 	for _, c := range findingCases() {
 		t.Run(c.name, func(t *testing.T) {
-			g, broken := pushgen.New(pushgen.Options{}), fixture.YAML(t, c.rest+c.broken)
+			g, broken := pushgen.New(pushgen.Options{MatchIstiod: true}), fixture.YAML(t, c.rest+c.broken)
 			raise := func(changes []fact.Change) {
 				t.Helper()
 				raised := g.Apply(changes).Findings
@@ -205,7 +205,7 @@ func TestOrdinaryConfigurationRaisesNothing(t *testing.T) {
 			doc("ServiceEntry other/a", "", "spec: {hosts: [a.example.com], resolution: DNS}"),
 	} {
 		for _, strict := range []bool{false, true} {
-			if got := pushgen.New(pushgen.Options{StrictPolicy: strict}).Apply(fixture.YAML(t, manifest)).Findings; len(got) > 0 {
+			if got := pushgen.New(pushgen.Options{MatchIstiod: !strict}).Apply(fixture.YAML(t, manifest)).Findings; len(got) > 0 {
 				t.Errorf("%s (strict %v): got %+v", name, strict, got)
 			}
 		}

@@ -84,7 +84,7 @@ func (g *Generator) resolveDefaults(ns *namespace) {
 		} else {
 			shadowed = append(shadowed, shadowedPeerAuth(o, candidates[0], "this namespace"))
 		}
-		if !plain.Present && (!p.Selector.Present || g.opts.StrictPolicy) {
+		if !plain.Present && (!p.Selector.Present || !g.opts.MatchIstiod) {
 			plain = policy.Default{Present: true, Mode: p.Mode}
 		}
 	}

@@ -28,8 +28,9 @@ type Options struct {
 	ClusterDomain string
 	// SystemNamespace is the one whose label names the network. The default is "istio-system".
 	SystemNamespace string
-	// StrictPolicy departs from istiod where that lets in traffic which a policy forbids.
-	StrictPolicy bool
+	// MatchIstiod serves exactly what istiod serves, even where that lets in traffic
+	// which a policy forbids. It is --strict-policy=false.
+	MatchIstiod bool
 	// Enrollment decides which pods are captured.
 	Enrollment enroll.Config
 }
@@ -185,5 +186,5 @@ func include[K comparable](set *map[K]struct{}, k K) {
 }
 
 func (g *Generator) converter() policy.Converter {
-	return policy.Converter{Root: g.mesh.RootNamespace, Strict: g.opts.StrictPolicy}
+	return policy.Converter{Root: g.mesh.RootNamespace, Strict: !g.opts.MatchIstiod}
 }

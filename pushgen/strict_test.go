@@ -31,7 +31,7 @@ type mesh struct {
 
 func newMesh(t *testing.T, strict bool, manifest string) mesh {
 	t.Helper()
-	m := mesh{xdstest.NewState(), t, pushgen.New(pushgen.Options{StrictPolicy: strict})}
+	m := mesh{xdstest.NewState(), t, pushgen.New(pushgen.Options{MatchIstiod: !strict})}
 	m.apply(fixture.YAML(t, manifest))
 	return m
 }

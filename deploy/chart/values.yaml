@@ -69,8 +69,8 @@ server:
   drainSeconds: 10
   # node gives a proxy the policies that it enforces; mesh gives it all, as istiod does.
   policyScope: node
-  # Depart from istiod where it lets in traffic that a policy forbids.
-  strictPolicy: false
+  # Refuse what a policy forbids, even where istiod lets it in. false serves exactly what istiod serves.
+  strictPolicy: true
   # The longest wait for a batch of changes.
   debounceMax: 100ms
   # Serve Go's profiles on port 15014, to port-forwards only.

@@ -57,13 +57,12 @@ func TestCheckGivesUpOnAClusterThatRefuses(t *testing.T) {
 
 func TestCheckManifests(t *testing.T) {
 	check := func(text string) string { return "check --manifests " + checkedFile(t, text) }
-	clean, quirky := check(checkedPolicy+"{}"), check(checkedPolicy+"{selector: {}}")
+	clean, quirky := check(checkedPolicy+"{}"), check(checkedPolicy+"{selector: {}}")+" --strict-policy=false"
 	invoke(t, clean).expect(t, 0, "", "Findings: 0. Objects read: 1.")
 	invoke(t, clean+" -o json").expect(t, 0, "[]\n", "Findings: 0.")
 
 	f := expectFinding(t, quirky, "empty-selector", "AuthorizationPolicy shop/p")
 	invoke(t, quirky).expect(t, 1, "AuthorizationPolicy shop/p (empty-selector)\n  "+f.Effect+"\n  Fix: "+f.Fix+"\n\n", "Findings: 1.")
-	invoke(t, quirky+" --strict-policy").expect(t, 0, "", "Findings: 0.")
 
 	expectFinding(t, check(checkedPolicy+"{rulez: []}"), "unknown-field", "")
 	expectFinding(t, check("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: istio, namespace: istio-system}\ndata: {mesh: '['}"), "invalid-object", "")
@@ -79,7 +78,7 @@ func TestCheckCluster(t *testing.T) {
 	check := "check --kubeconfig " + cluster.Kubeconfig()
 	invoke(t, check).expect(t, 0, "", "Findings: 0.")
 	cluster.SyncYAML(checkedPolicy + "{selector: {}}")
-	expectFinding(t, check, "empty-selector", "AuthorizationPolicy shop/p")
+	expectFinding(t, check+" --strict-policy=false", "empty-selector", "AuthorizationPolicy shop/p")
 
 	user := cluster.User("no-policies", rbacv1.PolicyRule{
 		Verbs: []string{"get", "list", "watch"}, Resources: []string{"*"},

@@ -46,6 +46,7 @@ type sourceFlags struct {
 	kubeFlags
 	manifests string
 	revision  string
+	strict    bool
 	pushgen   pushgen.Options
 }
 
@@ -60,7 +61,7 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&s.pushgen.ClusterID, "cluster-id", "Kubernetes", "cluster `ID`, as ztunnel and istiod are given it")
 	flags.StringVar(&s.pushgen.ClusterDomain, "cluster-domain", "cluster.local", "DNS `DOMAIN` of the cluster's Services")
 	flags.StringVar(&s.pushgen.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap and the network label")
-	flags.BoolVar(&s.pushgen.StrictPolicy, "strict-policy", false, "depart from istiod where it lets in traffic that a policy forbids")
+	flags.BoolVar(&s.strict, "strict-policy", true, "refuse what a policy forbids, even where istiod lets it in; false serves exactly what istiod serves")
 	addEnrollmentFlags(cmd, &s.pushgen.Enrollment)
 }
 
@@ -73,7 +74,9 @@ func addEnrollmentFlags(cmd *cobra.Command, c *enroll.Config) {
 	flags.BoolVar(&c.IPv6, "ipv6", defaults.IPv6, "capture the IPv6 traffic of ambient pods")
 }
 
+// validate checks the flags, and completes s.pushgen from them.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
+	s.pushgen.MatchIstiod = !s.strict
 	for _, name := range []string{"manifests", "kubeconfig", "cluster-id"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 			return usagef("--%s is empty", name)
@@ -99,7 +102,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 
 // open returns a watcher of the source. opts is completed with its Reader.
 func (s *sourceFlags) open(opts watcher.Options) (*watcher.Watcher, error) {
-	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision}
+	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision, MatchIstiod: s.pushgen.MatchIstiod}
 	if s.manifests != "" {
 		return watcher.NewManifests(s.manifests, opts)
 	}

@@ -11,7 +11,15 @@ import (
 	"github.com/ambit-mesh/ambit/internal/serve"
 	"github.com/ambit-mesh/ambit/internal/servetest"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// The scenarios record istiod, so they are served as under --strict-policy=false.
+var (
+	readAsIstiod  = watcher.Options{Reader: fact.Reader{MatchIstiod: true}}
+	serveAsIstiod = serve.Config{Pushgen: pushgen.Options{MatchIstiod: true}}
 )
 
 func TestFromManifests(t *testing.T) {
@@ -24,11 +32,11 @@ func TestFromManifests(t *testing.T) {
 				}
 			}
 			put(nil)
-			w, err := watcher.NewManifests(path, watcher.Options{})
+			w, err := watcher.NewManifests(path, readAsIstiod)
 			if err != nil {
 				t.Fatal(err)
 			}
-			play(t, servetest.Start(t, w, serve.Config{}).XDSAddr(), s, put)
+			play(t, servetest.Start(t, w, serveAsIstiod).XDSAddr(), s, put)
 		})
 	}
 }
@@ -36,11 +44,11 @@ func TestFromManifests(t *testing.T) {
 func TestFromAPIServer(t *testing.T) {
 	cluster := kubetest.Start(t)
 	cluster.InstallCRDs()
-	w, err := watcher.NewKubernetes(cluster.Config(), watcher.Options{})
+	w, err := watcher.NewKubernetes(cluster.Config(), readAsIstiod)
 	if err != nil {
 		t.Fatal(err)
 	}
-	addr := servetest.Start(t, w, serve.Config{}).XDSAddr()
+	addr := servetest.Start(t, w, serveAsIstiod).XDSAddr()
 	for _, s := range loadScenarios(t) {
 		t.Run(s.name, func(t *testing.T) {
 			cluster := cluster.For(t)

@@ -20,7 +20,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/kubetest"
 	"github.com/ambit-mesh/ambit/internal/netns"
 	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/pushgen"
 )
 
 func TestMain(m *testing.M) {
@@ -116,7 +115,7 @@ func TestDiffCommand(t *testing.T) {
 	}
 
 	// --strict-policy serves other policies for this cluster's quirks.
-	strict := r.startAmbit(serve.Config{Pushgen: pushgen.Options{StrictPolicy: true}})
+	strict := r.startAmbit(serve.Config{})
 	if status, output := run(t.Context(), strict.XDSAddr(), "--grace=1s"); status != 1 || !strings.Contains(output, "Authorization") {
 		t.Errorf("got status %d, want 1 and a policy that differs, with:\n%s", status, output)
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/kubetest"
 	"github.com/ambit-mesh/ambit/internal/serve"
 	"github.com/ambit-mesh/ambit/internal/servetest"
+	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -64,14 +65,14 @@ func newRig(t *testing.T, cluster *kubetest.Cluster) *rig {
 		r.mark(kind)
 	}
 	r.sync()
-	r.ambit = r.startAmbit(serve.Config{})
+	r.ambit = r.startAmbit(serve.Config{Pushgen: pushgen.Options{MatchIstiod: true}})
 	r.ours = r.follow(t.Context(), r.ambit.XDSAddr())
 	r.startIstiod()
 	return r
 }
 
 func (r *rig) startAmbit(config serve.Config) servetest.Replica {
-	w, err := watcher.NewKubernetes(r.cluster.Config(), watcher.Options{})
+	w, err := watcher.NewKubernetes(r.cluster.Config(), watcher.Options{Reader: fact.Reader{MatchIstiod: config.Pushgen.MatchIstiod}})
 	if err != nil {
 		r.t.Fatal(err)
 	}

@@ -44,7 +44,7 @@ type tally map[string]int
 func play(t *testing.T, seed uint64, seen tally) {
 	rng := rand.New(rand.NewPCG(seed, 1))
 	cluster := clustergen.New(seed)
-	opts := pushgen.Options{StrictPolicy: seed%4 == 3, Enrollment: enroll.DefaultConfig()}
+	opts := pushgen.Options{MatchIstiod: seed%4 == 3, Enrollment: enroll.DefaultConfig()}
 	replicas := []*replica{newReplica(t, opts, 0), newReplica(t, opts, 12<<10)}
 	watch := func(changes []clustergen.Change) {
 		for _, c := range changes {

@@ -11,6 +11,9 @@ type Finding struct {
 	Effect string `json:"effect"`
 	// Fix says what to do about it.
 	Fix string `json:"fix"`
+	// Closed says that ambit fails closed until this is corrected: it refuses more
+	// than was written, keeps an earlier version in force, or does not serve.
+	Closed bool `json:"closed,omitempty"`
 }
 
 // Codes of the findings that sources report.

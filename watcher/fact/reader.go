@@ -20,6 +20,8 @@ type Reader struct {
 	SystemNamespace string
 	// Revision, when set, hides Istio objects that are labelled for another.
 	Revision string
+	// MatchIstiod reads exactly as istiod does, even where that drops a policy. It is --strict-policy=false.
+	MatchIstiod bool
 }
 
 // MeshKey names the mesh ConfigMap.

@@ -7,7 +7,7 @@ server:
   replicas: 3
   disruptionBudget: {maxUnavailable: 25%}
   policyScope: mesh
-  strictPolicy: true
+  strictPolicy: false
   pprof: true
   extraArgs: [--history-mib=32]
   env: [{name: GOGC, value: "150"}]
