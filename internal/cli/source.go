@@ -47,6 +47,7 @@ type sourceFlags struct {
 	manifests string
 	revision  string
 	strict    bool
+	needsMesh bool
 	pushgen   pushgen.Options
 }
 
@@ -61,6 +62,7 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&s.pushgen.ClusterID, "cluster-id", "Kubernetes", "cluster `ID`, as ztunnel and istiod are given it")
 	flags.StringVar(&s.pushgen.ClusterDomain, "cluster-domain", "cluster.local", "DNS `DOMAIN` of the cluster's Services")
 	flags.StringVar(&s.pushgen.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap and the network label")
+	flags.BoolVar(&s.needsMesh, "require-mesh-config", false, "serve nothing until the mesh ConfigMap exists, instead of taking its absence for the defaults")
 	flags.BoolVar(&s.strict, "strict-policy", true, "refuse what a policy forbids, even where istiod lets it in; false serves exactly what istiod serves")
 	addEnrollmentFlags(cmd, &s.pushgen.Enrollment)
 }
@@ -102,7 +104,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 
 // open returns a watcher of the source. opts is completed with its Reader.
 func (s *sourceFlags) open(opts watcher.Options) (*watcher.Watcher, error) {
-	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision, MatchIstiod: s.pushgen.MatchIstiod}
+	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision, MatchIstiod: s.pushgen.MatchIstiod, RequireMesh: s.needsMesh}
 	if s.manifests != "" {
 		return watcher.NewManifests(s.manifests, opts)
 	}

@@ -15,6 +15,10 @@ import (
 // A Mesh is the part of Istio's MeshConfig that bears on ztunnel.
 type Mesh struct {
 	TrustDomain string
+	// TrustDomainAliases are other trust domains whose identities count as this one's.
+	TrustDomainAliases []string
+	// RegistryOnly is true for the outboundTrafficPolicy REGISTRY_ONLY.
+	RegistryOnly bool
 	// RootNamespace is empty if the configuration says so. There is then none.
 	RootNamespace string
 	// DiscoverySelectors are alternatives. With none, every namespace is in the mesh.
@@ -68,7 +72,13 @@ func ParseMesh(text string) (*Mesh, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Mesh{TrustDomain: config.GetTrustDomain(), RootNamespace: config.GetRootNamespace()}
+	outbound := config.GetOutboundTrafficPolicy()
+	m := &Mesh{
+		TrustDomain:        config.GetTrustDomain(),
+		TrustDomainAliases: config.GetTrustDomainAliases(),
+		RootNamespace:      config.GetRootNamespace(),
+		RegistryOnly:       outbound != nil && outbound.GetMode() == meshapi.MeshConfig_OutboundTrafficPolicy_REGISTRY_ONLY,
+	}
 	for part := range strings.SplitSeq(strings.TrimSuffix(m.TrustDomain, "."), ".") {
 		if len(validation.IsDNS1123Label(strings.ToLower(part))) > 0 {
 			return nil, fmt.Errorf("trustDomain %q is not a domain name", m.TrustDomain)
@@ -99,7 +109,11 @@ func ParseMesh(text string) (*Mesh, error) {
 func decodeMeshConfig(text string) (*meshapi.MeshConfig, error) {
 	// The text is laid over the defaults, so an explicit "" is not a default.
 	defaults := DefaultMesh()
-	config := &meshapi.MeshConfig{TrustDomain: defaults.TrustDomain, RootNamespace: defaults.RootNamespace}
+	config := &meshapi.MeshConfig{
+		TrustDomain:           defaults.TrustDomain,
+		RootNamespace:         defaults.RootNamespace,
+		OutboundTrafficPolicy: &meshapi.MeshConfig_OutboundTrafficPolicy{Mode: meshapi.MeshConfig_OutboundTrafficPolicy_ALLOW_ANY},
+	}
 	asJSON, err := yaml.YAMLToJSON([]byte(text))
 	if err != nil || string(asJSON) == "null" {
 		return config, err

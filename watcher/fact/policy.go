@@ -74,6 +74,14 @@ const (
 	SourceTrustDomain    = "source.trustDomain"
 )
 
+// readAuthorizationPolicy returns nil for a policy that gives no fact.
+func readAuthorizationPolicy(p *securityv1.AuthorizationPolicy) Fact {
+	if p.Spec.GetTargetRef() != nil || len(p.Spec.GetTargetRefs()) > 0 {
+		return nil
+	}
+	return newAuthorizationPolicy(p)
+}
+
 func newAuthorizationPolicy(p *securityv1.AuthorizationPolicy) *AuthorizationPolicy {
 	dryRun, _ := strconv.ParseBool(p.Annotations["istio.io/dry-run"]) // any other value is enforced
 	f := &AuthorizationPolicy{Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction(), DryRun: dryRun}

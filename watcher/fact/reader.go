@@ -22,6 +22,8 @@ type Reader struct {
 	Revision string
 	// MatchIstiod reads exactly as istiod does, even where that drops a policy. It is --strict-policy=false.
 	MatchIstiod bool
+	// RequireMesh says that the mesh ConfigMap must exist, so that its absence does not mean the defaults.
+	RequireMesh bool
 }
 
 // MeshKey names the mesh ConfigMap.
@@ -112,10 +114,7 @@ func (r Reader) readIstio(obj metav1.Object) (Fact, error) {
 	}
 	switch o := obj.(type) {
 	case *securityv1.AuthorizationPolicy:
-		if o.Spec.GetTargetRef() != nil || len(o.Spec.GetTargetRefs()) > 0 {
-			return nil, nil
-		}
-		return newAuthorizationPolicy(o), nil
+		return readAuthorizationPolicy(o), nil
 	case *securityv1.PeerAuthentication:
 		return orError(newPeerAuthentication(o))
 	case *networkingv1.ServiceEntry:
