@@ -19,6 +19,10 @@ type Mesh struct {
 	TrustDomainAliases []string
 	// RegistryOnly is true for the outboundTrafficPolicy REGISTRY_ONLY.
 	RegistryOnly bool
+	// DefaultServiceExportTo limits which sidecars may use a service. ztunnel has no such limit.
+	DefaultServiceExportTo []string
+	// CACertificates says that further roots of trust are configured.
+	CACertificates bool
 	// RootNamespace is empty if the configuration says so. There is then none.
 	RootNamespace string
 	// DiscoverySelectors are alternatives. With none, every namespace is in the mesh.
@@ -74,10 +78,12 @@ func ParseMesh(text string) (*Mesh, error) {
 	}
 	outbound := config.GetOutboundTrafficPolicy()
 	m := &Mesh{
-		TrustDomain:        config.GetTrustDomain(),
-		TrustDomainAliases: config.GetTrustDomainAliases(),
-		RootNamespace:      config.GetRootNamespace(),
-		RegistryOnly:       outbound != nil && outbound.GetMode() == meshapi.MeshConfig_OutboundTrafficPolicy_REGISTRY_ONLY,
+		TrustDomain:            config.GetTrustDomain(),
+		TrustDomainAliases:     config.GetTrustDomainAliases(),
+		RootNamespace:          config.GetRootNamespace(),
+		DefaultServiceExportTo: config.GetDefaultServiceExportTo(),
+		CACertificates:         len(config.GetCaCertificates()) > 0,
+		RegistryOnly:           outbound != nil && outbound.GetMode() == meshapi.MeshConfig_OutboundTrafficPolicy_REGISTRY_ONLY,
 	}
 	for part := range strings.SplitSeq(strings.TrimSuffix(m.TrustDomain, "."), ".") {
 		if len(validation.IsDNS1123Label(strings.ToLower(part))) > 0 {
