@@ -5,11 +5,15 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	networkingapi "istio.io/api/networking/v1alpha3"
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 )
+
+// AnnotationHealthChecks marks a WorkloadEntry whose status has its health.
+const AnnotationHealthChecks = "proxy.istio.io/health-checks-enabled"
 
 // A Resolution is how a ServiceEntry finds its endpoints.
 type Resolution = networkingapi.ServiceEntry_Resolution
@@ -23,8 +27,9 @@ const (
 
 // A ServiceEntry proposes a service for each of its hosts.
 type ServiceEntry struct {
-	Age  Age
-	Meta ServiceMeta
+	Revision Revision
+	Age      Age
+	Meta     ServiceMeta
 	// Labels and Redirection stand for those of its inline endpoints.
 	Labels      Labels
 	Redirection string
@@ -40,23 +45,30 @@ type ServiceEntry struct {
 	SubjectAltNames []string
 	Selector        Selector
 	Endpoints       []WorkloadSpec
+	// ExportTo limits which sidecars may use it. ztunnel has no such limit.
+	ExportTo []string
 }
 
 // A WorkloadEntry is a workload outside Kubernetes.
 type WorkloadEntry struct {
+	Revision Revision
 	// Spec.Labels is overlaid with the labels of the object.
 	Spec WorkloadSpec
 	// HasLabels is true when spec.labels is given, "labels: {}" included.
 	HasLabels    bool
 	WorkloadName string
 	Redirection  string
+	// HealthChecked says that sidecars avoid it while its status says that it is unhealthy.
+	HealthChecked bool
 }
 
 // A WorkloadSpec describes a WorkloadEntry or an inline endpoint of a ServiceEntry.
 type WorkloadSpec struct {
 	// Address is an IP or a hostname.
-	Address        string
-	Labels         Labels
+	Address string
+	Labels  Labels
+	// PolicyLabels, of an inline endpoint, are Labels overlaid with those of the ServiceEntry.
+	PolicyLabels   Labels
 	Ports          []NamedPort
 	Network        string
 	Locality       Locality
@@ -67,6 +79,8 @@ type WorkloadSpec struct {
 func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
 	spec := &e.Spec
 	f := &ServiceEntry{
+		Revision:        revisionOf(e.Labels),
+		ExportTo:        spec.GetExportTo(),
 		Age:             ageOf(e.CreationTimestamp.Time),
 		Meta:            newServiceMeta(&e.ObjectMeta),
 		Labels:          NewLabels(e.Labels),
@@ -100,18 +114,22 @@ func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
 		})
 	}
 	for _, endpoint := range spec.GetEndpoints() {
-		f.Endpoints = append(f.Endpoints, newWorkloadSpec(endpoint, nil))
+		w := newWorkloadSpec(endpoint, nil)
+		w.PolicyLabels = overlaid(endpoint.GetLabels(), e.Labels)
+		f.Endpoints = append(f.Endpoints, w)
 	}
 	return f
 }
 
 func newWorkloadEntry(e *networkingv1.WorkloadEntry) *WorkloadEntry {
 	f := &WorkloadEntry{
+		Revision:     revisionOf(e.Labels),
 		Spec:         newWorkloadSpec(&e.Spec, e.Labels),
 		HasLabels:    e.Spec.GetLabels() != nil,
 		WorkloadName: e.Name,
 		Redirection:  e.Annotations[AnnotationRedirection],
 	}
+	f.HealthChecked, _ = strconv.ParseBool(e.Annotations[AnnotationHealthChecks])
 	if name, ok := e.Annotations["istio.io/autoRegistrationGroup"]; ok {
 		f.WorkloadName = name
 	} else if name, ok := f.Spec.Labels.Lookup(LabelWorkloadName); ok {
@@ -120,14 +138,18 @@ func newWorkloadEntry(e *networkingv1.WorkloadEntry) *WorkloadEntry {
 	return f
 }
 
-func newWorkloadSpec(w *networkingapi.WorkloadEntry, overlay map[string]string) WorkloadSpec {
+func overlaid(base, overlay map[string]string) Labels {
 	labels := map[string]string{}
-	maps.Copy(labels, w.GetLabels())
+	maps.Copy(labels, base)
 	maps.Copy(labels, overlay)
+	return NewLabels(labels)
+}
+
+func newWorkloadSpec(w *networkingapi.WorkloadEntry, overlay map[string]string) WorkloadSpec {
 	place := append(strings.Split(w.GetLocality(), "/"), "", "")
 	spec := WorkloadSpec{
 		Address:        w.GetAddress(),
-		Labels:         NewLabels(labels),
+		Labels:         overlaid(w.GetLabels(), overlay),
 		Network:        w.GetNetwork(),
 		Locality:       Locality{place[0], place[1], place[2]},
 		ServiceAccount: w.GetServiceAccount(),

@@ -14,6 +14,8 @@ type Finding struct {
 	// Closed says that ambit fails closed until this is corrected: it refuses more
 	// than was written, keeps an earlier version in force, or does not serve.
 	Closed bool `json:"closed,omitempty"`
+	// Departs says that ambit serves otherwise than istiod here, on purpose.
+	Departs bool `json:"departs,omitempty"`
 }
 
 // Codes of the findings that sources report.

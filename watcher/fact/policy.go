@@ -28,18 +28,26 @@ func newSelector(s *typeapi.WorkloadSelector) Selector {
 // An Action is what an AuthorizationPolicy does with the requests it matches.
 type Action = securityapi.AuthorizationPolicy_Action
 
-// The actions that ztunnel can take.
+// The actions of an AuthorizationPolicy. ztunnel can take the first two.
 const (
-	Allow = securityapi.AuthorizationPolicy_ALLOW
-	Deny  = securityapi.AuthorizationPolicy_DENY
+	Allow  = securityapi.AuthorizationPolicy_ALLOW
+	Deny   = securityapi.AuthorizationPolicy_DENY
+	Audit  = securityapi.AuthorizationPolicy_AUDIT
+	Custom = securityapi.AuthorizationPolicy_CUSTOM
 )
 
-// An AuthorizationPolicy is one that selects workloads. Those with a targetRef
-// are for waypoints and gateways, and give no fact.
+// An AuthorizationPolicy is enforced by ztunnel or, if it has Targets, by a
+// waypoint or a gateway.
 type AuthorizationPolicy struct {
+	Revision Revision
 	Selector Selector
-	Action   Action
-	DryRun   bool
+	// Targets are the objects that its targetRefs name.
+	Targets []Key
+	Action  Action
+	DryRun  bool
+	// BadDryRun is a value of the annotation istio.io/dry-run that is not a
+	// boolean, in quotes. Such a policy is enforced.
+	BadDryRun string
 	// Rules are alternatives.
 	Rules []Rule
 }
@@ -74,17 +82,24 @@ const (
 	SourceTrustDomain    = "source.trustDomain"
 )
 
-// readAuthorizationPolicy returns nil for a policy that gives no fact.
 func readAuthorizationPolicy(p *securityv1.AuthorizationPolicy) Fact {
 	if p.Spec.GetTargetRef() != nil || len(p.Spec.GetTargetRefs()) > 0 {
 		return nil
 	}
-	return newAuthorizationPolicy(p)
-}
-
-func newAuthorizationPolicy(p *securityv1.AuthorizationPolicy) *AuthorizationPolicy {
-	dryRun, _ := strconv.ParseBool(p.Annotations["istio.io/dry-run"]) // any other value is enforced
-	f := &AuthorizationPolicy{Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction(), DryRun: dryRun}
+	f := &AuthorizationPolicy{Revision: revisionOf(p.Labels), Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction()}
+	if text, set := p.Annotations["istio.io/dry-run"]; set {
+		var err error
+		if f.DryRun, err = strconv.ParseBool(text); err != nil {
+			f.BadDryRun = fmt.Sprintf("%.64q", text)
+		}
+	}
+	refs := p.Spec.GetTargetRefs()
+	if ref := p.Spec.GetTargetRef(); ref != nil && len(refs) == 0 {
+		refs = []*typeapi.PolicyTargetReference{ref}
+	}
+	for _, ref := range refs {
+		f.Targets = append(f.Targets, Key{Kind(ref.GetKind()), p.Namespace, ref.GetName()})
+	}
 	for _, r := range p.Spec.GetRules() {
 		var rule Rule
 		var to, from Clause
@@ -146,6 +161,7 @@ const (
 
 // A PeerAuthentication sets the mTLS mode of a mesh, a namespace or some workloads.
 type PeerAuthentication struct {
+	Revision Revision
 	Age      Age
 	Selector Selector
 	Mode     MTLSMode
@@ -161,6 +177,7 @@ type PortMode struct {
 
 func newPeerAuthentication(p *securityv1.PeerAuthentication) (*PeerAuthentication, error) {
 	f := &PeerAuthentication{
+		Revision: revisionOf(p.Labels),
 		Age:      ageOf(p.CreationTimestamp.Time),
 		Selector: newSelector(p.Spec.GetSelector()),
 		Mode:     p.Spec.GetMtls().GetMode(),

@@ -1,6 +1,7 @@
 package fact
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -31,8 +32,9 @@ func newServiceMeta(m *metav1.ObjectMeta) ServiceMeta {
 type Service struct {
 	Meta     ServiceMeta
 	Selector Labels
-	// IPs is empty for a headless service.
+	// IPs is empty for a headless service, and in a manifest that leaves them to the cluster.
 	IPs      []netip.Addr
+	Headless bool
 	Families []corev1.IPFamily
 	Ports    []ServicePort
 	// Distribution is spec.trafficDistribution.
@@ -40,7 +42,15 @@ type Service struct {
 	// NodeLocal says that internalTrafficPolicy is Local.
 	NodeLocal       bool
 	PublishNotReady bool
+
+	// The rest are honoured by kube-proxy or by sidecars, and not by ztunnel.
+	ExportTo        []string
+	SessionAffinity bool
+	TopologyAware   bool
 }
+
+// AnnotationExportTo limits which sidecars may use a Service.
+const AnnotationExportTo = "networking.istio.io/exportTo"
 
 // A ServicePort is a port of a Service or a ServiceEntry.
 type ServicePort struct {
@@ -63,13 +73,18 @@ func newService(s *corev1.Service) (*Service, error) {
 		Distribution:    ptr.Deref(s.Spec.TrafficDistribution, ""),
 		NodeLocal:       ptr.Deref(s.Spec.InternalTrafficPolicy, "") == corev1.ServiceInternalTrafficPolicyLocal,
 		PublishNotReady: s.Spec.PublishNotReadyAddresses,
+		SessionAffinity: s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
+		TopologyAware:   strings.EqualFold(cmp.Or(s.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints], s.Annotations[corev1.AnnotationTopologyMode]), "auto"),
+	}
+	if text := s.Annotations[AnnotationExportTo]; text != "" {
+		f.ExportTo = strings.Split(strings.ReplaceAll(text, " ", ""), ",")
 	}
 	listed := s.Spec.ClusterIPs
 	if len(listed) == 0 {
 		listed = []string{s.Spec.ClusterIP}
 	}
 	for _, text := range listed {
-		if text == "" || text == corev1.ClusterIPNone {
+		if f.Headless = text == corev1.ClusterIPNone; f.Headless || text == "" {
 			continue
 		}
 		ip, err := netip.ParseAddr(text)
@@ -97,11 +112,24 @@ func newService(s *corev1.Service) (*Service, error) {
 // An EndpointSlice is a slice of IP endpoints that names its Service.
 type EndpointSlice struct {
 	Service string
-	// Pods are the endpoints that refer to a pod, sorted. Nothing else about them is read.
+	// Pods are the endpoints that refer to a pod, sorted. Nothing else about them is served.
 	Pods []PodRef
-	// Endpoints are all the others, and Ports the TCP ports that they serve.
+	// Written are the same endpoints in full, unless Kubernetes derives the slice from a selector.
+	Written []PodEndpoint
+	// Mirrored says that Kubernetes copies the slice from an Endpoints object.
+	Mirrored bool
+	// Endpoints are all the others.
 	Endpoints []Endpoint
-	Ports     []NamedPort
+	// Ports are the TCP ports of Written and Endpoints.
+	Ports []NamedPort
+}
+
+// A PodEndpoint is an endpoint of a slice that refers to a pod.
+type PodEndpoint struct {
+	Pod PodRef
+	// IP is the first address, which is the one that kube-proxy uses.
+	IP    netip.Addr
+	Ready bool
 }
 
 // A PodRef refers to one incarnation of a pod.
@@ -130,11 +158,17 @@ type Endpoint struct {
 }
 
 func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
-	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName]}
+	manager := s.Labels[discoveryv1.LabelManagedBy]
+	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == "endpointslicemirroring-controller.k8s.io"}
 	seen := map[string]bool{}
 	for _, e := range s.Endpoints {
 		if ref := e.TargetRef; ref != nil && ref.Kind == string(KindPod) {
-			f.Pods = append(f.Pods, PodRef{ref.Namespace, ref.Name, string(ref.UID)})
+			pod := PodRef{ref.Namespace, ref.Name, string(ref.UID)}
+			f.Pods = append(f.Pods, pod)
+			if manager != "endpointslice-controller.k8s.io" && len(e.Addresses) > 0 {
+				ip, _ := netip.ParseAddr(e.Addresses[0]) // one that does not parse is no pod's
+				f.Written = append(f.Written, PodEndpoint{pod, ip, ptr.Deref(e.Conditions.Ready, true)})
+			}
 		} else if len(e.Addresses) > 0 && !seen[e.Addresses[0]] {
 			seen[e.Addresses[0]] = true
 			f.Endpoints = append(f.Endpoints, Endpoint{e.Addresses[0], parseIPs(e.Addresses), ptr.Deref(e.Conditions.Ready, true)})
@@ -143,7 +177,7 @@ func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
 	slices.SortFunc(f.Pods, PodRef.Compare)
 	f.Pods = slices.Compact(f.Pods)
 	for _, p := range s.Ports {
-		if len(f.Endpoints) > 0 && p.Name != nil && p.Port != nil && ptr.Deref(p.Protocol, "") == corev1.ProtocolTCP {
+		if len(f.Endpoints)+len(f.Written) > 0 && p.Name != nil && p.Port != nil && ptr.Deref(p.Protocol, "") == corev1.ProtocolTCP {
 			f.Ports = append(f.Ports, NamedPort{*p.Name, uint32(*p.Port)})
 		}
 	}
