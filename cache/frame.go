@@ -28,7 +28,7 @@ func newFrame(edits []edit, t Type, f form) *frame {
 			edits = append(edits, edit{name: e.name, prev: e.prev})
 		}
 	}
-	p := order(edits, t)
+	p := order(edits, t, f)
 	fr := &frame{typ: t, form: f, before: encode(p.before, t, f, ""), after: encode(p.after, t, f, "")}
 
 	fr.main = roomFor(p.main, t, f, "")

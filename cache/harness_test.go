@@ -55,7 +55,7 @@ func (m *mesh) proxy(node string) *proxy {
 }
 
 func (p *proxy) attach(m *mesh, node string) {
-	p.sub = m.Subscribe(cache.View{Node: node})
+	p.sub = m.Subscribe(cache.View{Node: node, Lacks: p.Release.Lacks()})
 	p.t.Cleanup(p.sub.Close)
 }
 
@@ -69,7 +69,7 @@ func (m *mesh) connect(node string) *proxy {
 // first returns a wildcard request with the versions held.
 func (p *proxy) first(t cache.Type) cache.Request {
 	return cache.Request{Type: t, Versions: func(yield func(name, version []byte) bool) {
-		for name, version := range p.Versions[t] {
+		for name, version := range p.Listed(t) {
 			if !yield([]byte(name), []byte(version)) {
 				return
 			}

@@ -59,9 +59,9 @@ func (l *changeLog) append(stamp *Stamp, edits []edit, limit int) {
 	for _, e := range edits {
 		rev.bytes += editOverhead
 		if e.prev != nil {
-			rev.bytes += len(e.prev.full.body) + len(e.prev.remote.body)
+			rev.bytes += len(e.prev.full.body) + len(e.prev.reduced.body)
 		}
-		for f := range form(numForms) {
+		for f := range numForms {
 			if !rev.visible[f] && e.visible(f, false) {
 				rev.visible[f], l.changedAt[f] = true, stamp.Revision
 			}

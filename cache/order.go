@@ -6,16 +6,24 @@ import (
 )
 
 // A plan is one type's edits, split into responses that are safe in this order.
-// Only Addresses have edits before, and only Authorizations after.
+// Only Addresses have edits before.
 type plan struct {
 	before, main, after []edit
 }
 
-// order plans edits, reusing their slice. Each list comes out sorted by node and name.
-func order(edits []edit, t Type) plan {
+// order plans edits for the clients of a form, reusing their slice. Each list comes
+// out sorted by node and name, but with services first: ztunnel judges an endpoint
+// by the service that it holds at that moment.
+func order(edits []edit, t Type, f form) plan {
 	slices.SortFunc(edits, func(a, b edit) int {
 		if c := cmp.Compare(a.node(), b.node()); c != 0 {
 			return c
+		}
+		if first := a.next.exclusive(); first != b.next.exclusive() {
+			if first {
+				return -1
+			}
+			return 1
 		}
 		return cmp.Compare(a.name, b.name)
 	})
@@ -23,7 +31,7 @@ func order(edits []edit, t Type) plan {
 	case Authorization:
 		return orderPolicies(edits)
 	case Address:
-		return orderSlots(edits)
+		return orderSlots(edits, f)
 	default:
 		return plan{main: edits}
 	}
@@ -51,49 +59,59 @@ func orderPolicies(edits []edit) plan {
 // Those that still exist are sent again in the main response, since two can have
 // swapped slots. They go first under a provisional version, so that a client that
 // is cut off between the two responses is mended when it resumes.
-func orderSlots(edits []edit) plan {
-	type slot struct{ scope, alias string }
-	claimed := map[slot]bool{}
-	claimants := map[string]int{} // by scope
+//
+// Sending every service twice would be too much for a client that gives no
+// versions. Its services are taken to have had the slots that this cache has seen
+// them give up. Any other slot that one empties is filled again by the workloads,
+// which follow, of the service that has it now.
+func orderSlots(edits []edit, f form) plan {
+	var claimed keySet
+	claimants := 0
 	for _, e := range edits {
-		if aliases := e.next.slots(); len(aliases) > 0 && e.visible(0, false) {
-			scope := slotScope(e.name)
-			claimants[scope]++
-			for _, alias := range aliases {
-				claimed[slot{scope, alias}] = true
+		if slots := e.next.slots(f); len(slots) > 0 && e.visible(f, false) {
+			claimants++
+			for _, slot := range slots {
+				claimed.add(slot)
 			}
 		}
 	}
-	if len(claimed) == 0 {
+	if claimants == 0 {
 		return plan{main: edits}
 	}
 
-	givesUp := func(e edit) bool {
-		scope, kept := slotScope(e.name), e.next.slots()
-		if e.prev == stale { // its old slots are unknown, so they may be anyone's
-			return (e.next == nil || e.next.traits.Exclusive) && claimants[scope] > min(len(kept), 1)
-		}
-		return slices.ContainsFunc(e.prev.slots(), func(alias string) bool {
-			return claimed[slot{scope, alias}] && !slices.Contains(kept, alias)
-		})
-	}
 	p := plan{main: edits[:0]}
 	for _, e := range edits {
-		early := givesUp(e)
-		if early {
-			p.before = append(p.before, edit{name: e.name, prev: e.prev, next: e.next, provisional: true})
+		kept, stays := e.next.slots(f), e.next.seenBy(f, true) != nil
+		var early bool
+		if e.prev.isStale() && (!e.prev.unversioned || !stays) { // its old slots are unknown, so they may be anyone's
+			early = mayBeExclusive(e.name) && claimants > min(len(kept), 1)
+		} else {
+			early = slices.ContainsFunc(e.prev.slots(f), func(slot string) bool { return claimed.has(slot) && !slices.Contains(kept, slot) })
 		}
-		if !early || e.next != nil {
+		if early {
+			p.before = append(p.before, edit{name: e.name, prev: e.prev, next: e.next, force: e.force, provisional: true})
+		}
+		if !early || stays {
 			p.main = append(p.main, e)
 		}
 	}
 	return p
 }
 
-// slots returns the slots that r, which may be nil, fills.
-func (r *Resource) slots() []string {
-	if r == nil || !r.traits.Exclusive {
+// exclusive reports whether r, which may be nil, is Exclusive.
+func (r *Resource) exclusive() bool { return r != nil && r.traits.Exclusive }
+
+// slots returns the slots that r, which may be nil, fills in the clients of a form.
+func (r *Resource) slots(f form) []string {
+	if !r.exclusive() || r.seenBy(f, false) == nil {
 		return nil
 	}
 	return r.traits.Aliases
+}
+
+// waitsForPolicies reports whether a workload that is new to a client must follow
+// the policies that the client holds without versions. Those go after the
+// workloads that it has, since any of them may have narrowed.
+func (f *feed) waitsForPolicies(d *draft, r *Resource) bool {
+	return d.unversionedPolicies && r != nil && len(r.traits.Needs) > 0 && (f.sub.node == "" || r.isOn(f.sub.node))
 }

@@ -57,6 +57,8 @@ func (p *pass) settle(name string) {
 	prev, next := p.held[name], p.table.byName[name]
 	if !p.wants(next) {
 		next = nil
+	} else if p.implied.has(name) {
+		delete(p.claimed, name)
 	}
 	force := p.forced.has(name) && p.seen(next) != nil
 	if e, settled := p.edits[name]; settled {
@@ -72,7 +74,7 @@ func (p *pass) settle(name string) {
 	if next == nil {
 		return
 	}
-	if prev == nil || prev == stale {
+	if prev == nil || prev.isStale() {
 		// The client derives a parent's members only as they arrive, so they go again.
 		for member := range p.table.relations().byParent.All(name) {
 			p.force(member)

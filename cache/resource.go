@@ -68,20 +68,24 @@ type Traits struct {
 	HomeOnly bool
 	// Wrapper marks an Address whose only field is served as a Workload.
 	Wrapper bool
-	// Exclusive marks an Address whose Aliases are slots in the client, shared by
-	// all names with the same text before the first slash. The client fills a slot
-	// when such a resource arrives, and empties it when any that named it changes.
+	// Exclusive marks an Address whose Aliases are slots in the client, one for each
+	// in the whole mesh. The client fills a slot when such a resource arrives, and
+	// empties it when any that named it changes. Its name has exactly one slash.
 	Exclusive bool
 	// Contested marks an Exclusive Address that shares a slot with another.
 	Contested bool
+	// Uses are the Features without which a client cannot take an Exclusive Address.
+	// Such a client is given its ReducedBody, or nothing if there is none.
+	Uses Features
 }
 
 // Content is what a resource's version is derived from.
 type Content struct {
 	// Body is the encoded message.
 	Body []byte
-	// RemoteBody, if not nil, replaces Body in the node views of other nodes.
-	RemoteBody []byte
+	// ReducedBody, if not nil, replaces Body for a client that lacks a feature in
+	// Traits.Uses. If the resource uses none, it does so in the node views of other nodes.
+	ReducedBody []byte
 	// Salt alters the version but is not sent. A change to it has the same body
 	// sent again, to connected and resuming clients alike.
 	Salt string
@@ -92,8 +96,10 @@ type Resource struct {
 	name   string
 	traits *Traits
 	full   encoding
-	// remote points to full unless there is a RemoteBody.
-	remote *encoding
+	// reduced points to full unless there is a ReducedBody.
+	reduced *encoding
+	// unversioned marks a stale resource for which the client gave no version.
+	unversioned bool
 
 	// The cache sets these on commit, and uses them only under its lock.
 	id  int32 // small, and unique in its table
@@ -112,8 +118,8 @@ type Change struct {
 func Encode(t Type, name string, c Content, traits Traits) Change {
 	encode := func(body []byte) encoding { return encoding{body, xxhash.Sum64(body) ^ xxhash.Sum64String(c.Salt)} }
 	r := &Resource{name: name, traits: &traits, full: encode(c.Body)}
-	if r.remote = &r.full; c.RemoteBody != nil {
-		r.remote = new(encode(c.RemoteBody))
+	if r.reduced = &r.full; c.ReducedBody != nil {
+		r.reduced = new(encode(c.ReducedBody))
 	}
 	return Change{t, name, r}
 }
@@ -160,23 +166,32 @@ func (r *Resource) hasVersion(e *encoding, version []byte) bool {
 	return e != nil && len(version) == versionLen && r.version(e) == [versionLen]byte(version)
 }
 
-// These stand for something that a resuming client holds and that is not the
-// current resource of that name.
+// These stand for something that a resuming client holds and that is not known
+// to be the current resource of that name.
 var (
-	stale      = staleResource(false)
-	staleBroad = staleResource(true)
+	stale      = staleResource(false, false)
+	staleBroad = staleResource(true, false)
+	// ztunnel up to 1.30 gives no versions, so any policy of its may have been Broad.
+	unversioned = staleResource(true, true)
 )
 
-func staleResource(broad bool) *Resource {
-	return &Resource{traits: &Traits{Broad: broad, Wrapper: true}, remote: &encoding{}}
+func staleResource(broad, unversioned bool) *Resource {
+	return &Resource{traits: &Traits{Broad: broad, Wrapper: true}, reduced: &encoding{}, unversioned: unversioned}
 }
 
 func staleFor(version []byte) *Resource {
-	if len(version) == versionLen && version[0] == broadMark {
+	switch {
+	case len(version) == 0:
+		return unversioned
+	case len(version) != versionLen || version[0] == broadMark:
 		return staleBroad
+	default:
+		return stale
 	}
-	return stale
 }
+
+// isStale reports whether r, which may be nil, only stands for what a resuming client holds.
+func (r *Resource) isStale() bool { return r != nil && r.name == "" }
 
 // same reports whether replacing r with o would change nothing for anyone.
 func (r *Resource) same(o *Resource) bool {
@@ -186,35 +201,10 @@ func (r *Resource) same(o *Resource) bool {
 	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.HomeOnly == o.traits.HomeOnly
 }
 
-// A form is one of the ways in which a table's resources are put on the wire.
-type form uint8
-
-const (
-	stripped form = 1 << iota // other nodes' resources have their RemoteBody
-	bare                      // only Wrappers, unwrapped
-	numForms = 4
-)
-
-// seenBy returns what a client is given of r, which is nil for nothing. The
-// client is on r's own node if home is set. r may be nil.
-func (r *Resource) seenBy(f form, home bool) *encoding {
-	switch {
-	case r == nil, f&bare != 0 && !r.traits.Wrapper, r.traits.HomeOnly && !home:
-		return nil
-	case f&stripped != 0 && !home:
-		return r.remote
-	default:
-		return &r.full
-	}
-}
-
 // isOn reports whether r, which may be nil, is at home on a node.
 func (r *Resource) isOn(node string) bool {
 	return r != nil && node != "" && r.traits.Node == node
 }
 
-// slotScope returns the part of a name that Exclusive resources compete within.
-func slotScope(name string) string {
-	scope, _, _ := strings.Cut(name, "/")
-	return scope
-}
+// mayBeExclusive reports whether an Exclusive resource could have this name.
+func mayBeExclusive(name string) bool { return strings.Count(name, "/") == 1 }

@@ -14,20 +14,21 @@ type holding uint16
 
 const (
 	absent        holding = 0
-	outdated      holding = 1 << (2 * numForms)
+	outdated      holding = 1 << (2 * numViewForms)
 	outdatedBroad holding = outdated << 1
+	noVersion     holding = outdated << 2
 )
 
 func currentIn(f form, home bool) holding {
 	if home {
-		return 1 << (numForms + f)
+		return 1 << (numViewForms + f.view())
 	}
-	return 1 << f
+	return 1 << f.view()
 }
 
 func (r *Resource) holding(e *encoding) holding {
 	h := outdated
-	for f := range form(numForms) {
+	for f := range form(numViewForms) {
 		for _, home := range []bool{false, true} {
 			if r.seenBy(f, home) == e {
 				h |= currentIn(f, home)
@@ -48,11 +49,10 @@ type resume struct {
 	// missing has the Exclusive resources that the client lacks or holds provisionally.
 	// Either may have cost it their members, so those are sent again.
 	missing keySet
-	// disturbed has the slot scopes of those it lacks. Their Contested resources are sent again.
-	disturbed keySet
-	// torn has the slot scopes in which the client holds a provisional version.
-	// All of their Exclusive resources are sent again.
-	torn keySet
+	// disturbed says that it lacks one. The Contested resources are sent again.
+	disturbed bool
+	// torn says that it holds a provisional version. All Exclusive resources are sent again.
+	torn bool
 }
 
 func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
@@ -66,14 +66,16 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 		}
 		res := f.table.byName[string(name)]
 		if string(version) == provisional {
-			r.torn.add(slotScope(string(name)))
+			r.torn = true
 			r.missing.add(string(name))
 		}
 		switch {
 		case res == nil:
 			r.gone = append(r.gone, string(name))
-		case res.hasVersion(&res.full, version):
-			r.held[res.id] = res.holding(&res.full)
+		case len(version) == 0:
+			r.held[res.id] = noVersion
+		case res.hasVersion(f.seen(res), version):
+			r.held[res.id] = outdated | currentIn(f.form, res.isOn(f.sub.node))
 		case staleFor(version) == staleBroad:
 			r.held[res.id] = outdatedBroad
 		default:
@@ -82,9 +84,9 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 	}
 	if b := f.table.byNode[""]; b != nil && r.held != nil && f.typ == Address {
 		for _, res := range b.members {
-			if res.traits.Exclusive && r.held[res.id] == absent {
+			if res.traits.Exclusive && r.held[res.id] == absent && f.seen(res) != nil {
 				r.missing.add(res.name)
-				r.disturbed.add(slotScope(res.name))
+				r.disturbed = true
 			}
 		}
 	}
@@ -93,12 +95,13 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 // needsAll reports whether a bucket's chunk is just what the client lacks: it has
 // nothing there that is current, or that its view leaves out. So it is for a whole
 // fleet that comes with the versions of another kind of server.
-func (r *resume) needsAll(b *bucket, f form, home bool) bool {
+func (r *resume) needsAll(d *draft, f *feed, b *bucket, home bool) bool {
 	if r.held == nil {
 		return true
 	}
 	for i, id := range b.ids {
-		if held := r.held[id]; held&currentIn(f, home) != 0 || held != absent && b.members[i].seenBy(f, home) == nil {
+		held, res := r.held[id], b.members[i]
+		if held&currentIn(f.form, home) != 0 || held != absent && res.seenBy(f.form, home) == nil || held == absent && f.waitsForPolicies(d, res) {
 			return false
 		}
 	}
@@ -107,7 +110,7 @@ func (r *resume) needsAll(b *bucket, f form, home bool) bool {
 
 // appendEdits appends those for one bucket, given the bit that says that the
 // client has a member as its view has it now.
-func (r *resume) appendEdits(edits []edit, b *bucket, current holding) []edit {
+func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current holding) []edit {
 	for i, id := range b.ids {
 		held := absent
 		if r.held != nil {
@@ -118,6 +121,8 @@ func (r *resume) appendEdits(edits []edit, b *bucket, current holding) []edit {
 		case held&current != 0 && (len(r.missing) == 0 || !r.mayHaveLost(b.members[i])):
 			continue
 		case held&current != 0, held == absent:
+		case held == noVersion:
+			prev = t.former.unversioned(b.members[i].name)
 		case held == outdatedBroad:
 			prev = staleBroad
 		default:
@@ -130,8 +135,7 @@ func (r *resume) appendEdits(edits []edit, b *bucket, current holding) []edit {
 
 func (r *resume) mayHaveLost(res *Resource) bool {
 	if res.traits.Exclusive {
-		scope := slotScope(res.name)
-		return r.torn.has(scope) || res.traits.Contested && r.disturbed.has(scope)
+		return r.torn || res.traits.Contested && r.disturbed
 	}
 	return slices.ContainsFunc(res.traits.Parents, r.missing.has)
 }

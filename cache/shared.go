@@ -64,11 +64,11 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 	for node, b := range f.table.byNode {
 		home := node != "" && node == f.sub.node
 		// Exclusive resources, which have no node, must be ordered against removals.
-		if r.needsAll(b, f.form, home) && (node != "" || len(edits) == 0 && r.held == nil) {
+		if r.needsAll(d, f, b, home) && (node != "" || len(edits) == 0 && r.held == nil) {
 			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, home))
 			continue
 		}
-		edits = r.appendEdits(edits, b, currentIn(f.form, home))
+		edits = r.appendEdits(edits, f.table, b, currentIn(f.form, home))
 	}
 	d.send(f, edits, true, chunks...)
 }

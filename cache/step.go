@@ -24,7 +24,7 @@ func (r Response) Size() (n int) {
 type Step struct {
 	Revision uint64
 	// Responses must be sent in order: new and changed policies, addresses, the
-	// policies that go or narrow, enrollments.
+	// policies that go or narrow, the new workloads that wait for those, enrollments.
 	Responses []Response
 	// Changes are the revisions that it delivers, oldest first. The slice is shared.
 	Changes []*Stamp
@@ -37,6 +37,7 @@ const (
 	policiesFirst phase = iota
 	addresses
 	policiesLast
+	addressesLast
 	enrollments
 )
 
@@ -49,8 +50,10 @@ type draft struct {
 	responses []Response
 	phases    []phase // of each response, ascending
 	stamps    []*Stamp
-	// noAddresses says that the client takes none, so no policy need wait for them.
+	// noAddresses says that the client holds none, so no policy need wait for them.
 	noAddresses bool
+	// unversionedPolicies says that the client resumes with policies that have no versions.
+	unversionedPolicies bool
 }
 
 // add appends a response to its phase, unless it is empty and no answer is due.
@@ -77,20 +80,29 @@ func (d *draft) addPlanned(t Type, due bool, before part, main []part, after par
 		main, after = append(main, after), part{}
 	}
 	d.add(t, mainPhase[t], due, main...)
-	if after.items > 0 {
+	if after.items > 0 && t == Authorization {
 		d.add(t, policiesLast, false, after)
+	} else if after.items > 0 {
+		d.add(t, addressesLast, false, after)
 	}
 }
 
-// send plans and encodes edits that are for this feed alone. Shared parts join
+// send plans and encodes edits that are for this feed alone. Shared parts end
 // the main response.
 func (d *draft) send(f *feed, edits []edit, due bool, shared ...part) {
 	if len(edits) == 0 && len(shared) == 0 && !due {
 		return
 	}
 	d.work = append(d.work, func() {
-		p, node := order(edits, f.typ), f.sub.node
-		main := append(shared, encode(p.main, f.typ, f.form, node))
+		p, node := order(edits, f.typ, f.form), f.sub.node
+		p.main = slices.DeleteFunc(p.main, func(e edit) bool {
+			waits := e.prev == nil && f.waitsForPolicies(d, e.next)
+			if waits {
+				p.after = append(p.after, e)
+			}
+			return waits
+		})
+		main := slices.Insert(shared, 0, encode(p.main, f.typ, f.form, node))
 		d.addPlanned(f.typ, due, encode(p.before, f.typ, f.form, node), main, encode(p.after, f.typ, f.form, node))
 	})
 }

@@ -19,6 +19,8 @@ type View struct {
 	// Confined keeps a client in the node view from reaching other policies, by
 	// subscribing to their names or by claiming to hold them.
 	Confined bool
+	// Lacks are the features that the client cannot take.
+	Lacks Features
 }
 
 // A Request changes what a client subscribes to, by the rules of delta xDS.
@@ -38,6 +40,26 @@ func (r Request) Wildcard(first bool) bool {
 		slices.Contains(r.Subscribe, wildcardKey) && !slices.Contains(r.Unsubscribe, wildcardKey)
 }
 
+func (r Request) listsAddresses() bool {
+	if r.Type.stored() == Address && r.Versions != nil {
+		for range r.Versions {
+			return true
+		}
+	}
+	return false
+}
+
+func (r Request) listsUnversionedPolicies() bool {
+	if r.Type == Authorization && r.Versions != nil {
+		for _, version := range r.Versions {
+			if len(version) != versionLen {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // ErrTooFarBehind means that the log no longer reaches back to a subscription.
 // Its client must reconnect and resume by version.
 var ErrTooFarBehind = errors.New("the client is further behind than the log reaches")
@@ -50,6 +72,7 @@ type Subscription struct {
 	nodeView bool
 	confined bool
 	allNodes bool
+	lacks    Features
 	woken    chan time.Time
 	// feeds is nil for a type until its first request. The owner changes them under
 	// the cache's read lock; Commit and Sweep do so under the write lock.
@@ -62,7 +85,7 @@ type Subscription struct {
 
 // Subscribe returns a subscription to nothing. The caller must close it.
 func (c *Cache) Subscribe(v View) *Subscription {
-	s := &Subscription{cache: c, allNodes: v.Node == AllNodes, woken: make(chan time.Time, 1)}
+	s := &Subscription{cache: c, allNodes: v.Node == AllNodes, lacks: v.Lacks & allFeatures, woken: make(chan time.Time, 1)}
 	if !s.allNodes {
 		s.node = v.Node
 	}
@@ -149,6 +172,8 @@ func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
 			}
 		}
 	}
+	d.noAddresses = s.feeds[Address] == nil && s.feeds[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
+	d.unversionedPolicies = !d.noAddresses && s.feeds[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
 	for _, req := range requests {
 		if f := s.feeds[req.Type]; f != nil {
 			f.apply(d, req)
@@ -164,7 +189,6 @@ func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
 			f.forgetIdleKeys()
 		}
 	}
-	d.noAddresses = s.feeds[Address] == nil && s.feeds[Workload] == nil
 	return c.revision, nil
 }
 
@@ -176,6 +200,8 @@ func (s *Subscription) open(d *draft, req Request) *feed {
 	}
 	if req.Type == Workload {
 		f.form |= bare
+	} else if req.Type == Address {
+		f.form |= formLacking(s.lacks)
 	}
 	f.wildcard = req.Wildcard(true)
 	asked := f.editKeys(req)

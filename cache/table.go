@@ -18,7 +18,8 @@ type table struct {
 	byName map[string]*Resource
 	byNode map[string]*bucket
 	// byVersion finds a resource that a resuming client holds in one probe. Going by
-	// name and then comparing versions costs four cache misses for each.
+	// name and then comparing versions costs four cache misses for each. It lacks those
+	// that use a feature, whose current version depends on the client.
 	byVersion map[uint64]variant
 	broadIn   multimap.Map[string, string] // names, by scope
 	// related is nil until a client first subscribes by name.
@@ -28,7 +29,8 @@ type table struct {
 	bytes   int // of the bodies in the full view
 	freeIDs []int32
 
-	log changeLog
+	log    changeLog
+	former former
 
 	// watchers has the tracked feeds that each key concerns. Holders of the read
 	// lock change it under watchMu; Commit, with the write lock, needs no other.
@@ -88,7 +90,7 @@ func (t *table) relations() *relations {
 }
 
 func newTable(t Type) *table {
-	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog()}
+	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), former: newFormer()}
 	if t == Address { // only these are listed by the thousand
 		tab.byVersion = map[uint64]variant{}
 	}
@@ -103,8 +105,9 @@ func (t *table) replace(prev, next *Resource) {
 	if prev != nil {
 		t.index(prev, (*multimap.Map[string, string]).Remove)
 		if t.byVersion != nil {
-			delete(t.byVersion, prev.versionKey(prev.remote))
+			delete(t.byVersion, prev.versionKey(prev.reduced))
 			delete(t.byVersion, prev.versionKey(&prev.full))
+			t.former.note(prev, next)
 		}
 		t.bytes -= len(prev.full.body)
 		t.freeIDs = append(t.freeIDs, prev.id)
@@ -127,8 +130,8 @@ func (t *table) replace(prev, next *Resource) {
 			next.id = int32(len(t.byName))
 		}
 		t.byName[next.name] = next
-		if t.byVersion != nil {
-			t.byVersion[next.versionKey(next.remote)] = variant{next.id, next.holding(next.remote)}
+		if t.byVersion != nil && next.traits.Uses == 0 {
+			t.byVersion[next.versionKey(next.reduced)] = variant{next.id, next.holding(next.reduced)}
 			t.byVersion[next.versionKey(&next.full)] = variant{next.id, next.holding(&next.full)}
 		}
 
@@ -181,6 +184,9 @@ func (t *table) lookup(key string) iter.Seq[*Resource] {
 func (t *table) chunk(b *bucket, typ Type, f form, home bool) part {
 	if home {
 		return *b.encode(typ, f, true)
+	}
+	if b.members[0].traits.Node != "" {
+		f = f.view() // only services use features, and they have no node
 	}
 	t.chunkMu.Lock()
 	defer t.chunkMu.Unlock()

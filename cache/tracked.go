@@ -20,6 +20,9 @@ type tracking struct {
 	// what it holds, or the scopes and policies that its node's workloads bring,
 	// with the number of those that do.
 	implied keyCounts
+	// claimed are the policies that a confined client has only said that it holds.
+	// Its word does not entitle it to any other version of them.
+	claimed keySet
 	// dirty are the names to look at again, and rescan stands for all of them.
 	dirty  keySet
 	rescan bool
@@ -60,6 +63,7 @@ func (f *feed) watch(key string) {
 // hold records what the client has under a name, which may be nothing.
 func (f *feed) hold(name string, r *Resource) {
 	had := f.held[name] != nil
+	delete(f.claimed, name)
 	switch {
 	case r == nil:
 		delete(f.held, name)
@@ -92,13 +96,28 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 			f.keys.add(name)
 		}
 		switch {
-		case onDemand && len(version) == 0: // a lookup that was never answered
-			asked.add(name)
+		case len(version) == 0:
+			// It may also be a lookup that was never answered, which an alias must be.
+			if onDemand {
+				asked.add(name)
+			}
+			if !onDemand || r != nil || f.table.relations().byAlias.Len(name) == 0 {
+				f.hold(name, f.table.former.unversioned(name))
+			}
 		case r.hasVersion(f.seen(r), version):
 			f.hold(name, r)
 			delete(asked, name)
 		default:
 			f.hold(name, staleFor(version))
+		}
+	}
+	if f.typ == Authorization && f.sub.confined {
+		addresses := f.sub.cache.tables[Address]
+		needed := addresses.former.neededBy(addresses.on(f.sub.node))
+		for name := range f.held {
+			if !needed.has(name) {
+				f.claimed.add(name)
+			}
 		}
 	}
 	f.ask(asked)
@@ -139,7 +158,7 @@ func (f *feed) release(key string) {
 
 // wants reports whether the client should hold r.
 func (f *feed) wants(r *Resource) bool {
-	if r == nil || r.traits.HomeOnly && !r.isOn(f.sub.node) {
+	if r.seenBy(f.form&^bare, r.isOn(f.sub.node)) == nil {
 		return false
 	}
 	held := f.held[r.name] != nil
@@ -149,7 +168,8 @@ func (f *feed) wants(r *Resource) bool {
 	case Authorization:
 		// A selector policy outstays the workloads that named it, because ztunnel
 		// checks open connections against the names they had when they opened.
-		inView := f.implied.has(r.name) || (r.traits.Broad || held) && f.implied.has(r.traits.Scope)
+		retained := held && (f.held[r.name] == r || !f.claimed.has(r.name))
+		inView := f.implied.has(r.name) || (r.traits.Broad || retained) && f.implied.has(r.traits.Scope)
 		if f.sub.confined {
 			return inView && (f.wildcard || f.keys.has(r.name))
 		}

@@ -20,17 +20,15 @@ type service struct {
 	offer     *offer
 	canonical bool
 
-	body   []byte
-	traits cache.Traits
+	content cache.Content
+	traits  cache.Traits
 }
 
-// A vip is a slot in ztunnel's index of services by address.
-type vip struct{ namespace, alias string }
-
-func (s *service) vips() (vips []vip) {
+// vips returns the service's slots in ztunnel's index of services by address.
+func (s *service) vips() (vips []string) {
 	for _, a := range s.traits.Aliases {
 		if strings.Count(a, "/") == 1 { // a range has a length too, and no slot
-			vips = append(vips, vip{s.offer.owner.ns.name, a})
+			vips = append(vips, a)
 		}
 	}
 	return vips
@@ -90,8 +88,13 @@ func (g *Generator) newService(o *offer, host string, canonical bool) *service {
 	message := g.serviceMessage(o, host)
 	message.Canonical = canonical
 	// makeOffer has encoded the same text already.
-	s.body, _ = deterministic.Marshal(&workload.Address{Type: &workload.Address_Service{Service: message}})
-	s.traits = cache.Traits{Exclusive: true, Links: appendLink(nil, message.GetWaypoint())}
+	address := &workload.Address{Type: &workload.Address_Service{Service: message}}
+	s.content.Body, _ = deterministic.Marshal(address)
+	s.traits = cache.Traits{Exclusive: true, Uses: o.uses(), Links: appendLink(nil, message.GetWaypoint())}
+	if s.traits.Uses == cache.Passthrough {
+		message.LoadBalancing = nil
+		s.content.ReducedBody, _ = deterministic.Marshal(address)
+	}
 	for _, w := range message.GetWeightedWaypoints() {
 		s.traits.Links = appendLink(s.traits.Links, w.GetDestination())
 	}
@@ -164,13 +167,13 @@ func (g *Generator) markMembers(o *offer) {
 
 // emitServices emits each changed service, with all that it shares a VIP with.
 //
-// ztunnel keeps one service for a VIP in a namespace, and a change to any that
-// names the VIP evicts it. So services that share VIPs are versioned together,
+// ztunnel keeps one service for a VIP, up to 1.29 in the whole mesh, and a change
+// to any that names the VIP evicts it. So services that share VIPs are versioned together,
 // and a change to one sends them all again.
 func (g *Generator) emitServices(changed map[*service]struct{}) {
 	for start := range changed {
 		group := map[*service]struct{}{start: {}}
-		visited := map[vip]bool{}
+		visited := map[string]bool{}
 		for queue := []*service{start}; len(queue) > 0; queue = queue[1:] {
 			for _, v := range queue[0].vips() {
 				if visited[v] {
@@ -188,15 +191,15 @@ func (g *Generator) emitServices(changed map[*service]struct{}) {
 		if len(group) > 1 {
 			var sum uint64
 			for s := range group {
-				sum += xxhash.Sum64(s.body)
+				sum += xxhash.Sum64(s.content.Body)
 			}
 			salt = strconv.FormatUint(sum, 16)
 		}
 		for s := range group {
 			delete(changed, s)
-			traits := s.traits
-			traits.Contested = salt != ""
-			g.emit(cache.Encode(cache.Address, s.name, cache.Content{Body: s.body, Salt: salt}, traits))
+			content, traits := s.content, s.traits
+			content.Salt, traits.Contested = salt, salt != ""
+			g.emit(cache.Encode(cache.Address, s.name, content, traits))
 		}
 	}
 }

@@ -56,7 +56,7 @@ type Generator struct {
 
 	offers     map[*object]*offer
 	claims     multimap.Map[string, *offer] // by hostname
-	vipHolders multimap.Map[vip, *service]
+	vipHolders multimap.Map[string, *service]
 
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the static policy, while it is served

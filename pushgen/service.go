@@ -138,7 +138,7 @@ func (o *offer) keepsUnhealthy() bool {
 
 // sameMembership reports whether workloads come out the same under either offer.
 func (o *offer) sameMembership(p *offer) bool {
-	return o.owner == p.owner && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() &&
+	return o.owner == p.owner && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() && o.uses() == p.uses() &&
 		slices.EqualFunc(o.ports, p.ports, func(a, b fact.ServicePort) bool {
 			a.AppProtocol, b.AppProtocol = nil, nil
 			return a == b

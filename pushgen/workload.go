@@ -14,8 +14,9 @@ import (
 type draft struct {
 	*workload.Workload
 	traits cache.Traits
-	// keptBy are its services that keep unhealthy members.
-	keptBy []string
+	// keptBy are its services that keep unhealthy members, and withheld those that
+	// older proxies are not given.
+	keptBy, withheld []string
 }
 
 func alias(network string, ip netip.Addr) string { return network + "/" + ip.String() }
@@ -111,6 +112,9 @@ func (d *draft) join(s *service, ports *workload.PortList) {
 	if s.offer.keepsUnhealthy() {
 		d.keptBy = append(d.keptBy, s.name)
 	}
+	if s.traits.Uses == cache.Ranges {
+		d.withheld = append(d.withheld, s.name)
+	}
 }
 
 func (g *Generator) emitWorkload(r *run, d *draft) {
@@ -125,13 +129,18 @@ func (g *Generator) emitWorkload(r *run, d *draft) {
 	traits.Needs, traits.Links = d.AuthorizationPolicies, appendLink(nil, d.Waypoint)
 	if len(traits.Needs) > 0 {
 		d.AuthorizationPolicies = nil
-		content.RemoteBody, _ = r.marshal(address)
+		content.ReducedBody, _ = r.marshal(address)
 	}
 	// ztunnel discards an unhealthy endpoint on arrival unless the service keeps
 	// those, so the workload must arrive again when a service starts to.
 	if d.Status == workload.WorkloadStatus_UNHEALTHY {
 		slices.Sort(d.keptBy)
 		content.Salt = strings.Join(d.keptBy, " ")
+	}
+	// It also forgets the endpoints of a service that is taken from it.
+	slices.Sort(d.withheld)
+	for _, name := range d.withheld {
+		content.Salt += "," + name
 	}
 	g.emit(cache.Encode(cache.Address, d.Uid, content, traits))
 	g.built.Workloads++

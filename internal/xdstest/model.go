@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
@@ -56,13 +57,17 @@ func (s State) Set(t cache.Type, name string, body []byte) (err error) {
 	}
 }
 
-// A Slot is an entry of ztunnel's VIP index.
+// A Slot is an entry of ztunnel's VIP index. Before 1.30 it has no namespace.
 type Slot struct{ Namespace, Address string }
 
-func slots(s *workload.Service) (out []Slot) {
+func (m *Model) slots(s *workload.Service) (out []Slot) {
+	namespace := s.GetNamespace()
+	if m.Release < 30 {
+		namespace = ""
+	}
 	for _, a := range s.GetAddresses() {
 		if a.Length == nil {
-			out = append(out, Slot{s.GetNamespace(), Key(a.GetNetwork(), a.GetAddress())})
+			out = append(out, Slot{namespace, Key(a.GetNetwork(), a.GetAddress())})
 		}
 	}
 	return out
@@ -78,6 +83,8 @@ func Key(network string, ip []byte) string {
 // depend on the order in which things arrive.
 type Model struct {
 	State
+	// Release is the one to behave as. It must be set before the first response.
+	Release  ztunnel.Release
 	Versions map[cache.Type]map[string]string
 	// VIPs has the name of the service in each slot.
 	VIPs map[Slot]string
@@ -91,6 +98,7 @@ type Model struct {
 func NewModel() *Model {
 	return &Model{
 		State:     NewState(),
+		Release:   ztunnel.Newest,
 		Versions:  map[cache.Type]map[string]string{cache.Address: {}, cache.Authorization: {}, cache.Enrollment: {}, cache.Workload: {}},
 		VIPs:      map[Slot]string{},
 		Endpoints: map[string]map[string]bool{},
@@ -98,8 +106,20 @@ func NewModel() *Model {
 	}
 }
 
-// Apply takes in one response: resources, then removals, then endpoints. It
-// fails for one that breaks the protocol.
+// Listed returns the names and versions of a type that the client gives on a reconnect.
+func (m *Model) Listed(t cache.Type) map[string]string {
+	listed := maps.Clone(m.Versions[t])
+	if m.Release <= 30 {
+		for name := range listed {
+			listed[name] = ""
+		}
+	}
+	return listed
+}
+
+// Apply takes in one response: resources in order, then removals. After 1.30,
+// endpoints are indexed last. It fails for a response that breaks the protocol, or
+// that the release rejects or misreads.
 func (m *Model) Apply(r *discoveryv3.DeltaDiscoveryResponse) error {
 	t, known := cache.TypeOf(r.GetTypeUrl())
 	if !known {
@@ -126,15 +146,20 @@ func (m *Model) Apply(r *discoveryv3.DeltaDiscoveryResponse) error {
 			return err
 		}
 		m.Versions[t][name] = res.GetVersion()
-		if isAddress && m.Services[name] != nil {
+		if s := m.Services[name]; isAddress && s != nil {
+			if !proto.Equal(s, forRelease(s, m.Release)) {
+				return fmt.Errorf("ztunnel %s cannot take %v", m.Release, s)
+			}
 			m.indexService(name)
+		} else if isAddress && m.Release <= 30 {
+			m.indexWorkload(m.Workloads[name])
 		}
 	}
 	for _, name := range r.GetRemovedResources() {
 		m.remove(t, name)
 	}
 	for _, res := range r.GetResources() {
-		if w := m.Workloads[res.GetName()]; isAddress && w != nil {
+		if w := m.Workloads[res.GetName()]; isAddress && w != nil && m.Release > 30 {
 			m.indexWorkload(w)
 		}
 	}
@@ -157,12 +182,26 @@ func (m *Model) remove(t cache.Type, name string) {
 }
 
 func (m *Model) unindex(name string) {
-	for _, slot := range slots(m.Services[name]) {
+	for _, slot := range m.slots(m.Services[name]) {
 		delete(m.VIPs, slot) // whoever holds it
 	}
 	for service := range m.Workloads[name].GetServices() {
 		delete(m.Endpoints[service], name)
 		delete(m.parked[service], name)
+		m.endpointChanged(service)
+	}
+}
+
+// endpointChanged has a service take its slots again, as the releases up to 1.30 do.
+func (m *Model) endpointChanged(service string) {
+	if m.Release <= 30 {
+		m.fillSlots(service)
+	}
+}
+
+func (m *Model) fillSlots(service string) {
+	for _, slot := range m.slots(m.Services[service]) {
+		m.VIPs[slot] = service
 	}
 }
 
@@ -172,9 +211,7 @@ func usable(s *workload.Service, status workload.WorkloadStatus) bool {
 
 func (m *Model) indexService(name string) {
 	s := m.Services[name]
-	for _, slot := range slots(s) {
-		m.VIPs[slot] = name
-	}
+	m.fillSlots(name)
 	endpoints := map[string]bool{}
 	for uid := range m.Endpoints[name] {
 		if usable(s, m.Workloads[uid].GetStatus()) {
@@ -199,6 +236,7 @@ func (m *Model) indexWorkload(w *workload.Workload) {
 			m.parked[name][w.GetUid()] = w.GetStatus()
 		case usable(s, w.GetStatus()):
 			m.Endpoints[name][w.GetUid()] = true
+			m.endpointChanged(name)
 		}
 	}
 }
@@ -207,8 +245,8 @@ func (m *Model) indexWorkload(w *workload.Workload) {
 // that are held imply.
 func (m *Model) CheckIndexes() error {
 	for name, s := range m.Services {
-		for _, slot := range slots(s) {
-			if holder := m.VIPs[slot]; !slices.Contains(slots(m.Services[holder]), slot) {
+		for _, slot := range m.slots(s) {
+			if holder := m.VIPs[slot]; !slices.Contains(m.slots(m.Services[holder]), slot) {
 				return fmt.Errorf("VIP %v of %s leads to %q", slot, name, holder)
 			}
 		}

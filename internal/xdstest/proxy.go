@@ -2,7 +2,6 @@ package xdstest
 
 import (
 	"context"
-	"maps"
 	"testing"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 )
 
 // Patience is how long a test waits for something that should be prompt.
@@ -84,12 +84,16 @@ func (p *Proxy) Close() {
 
 // First returns the first request of a type: a wildcard, with the versions held.
 func (p *Proxy) First(t cache.Type) *Request {
+	metadata := map[string]*structpb.Value{"NODE_NAME": structpb.NewStringValue(p.Node)}
+	if p.Release != ztunnel.Newest {
+		metadata["ISTIO_VERSION"] = structpb.NewStringValue(p.Release.String() + ".0")
+	}
 	return &Request{
 		TypeUrl:                 t.URL(),
-		InitialResourceVersions: maps.Clone(p.Versions[t]),
+		InitialResourceVersions: p.Listed(t),
 		Node: &corev3.Node{
 			Id:       "ztunnel~127.0.0.1~ztunnel-" + p.Node + ".istio-system~istio-system.svc.cluster.local",
-			Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{"NODE_NAME": structpb.NewStringValue(p.Node)}},
+			Metadata: &structpb.Struct{Fields: metadata},
 		},
 	}
 }

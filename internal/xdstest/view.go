@@ -12,6 +12,7 @@ import (
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/diff"
 	"github.com/ambit-mesh/ambit/internal/verdict"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 )
@@ -50,6 +51,29 @@ func (s State) View(node string, allPolicies bool) State {
 		}
 	}
 	return view
+}
+
+// For returns a copy of the state with the services as a release of ztunnel is to be given them.
+func (s State) For(release ztunnel.Release) State {
+	services := map[string]*workload.Service{}
+	for name, service := range s.Services {
+		if service = forRelease(service, release); service != nil {
+			services[name] = service
+		}
+	}
+	s.Services = services
+	return s
+}
+
+func forRelease(s *workload.Service, release ztunnel.Release) *workload.Service {
+	if release < 30 && slices.ContainsFunc(s.GetAddresses(), func(a *workload.NetworkAddress) bool { return a.Length != nil }) {
+		return nil
+	}
+	if release < 28 && s.GetLoadBalancing().GetMode() == workload.LoadBalancing_PASSTHROUGH {
+		s = proto.CloneOf(s)
+		s.LoadBalancing = nil
+	}
+	return s
 }
 
 // MayRetain reports whether a node's proxy that holds a policy is to keep it,

@@ -38,7 +38,7 @@ type client struct {
 
 func (c *client) fatalf(format string, args ...any) {
 	c.t.Helper()
-	c.t.Fatalf("client{node %q, all policies %v, on demand %v, bare %v}: %s", c.node, c.allPolicies, c.onDemand, c.bare, fmt.Sprintf(format, args...))
+	c.t.Fatalf("client{node %q, all policies %v, on demand %v, bare %v, release %v}: %s", c.node, c.allPolicies, c.onDemand, c.bare, c.Release, fmt.Sprintf(format, args...))
 }
 
 func (c *client) addressType() cache.Type {
@@ -57,14 +57,19 @@ func (c *client) disconnect() {
 
 func (c *client) connect(r *replica) {
 	c.disconnect()
-	c.replica, c.sub = r, r.cache.Subscribe(cache.View{Node: c.node, AllPolicies: c.allPolicies})
+	if c.Release <= 30 && c.replica != nil {
+		// Without versions, a replica knows only of the changes of VIP that it has seen.
+		r = c.replica
+		c.seen["resumed without versions"]++
+	}
+	c.replica, c.sub = r, r.cache.Subscribe(cache.View{Node: c.node, AllPolicies: c.allPolicies, Lacks: c.Release.Lacks()})
 	c.asked = map[string]bool{}
 	if c.waiting == nil {
 		c.waiting = map[string]bool{}
 	}
 	var requests []cache.Request
 	for _, t := range []cache.Type{c.addressType(), cache.Authorization, cache.Enrollment} {
-		req, versions := cache.Request{Type: t}, maps.Clone(c.Versions[t])
+		req, versions := cache.Request{Type: t}, c.Listed(t)
 		if t == cache.Address && c.onDemand {
 			req.Subscribe, req.Unsubscribe = []string{"*"}, []string{"*"}
 			for key := range c.waiting {
@@ -161,7 +166,7 @@ func (c *client) read(requests ...cache.Request) {
 			c.seen["slots first"]++
 		}
 		answered[r.Type] = true
-		c.apply(r.Type, response)
+		c.apply(r.Type, response, len(requests) > 1)
 		// Invariant 3: the first state is never split.
 		if fresh && r.Type == c.addressType() && !c.onDemand && len(c.Workloads) != len(c.replica.truth.View(c.node, c.allPolicies).Workloads) {
 			c.fatalf("the first response has only a part of the workloads")
@@ -180,7 +185,8 @@ func (c *client) enforces(w *workload.Workload) bool {
 
 // apply takes in a response and checks invariant 2: a workload never comes before
 // its policies, and a policy never leaves a workload that is still to have it.
-func (c *client) apply(t cache.Type, r *xdstest.Response) {
+func (c *client) apply(t cache.Type, r *xdstest.Response, resuming bool) {
+	known := maps.Clone(c.Workloads)
 	truth, before := c.replica.truth, maps.Clone(c.Policies)
 	if err := c.Apply(r); err != nil {
 		c.fatalf("%v", err)
@@ -200,6 +206,10 @@ func (c *client) apply(t cache.Type, r *xdstest.Response) {
 			for _, p := range verdict.Applying(maps.Values(truth.Policies), w) {
 				held := c.Policies[verdict.Name(p)]
 				narrowing := held != nil && held.GetScope() != security.Scope_WORKLOAD_SELECTOR && p.GetScope() == security.Scope_WORKLOAD_SELECTOR
+				// For all that the server can tell, any policy without a version is narrowing.
+				if resuming && c.Release <= 30 && held != nil && p.GetScope() == security.Scope_WORKLOAD_SELECTOR {
+					narrowing = known[uid] != nil || c.node != "" && w.GetNode() != c.node
+				}
 				if !narrowing && !proto.Equal(held, p) {
 					c.fatalf("%s came before its policy %s", uid, verdict.Name(p))
 				}
@@ -232,7 +242,10 @@ func (c *client) apply(t cache.Type, r *xdstest.Response) {
 func (c *client) checkCaughtUp() {
 	c.t.Helper()
 	truth := c.replica.truth
-	want := truth.View(c.node, c.allPolicies)
+	want := truth.View(c.node, c.allPolicies).For(c.Release)
+	if len(want.Services) < len(truth.Services) {
+		c.seen["withheld"]++
+	}
 	for name := range c.Policies {
 		if want.Policies[name] == nil && truth.MayRetain(name, c.node, c.replica.root) {
 			c.seen["retained"]++

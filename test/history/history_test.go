@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/clustergen"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -30,7 +31,7 @@ func TestRandomHistories(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { play(t, seed, total) })
 	}
 	// A generator that stopped reaching these would leave the test passing in vain.
-	for _, event := range []string{"cut off", "evicted", "retained", "slots first", "narrowed", "lookup hit", "early pod"} {
+	for _, event := range []string{"cut off", "evicted", "retained", "slots first", "narrowed", "lookup hit", "early pod", "withheld", "resumed without versions"} {
 		if total[event] == 0 && !t.Failed() {
 			t.Errorf("no history had the case %q", event)
 		}
@@ -71,6 +72,7 @@ func play(t *testing.T, seed uint64, seen tally) {
 	for _, node := range []string{"", "node-1", "node-2"} {
 		for _, kind := range []client{{}, {allPolicies: true}, {onDemand: true}, {bare: true}} {
 			kind.node, kind.t, kind.rng, kind.seen, kind.Model = node, t, rng, seen, xdstest.NewModel()
+			kind.Release = []ztunnel.Release{27, 29, 30, ztunnel.Newest, ztunnel.Newest}[rng.IntN(5)]
 			kind.diligence = []float64{1, 0.5, 0.1}[rng.IntN(3)]
 			kind.connect(replicas[rng.IntN(2)])
 			clients = append(clients, &kind)

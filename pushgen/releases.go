@@ -1,0 +1,57 @@
+package pushgen
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// uses returns the feature that keeps older proxies from taking the offer as it is.
+// One that lacks Passthrough lacks Ranges too.
+func (o *offer) uses() cache.Features {
+	switch {
+	case o.entry != nil && slices.ContainsFunc(o.entry.Addresses, func(p netip.Prefix) bool { return !p.IsSingleIP() }):
+		return cache.Ranges
+	case o.balancing.GetMode() == workload.LoadBalancing_PASSTHROUGH:
+		return cache.Passthrough
+	default:
+		return 0
+	}
+}
+
+// FindingsFor returns what proxies of a release are not given or do not enforce,
+// sorted by object. It visits every Service and ServiceEntry.
+func (g *Generator) FindingsFor(release ztunnel.Release) (list []fact.Finding) {
+	if release >= max(ztunnel.Ranges, ztunnel.Visibility, ztunnel.Canaries) {
+		return nil
+	}
+	for owner, o := range g.offers {
+		report := func(since ztunnel.Release, closed bool, effect, otherFix string) {
+			if release < since {
+				list = append(list, fact.Finding{
+					Code: "needs-newer-proxy", Object: owner.key.String(), Closed: closed,
+					Effect: fmt.Sprintf("ztunnel before %s %s.", since, effect),
+					Fix:    fmt.Sprintf("Upgrade ztunnel to %s, or %s.", since, otherFix),
+				})
+			}
+		}
+		if o.uses() == cache.Ranges {
+			report(ztunnel.Ranges, true, "would take a range for its first address, so it is not given this entry, "+
+				"and its traffic to these addresses passes through no waypoint", "list single addresses")
+		}
+		if o.confined {
+			report(ztunnel.Visibility, false, "ignores serviceEntryVisibility, so pods of every namespace on its node can use this entry",
+				"keep other namespaces out with a waypoint and an AuthorizationPolicy")
+		}
+		if len(o.waypoints.weighted) > 0 {
+			report(ztunnel.Canaries, false, "uses the primary waypoint alone, so the canary gets none of its traffic", "remove the canary")
+		}
+	}
+	slices.SortFunc(list, compareFindings)
+	return list
+}
