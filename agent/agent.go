@@ -81,6 +81,7 @@ func newAgent(c Config) (a *agent, err error) {
 		return nil, errors.New("the agent needs its node's name and a period above zero")
 	}
 	c.Server.Node, c.Server.Name, c.Server.Types = c.Node, "ambit-agent", []client.Type{client.Enrollment}
+	c.Server.ServesNode = true
 	a = &agent{Config: c, store: state.Store{Dir: c.StateDir, Socket: c.Socket}}
 	if a.server, err = client.New(c.Server); err != nil {
 		return nil, err

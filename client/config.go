@@ -30,6 +30,9 @@ type Config struct {
 	// Node asks for the view of one Kubernetes node, with its Enrollments.
 	// Without it the client gets the full view and no Enrollments.
 	Node string
+	// ServesNode says that the program is the proxy or the agent of Node, so that
+	// "ambit status" and "ambit wait" take its answers for that node's.
+	ServesNode bool
 	// OnDemand subscribes to no Address but those named through [Client.Subscribe]
 	// and those that the server adds to them. Other types are always sent whole.
 	OnDemand bool
@@ -95,6 +98,9 @@ func (c Config) node() *corev3.Node {
 	fields := map[string]*structpb.Value{"NAME": structpb.NewStringValue(c.Name)}
 	if c.Node != "" {
 		fields["NODE_NAME"] = structpb.NewStringValue(c.Node)
+	}
+	if !c.ServesNode {
+		fields["AMBIT_READ_ONLY"] = structpb.NewStringValue("true")
 	}
 	return &corev3.Node{
 		Id:       kind + "~127.0.0.1~" + c.Name + ".~.svc.cluster.local",

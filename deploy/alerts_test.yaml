@@ -91,6 +91,16 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: '{alertname="AmbitClientsEvicted"}', value: 1}]
 
+  - name: AmbitFailingClosed
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x40}
+      - {series: 'ambit_closed_findings', values: 0 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: [{labels: '{alertname="AmbitFailingClosed"}', value: 1}]
+
   - name: AmbitFindings
     interval: 1m
     input_series:

@@ -257,6 +257,6 @@ func (x *explanation) collectFindings() {
 	}
 	slices.SortFunc(found, compareFindings)
 	for _, f := range slices.Compact(found) {
-		x.out.Findings = append(x.out.Findings, &ambitv1.Finding{Code: f.Code, Object: f.Object, Effect: f.Effect, Fix: f.Fix})
+		x.out.Findings = append(x.out.Findings, FindingMessage(f))
 	}
 }

@@ -57,6 +57,8 @@ type Generator struct {
 	offers     map[*object]*offer
 	claims     multimap.Map[string, *offer] // by hostname
 	vipHolders multimap.Map[string, *service]
+	// needNewerProxy has the owners of the offers that some ztunnel does not follow.
+	needNewerProxy map[*object]struct{}
 
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the static policy, while it is served

@@ -25,33 +25,42 @@ func (o *offer) uses() cache.Features {
 }
 
 // FindingsFor returns what proxies of a release are not given or do not enforce,
-// sorted by object. It visits every Service and ServiceEntry.
+// sorted by object.
 func (g *Generator) FindingsFor(release ztunnel.Release) (list []fact.Finding) {
-	if release >= max(ztunnel.Ranges, ztunnel.Visibility, ztunnel.Canaries) {
-		return nil
+	if release < ztunnel.Oldest {
+		list = append(list, fact.Finding{
+			Code: ztunnel.CodeUnsupported, Object: "ztunnel " + release.String(),
+			Effect: fmt.Sprintf("It is served as %s, the oldest release that ambit supports, and may reject or misread what it is sent.", ztunnel.Oldest),
+			Fix:    "Upgrade ztunnel.",
+		})
 	}
-	for owner, o := range g.offers {
-		report := func(since ztunnel.Release, closed bool, effect, otherFix string) {
-			if release < since {
-				list = append(list, fact.Finding{
-					Code: "needs-newer-proxy", Object: owner.key.String(), Closed: closed,
-					Effect: fmt.Sprintf("ztunnel before %s %s.", since, effect),
-					Fix:    fmt.Sprintf("Upgrade ztunnel to %s, or %s.", since, otherFix),
-				})
-			}
-		}
-		if o.uses() == cache.Ranges {
-			report(ztunnel.Ranges, true, "would take a range for its first address, so it is not given this entry, "+
-				"and its traffic to these addresses passes through no waypoint", "list single addresses")
-		}
-		if o.confined {
-			report(ztunnel.Visibility, false, "ignores serviceEntryVisibility, so pods of every namespace on its node can use this entry",
-				"keep other namespaces out with a waypoint and an AuthorizationPolicy")
-		}
-		if len(o.waypoints.weighted) > 0 {
-			report(ztunnel.Canaries, false, "uses the primary waypoint alone, so the canary gets none of its traffic", "remove the canary")
-		}
+	for owner := range g.needNewerProxy {
+		list = append(list, g.offers[owner].findingsFor(release)...)
 	}
 	slices.SortFunc(list, compareFindings)
+	return list
+}
+
+func (o *offer) findingsFor(release ztunnel.Release) (list []fact.Finding) {
+	report := func(since ztunnel.Release, closed bool, effect, otherFix string) {
+		if release < since {
+			list = append(list, fact.Finding{
+				Code: ztunnel.CodeNeedsNewer, Object: o.owner.key.String(), Closed: closed,
+				Effect: fmt.Sprintf("ztunnel before %s %s.", since, effect),
+				Fix:    fmt.Sprintf("Upgrade ztunnel to %s, or %s.", since, otherFix),
+			})
+		}
+	}
+	if o.uses() == cache.Ranges {
+		report(ztunnel.Ranges, true, "would take a range for its first address, so it is not given this entry, "+
+			"and its traffic to these addresses passes through no waypoint", "list single addresses")
+	}
+	if o.confined {
+		report(ztunnel.Visibility, false, "ignores serviceEntryVisibility, so pods of every namespace on its node can use this entry",
+			"keep other namespaces out with a waypoint and an AuthorizationPolicy")
+	}
+	if len(o.waypoints.weighted) > 0 {
+		report(ztunnel.Canaries, false, "uses the primary waypoint alone, so the canary gets none of its traffic", "remove the canary")
+	}
 	return list
 }

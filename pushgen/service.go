@@ -63,6 +63,9 @@ func (g *Generator) makeOffer(r *run) {
 		}
 	}
 	update(g.offers, r.object, next)
+	if delete(g.needNewerProxy, r.object); next != nil && len(next.findingsFor(0)) > 0 {
+		include(&g.needNewerProxy, r.object)
+	}
 }
 
 func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {

@@ -27,7 +27,7 @@ type sender struct {
 }
 
 func (st *stream) send() {
-	view := cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound()}
+	view := cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound(), Lacks: st.who.release.Lacks()}
 	s := sender{stream: st, sub: st.server.cache.Subscribe(view)}
 	defer s.sub.Close()
 	st.sub.Store(s.sub)

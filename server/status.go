@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 )
 
 // A Delivery is a client's answer to one push.
@@ -48,6 +49,12 @@ type Rejection struct {
 type Stream struct {
 	// ID and Node are what the client says of itself. Both are empty before its first request.
 	ID, Node string
+	// Ztunnel says that it calls itself one. Version is its ISTIO_VERSION, which gives its Release.
+	Ztunnel bool
+	Version string
+	Release ztunnel.Release
+	// ReadOnly says that it only looks at its node's view, by its own word or by its role.
+	ReadOnly bool
 	Peer     string
 	Opened   time.Time
 	// Types are those that it has subscribed to.
@@ -88,6 +95,19 @@ func (s *Server) Streams() []Stream {
 	return streams
 }
 
+// OldestRelease returns the oldest release that an open stream has claimed to be.
+func (s *Server) OldestRelease() ztunnel.Release {
+	oldest := ztunnel.Newest
+	for _, st := range s.openStreams() {
+		st.mu.Lock()
+		if st.who.version != "" {
+			oldest = min(oldest, st.who.release)
+		}
+		st.mu.Unlock()
+	}
+	return oldest
+}
+
 // describe looks at the cache, then the sender, then the window. A revision moves
 // through them in that order, so it cannot be missed.
 func (st *stream) describe() Stream {
@@ -106,6 +126,8 @@ func (st *stream) describe() Stream {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	d.ID, d.Node, d.Latency, d.Rejection, d.rejected = st.who.id, st.who.node, st.latency, st.rejection, slices.Clone(st.window.rejected)
+	d.Ztunnel, d.Version, d.Release = st.who.isZtunnel(), st.who.version, st.who.release
+	d.ReadOnly = st.who.readOnly || st.caller != nil && st.caller.Role == Reader
 	for t := cache.Address; t <= cache.Workload; t++ {
 		if st.inbox.opened.has(t) {
 			d.Types = append(d.Types, t)

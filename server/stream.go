@@ -18,6 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -115,6 +116,11 @@ type identity struct {
 	node string
 	// namespace and account are empty if it claims none.
 	namespace, account string
+	// version is its ISTIO_VERSION, if it gives one.
+	version string
+	release ztunnel.Release
+	// readOnly says that it is not its node's proxy or agent.
+	readOnly bool
 }
 
 func (who identity) isZtunnel() bool { return strings.HasPrefix(who.id, "ztunnel~") }
@@ -141,6 +147,8 @@ func readIdentity(encoded []byte) (identity, error) {
 	}
 	fields := node.GetMetadata().GetFields()
 	who.namespace, who.account = fields["NAMESPACE"].GetStringValue(), fields["SERVICE_ACCOUNT"].GetStringValue()
+	who.version = fmt.Sprintf("%.64s", fields["ISTIO_VERSION"].GetStringValue())
+	who.release, who.readOnly = ztunnel.ReleaseOf(who.version), fields["AMBIT_READ_ONLY"].GetStringValue() == "true"
 	if parts := strings.Split(who.id, "~"); who.namespace == "" && len(parts) == 4 {
 		who.namespace, _, _ = strings.Cut(parts[3], ".")
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // maxWaits is how many calls of Wait a replica serves at once.
@@ -36,6 +37,8 @@ type Parts struct {
 	// View calls its argument under the pipeline's lock, which guards History too.
 	View    func(func(*pushgen.Generator))
 	History *History
+	// Findings returns the replica's current findings.
+	Findings func() []fact.Finding
 }
 
 // A Service is safe for concurrent use. Its methods answer any caller in the

@@ -16,11 +16,15 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/telemetry"
 	"github.com/ambit-mesh/ambit/internal/version"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
+
+// maxFindings bounds those in a status.
+const maxFindings = 100
 
 // Status answers even before the first state, to say what the replica waits for.
 func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
@@ -33,6 +37,16 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 		Staleness: durationpb.New(source.Staleness),
 		Streams:   uint32(len(streams)),
 	}}}
+
+	for _, f := range s.parts.Findings() {
+		switch r := out.GetReplicas()[0]; {
+		case !f.Closed && f.Code != ztunnel.CodeUnsupported && f.Code != ztunnel.CodeNeedsNewer:
+		case len(r.GetFindings()) == maxFindings:
+			r.MoreFindings++
+		default:
+			r.Findings = append(r.Findings, pushgen.FindingMessage(f))
+		}
+	}
 
 	s.parts.View(func(gen *pushgen.Generator) { out.Nodes = gen.Nodes() })
 	nodes := make(map[string]*ambitv1.Node, len(out.Nodes))
@@ -159,7 +173,7 @@ func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revi
 // rejected none of some others.
 func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
 	c := &ambitv1.Client{
-		Id: valid(st.ID), Node: st.Node, Kind: telemetry.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Id: valid(st.ID), Node: st.Node, Version: st.Version, Kind: telemetry.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
 		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
 	}
 	if !st.Waiting.IsZero() {

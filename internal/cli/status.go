@@ -24,8 +24,8 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show whether config is reaching the nodes",
-		Long: `Show each replica's staleness, every proxy and agent with its replica, its lag and
-its last NACK, and the nodes that have none.`,
+		Long: `Show each replica's staleness and what it fails closed on, every proxy and agent with
+its version, its replica, its lag and its last NACK, and the nodes that have none.`,
 		Example: `  ambit status
   ambit status worker-1 -o json`,
 		Args: cobra.MaximumNArgs(1),
@@ -86,6 +86,7 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), roughly(r.GetStaleness().AsDuration()), state})
 	}
 	p.table("", rows)
+	printReplicaFindings(p, s.GetReplicas())
 
 	if p.gap(); len(s.GetClients()) == 0 {
 		p.line("No client is connected.")
@@ -144,17 +145,55 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 	}
 }
 
+// printReplicaFindings prints each once, with the replicas that have it unless all do.
+func printReplicaFindings(p *page, replicas []*ambitv1.Replica) {
+	type finding struct{ heading, effect, fix string }
+	var order []finding
+	holders, more := map[finding][]string{}, uint32(0)
+	for _, r := range replicas {
+		more = max(more, r.GetMoreFindings())
+		for _, f := range r.GetFindings() {
+			key := finding{fmt.Sprintf("%s (%s)", f.GetObject(), f.GetCode()), f.GetEffect(), f.GetFix()}
+			if f.GetClosed() {
+				key.heading = "Failing closed: " + key.heading
+			}
+			if holders[key] == nil {
+				order = append(order, key)
+			}
+			holders[key] = append(holders[key], r.GetName())
+		}
+	}
+	for _, f := range order {
+		if p.gap(); len(holders[f]) < len(replicas) {
+			p.line("%s, on %s", f.heading, strings.Join(holders[f], ", "))
+		} else {
+			p.line("%s", f.heading)
+		}
+		p.line("  %s", f.effect)
+		p.line("  Fix: %s", f.fix)
+	}
+	if more > 0 {
+		p.gap()
+		p.line("There are %d more; ambit check lists them.", more)
+	}
+}
+
 func clientRows(clients []*ambitv1.Client, inFull bool) [][]string {
-	rows := [][]string{{"NODE", "KIND", "CLIENT", "REPLICA", "STATE", "LAG", "LAST NACK"}}
+	rows := [][]string{{"NODE", "KIND", "CLIENT", "VERSION", "REPLICA", "STATE", "LAG", "LAST NACK"}}
 	for _, c := range clients {
 		nack := nackText(c.GetLastNack())
 		if short := fmt.Sprintf("%.100s", nack); !inFull && short != nack {
 			nack = short + "..."
 		}
 		rows = append(rows, []string{
-			c.GetNode(), inWords(c.GetKind(), "KIND_"), clientName(c), c.GetReplica(),
+			c.GetNode(), inWords(c.GetKind(), "KIND_"), clientName(c), c.GetVersion(), c.GetReplica(),
 			inWords(c.GetDelivery(), "DELIVERY_"), roughly(c.GetLag().AsDuration()), nack,
 		})
+	}
+	if !slices.ContainsFunc(clients, func(c *ambitv1.Client) bool { return c.GetVersion() != "" }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 3, 4)
+		}
 	}
 	return rows
 }

@@ -1,11 +1,20 @@
 package cli_test
 
 import (
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/servetest"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/server"
 )
 
 func TestStatusMergesReplicasAndAgents(t *testing.T) {
@@ -47,4 +56,74 @@ func TestStatusMergesReplicasAndAgents(t *testing.T) {
 	}
 	says(t, "status wroker-5"+f.flag, 1, `there is no node "wroker-5"; did you mean worker-5`)
 	says(t, "status zzz"+f.flag, 1, "!did you mean")
+}
+
+func TestStatusShowsVersionsAndWhatOlderProxiesLack(t *testing.T) {
+	f := startFleet(t, 2, `
+apiVersion: networking.istio.io/v1
+kind: ServiceEntry
+metadata: {name: range, namespace: shop}
+spec: {hosts: [range.example], addresses: [192.0.2.0/24], ports: [{name: tcp, number: 80}]}
+---
+apiVersion: networking.istio.io/v1
+kind: ServiceEntry
+metadata: {name: single, namespace: shop}
+spec: {hosts: [single.example], addresses: [198.51.100.1], ports: [{name: tcp, number: 80}]}
+`)
+	a, b := f.replicas[0], f.replicas[1]
+	connect := func(r servetest.Replica, node string, release ztunnel.Release) *xdstest.Proxy {
+		p := xdstest.Dial(t, r.XDSAddr(), node)
+		p.Release = release
+		p.Subscribe(cache.Address, cache.Authorization)
+		p.Until(cache.Address)
+		return p
+	}
+	if p := connect(a, "worker-1", 30); len(p.Services) != 2 {
+		t.Errorf("1.30 has %v", p.Services)
+	}
+	says(t, "status"+f.flag, 0, "worker-1 proxy ztunnel-worker-1.istio-system 1.30.0", "!needs-newer-proxy")
+	wantMetrics(t, a, `ambit_proxies{version="1.30"} 1`, "ambit_closed_findings 0")
+
+	if p := connect(b, "worker-2", 25); len(p.Services) != 1 || p.Services["shop/single.example"] == nil {
+		t.Errorf("1.25 has %v", p.Services)
+	}
+	says(t, "status"+f.flag, 0, "ztunnel 1.25 (unsupported-proxy), on "+b.XDSAddr(),
+		"Failing closed: ServiceEntry shop/range (needs-newer-proxy), on "+b.XDSAddr(), "!shop/single")
+	wantMetrics(t, b, `ambit_proxies{version="1.25"} 1`, "ambit_closed_findings 1", `ambit_findings{code="needs-newer-proxy"} 1`)
+}
+
+func wantMetrics(t *testing.T, r servetest.Replica, lines ...string) {
+	t.Helper()
+	response, err := http.Get("http://" + r.HTTPAddr() + "/metrics")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	for _, line := range lines {
+		if !strings.Contains(string(body), "\n"+line+"\n") {
+			t.Errorf("no %s (%v) in:\n%s", line, err, body)
+		}
+	}
+}
+
+func TestAProgramThatReadsANodesViewIsNotItsProxyOrAgent(t *testing.T) {
+	f := startFleet(t, 1, ambientShop+podManifest("shop/cart", "worker-1", 1, "labels: {app: cart}"))
+	for _, config := range []client.Config{{}, {Ztunnel: true}, {Types: []client.Type{client.Enrollment}}} {
+		config.Server, config.Node, config.Name = f.replicas[0].XDSAddr(), "worker-1", "inventory"
+		c, err := client.New(config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		go func() { _ = c.Run(t.Context(), client.Handler{}) }()
+	}
+	xdstest.Eventually(t, func() error {
+		streams := slices.DeleteFunc(f.replicas[0].Server.Streams(), func(s server.Stream) bool { return !s.Synced })
+		if len(streams) < 3 {
+			return fmt.Errorf("only %d have synced", len(streams))
+		}
+		return nil
+	})
+	says(t, "status"+f.flag, 0, "worker-1 other inventory", "Nodes with no proxy: worker-1", "Nodes with no agent: worker-1")
+	says(t, "wait pod shop/cart --timeout 1s"+f.flag, 1, "worker-1 disconnected")
 }

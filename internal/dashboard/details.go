@@ -93,6 +93,9 @@ func clientRows(c *ambitv1.Client) []row {
 		rows = append(rows, row{Label: "Last NACK", Text: cmp.Or(nack.GetReason(), "(no reason given)"), Tone: rejected,
 			Note: fmt.Sprintf("%.200s, %s ago", url[strings.LastIndexByte(url, '.')+1:], since(nack.GetTime().AsTime()))})
 	}
+	if c.GetVersion() != "" {
+		rows = append(rows, row{Label: "Version", Text: c.GetVersion()})
+	}
 	return append(rows,
 		row{Label: "Connected", Text: since(c.GetConnected().AsTime()) + " ago, from " + c.GetPeer()},
 		row{Label: "ID", Text: c.GetId()})

@@ -103,6 +103,8 @@ func stateOf(r *telemetry.Recorder, unserved []string) state {
 	source := r.Source
 	recent, history := r.Recent(), r.History()
 	streams, watch, stored, findings := source.Streams(), source.Watch(), source.Cache(), source.Findings()
+	closed := slices.DeleteFunc(slices.Clone(findings), func(f fact.Finding) bool { return !f.Closed })
+	findings = append(closed, slices.DeleteFunc(findings, func(f fact.Finding) bool { return f.Closed })...)
 	now := time.Now()
 	s := state{
 		Version: version.String(), Revision: stored.Revision,

@@ -27,7 +27,7 @@ func runProxy(ctx context.Context, server, node string, m *meter) error {
 	if node == rejectingNode {
 		return runRejectingProxy(ctx, server, node, m)
 	}
-	c, err := client.New(client.Config{Server: server, Node: node, Name: "ztunnel-" + node})
+	c, err := client.New(client.Config{Server: server, Node: node, ServesNode: true, Name: "ztunnel-" + node})
 	if err != nil {
 		return err
 	}
@@ -71,5 +71,3 @@ func runRejectingProxy(ctx context.Context, server, node string, m *meter) error
 	}
 	return nil
 }
-
-// sleep reports whether ctx outlasted the pause.

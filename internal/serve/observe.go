@@ -6,17 +6,15 @@ import (
 )
 
 // observe gives the replica its telemetry, and has the server that opts will make report to it.
-func (r *Replica) observe(opts *server.Options) (err error) {
-	if r.telemetry, err = telemetry.New(r.log); err != nil {
-		return err
-	}
+func (r *Replica) observe(opts *server.Options) {
+	r.telemetry = telemetry.New(r.log)
 	r.telemetry.Source = telemetry.Source{
 		Ready:        func() error { return r.Server.Ready() },
 		Sent:         func() server.Stats { return r.Server.Stats() },
 		Streams:      func() []server.Stream { return r.Server.Streams() },
 		Watch:        r.Watcher.Status,
 		Cache:        r.Cache.Stats,
-		Findings:     r.Findings,
+		Findings:     r.allFindings,
 		Certificates: r.certificates,
 	}
 	also := opts.OnDelivery
@@ -25,7 +23,6 @@ func (r *Replica) observe(opts *server.Options) (err error) {
 			also(d)
 		}
 	}
-	return nil
 }
 
 func (r *Replica) certificates() telemetry.Certificates {

@@ -49,7 +49,7 @@ func (p *Pipeline) run(ctx context.Context) error {
 		}
 
 		for _, f := range result.Findings {
-			p.log.Warn("finding", "code", f.Code, "object", f.Object, "effect", f.Effect, "fix", f.Fix)
+			p.logFinding(f)
 		}
 		if first {
 			first = false
@@ -58,6 +58,10 @@ func (p *Pipeline) run(ctx context.Context) error {
 				"policies", result.Built.Policies, "took", time.Since(start).Round(time.Millisecond))
 		}
 	})
+}
+
+func (p *Pipeline) logFinding(f fact.Finding) {
+	p.log.Warn("finding", "code", f.Code, "object", f.Object, "effect", f.Effect, "fix", f.Fix)
 }
 
 // Synced is closed once the first state is in the cache.

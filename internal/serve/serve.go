@@ -78,9 +78,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	r := &Replica{log: cmp.Or(config.Log, slog.Default()), pprof: config.Pprof}
 	r.Pipeline = newPipeline(w, config, r.log)
 	config.Server.Ready, config.Server.Log = r.ready, r.log
-	if err := r.observe(&config.Server); err != nil {
-		return nil, err
-	}
+	r.observe(&config.Server)
 	r.Server = server.New(r.Cache, config.Server)
 	r.Admin = r.newAdmin(config)
 
@@ -158,6 +156,10 @@ func (r *Replica) Run(ctx context.Context) error {
 			listeners = append(listeners, r.tlsListener())
 		}
 		return r.Server.Serve(ctx, listeners...)
+	})
+	group.Go(func() error {
+		r.logReleaseFindings(ctx)
+		return nil
 	})
 	if r.api != nil {
 		defer r.api.Close()

@@ -19,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -76,6 +77,7 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		ready      = gauge("ambit.ready", "", "1 if the replica takes new streams.")
 		oldest     = gauge("ambit.oldest_unacknowledged", "s", "Age of the oldest change that a connected client has not answered.")
 		streams    = gauge("ambit.streams", "{stream}", "Open streams.")
+		proxies    = gauge("ambit.proxies", "{stream}", "Open streams of proxies, by the release of ztunnel.")
 		lagging    = gauge("ambit.lagging_streams", "{stream}", "Streams that have owed an answer for more than a second.")
 		nacks      = counter("ambit.nacks", "{response}", "Responses that clients rejected.")
 		evictions  = counter("ambit.evictions", "{stream}", "Streams closed for going past a bound.")
@@ -88,6 +90,7 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		held       = gauge("ambit.resources", "{resource}", "Resources being served.")
 		logBytes   = gauge("ambit.history", "By", "Changes kept for clients that are behind.")
 		findings   = gauge("ambit.findings", "{finding}", "Current findings.")
+		closed     = gauge("ambit.closed_findings", "{finding}", "Current findings for which ambit fails closed.")
 		issued     = counter("ambit.certificates.issued", "{certificate}", "Workload certificates issued.")
 		refused    = counter("ambit.certificates.refused", "{request}", "Certificate requests refused.")
 		expiry     = gauge("ambit.certificate.expiry_timestamp", "s", "When a certificate expires, in Unix time, or 0 if there is none.")
@@ -103,8 +106,12 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		kinds, worst, behind := map[ambitv1.Client_Kind]float64{}, time.Duration(0), 0.0
 		open := r.Source.Streams()
 		now := time.Now()
+		releases := map[ztunnel.Release]float64{}
 		for _, s := range open {
-			kinds[KindOf(s)]++
+			kind := KindOf(s)
+			if kinds[kind]++; kind == ambitv1.Client_KIND_PROXY {
+				releases[s.Release]++
+			}
 			lag := Lag(s, now)
 			if worst = max(worst, lag); lag > LaggingAfter {
 				behind++
@@ -131,10 +138,16 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		for t, n := range stored.Resources {
 			labelled(held, "type", cache.Type(t).String(), float64(n))
 		}
-		codes := map[string]float64{}
-		for _, f := range r.Source.Findings() {
-			codes[f.Code]++
+		for release, n := range releases {
+			labelled(proxies, "version", release.String(), n)
 		}
+		codes, numClosed := map[string]float64{}, 0.0
+		for _, f := range r.Source.Findings() {
+			if codes[f.Code]++; f.Closed {
+				numClosed++
+			}
+		}
+		o.ObserveFloat64(closed, numClosed)
 		for code, n := range codes {
 			labelled(findings, "code", code, n)
 		}

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -87,11 +86,11 @@ type Recorder struct {
 	recent ring[Change]
 }
 
-// New returns a Recorder, or an error if the OTEL_* variables ask for what it cannot do.
-func New(log *slog.Logger) (*Recorder, error) {
+// New returns a Recorder. It logs what it cannot do of what the OTEL_* variables ask.
+func New(log *slog.Logger) *Recorder {
 	otlp, err := readOTLP(os.Getenv)
 	if err != nil {
-		return nil, err
+		log.Warn("ignoring part of the OTEL_* variables", "error", err)
 	}
 	r := &Recorder{log: log, start: time.Now(), otlp: otlp, recent: ring[Change]{limit: maxRecent}}
 	r.history.samples.limit = maxSamples
@@ -104,7 +103,7 @@ func New(log *slog.Logger) (*Recorder, error) {
 	if otlp.traces != off {
 		r.traces = newTraceQueue(otlp.ownSampler)
 	}
-	return r, nil
+	return r
 }
 
 // Committed records a batch other than the first state.
@@ -221,11 +220,13 @@ func Lag(s server.Stream, now time.Time) time.Duration {
 // KindOf tells a node's proxy and agent from a stream that serves no node, such as that of "ambit get --node".
 func KindOf(s server.Stream) ambitv1.Client_Kind {
 	switch {
-	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || strings.Contains(s.ID, "~ambit-cli.~"):
+	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || s.ReadOnly:
 		return ambitv1.Client_KIND_OTHER
 	case slices.Equal(s.Types, []cache.Type{cache.Enrollment}):
 		return ambitv1.Client_KIND_AGENT
-	default:
+	case s.Ztunnel:
 		return ambitv1.Client_KIND_PROXY
+	default:
+		return ambitv1.Client_KIND_OTHER
 	}
 }

@@ -23,11 +23,7 @@ import (
 
 func newRecorder(t testing.TB) *Recorder {
 	t.Setenv("OTEL_SDK_DISABLED", "true")
-	r, err := New(slog.New(slog.DiscardHandler))
-	if err != nil {
-		t.Fatal(err)
-	}
-	return r
+	return New(slog.New(slog.DiscardHandler))
 }
 
 var onePod = watcher.Batch{Changes: []fact.Change{{Key: fact.Key{Kind: fact.KindPod, Namespace: "shop", Name: "web"}}}}

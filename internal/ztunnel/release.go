@@ -28,7 +28,13 @@ const (
 	Newest Release = math.MaxUint16
 )
 
-var versionPattern = regexp.MustCompile(`^v?1\.(\d{1,4})(\D|$)`)
+// The codes of the findings that depend on a release.
+const (
+	CodeUnsupported = "unsupported-proxy"
+	CodeNeedsNewer  = "needs-newer-proxy"
+)
+
+var versionPattern = regexp.MustCompile(`^v?1\.(\d{1,2})(\D|$)`)
 
 // ReleaseOf reads a version such as "1.29.6" or "1.30-distroless". It returns Newest
 // for any other text.

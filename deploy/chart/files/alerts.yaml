@@ -57,6 +57,14 @@ groups:
           summary: "{{ $labels.instance }} keeps closing the streams of clients that fall behind."
           description: Search its log for "closing a stream", which names the node and the bound.
 
+      - alert: AmbitFailingClosed
+        expr: max by (job, namespace) (ambit_closed_findings) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: ambit is refusing traffic or holding config back, because of input that it cannot read, find or confirm.
+          description: Run "ambit status" for each object or replica, its effect and the fix.
+
       - alert: AmbitFindings
         expr: max by (job, namespace, code) (ambit_findings) > 0
         for: 30m

@@ -35,6 +35,7 @@ function verdict(s) {
   if (s.unready) return [el("strong.bad", "This replica is not ready"), el("span", s.unready), ...notes];
   if (s.degraded) return [el("strong.bad", `Config may be ${duration(s.staleness)} out of date`), el("span", s.degraded), ...notes];
   if (troubled) return [el("strong.warn", `${count(troubled)} of ${plural(s.nodes.length, "node")} ${troubled === 1 ? "needs" : "need"} attention`), ...notes];
+  if (s.findings[0]?.closed) return [el("strong.warn", "ambit is failing closed"), el("span", s.findings[0].object + ": see the findings"), ...notes];
   if (s.proxies + s.agents === 0) return [el("strong.quiet", "Ready, and waiting for a proxy to connect"), ...notes];
   return [el("strong.good", "Config is reaching every connected node"), ...notes];
 }
@@ -93,7 +94,7 @@ const rejections = (s) => list(s.rejections.map((r) =>
 
 /** @param {State} s */
 const findings = (s) => list(s.findings.map((f) =>
-  el("li", el("p", el("b", f.object), el("span.tag.warn", f.code)), el("p", f.effect), el("p.quiet", f.fix)),
+  el("li", el("p", el("b", f.object), el("span.tag.warn", f.code), f.closed && el("span.tag.reject", "failing closed")), el("p", f.effect), el("p.quiet", f.fix)),
 ), s.findingCount, "Nothing is wrong with the configuration.", "ambit check");
 
 /** @param {State} s */

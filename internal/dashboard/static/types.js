@@ -6,7 +6,7 @@
  *   latency: Record<string, [p50: number, p90: number, p99: number] | undefined>}} Point
  * @typedef {{name: string, lag: number, latency: number, syncing?: boolean, rejecting?: boolean, noProxy?: boolean}} MeshNode
  * @typedef {{node: string, type: string, reason: string, age: number}} Rejection
- * @typedef {{code: string, object: string, effect: string, fix: string}} Finding
+ * @typedef {{code: string, object: string, effect: string, fix: string, closed?: boolean}} Finding
  * @typedef {{kind: string, namespace: string, name: string}} Cause
  * @typedef {{revision: number, age: number, causes: Cause[], objects: number, resources: number,
  *   acknowledged: number, rejected: number, behind: number, took: number}} Change

@@ -267,7 +267,9 @@ type Client struct {
 	Latency  *durationpb.Duration `protobuf:"bytes,8,opt,name=latency,proto3" json:"latency,omitempty"`
 	LastNack *Nack                `protobuf:"bytes,9,opt,name=last_nack,json=lastNack,proto3" json:"last_nack,omitempty"`
 	// Merged.
-	Replica       string `protobuf:"bytes,10,opt,name=replica,proto3" json:"replica,omitempty"`
+	Replica string `protobuf:"bytes,10,opt,name=replica,proto3" json:"replica,omitempty"`
+	// The ISTIO_VERSION in its node metadata, if there is one.
+	Version       string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -372,6 +374,13 @@ func (x *Client) GetReplica() string {
 	return ""
 }
 
+func (x *Client) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
 // A Nack is a client's rejection of a response.
 type Nack struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -436,11 +445,14 @@ func (x *Nack) GetTime() *timestamppb.Timestamp {
 
 // A Finding is configuration that does not do what it seems to.
 type Finding struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          string                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
-	Object        string                 `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
-	Effect        string                 `protobuf:"bytes,3,opt,name=effect,proto3" json:"effect,omitempty"`
-	Fix           string                 `protobuf:"bytes,4,opt,name=fix,proto3" json:"fix,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Code   string                 `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	Object string                 `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	Effect string                 `protobuf:"bytes,3,opt,name=effect,proto3" json:"effect,omitempty"`
+	Fix    string                 `protobuf:"bytes,4,opt,name=fix,proto3" json:"fix,omitempty"`
+	// Until it is corrected, ambit refuses more than was written, keeps an earlier
+	// version in force, or does not serve.
+	Closed        bool `protobuf:"varint,5,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -501,6 +513,13 @@ func (x *Finding) GetFix() string {
 		return x.Fix
 	}
 	return ""
+}
+
+func (x *Finding) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
 }
 
 // An Unreachable is a replica or an agent that could not be asked.
@@ -695,8 +714,12 @@ type Replica struct {
 	// Why its source is not delivering, if it is not.
 	Degraded string `protobuf:"bytes,5,opt,name=degraded,proto3" json:"degraded,omitempty"`
 	// How far it may lag behind its source.
-	Staleness     *durationpb.Duration `protobuf:"bytes,6,opt,name=staleness,proto3" json:"staleness,omitempty"`
-	Streams       uint32               `protobuf:"varint,7,opt,name=streams,proto3" json:"streams,omitempty"`
+	Staleness *durationpb.Duration `protobuf:"bytes,6,opt,name=staleness,proto3" json:"staleness,omitempty"`
+	Streams   uint32               `protobuf:"varint,7,opt,name=streams,proto3" json:"streams,omitempty"`
+	// The first 100 findings that are closed or that are about its proxies' versions,
+	// and how many more of those there are.
+	Findings      []*Finding `protobuf:"bytes,8,rep,name=findings,proto3" json:"findings,omitempty"`
+	MoreFindings  uint32     `protobuf:"varint,9,opt,name=more_findings,json=moreFindings,proto3" json:"more_findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -776,6 +799,20 @@ func (x *Replica) GetStaleness() *durationpb.Duration {
 func (x *Replica) GetStreams() uint32 {
 	if x != nil {
 		return x.Streams
+	}
+	return 0
+}
+
+func (x *Replica) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *Replica) GetMoreFindings() uint32 {
+	if x != nil {
+		return x.MoreFindings
 	}
 	return 0
 }
@@ -2358,7 +2395,7 @@ var File_ambit_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcc\x03\n" +
+	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12)\n" +
@@ -2370,7 +2407,8 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\alatency\x18\b \x01(\v2\x19.google.protobuf.DurationR\alatency\x12+\n" +
 	"\tlast_nack\x18\t \x01(\v2\x0e.ambit.v1.NackR\blastNack\x12\x18\n" +
 	"\areplica\x18\n" +
-	" \x01(\tR\areplica\"L\n" +
+	" \x01(\tR\areplica\x12\x18\n" +
+	"\aversion\x18\v \x01(\tR\aversion\"L\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2382,12 +2420,13 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x04Nack\x12\x19\n" +
 	"\btype_url\x18\x01 \x01(\tR\atypeUrl\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12.\n" +
-	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"_\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"w\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x16\n" +
 	"\x06object\x18\x02 \x01(\tR\x06object\x12\x16\n" +
 	"\x06effect\x18\x03 \x01(\tR\x06effect\x12\x10\n" +
-	"\x03fix\x18\x04 \x01(\tR\x03fix\"K\n" +
+	"\x03fix\x18\x04 \x01(\tR\x03fix\x12\x16\n" +
+	"\x06closed\x18\x05 \x01(\bR\x06closed\"K\n" +
 	"\vUnreachable\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2398,7 +2437,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\breplicas\x18\x01 \x03(\v2\x11.ambit.v1.ReplicaR\breplicas\x12*\n" +
 	"\aclients\x18\x02 \x03(\v2\x10.ambit.v1.ClientR\aclients\x12$\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x0e.ambit.v1.NodeR\x05nodes\x127\n" +
-	"\vunreachable\x18\x04 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xdc\x01\n" +
+	"\vunreachable\x18\x04 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xb0\x02\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
@@ -2406,7 +2445,9 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\aunready\x18\x04 \x01(\tR\aunready\x12\x1a\n" +
 	"\bdegraded\x18\x05 \x01(\tR\bdegraded\x127\n" +
 	"\tstaleness\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tstaleness\x12\x18\n" +
-	"\astreams\x18\a \x01(\rR\astreams\"\xb7\x01\n" +
+	"\astreams\x18\a \x01(\rR\astreams\x12-\n" +
+	"\bfindings\x18\b \x03(\v2\x11.ambit.v1.FindingR\bfindings\x12#\n" +
+	"\rmore_findings\x18\t \x01(\rR\fmoreFindings\"\xb7\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pods\x18\x02 \x01(\rR\x04pods\x12!\n" +
@@ -2623,61 +2664,62 @@ var file_ambit_v1_admin_proto_depIdxs = []int32{
 	11, // 9: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
 	7,  // 10: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
 	34, // 11: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
-	35, // 12: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	36, // 13: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
-	14, // 14: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
-	15, // 15: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
-	16, // 16: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
-	17, // 17: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
-	6,  // 18: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
-	4,  // 19: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
-	0,  // 20: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
-	7,  // 21: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	37, // 22: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
-	2,  // 23: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
-	16, // 24: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
-	3,  // 25: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
-	4,  // 26: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
-	21, // 27: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
-	7,  // 28: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
-	0,  // 29: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
-	4,  // 30: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
-	25, // 31: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
-	24, // 32: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
-	24, // 33: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
-	24, // 34: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
-	26, // 35: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
-	6,  // 36: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
-	27, // 37: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
-	7,  // 38: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	38, // 39: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	38, // 40: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
-	24, // 41: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
-	24, // 42: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
-	28, // 43: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
-	28, // 44: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
-	24, // 45: ambit.v1.Access.callers:type_name -> ambit.v1.Names
-	31, // 46: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
-	7,  // 47: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
-	24, // 48: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
-	24, // 49: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
-	32, // 50: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
-	24, // 51: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	8,  // 52: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	12, // 53: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	18, // 54: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	22, // 55: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	29, // 56: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	9,  // 57: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	13, // 58: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	19, // 59: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	23, // 60: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	30, // 61: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	57, // [57:62] is the sub-list for method output_type
-	52, // [52:57] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	6,  // 12: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
+	35, // 13: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	36, // 14: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	14, // 15: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
+	15, // 16: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
+	16, // 17: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
+	17, // 18: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
+	6,  // 19: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
+	4,  // 20: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
+	0,  // 21: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
+	7,  // 22: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
+	37, // 23: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	2,  // 24: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
+	16, // 25: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
+	3,  // 26: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
+	4,  // 27: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
+	21, // 28: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
+	7,  // 29: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
+	0,  // 30: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
+	4,  // 31: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
+	25, // 32: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
+	24, // 33: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
+	24, // 34: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
+	24, // 35: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
+	26, // 36: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
+	6,  // 37: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
+	27, // 38: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
+	7,  // 39: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
+	38, // 40: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	38, // 41: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	24, // 42: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
+	24, // 43: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
+	28, // 44: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
+	28, // 45: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
+	24, // 46: ambit.v1.Access.callers:type_name -> ambit.v1.Names
+	31, // 47: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
+	7,  // 48: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
+	24, // 49: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
+	24, // 50: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
+	32, // 51: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
+	24, // 52: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
+	8,  // 53: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	12, // 54: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	18, // 55: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	22, // 56: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	29, // 57: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	9,  // 58: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	13, // 59: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	19, // 60: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	23, // 61: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	30, // 62: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	58, // [58:63] is the sub-list for method output_type
+	53, // [53:58] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }

@@ -157,7 +157,10 @@ type Enrollment struct {
 	// The pod has an istio-init container, whose rules are the pod's own.
 	IstioInit bool `protobuf:"varint,13,opt,name=istio_init,json=istioInit,proto3" json:"istio_init,omitempty"`
 	// The pod has no network namespace of its own.
-	HostNetwork   bool `protobuf:"varint,14,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
+	HostNetwork bool `protobuf:"varint,14,opt,name=host_network,json=hostNetwork,proto3" json:"host_network,omitempty"`
+	// The name of the pod's RuntimeClass, if it has one. The mode rests on that
+	// class too, so the agent confirms it before the pod starts.
+	RuntimeClass  string `protobuf:"bytes,15,opt,name=runtime_class,json=runtimeClass,proto3" json:"runtime_class,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +302,13 @@ func (x *Enrollment) GetHostNetwork() bool {
 		return x.HostNetwork
 	}
 	return false
+}
+
+func (x *Enrollment) GetRuntimeClass() string {
+	if x != nil {
+		return x.RuntimeClass
+	}
+	return ""
 }
 
 type isEnrollment_Redirect interface {
@@ -573,7 +583,7 @@ var File_ambit_v1_enrollment_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_enrollment_proto_rawDesc = "" +
 	"\n" +
-	"\x19ambit/v1/enrollment.proto\x12\bambit.v1\"\x9c\x04\n" +
+	"\x19ambit/v1/enrollment.proto\x12\bambit.v1\"\xc1\x04\n" +
 	"\n" +
 	"Enrollment\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x12\n" +
@@ -592,7 +602,8 @@ const file_ambit_v1_enrollment_proto_rawDesc = "" +
 	"\vredirection\x18\f \x01(\tR\vredirection\x12\x1d\n" +
 	"\n" +
 	"istio_init\x18\r \x01(\bR\tistioInit\x12!\n" +
-	"\fhost_network\x18\x0e \x01(\bR\vhostNetwork\"7\n" +
+	"\fhost_network\x18\x0e \x01(\bR\vhostNetwork\x12#\n" +
+	"\rruntime_class\x18\x0f \x01(\tR\fruntimeClass\"7\n" +
 	"\x04Mode\x12\b\n" +
 	"\x04NONE\x10\x00\x12\v\n" +
 	"\aAMBIENT\x10\x01\x12\v\n" +

@@ -59,7 +59,7 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 	after.trustDomain = gen.TrustDomain()
 
 	for _, f := range result.Findings {
-		out.Findings = append(out.Findings, &ambitv1.Finding{Code: f.Code, Object: valid(f.Object), Effect: valid(f.Effect), Fix: f.Fix})
+		out.Findings = append(out.Findings, pushgen.FindingMessage(f))
 	}
 	out.Truncated = len(out.Objects) > maxItems || len(out.Findings) > maxItems
 	out.Objects, out.Findings = out.Objects[:min(len(out.Objects), maxItems)], out.Findings[:min(len(out.Findings), maxItems)]
