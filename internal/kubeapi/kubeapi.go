@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,14 +19,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 const (
+	// timeout bounds one exchange with the API server. Obtaining credentials, which
+	// can take a login in a browser, does not count.
 	timeout = 5 * time.Second
 	maxBody = 8 << 20
+	// A request is repeated at most maxRetries times, and waits at most maxWait in all to be.
+	maxRetries = 10
+	maxWait    = time.Minute
 )
 
-// A Client is safe for concurrent use. It neither retries nor limits its rate.
+// A Client is safe for concurrent use. It does not limit its rate, and repeats a
+// request only when told to by Retry-After, for as long as the context allows.
 // A refusal is an error that k8s.io/apimachinery/pkg/api/errors can classify.
 type Client struct {
 	http *http.Client
@@ -38,6 +47,9 @@ func New(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	// client-go puts its credential plugins outside this wrapper.
+	config = rest.CopyConfig(config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bounded{next} })
 	client, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -91,33 +103,73 @@ func DeleteIf(ctx context.Context, c *Client, path, uid string) error {
 	return err
 }
 
-func do[T any](ctx context.Context, c *Client, method, path string, object *T) (_ *T, err error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+// bounded is a transport that reads each response whole, within timeout and maxBody.
+type bounded struct{ next http.RoundTripper }
+
+// WrappedRoundTripper lets Close reach the connections.
+func (b bounded) WrappedRoundTripper() http.RoundTripper { return b.next }
+
+func (b bounded) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithTimeout(req.Context(), timeout)
 	defer cancel()
+	resp, err := b.next.RoundTrip(req.WithContext(ctx))
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxBody+1))
+	if err != nil {
+		return nil, err
+	} else if len(body) > maxBody {
+		return nil, fmt.Errorf("the response is larger than %d bytes", maxBody)
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+// send returns the last response.
+func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	for retries, left := 0, maxWait; ; retries++ {
+		req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set("Accept", "application/json")
+		req.Header.Set("Content-Type", "application/json")
+		if method == http.MethodPatch {
+			req.Header.Set("Content-Type", "application/merge-patch+json")
+		}
+		resp, err := c.http.Do(req)
+		if err != nil {
+			return nil, err
+		}
+		seconds, err := strconv.ParseUint(resp.Header.Get("Retry-After"), 10, 32)
+		if err != nil || resp.StatusCode != http.StatusTooManyRequests && resp.StatusCode/100 != 5 {
+			return resp, nil
+		}
+		// It waits even if no try can follow, so that the caller's next request does not come at once.
+		wait := time.Duration(seconds) * time.Second
+		if !pause.For(ctx, min(wait, left)) || wait > left || retries == maxRetries {
+			return resp, nil
+		}
+		left -= wait
+	}
+}
+
+func do[T any](ctx context.Context, c *Client, method, path string, object *T) (_ *T, err error) {
 	var body []byte
 	if object != nil {
 		if body, err = json.Marshal(object); err != nil {
 			return nil, err
 		}
 	}
-	req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Accept", "application/json")
-	req.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch {
-		req.Header.Set("Content-Type", "application/merge-patch+json")
-	}
-	resp, err := c.http.Do(req)
+	resp, err := c.send(ctx, method, path, body)
 	if err != nil {
 		return nil, err
 	}
 	defer resp.Body.Close()
-	if body, err = io.ReadAll(io.LimitReader(resp.Body, maxBody+1)); err != nil {
+	if body, err = io.ReadAll(resp.Body); err != nil {
 		return nil, fmt.Errorf("%s %s: %w", method, path, err)
-	} else if len(body) > maxBody {
-		return nil, fmt.Errorf("%s %s: the response is larger than %d bytes", method, path, maxBody)
 	}
 	if resp.StatusCode/100 != 2 {
 		// Only the API server's own word counts: a gateway's 404 does not say that an object is absent.

@@ -1,0 +1,4 @@
+package cli
+
+// A kubeconfig may name any auth provider that kubectl has, such as oidc.
+import _ "k8s.io/client-go/plugin/pkg/client/auth"
