@@ -3,9 +3,12 @@ package telemetry
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -21,12 +24,16 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/ambit-mesh/ambit/internal/version"
 )
 
 // lastExport bounds how long a collector can hold up a shutdown.
 const lastExport = 3 * time.Second
+
+// maxSpans bounds the queue of spans that the variables may ask for.
+const maxSpans = 1 << 20
 
 type protocol string
 
@@ -39,22 +46,42 @@ const (
 // otlpConfig is the part of the OTEL_* variables that the SDK leaves to its user.
 type otlpConfig struct {
 	metrics, traces protocol
-	ownSampler      bool
+	// These are the gRPC endpoints written as HOST:PORT, which the SDK would misread as URLs.
+	metricsTarget, tracesTarget string
+	ownSampler                  bool
+	// batching overrides the variables on which the SDK would panic.
+	batching []sdktrace.BatchSpanProcessorOption
 }
 
-func readOTLP(getenv func(string) string) (c otlpConfig, err error) {
+// readOTLP always returns a usable configuration. The error lists what it leaves out.
+func readOTLP(getenv func(string) string) (c otlpConfig, _ error) {
 	if strings.EqualFold(getenv("OTEL_SDK_DISABLED"), "true") {
 		return c, nil
 	}
 	c.ownSampler = getenv("OTEL_TRACES_SAMPLER") != ""
-	if c.metrics, err = protocolOf("METRICS", getenv); err != nil {
-		return c, err
+	var ignored []string
+	ignore := func(format string, args ...any) {
+		if text := fmt.Sprintf(format, args...); !slices.Contains(ignored, text) {
+			ignored = append(ignored, text)
+		}
 	}
-	c.traces, err = protocolOf("TRACES", getenv)
-	return c, err
+	c.metrics, c.metricsTarget = readSignal("METRICS", getenv, ignore)
+	c.traces, c.tracesTarget = readSignal("TRACES", getenv, ignore)
+	for _, name := range []string{"OTEL_BSP_MAX_QUEUE_SIZE", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE"} {
+		if size, err := strconv.Atoi(getenv(name)); err == nil && (size < 0 || size > maxSpans) {
+			ignore("%s is %d; use a size up to %d", name, size, maxSpans)
+			c.batching = []sdktrace.BatchSpanProcessorOption{
+				sdktrace.WithMaxQueueSize(sdktrace.DefaultMaxQueueSize), sdktrace.WithMaxExportBatchSize(sdktrace.DefaultMaxExportBatchSize),
+			}
+		}
+	}
+	if len(ignored) > 0 {
+		return c, errors.New(strings.Join(ignored, "; "))
+	}
+	return c, nil
 }
 
-func protocolOf(signal string, getenv func(string) string) (protocol, error) {
+func readSignal(signal string, getenv func(string) string, ignore func(string, ...any)) (_ protocol, target string) {
 	setting := func(suffix string) (name, value string) {
 		if name = "OTEL_EXPORTER_OTLP_" + signal + "_" + suffix; getenv(name) == "" {
 			name = "OTEL_EXPORTER_OTLP_" + suffix
@@ -69,25 +96,30 @@ func protocolOf(signal string, getenv func(string) string) (protocol, error) {
 			switch exporter = strings.TrimSpace(exporter); {
 			case exporter == "otlp":
 				wanted = true
-			case exporter == "none", exporter == "prometheus" && signal == "METRICS": // /metrics is always there
+			case exporter == "", exporter == "none", exporter == "prometheus" && signal == "METRICS": // /metrics is always there
 			default:
-				return off, fmt.Errorf("%s names the exporter %q; use otlp or none", name, exporter)
+				ignore("%s names the exporter %q; use otlp or none", name, exporter)
 			}
 		}
 	}
 	if !wanted {
-		return off, nil
-	}
-	// The SDK would fall back to localhost. The value is left out, since it may hold a password.
-	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" && u.Scheme != "unix") {
-		return off, fmt.Errorf("%s is not a URL such as http://collector:4318", endpointName)
+		return off, ""
 	}
 	name, value := setting("PROTOCOL")
-	p := cmp.Or(protocol(value), overHTTP)
+	p := cmp.Or(protocol(strings.ToLower(value)), overHTTP)
 	if p != overGRPC && p != overHTTP {
-		return off, fmt.Errorf("%s is %q; use %s or %s", name, value, overGRPC, overHTTP)
+		ignore("%s is %q; use %s or %s", name, value, overGRPC, overHTTP)
+		p = overHTTP
 	}
-	return p, nil
+	if u, err := url.Parse(endpoint); endpoint == "" || err == nil && (u.Host != "" || u.Scheme == "unix") {
+		return p, ""
+	}
+	if u, err := url.Parse("//" + endpoint); p == overGRPC && err == nil && u.Host == endpoint && u.Port() != "" {
+		return p, endpoint
+	}
+	// The SDK would fall back to localhost. The value is left out, since it may hold a password.
+	ignore("%s is not a URL such as http://collector:4318", endpointName)
+	return off, ""
 }
 
 // identity describes this replica. OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override it.
@@ -105,21 +137,18 @@ type export struct {
 	shutdowns []func(context.Context) error
 }
 
+// startOTLP only logs a pipeline that cannot start, since the control plane must go on.
 func (r *Recorder) startOTLP(ctx context.Context) (*export, error) {
-	e := &export{}
+	e := &export{tracer: noop.Tracer{}}
 	if r.otlp.metrics == off && r.otlp.traces == off {
 		return e, nil
 	}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { r.log.Warn("cannot export telemetry", "error", err) }))
-	err := e.startMetrics(ctx, r)
-	if err == nil {
-		err = e.startTraces(ctx, r.otlp.traces)
+	if err := errors.Join(e.startMetrics(ctx, r), e.startTraces(ctx, r.otlp)); err != nil {
+		r.log.Warn("cannot export over OTLP", "error", err)
+	} else {
+		r.log.Info("exporting over OTLP", "metrics", cmp.Or(r.otlp.metrics, "off"), "traces", cmp.Or(r.otlp.traces, "off"))
 	}
-	if err != nil {
-		e.stop()
-		return nil, fmt.Errorf("cannot export over OTLP: %w", err)
-	}
-	r.log.Info("exporting over OTLP", "metrics", cmp.Or(r.otlp.metrics, "off"), "traces", cmp.Or(r.otlp.traces, "off"))
 	return e, nil
 }
 
@@ -129,7 +158,11 @@ func (e *export) startMetrics(ctx context.Context, r *Recorder) (err error) {
 	case off:
 		return nil
 	case overGRPC:
-		exporter, err = otlpmetricgrpc.New(ctx)
+		var opts []otlpmetricgrpc.Option
+		if target := r.otlp.metricsTarget; target != "" {
+			opts = append(opts, otlpmetricgrpc.WithEndpoint(target))
+		}
+		exporter, err = otlpmetricgrpc.New(ctx, opts...)
 	case overHTTP:
 		exporter, err = otlpmetrichttp.New(ctx)
 	}
@@ -145,20 +178,24 @@ func (e *export) startMetrics(ctx context.Context, r *Recorder) (err error) {
 	return r.register(provider)
 }
 
-func (e *export) startTraces(ctx context.Context, p protocol) (err error) {
+func (e *export) startTraces(ctx context.Context, c otlpConfig) (err error) {
 	var exporter sdktrace.SpanExporter
-	switch p {
+	switch c.traces {
 	case off:
 		return nil
 	case overGRPC:
-		exporter, err = otlptracegrpc.New(ctx)
+		var opts []otlptracegrpc.Option
+		if c.tracesTarget != "" {
+			opts = append(opts, otlptracegrpc.WithEndpoint(c.tracesTarget))
+		}
+		exporter, err = otlptracegrpc.New(ctx, opts...)
 	case overHTTP:
 		exporter, err = otlptracehttp.New(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(identity()))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter, c.batching...), sdktrace.WithResource(identity()))
 	e.tracer, e.shutdowns = provider.Tracer(scope), append(e.shutdowns, provider.Shutdown)
 	return nil
 }
