@@ -36,6 +36,8 @@ type Options struct {
 	Namespace string
 	// Publish has the namespaces that are given the roots, besides Namespace.
 	Publish []string
+	// RootsConfigMap is where they are given them. The default is DefaultRootsConfigMap.
+	RootsConfigMap string
 	// Hosts are the DNS names and IP addresses of the serving certificate.
 	Hosts     []string
 	ClusterID string
@@ -72,6 +74,7 @@ type Authority struct {
 // New returns an Authority that signs nothing until Run has found its key.
 func New(api *kubeapi.Client, opts Options) *Authority {
 	opts.Interval = cmp.Or(opts.Interval, 10*time.Second)
+	opts.RootsConfigMap = cmp.Or(opts.RootsConfigMap, DefaultRootsConfigMap)
 	return &Authority{api: api, opts: opts, amended: map[string]bool{}, complaint: map[string]string{}}
 }
 
@@ -94,7 +97,9 @@ func (a *Authority) Run(ctx context.Context) error {
 		} else if err == nil { // roots that may be out of date are not published
 			a.publishAll(ctx, s)
 		}
-		a.complain(ctx, "cannot load the CA's key; the last good one, if any, stays in use", err)
+		if !errors.Is(err, errNoTrustDomain) {
+			a.complain(ctx, "cannot load the CA's key; the last good one, if any, stays in use", err)
+		}
 		if s != nil && time.Until(s.expiry()) < warnBefore {
 			a.complain(ctx, "the CA's certificate needs renewing", fmt.Errorf("it expires at %s", s.expiry().Format(time.RFC3339)))
 		}
@@ -130,9 +135,21 @@ func (a *Authority) load(ctx context.Context) error {
 		return fmt.Errorf("the Secret %s/%s is gone", a.opts.Namespace, a.source)
 	}
 	s, err := parseSigner(secret.Data, isGenerated(secret))
+	if err == nil {
+		domain := a.opts.Mesh.TrustDomain()
+		if domain == "" && s.constrainsIdentities() {
+			return errNoTrustDomain
+		}
+		err = s.check(domain, a.opts.Hosts)
+	}
 	if err != nil {
 		return unusable{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}
 	}
+	var ignored error
+	if len(secret.Data[keyCRL]) > 0 {
+		ignored = fmt.Errorf("the Secret %s/%s has %s, which ambit does not publish; only istiod gives it to ztunnel", a.opts.Namespace, secret.Name, keyCRL)
+	}
+	a.complain(ctx, "the CA's revocation list is ignored", ignored)
 	if a.source = secret.Name; !s.equal(old) {
 		if old != nil {
 			a.former = old.roots
@@ -161,7 +178,7 @@ func (a *Authority) find(ctx context.Context) (*corev1.Secret, error) {
 
 // create makes the mesh's first root. Of replicas that race, the API server lets one win.
 func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
-	published, err := getIfAny[corev1.ConfigMap](ctx, a.api, kubeapi.Core(a.opts.Namespace, "configmaps/"+rootsConfigMap))
+	published, err := getIfAny[corev1.ConfigMap](ctx, a.api, kubeapi.Core(a.opts.Namespace, "configmaps/"+a.opts.RootsConfigMap))
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +187,7 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 			return secret, err
 		}
 		return nil, unusable{fmt.Errorf("the ConfigMap %s/%s holds a root, but neither the Secret %s nor %s has its key; "+
-			"restore the Secret, or delete the ConfigMap to start a mesh with a new root", a.opts.Namespace, rootsConfigMap, pluggedSecret, generatedSecret)}
+			"restore the Secret, or delete the ConfigMap to start a mesh with a new root", a.opts.Namespace, a.opts.RootsConfigMap, pluggedSecret, generatedSecret)}
 	}
 	data, err := newRoot()
 	if err != nil {
@@ -194,7 +211,10 @@ func getIfAny[T any](ctx context.Context, api *kubeapi.Client, path string) (*T,
 	return object, err
 }
 
-var errNoKey = errors.New("the CA's key has not been loaded yet")
+var (
+	errNoKey         = errors.New("the CA's key has not been loaded yet")
+	errNoTrustDomain = errors.New("its chain has name constraints, and the trust domain is not known yet")
+)
 
 // Ready returns nil while the authority can sign, and otherwise says why not.
 func (a *Authority) Ready() error {

@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	rootsConfigMap = "istio-ca-root-cert"
+	// DefaultRootsConfigMap is where Istio's charts look for the roots.
+	DefaultRootsConfigMap = "istio-ca-root-cert"
 	// writtenAnnotation holds the digest of a bundle that has only ambit's roots. It
 	// stops matching when anyone else writes the bundle, which is then no longer ambit's.
 	writtenAnnotation = "ambit-mesh.io/roots.v1"
@@ -29,13 +30,13 @@ func (a *Authority) publishAll(ctx context.Context, s *signer) {
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(append([]string{a.opts.Namespace}, a.opts.Publish...)))) {
 		err := a.publish(ctx, namespace, s.roots)
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) { // another replica was first
-			a.complain(ctx, "cannot publish the roots in "+namespace+"/"+rootsConfigMap, err)
+			a.complain(ctx, "cannot publish the roots in "+namespace+"/"+a.opts.RootsConfigMap, err)
 		}
 	}
 }
 
 func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509.Certificate) error {
-	path := kubeapi.Core(namespace, "configmaps/"+rootsConfigMap)
+	path := kubeapi.Core(namespace, "configmaps/"+a.opts.RootsConfigMap)
 	cm, err := getIfAny[corev1.ConfigMap](ctx, a.api, path)
 	if err != nil {
 		return err
@@ -44,7 +45,7 @@ func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509
 		bundle := encode(roots...)
 		_, err := kubeapi.Create(ctx, a.api, kubeapi.Core(namespace, "configmaps"), &corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{
-				Name:        rootsConfigMap,
+				Name:        a.opts.RootsConfigMap,
 				Labels:      map[string]string{"istio.io/config": "true"},
 				Annotations: map[string]string{writtenAnnotation: digestOf(bundle)},
 			},
@@ -74,7 +75,7 @@ func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509
 		return err
 	}
 	a.amended[namespace] = true
-	a.opts.Log.Warn("changed the published roots", "configmap", namespace+"/"+rootsConfigMap, "keeps_other_roots", bundle != encode(roots...))
+	a.opts.Log.Warn("changed the published roots", "configmap", namespace+"/"+a.opts.RootsConfigMap, "keeps_other_roots", bundle != encode(roots...))
 	return nil
 }
 

@@ -40,15 +40,8 @@ func (a *Authority) certificateAt(now time.Time) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	leaf := &x509.Certificate{}
-	for _, host := range a.opts.Hosts {
-		if ip := net.ParseIP(host); ip != nil {
-			leaf.IPAddresses = append(leaf.IPAddresses, ip)
-		} else {
-			leaf.DNSNames = append(leaf.DNSNames, host)
-		}
-	}
-	if leaf, err = s.sign(leaf, key.Public(), now, defaultLife); err != nil {
+	leaf, err := s.sign(servingTemplate(a.opts.Hosts), key.Public(), now, defaultLife)
+	if err != nil {
 		return nil, err
 	}
 	c.cert = &tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf}
@@ -57,6 +50,18 @@ func (a *Authority) certificateAt(now time.Time) (*tls.Certificate, error) {
 	}
 	c.by, c.renewAt = s, now.Add(leaf.NotAfter.Sub(now)/2)
 	return c.cert, nil
+}
+
+func servingTemplate(hosts []string) *x509.Certificate {
+	leaf := &x509.Certificate{}
+	for _, host := range hosts {
+		if ip := net.ParseIP(host); ip != nil {
+			leaf.IPAddresses = append(leaf.IPAddresses, ip)
+		} else {
+			leaf.DNSNames = append(leaf.DNSNames, host)
+		}
+	}
+	return leaf
 }
 
 // rereadAfter is how long what was read from files is used.
@@ -112,7 +117,11 @@ func (f *Files) read() (*tls.Certificate, error) {
 		return nil, fmt.Errorf("cannot read the serving key: %w", err)
 	}
 	// X509KeyPair would pass over an intermediate that is half written.
-	if _, err := parseCerts(chain); err != nil {
+	certs, err := parseCerts(chain)
+	if err == nil {
+		err = checkUsages(certs, x509.ExtKeyUsageServerAuth)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.certFile, err)
 	}
 	pair, err := tls.X509KeyPair(chain, key)

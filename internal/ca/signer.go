@@ -23,6 +23,7 @@ const (
 	keyKey       = "ca-key.pem"
 	keyChain     = "cert-chain.pem"
 	keyRoots     = "root-cert.pem"
+	keyCRL       = "ca-crl.pem"
 	keyGenerated = "istio-generated"
 )
 
@@ -71,12 +72,14 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 		return nil, fmt.Errorf("%s and %s: %w", cert, key, err)
 	}
 	own := certs[cert][0]
-	if !own.IsCA || own.KeyUsage != 0 && own.KeyUsage&x509.KeyUsageCertSign == 0 {
-		return nil, fmt.Errorf("%s may not sign certificates", cert)
+	if !own.IsCA {
+		return nil, fmt.Errorf("%s may not sign certificates: its basic constraints lack CA:TRUE", cert)
+	} else if err := checkCertSign(own); err != nil {
+		return nil, fmt.Errorf("%s may not sign certificates: %w", cert, err)
 	}
 	path, err := pathOf(own, slices.Concat(certs[cert], certs[chain]), certs[roots])
 	if err != nil {
-		return nil, fmt.Errorf("%s does not chain to %s: %w", cert, roots, err)
+		return nil, fmt.Errorf("%s does not chain to %s: %w", cert, roots, cmp.Or(checkCertSign(slices.Concat(certs[chain], certs[roots])...), err))
 	}
 	return &signer{key: pair.PrivateKey.(crypto.Signer), path: path, roots: certs[roots]}, nil
 }
