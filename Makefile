@@ -43,8 +43,9 @@ differential: tools
 bench: build $(if $(ISTIOD),tools)
 	bin/ambit bench run --full --servers $(or $(SERVERS),all) --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)
 
-# Runs stock ztunnel against ambit, as root. For example: make interop ZTUNNEL=/path/to/ztunnel
+# Runs stock ztunnel against ambit, as root. ZTUNNEL_VERSION is what Istio's image would tell it.
+# For example: make interop ZTUNNEL=/path/to/ztunnel ZTUNNEL_VERSION=1.30.3
 .PHONY: interop
 interop: tools
 	@test -x "$(ZTUNNEL)" || { echo "set ZTUNNEL to a ztunnel program" >&2; exit 2; }
-	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" $(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop
+	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" ZTUNNEL_VERSION="$(ZTUNNEL_VERSION)" $(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop

@@ -108,9 +108,6 @@ func underTraffic(t *testing.T, from, to *pod, disturb func()) {
 }
 
 func TestStockZtunnel(t *testing.T) {
-	if os.Getenv("ZTUNNEL") == "" {
-		t.Skip("ZTUNNEL does not name a ztunnel program")
-	}
 	m := newMesh(t)
 	servers := []*proctest.Process{m.server}
 	caller, outsider := m.a.runPod(t, "shop", "caller").report(t), m.a.runPod(t, "plain", "outsider").report(t)

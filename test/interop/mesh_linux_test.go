@@ -37,6 +37,7 @@ var (
 	configMaps     = corev1.SchemeGroupVersion.WithResource("configmaps")
 	nodes          = corev1.SchemeGroupVersion.WithResource("nodes")
 	authorizations = schema.GroupVersionResource{Group: "security.istio.io", Version: "v1", Resource: "authorizationpolicies"}
+	serviceEntries = schema.GroupVersionResource{Group: "networking.istio.io", Version: "v1", Resource: "serviceentries"}
 	peerAuths      = schema.GroupVersionResource{Group: "security.istio.io", Version: "v1", Resource: "peerauthentications"}
 )
 
@@ -47,6 +48,7 @@ type mesh struct {
 	cluster       *kubetest.Cluster
 	ambit, plugin string
 	tlsAddr       string
+	xdsAddr       string // for commands
 	roots         string // a file
 	server        *proctest.Process
 	a, b          *node
@@ -68,9 +70,13 @@ func must(t *testing.T, err error) {
 }
 
 func newMesh(t *testing.T) *mesh {
+	if os.Getenv("ZTUNNEL") == "" {
+		t.Skip("ZTUNNEL does not name a ztunnel program")
+	}
 	m := &mesh{t: t, cluster: kubetest.Start(t), ambit: proctest.Build(t, "ambit"), plugin: proctest.Build(t, "ambit-cni"), tlsAddr: proctest.FreeAddr(t)}
+	m.xdsAddr = proctest.FreeAddr(t)
 	m.cluster.InstallCRDs()
-	for _, name := range []string{"istio-system", "shop", "plain"} {
+	for _, name := range []string{"istio-system", "shop", "guest", "plain"} {
 		if _, err := m.api(namespaces, "").Get(t.Context(), name, metav1.GetOptions{}); err != nil {
 			m.create(t, namespaces, "", "{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name)
 		}
@@ -120,10 +126,18 @@ func (m *mesh) patch(t *testing.T, r schema.GroupVersionResource, namespace, nam
 	must(t, err)
 }
 
-func (m *mesh) startServer(t *testing.T) {
-	m.server = proctest.Start(m.t, exec.Command(m.ambit, "serve", "--kubeconfig", m.cluster.Kubeconfig(), "--xds-addr", "", "--http-addr", "",
-		"--tls-addr", m.tlsAddr, "--ca", "--tls-hosts", "localhost,127.0.0.1"))
+func (m *mesh) startServer(t *testing.T, flags ...string) {
+	m.server = proctest.Start(m.t, exec.Command(m.ambit, append(flags, "serve", "--kubeconfig", m.cluster.Kubeconfig(), "--xds-addr", m.xdsAddr,
+		"--http-addr", "", "--tls-addr", m.tlsAddr, "--ca", "--tls-hosts", "localhost,127.0.0.1")...))
 	m.server.Stderr.Await(t, "msg=ready")
+}
+
+// wait runs "ambit wait".
+func (m *mesh) wait(t *testing.T, args ...string) {
+	t.Helper()
+	if out, err := exec.Command(m.ambit, append([]string{"wait", "--server", m.xdsAddr, "--timeout", "1m"}, args...)...).CombinedOutput(); err != nil {
+		t.Fatalf("ambit wait %v: %v\n%s", args, err, out)
+	}
 }
 
 func (m *mesh) newNode(name string, subnet int) *node {
@@ -166,6 +180,7 @@ func (n *node) startZtunnel(t *testing.T, env ...string) {
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "NODE_NAME=" + n.name, "POD_NAME=" + pod, "POD_NAMESPACE=istio-system", "INPOD_UDS=" + n.ZDSSocket(),
 		"XDS_ADDRESS=" + address, "CA_ADDRESS=" + address, "XDS_ROOT_CA=" + n.roots, "CA_ROOT_CA=" + n.roots, "AUTH_TOKEN=" + token,
+		"ISTIO_META_ISTIO_VERSION=" + os.Getenv("ZTUNNEL_VERSION"), "RUST_LOG=info,ztunnel::xds=trace",
 	}, env...)
 	n.ztunnel = proctest.Start(n.t, cmd)
 	log := &n.ztunnel.Stdout
@@ -199,12 +214,22 @@ func (n *node) awaitReady(t *testing.T, target string) {
 	})
 }
 
-// holdings returns the names of the workloads and the policies that ztunnel says it holds.
-func (n *node) holdings(t *testing.T) (workloads, policies []string) {
+type named struct{ Name string }
+
+// A configDump has what ztunnel says that it holds.
+type configDump struct{ Workloads, Services, Policies []named }
+
+func (n *node) dump(t *testing.T) (dump configDump) {
 	t.Helper()
 	text, err := n.get("15000/config_dump")
-	var dump struct{ Workloads, Policies []struct{ Name string } }
 	must(t, cmp.Or(err, json.Unmarshal([]byte(text), &dump)))
+	return dump
+}
+
+// holdings returns the names of the workloads and the policies that ztunnel holds.
+func (n *node) holdings(t *testing.T) (workloads, policies []string) {
+	t.Helper()
+	dump := n.dump(t)
 	for _, w := range dump.Workloads {
 		workloads = append(workloads, w.Name)
 	}
