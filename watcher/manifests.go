@@ -5,7 +5,6 @@ import (
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
-	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
 // NewManifests returns a Watcher of a YAML or JSON file, or of a folder tree of
@@ -14,7 +13,7 @@ import (
 // and is reported.
 func NewManifests(path string, opts Options) (*Watcher, error) {
 	opts = opts.withDefaults()
-	st := store.New()
+	st := opts.newStore()
 	source, err := manifest.Open(path, opts.Reader, st, opts.Log)
 	if err != nil {
 		return nil, err
@@ -23,7 +22,7 @@ func NewManifests(path string, opts Options) (*Watcher, error) {
 }
 
 // ReadManifests reads one stream of YAML or JSON, which errors and findings
-// call name. It returns a change for each object, in key order, with no fact if
+// call name. It returns what is in force of each object, in key order, with no fact if
 // the object has no effect on the mesh. Findings are changes of fact.KindReport.
 func ReadManifests(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
 	return manifest.Read(name, r, reader)

@@ -11,16 +11,16 @@ import (
 
 // Memory is a cluster that a program fills by hand. It is safe for concurrent use.
 type Memory struct {
-	store     *store.Store
-	reader    fact.Reader
-	injectors *memoryInjectors
+	store  *store.Store
+	reader fact.Reader
 }
 
 // NewMemory returns a Watcher of an empty Memory. The first batch holds
 // whatever was applied before Run.
 func NewMemory(opts Options) (*Watcher, *Memory) {
-	m := &Memory{store.New(), opts.Reader, &memoryInjectors{byKey: map[fact.Key]store.Injector{}}}
-	return &Watcher{memorySource{m.store, m.injectors}, m.store, opts.withDefaults()}, m
+	opts = opts.withDefaults()
+	m := &Memory{opts.newStore(), opts.Reader}
+	return &Watcher{memorySource{m.store}, m.store, opts}, m
 }
 
 // Apply creates or replaces objects, in one batch. They must carry the API's
@@ -29,7 +29,6 @@ func (m *Memory) Apply(objects ...metav1.Object) {
 	items := make([]store.Item, len(objects))
 	for i, obj := range objects {
 		items[i] = store.Read(m.reader, obj)
-		m.injectors.note(obj, true)
 	}
 	m.store.Put(items...)
 }
@@ -39,14 +38,12 @@ func (m *Memory) Delete(objects ...metav1.Object) {
 	items := make([]store.Item, len(objects))
 	for i, obj := range objects {
 		items[i].Key = fact.KeyOf(obj)
-		m.injectors.note(obj, false)
 	}
 	m.store.Put(items...)
 }
 
 type memorySource struct {
 	store *store.Store
-	*memoryInjectors
 }
 
 func (s memorySource) Run(ctx context.Context) error {
@@ -56,3 +53,10 @@ func (s memorySource) Run(ctx context.Context) error {
 }
 
 func (memorySource) Health() store.Health { return store.Health{} }
+
+func (s memorySource) Injectors(context.Context) ([]Injector, error) { return s.store.Injectors(), nil }
+
+func (s memorySource) Fetch(_ context.Context, key fact.Key) (store.Item, bool, error) {
+	item, _ := s.store.Written(key)
+	return item, item.Fact != nil, nil
+}

@@ -3,7 +3,8 @@
 //
 // A source reduces each object to a slim fact the moment it arrives, and an
 // update that changes no fact stops there. The first batch is the whole state,
-// and leaves only when every kind has been listed. While a source is failing,
+// and leaves only when every kind has been listed and the mesh ConfigMap is
+// readable, or absent and not required. While a source is failing,
 // its last facts stay in force and Status says what is wrong.
 package watcher
 
@@ -29,6 +30,9 @@ type Options struct {
 	// before its kind is listed again. The default is two minutes, and the least
 	// is four seconds.
 	StaleAfter time.Duration
+	// Inspect delivers the first batch even while the mesh ConfigMap forbids serving
+	// it, for a caller that only reports its findings.
+	Inspect bool
 	// Log receives trouble with the source. The default is slog.Default.
 	Log *slog.Logger
 }
@@ -38,6 +42,10 @@ func (o Options) withDefaults() Options {
 	o.StaleAfter = cmp.Or(o.StaleAfter, 2*time.Minute)
 	o.Log = cmp.Or(o.Log, slog.Default())
 	return o
+}
+
+func (o Options) newStore() *store.Store {
+	return store.New(store.Options{Reader: o.Reader, Inspect: o.Inspect, Log: o.Log})
 }
 
 // A Batch holds at most one change for each key, in no order.
@@ -50,7 +58,8 @@ type Batch struct {
 // Status is the health of a Watcher's source.
 type Status struct {
 	// Unready, when not nil, says why the facts must not be given to a new
-	// client: a kind has not synced, is forbidden, or has gone stale.
+	// client: a kind has not synced, is forbidden or has gone stale, or the mesh
+	// ConfigMap has been unreadable or missing since the start.
 	Unready error
 	// Degraded, when not nil, says why the source is not delivering, in a way
 	// that leaves readiness alone, such as an API server that is away.
@@ -94,7 +103,7 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
 func (w *Watcher) Status() Status {
 	health, counts := w.source.Health(), w.store.Counts()
 	return Status{
-		Unready:    health.Unready,
+		Unready:    cmp.Or(health.Unready, w.store.Unready()),
 		Degraded:   health.Degraded,
 		Staleness:  health.Staleness,
 		Events:     counts.Events,

@@ -48,7 +48,9 @@ type sourceFlags struct {
 	revision  string
 	strict    bool
 	needsMesh bool
-	pushgen   pushgen.Options
+	// inspect says that the command only reports, and serves nothing.
+	inspect bool
+	pushgen pushgen.Options
 }
 
 func (s *sourceFlags) add(cmd *cobra.Command) {
@@ -58,7 +60,7 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("manifests", "kubeconfig")
 	cmd.MarkFlagsMutuallyExclusive("manifests", "context")
 
-	flags.StringVar(&s.revision, "revision", "", "act as the Istio revision `NAME`: read its mesh ConfigMap, and skip objects labelled for another")
+	flags.StringVar(&s.revision, "revision", "", "act as the Istio revision `NAME`: read its mesh ConfigMap, and skip objects labelled for another that is installed (default: default)")
 	flags.StringVar(&s.pushgen.ClusterID, "cluster-id", "Kubernetes", "cluster `ID`, as ztunnel and istiod are given it")
 	flags.StringVar(&s.pushgen.ClusterDomain, "cluster-domain", "cluster.local", "DNS `DOMAIN` of the cluster's Services")
 	flags.StringVar(&s.pushgen.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap and the network label")
@@ -78,7 +80,7 @@ func addEnrollmentFlags(cmd *cobra.Command, c *enroll.Config) {
 
 // validate checks the flags, and completes s.pushgen from them.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
-	s.pushgen.MatchIstiod = !s.strict
+	s.pushgen.MatchIstiod, s.inspect = !s.strict, cmd.Name() == "check"
 	for _, name := range []string{"manifests", "kubeconfig", "cluster-id"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 			return usagef("--%s is empty", name)
@@ -105,6 +107,7 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 // open returns a watcher of the source. opts is completed with its Reader.
 func (s *sourceFlags) open(opts watcher.Options) (*watcher.Watcher, error) {
 	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision, MatchIstiod: s.pushgen.MatchIstiod, RequireMesh: s.needsMesh}
+	opts.Inspect = s.inspect
 	if s.manifests != "" {
 		return watcher.NewManifests(s.manifests, opts)
 	}

@@ -44,7 +44,7 @@ func TestOnlyRelevantFieldsChangeAPod(t *testing.T) {
 
 func TestRevisionHidesOthersObjects(t *testing.T) {
 	policy := &securityv1.AuthorizationPolicy{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{LabelRevision: "a"}}}
-	for revision, want := range map[string]bool{"": true, "a": true, "b": false} {
+	for revision, want := range map[string]bool{"": false, "a": true, "b": false} {
 		if f, err := (Reader{Revision: revision}).Read(policy); err != nil || (f != nil) != want {
 			t.Errorf("revision %q: got %v, %v; want a fact: %v", revision, f, err, want)
 		}

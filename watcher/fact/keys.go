@@ -5,6 +5,7 @@ const (
 	LabelDataplaneMode      = "istio.io/dataplane-mode"
 	LabelNetwork            = "topology.istio.io/network"
 	LabelRevision           = "istio.io/rev"
+	LabelTag                = "istio.io/tag"
 	LabelTunnel             = "networking.istio.io/tunnel"
 	LabelWorkloadName       = "service.istio.io/workload-name"
 	LabelUseWaypoint        = "istio.io/use-waypoint"

@@ -18,7 +18,7 @@ import (
 type Reader struct {
 	// SystemNamespace holds the mesh ConfigMap.
 	SystemNamespace string
-	// Revision, when set, hides Istio objects that are labelled for another.
+	// Revision is the Istio revision to act as. Empty means DefaultRevision.
 	Revision string
 	// MatchIstiod reads exactly as istiod does, even where that drops a policy. It is --strict-policy=false.
 	MatchIstiod bool
@@ -26,10 +26,16 @@ type Reader struct {
 	RequireMesh bool
 }
 
+// DefaultRevision is the revision of an installation that was given no name.
+const DefaultRevision = "default"
+
+// RevisionName returns the revision that the Reader acts as.
+func (r Reader) RevisionName() string { return cmp.Or(r.Revision, DefaultRevision) }
+
 // MeshKey names the mesh ConfigMap.
 func (r Reader) MeshKey() Key {
 	key := Key{KindMesh, cmp.Or(r.SystemNamespace, "istio-system"), "istio"}
-	if r.Revision != "" && r.Revision != "default" {
+	if r.RevisionName() != DefaultRevision {
 		key.Name += "-" + r.Revision
 	}
 	return key
@@ -73,8 +79,27 @@ func KeyOf(obj metav1.Object) Key {
 // Read summarises an object to which the API's defaults have been applied, and
 // which the caller will not change afterwards. It returns nil for an object
 // that has no effect on the mesh, such as a finished pod, and an error for one
-// that cannot be understood.
+// that cannot be understood. Like istiod, it skips one whose label names anything
+// but the Reader's revision. A Watcher resolves such labels.
 func (r Reader) Read(obj metav1.Object) (Fact, error) {
+	if _, other := r.OtherRevision(obj); other {
+		return nil, nil
+	}
+	return r.ReadAnyRevision(obj)
+}
+
+// OtherRevision returns the label istio.io/rev of an Istio object, if it has one
+// that is not the Reader's revision.
+func (r Reader) OtherRevision(obj metav1.Object) (label string, other bool) {
+	switch obj.(type) {
+	case *securityv1.AuthorizationPolicy, *securityv1.PeerAuthentication, *networkingv1.ServiceEntry, *networkingv1.WorkloadEntry:
+		label, other = obj.GetLabels()[LabelRevision]
+	}
+	return label, other && label != r.RevisionName()
+}
+
+// ReadAnyRevision is Read, whatever the object's label istio.io/rev.
+func (r Reader) ReadAnyRevision(obj metav1.Object) (Fact, error) {
 	switch o := obj.(type) {
 	case *corev1.Pod:
 		if pod := NewPod(o); pod != nil {
@@ -96,23 +121,12 @@ func (r Reader) Read(obj metav1.Object) (Fact, error) {
 		}
 	case *corev1.ConfigMap:
 		if KeyOf(o) == r.MeshKey() {
-			return orError(ParseMesh(o.Data["mesh"]))
+			return r.readMesh(o)
 		}
 	case *gatewayv1.Gateway:
 		return orError(newGateway(o))
 	case *gatewayv1.GatewayClass:
 		return newGatewayClass(&o.ObjectMeta), nil
-	default:
-		return r.readIstio(obj)
-	}
-	return nil, nil
-}
-
-func (r Reader) readIstio(obj metav1.Object) (Fact, error) {
-	if revision, ok := obj.GetLabels()[LabelRevision]; ok && r.Revision != "" && revision != r.Revision {
-		return nil, nil
-	}
-	switch o := obj.(type) {
 	case *securityv1.AuthorizationPolicy:
 		return readAuthorizationPolicy(o), nil
 	case *securityv1.PeerAuthentication:
@@ -124,6 +138,7 @@ func (r Reader) readIstio(obj metav1.Object) (Fact, error) {
 	default:
 		return nil, fmt.Errorf("ambit does not read %T", obj)
 	}
+	return nil, nil
 }
 
 // orError keeps a nil pointer from turning into a Fact that is not nil.
@@ -133,3 +148,10 @@ func orError(f Fact, err error) (Fact, error) {
 	}
 	return f, nil
 }
+
+// Codes of the findings about which objects count.
+const (
+	CodeMissingMeshConfig = "missing-mesh-config"
+	CodeRevisionTag       = "revision-tag"
+	CodeUnknownRevision   = "unknown-revision"
+)

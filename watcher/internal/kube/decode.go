@@ -2,11 +2,15 @@ package kube
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 
+	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -19,26 +23,55 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-// decode reads one object. A custom resource that does not fit its Go type,
-// which a lax or newer CRD allows, becomes an entry that holds the error.
+// decode reads one object.
 func (f *feed) decode(data []byte) (runtime.Object, error) {
 	if masked := slim.For(f.empty); masked != nil && slim.IsProtobuf(data) {
 		return masked.Object(data)
 	}
-	obj := f.empty.DeepCopyObject()
 	if !f.isCRD() {
-		obj, _, err := f.api.decoder.Decode(data, nil, obj)
+		obj, _, err := f.api.decoder.Decode(data, nil, f.empty.DeepCopyObject())
 		return obj, err
 	}
+	return f.decodeCustom(data)
+}
+
+// decodeCustom reads a custom resource. One that does not fit its Go type, which
+// a lax or newer CRD allows, becomes an entry that holds the error.
+func (f *feed) decodeCustom(data []byte) (runtime.Object, error) {
+	obj, reader := f.empty.DeepCopyObject().(object), f.opts.Reader
 	cause := utiljson.Unmarshal(data, obj)
-	if cause == nil {
+	if cause != nil && f.group == securityv1.GroupName { // no fact comes from a policy's status
+		obj = f.empty.DeepCopyObject().(object)
+		cause = utiljson.Unmarshal(only(data, "metadata", "spec"), obj)
+	}
+	ignored := store.CheckPolicy(obj, data)
+	var item store.Item
+	switch {
+	case cause == nil && ignored == nil:
 		return obj, nil
+	case cause == nil && reader.MatchIstiod:
+		item = store.Read(reader, obj)
+		notes := item.Noted()
+		notes.Ignored, item.Notes = ignored, &notes
+	default:
+		obj = f.empty.DeepCopyObject().(object)
+		if err := utiljson.Unmarshal(only(data, "metadata"), obj); err != nil {
+			return nil, err
+		}
+		item = store.Unreadable(reader, obj, data, cmp.Or(cause, ignored))
 	}
-	var partial metav1.PartialObjectMetadata
-	if err := utiljson.Unmarshal(data, &partial); err != nil {
-		return nil, err
+	return &entry{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion()}, item: item}, nil
+}
+
+// only returns a JSON object with just some of its fields, and anything else as it is.
+func only(data []byte, names ...string) []byte {
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(data, &fields) != nil {
+		return data
 	}
-	return &entry{ObjectMeta: partial.ObjectMeta, item: store.Item{Key: f.key(&partial), Err: cause}}, nil
+	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return !slices.Contains(names, name) })
+	data, _ = json.Marshal(fields) // they have just been decoded
+	return data
 }
 
 // decodePage calls visit with each object of one page of a list.

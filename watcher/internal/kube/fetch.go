@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -50,19 +51,28 @@ func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exis
 }
 
 // Injectors returns what it could read, even with an error.
-func (s *Source) Injectors(ctx context.Context) ([]store.Injector, error) {
-	services, serviceErr := s.listInjectors(ctx, "Service", "/api/v1/services")
-	webhooks, webhookErr := s.listInjectors(ctx, "MutatingWebhookConfiguration", "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations")
-	return append(services, webhooks...), errors.Join(serviceErr, webhookErr)
+func (s *Source) Injectors(ctx context.Context) (found []store.Injector, err error) {
+	services, serviceErr := s.listInjectors(ctx, fact.KindService, "/api/v1/services", pageTimeout)
+	webhooks, webhookErr := s.listWebhooks(ctx)
+	for _, item := range append(services, webhooks...) {
+		if in := item.Noted().Injector; in != nil {
+			found = append(found, *in)
+		}
+	}
+	return found, errors.Join(serviceErr, webhookErr)
 }
 
-func (s *Source) listInjectors(ctx context.Context, kind, path string) (found []store.Injector, err error) {
-	body, err := fetch(ctx, pageTimeout, s.api.get(path).SetHeader("Accept", runtime.ContentTypeJSON).Param("labelSelector", fact.LabelRevision))
+func (s *Source) listWebhooks(ctx context.Context) ([]store.Item, error) {
+	return s.listInjectors(ctx, store.KindWebhooks, "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations", probeTimeout)
+}
+
+func (s *Source) listInjectors(ctx context.Context, kind fact.Kind, path string, timeout time.Duration) (items []store.Item, err error) {
+	body, err := fetch(ctx, timeout, s.api.get(path).SetHeader("Accept", runtime.ContentTypeJSON).Param("labelSelector", fact.LabelRevision))
 	var list struct {
 		Items []struct {
 			Metadata struct {
-				Name   string
-				Labels map[string]string
+				Namespace, Name string
+				Labels          map[string]string
 			}
 			Webhooks []struct{ Name string }
 		}
@@ -78,9 +88,8 @@ func (s *Source) listInjectors(ctx context.Context, kind, path string) (found []
 		for _, w := range o.Webhooks {
 			webhooks = append(webhooks, w.Name)
 		}
-		if in, ok := store.ReadInjector(kind, o.Metadata.Name, func(key string) string { return o.Metadata.Labels[key] }, webhooks); ok {
-			found = append(found, in)
-		}
+		key := fact.Key{Kind: kind, Namespace: o.Metadata.Namespace, Name: o.Metadata.Name}
+		items = append(items, store.InjectorItem(key, o.Metadata.Labels, webhooks))
 	}
-	return found, nil
+	return items, nil
 }

@@ -19,6 +19,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/spell"
 )
 
 // A decoder fills one API object from a tree. The APIs' own decoders know no
@@ -30,9 +31,10 @@ type decoder struct {
 	// strict reports every unknown field of the spec. Otherwise only likely
 	// slips are, since a newer Kubernetes has fields that ambit does not know.
 	strict bool
+	// policy makes an error of whatever would be left unread, outside the status:
+	// what remains of a policy may allow far more than its author meant.
+	policy bool
 	path   []string
-	// dropped says that an unknown field was passed over, outside the status.
-	dropped bool
 }
 
 func (d *decoder) field() string {
@@ -54,31 +56,58 @@ func (d *decoder) expect(n *yaml.Node, want shape) error {
 	}
 }
 
-func (d *decoder) report(key *yaml.Node, effect, fix string) {
+func (d *decoder) report(key *yaml.Node, effect, fix string, closed bool) {
 	if len(d.content.findings) < maxFindings {
 		d.content.findings = append(d.content.findings, fact.Finding{
 			Code:   fact.CodeUnknownField,
 			Object: d.object,
-			Effect: fmt.Sprintf("%s: the field %.200q %s.", d.parser.at(key), d.field(), effect),
+			Effect: fmt.Sprintf("%s: %.200q %s.", d.parser.at(key), d.field(), effect),
 			Fix:    fix,
+			Closed: closed,
 		})
 	}
 }
 
-func (d *decoder) unknown(key *yaml.Node, names []string) {
-	inStatus := d.path[0] == "status"
-	d.dropped = d.dropped || !inStatus
-	if len(d.content.findings) >= maxFindings {
-		return
+// scoping are the keys that say where an object belongs and which policies apply to it.
+var scoping = []string{"labels", "namespace"}
+
+// vital reports whether passing over the current key could let somebody in.
+func (d *decoder) vital() bool {
+	if d.path[0] == "status" {
+		return false
 	}
-	near := nearest(key.Value, names)
-	slip := d.strict || len(d.path) == 1 || d.path[0] == "metadata" || distance(key.Value, near) <= 2
+	key := d.path[len(d.path)-1]
+	nearTop := len(d.path) == 1 || len(d.path) == 2 && d.path[0] == "metadata"
+	return d.policy || nearTop && (spell.Near(key, scoping) != "" || spell.Distance(key, "data") <= 1 || strings.Contains(key, "istio.io/"))
+}
+
+// refuse breaks the file for a mistake that could be passed over. For a caller
+// that only inspects, it is a finding instead, so that all of them are listed.
+func (d *decoder) refuse(key *yaml.Node, cause, fix string) error {
+	if !d.parser.inspect {
+		return d.errorf(key, "%s. %s", cause, fix)
+	}
+	d.report(key, cause+", so a server does not read this file", fix, true)
+	return nil
+}
+
+func (d *decoder) unknown(key *yaml.Node, names []string) error {
+	const fix = "Correct or remove it. The nearest valid name is %q."
+	if d.vital() {
+		return d.refuse(key, "is an unknown field", fmt.Sprintf(fix, spell.Nearest(key.Value, names)))
+	}
+	if len(d.content.findings) >= maxFindings {
+		return nil
+	}
+	inStatus, near := d.path[0] == "status", spell.Nearest(key.Value, names)
+	slip := d.strict || len(d.path) == 1 || d.path[0] == "metadata" || spell.Distance(key.Value, near) <= 2
 	if inStatus { // mostly written by controllers, but by hand for a pod's IP
-		slip = !d.strict && distance(key.Value, near) <= 1
+		slip = !d.strict && spell.Distance(key.Value, near) <= 1
 	}
 	if slip {
-		d.report(key, "is unknown, so it is ignored", fmt.Sprintf("Correct or remove it. The nearest valid name is %q.", near))
+		d.report(key, "is unknown, so it is ignored", fmt.Sprintf(fix, near), false)
 	}
+	return nil
 }
 
 // mapping visits each key. Of one that repeats, the last counts, as in kubectl.
@@ -96,14 +125,32 @@ func (d *decoder) mapping(n *yaml.Node, visit func(key, value *yaml.Node) error)
 			return d.errorf(key, "has %s as a key; is this a template that was not rendered?", shapeOf(key))
 		}
 		d.path = append(d.path, key.Value)
-		if j := last[key.Value]; j != i {
-			d.report(key, fmt.Sprintf("is given again at line %d, so this one is ignored", n.Content[j].Line),
-				`Keep one of them, or put "---" between two objects.`)
-		} else if err := visit(key, n.Content[i+1]); err != nil {
+		var err error
+		switch j, value := last[key.Value], n.Content[i+1]; {
+		case j != i:
+			err = d.repeated(key, value, n.Content[j], n.Content[j+1])
+		case d.policy && d.path[0] == "spec" && shapeOf(value) == null && value.Value == "":
+			err = d.refuse(key, "has no value, as in a file that was cut short", "Give it one, or remove it.")
+		default:
+			err = visit(key, value)
+		}
+		if err != nil {
 			return err
 		}
 		d.path = d.path[:len(d.path)-1]
 	}
+	return nil
+}
+
+func (d *decoder) repeated(key, value, lastKey, lastValue *yaml.Node) error {
+	const fix = `Keep one of them, or put "---" between two objects.`
+	cause := fmt.Sprintf("is given again at line %d", lastKey.Line)
+	// A forgotten "---" hides all but the last of the objects.
+	joined := len(d.path) == 1 && slices.Contains([]string{"apiVersion", "kind", "items"}, key.Value)
+	if joined || d.vital() && (value.Kind != yaml.ScalarNode || value.Value != lastValue.Value) {
+		return d.refuse(key, cause, fix)
+	}
+	d.report(key, cause+", so this one is ignored", fix, false)
 	return nil
 }
 
@@ -183,8 +230,7 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value) error {
 			if index, ok := fields[key.Value]; ok {
 				return d.decode(value, v.FieldByIndex(index))
 			}
-			d.unknown(key, slices.Sorted(maps.Keys(fields)))
-			return nil
+			return d.unknown(key, slices.Sorted(maps.Keys(fields)))
 		})
 	case reflect.Map:
 		v.Set(reflect.MakeMap(t))

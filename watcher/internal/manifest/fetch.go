@@ -16,7 +16,7 @@ func (s *Source) reread(ctx context.Context) (*Source, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	return Open(s.root, s.reader, store.New(), s.log)
+	return Open(s.root, s.reader, store.New(store.Options{Reader: s.reader}), s.log)
 }
 
 // Fetch reads one object as the files have it now. Any broken file is an error,
@@ -30,31 +30,25 @@ func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exis
 }
 
 // Injectors reads them from the files as they are now.
-func (s *Source) Injectors(ctx context.Context) (found []store.Injector, err error) {
+func (s *Source) Injectors(ctx context.Context) ([]store.Injector, error) {
 	fresh, err := s.reread(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range fresh.files {
-		if f.good != nil {
-			found = append(found, f.good.injectors...)
-		}
-	}
-	return found, nil
+	return fresh.store.Injectors(), nil
 }
 
-func (c *content) noteInjector(n *yaml.Node, t typeMeta) {
-	if t != (typeMeta{"v1", "Service"}) && t.kind != "MutatingWebhookConfiguration" {
-		return
-	}
+// readWebhooks reads a MutatingWebhookConfiguration, as far as it shows a revision or a tag.
+func readWebhooks(n *yaml.Node) store.Item {
 	var webhooks []string
 	if list := lookup(n, "webhooks"); list != nil {
 		for _, w := range list.Content {
 			webhooks = append(webhooks, textAt(w, "name"))
 		}
 	}
-	label := func(key string) string { return textAt(n, "metadata", "labels", key) }
-	if in, ok := store.ReadInjector(t.kind, textAt(n, "metadata", "name"), label, webhooks); ok {
-		c.injectors = append(c.injectors, in)
+	labels := map[string]string{}
+	for _, key := range []string{fact.LabelRevision, fact.LabelTag} {
+		labels[key] = textAt(n, "metadata", "labels", key)
 	}
+	return store.InjectorItem(fact.Key{Kind: store.KindWebhooks, Name: textAt(n, "metadata", "name")}, labels, webhooks)
 }

@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // A file is what a Source knows of one path.
@@ -28,6 +26,8 @@ type file struct {
 	// seen is the latest version, or none, and has been so since seenAt.
 	seen   stamp
 	seenAt time.Time
+	// missing says that it has gone, though not yet for missingLimit.
+	missing bool
 }
 
 func place(name string, err error) string {
@@ -50,13 +50,16 @@ func (s *Source) present(name string, stamp stamp, now time.Time) bool {
 		}
 		s.files[name] = f
 	}
+	if f.missing {
+		f.missing, s.dirty = false, true
+	}
 	if !stamp.same(f.seen) {
 		f.seen, f.seenAt = stamp, now
 	}
 	last := s.activity.last(stamp.target)
 	if !last.at.After(f.readAt) {
 		if stamp.same(f.read) {
-			return !f.retry || s.load(name, f, stamp)
+			return !f.retry || s.load(name, f, stamp, false)
 		}
 		last = note{}
 	}
@@ -74,7 +77,7 @@ func (s *Source) present(name string, stamp stamp, now time.Time) bool {
 		settled = quiet >= settle
 	}
 	before := f.good
-	if !settled || !s.load(name, f, stamp) {
+	if !settled || !s.load(name, f, stamp, whole) {
 		return false
 	}
 	if whole && before != nil && before != f.good {
@@ -105,6 +108,10 @@ func (s *Source) absent(name string, f *file, l *listing, now time.Time) bool {
 			return true
 		}
 	}
+	if f.good != nil && now.Sub(f.seenAt) < missingLimit {
+		s.dirty, f.missing = s.dirty || !f.missing, true
+		return true
+	}
 	delete(s.files, name)
 	s.dirty = true
 	return true
@@ -116,8 +123,8 @@ func (s *Source) setError(f *file, err error) {
 }
 
 // load reads one version of a file. It returns false, and changes nothing, if
-// the file changes meanwhile.
-func (s *Source) load(name string, f *file, stamp stamp) bool {
+// the file changes meanwhile. whole says that it was renamed into place.
+func (s *Source) load(name string, f *file, stamp stamp, whole bool) bool {
 	start := time.Now()
 	data, err := readFile(stamp)
 	s.drain()
@@ -137,35 +144,30 @@ func (s *Source) load(name string, f *file, stamp stamp) bool {
 	}
 	f.sum = sum
 	// A file that had objects and now has only other YAML is more likely cut short than meant so.
-	c, err := parse(name, data, s.reader, name == s.root || f.good != nil && len(f.good.objects) > 0)
+	hadObjects := f.good != nil && len(f.good.objects) > 0
+	c, err := (&parser{name: name, reader: s.reader, inspect: s.store.Inspects()}).parse(data, name == s.root || hadObjects)
+	if err == nil && hadObjects && !whole {
+		if err = c.cutShort(f.good); err != nil {
+			f.sum, err = 0, fileError(name, err) // the same bytes count once they are renamed into place
+		}
+	}
 	if s.setError(f, err); err == nil {
-		c.keepGoodPolicies(f.good)
 		f.good, s.dirty = c, true
 	}
 	return true
 }
 
-// keepGoodPolicies puts back the earlier version of each policy that has gained
-// an unknown field. Without that field it may allow far more than either says.
-func (c *content) keepGoodPolicies(before *content) {
-	if before == nil || !slices.ContainsFunc(c.objects, func(o *object) bool { return o.misspelt }) {
-		return
+// cutShort judges what was written in place over a file that had objects.
+func (c *content) cutShort(before *content) error {
+	if !c.kubernetes {
+		return errors.New("it was emptied in place, as by a command that failed")
 	}
-	earlier := map[fact.Key]*object{}
-	for _, o := range before.objects {
-		earlier[o.Key] = o
-	}
-	for i, o := range c.objects {
-		if good := earlier[o.Key]; o.misspelt && good != nil && !good.misspelt {
-			c.objects[i] = &object{Item: good.Item, line: o.line}
-			c.findings = append(c.findings, fact.Finding{
-				Code:   fact.CodeInvalidObject,
-				Object: o.Key.String(),
-				Effect: "It has gained an unknown field, so its last good version stays in force until a restart.",
-				Fix:    "Correct or remove the field.",
-			})
+	for _, key := range c.bare {
+		if !slices.Contains(before.bare, key) {
+			return fmt.Errorf(`%s has no spec, as in a file that was cut short; for an empty one, write "spec: {}"`, key)
 		}
 	}
+	return nil
 }
 
 func readFile(s stamp) ([]byte, error) {

@@ -133,7 +133,7 @@ func (r *jsonReader) node(depth int) (*yaml.Node, error) {
 			return nil, errorAt(n.Line, "invalid JSON: %v", err)
 		}
 	default:
-		n.Tag = tagNull
+		n.Tag, n.Value = tagNull, "null"
 	}
 	return n, nil
 }

@@ -14,6 +14,8 @@ import (
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/ambit-mesh/ambit/watcher/internal/spell"
 )
 
 const (
@@ -55,7 +57,7 @@ func (k *kind) apiVersion() string { return strings.TrimPrefix(k.group+"/v1", "/
 func (k *kind) mayMean(group string) bool {
 	return !strings.Contains(group, ".") ||
 		k.isIstio() && strings.Contains(group, "istio") ||
-		distance(group, k.group) <= 3 && !strings.HasSuffix(group, ".x-k8s.io")
+		spell.Distance(group, k.group) <= 3 && !strings.HasSuffix(group, ".x-k8s.io")
 }
 
 var typeSyntax = regexp.MustCompile(`^[\w./-]+ [\w-]+$`)
@@ -98,7 +100,7 @@ func (t typeMeta) find() (*kind, error) {
 		if k.name == t.kind {
 			return nil, fmt.Errorf("%s has no apiVersion %q; use %s", k.name, t.apiVersion, k.apiVersion())
 		}
-		if distance(k.name, t.kind) <= min(len(k.name)/3, 3) {
+		if spell.Distance(k.name, t.kind) <= min(len(k.name)/3, 3) {
 			return nil, fmt.Errorf("there is no kind %q in %s; did you mean %s?", t.kind, t.apiVersion, k.name)
 		}
 	}
@@ -109,38 +111,4 @@ func (t typeMeta) find() (*kind, error) {
 		return nil, fmt.Errorf("there is no kind %q in %s; use AuthorizationPolicy or PeerAuthentication", t.kind, group)
 	}
 	return nil, nil
-}
-
-// distance counts the edits between two names, whatever their case. A swap of
-// neighbours is one edit. Only the first 64 bytes count.
-func distance(a, b string) int {
-	a, b = strings.ToLower(a), strings.ToLower(b)
-	a, b = a[:min(len(a), 64)], b[:min(len(b), 64)]
-	var before, last, row [65]int
-	for j := range last {
-		last[j] = j
-	}
-	for i := range len(a) {
-		row[0] = i + 1
-		for j := range len(b) {
-			cost := 1
-			if a[i] == b[j] {
-				cost = 0
-			}
-			row[j+1] = min(last[j]+cost, last[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], before[j-1]+1)
-			}
-		}
-		before, last = last, row
-	}
-	return last[len(b)]
-}
-
-// nearest returns the first of the names that are closest to word.
-func nearest(word string, names []string) string {
-	if len(names) == 0 {
-		return ""
-	}
-	return slices.MinFunc(names, func(a, b string) int { return distance(word, a) - distance(word, b) })
 }

@@ -84,6 +84,16 @@ func merge(files map[string]*content) state {
 	return s
 }
 
+// keepGuards adds those objects of a missing file that no other file has, and
+// whose loss may let somebody in.
+func (s state) keepGuards(missing *content) {
+	for _, o := range slices.Backward(missing.objects) {
+		if kind := o.Key.Kind; s[o.Key] == nil && kind != fact.KindPod && kind != fact.KindEndpointSlice && kind != fact.KindNode {
+			s[o.Key] = o
+		}
+	}
+}
+
 // enumerate names the first few of a list.
 func enumerate(names []string) string {
 	const most = 10
@@ -91,21 +101,4 @@ func enumerate(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
-}
-
-// changes lists the state in key order.
-func (s state) changes() []fact.Change {
-	changes := make([]fact.Change, 0, len(s))
-	unreadable := store.New() // words the findings as for any other source
-	for key, o := range s {
-		if o.Err != nil {
-			unreadable.Put(o.Item)
-		} else {
-			changes = append(changes, fact.Change{Key: key, Fact: o.Fact})
-		}
-	}
-	reports, _ := unreadable.Take()
-	changes = append(changes, reports...)
-	slices.SortFunc(changes, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
-	return changes
 }

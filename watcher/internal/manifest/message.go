@@ -10,7 +10,7 @@ import (
 )
 
 // message decodes a part of an Istio object. As with a custom resource, a field
-// or map entry with no value is dropped, and a list item with none is refused.
+// or map entry that is null is dropped, and such a list item is refused.
 func (d *decoder) message(n *yaml.Node, m protoreflect.Message) error {
 	if m.Descriptor().ParentFile().Package() == "google.protobuf" {
 		return d.scalar(n, func(text []byte) error { return protojson.Unmarshal(text, m.Interface()) })
@@ -27,8 +27,7 @@ func (d *decoder) message(n *yaml.Node, m protoreflect.Message) error {
 			for i := range names {
 				names[i] = fields.Get(i).JSONName()
 			}
-			d.unknown(key, names)
-			return nil
+			return d.unknown(key, names)
 		case shapeOf(value) == null:
 			return nil
 		case f.IsMap():

@@ -48,7 +48,9 @@ func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
 		if shape := shapeOf(items); shape != aList && shape != null {
 			return errorAt(items.Line, "the items of a %s must be a list, not %s", t.kind, shape)
 		}
-		p.repeatedKeys(n, t, c)
+		if err := p.repeatedKeys(n, t, c); err != nil {
+			return err
+		}
 		return p.value(items, itemType, c)
 	case t.kind == "List":
 		return errorAt(n.Line, "the List has no items")
@@ -96,7 +98,6 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 		Namespace: cmp.Or(textAt(n, "metadata", "namespace"), "default"),
 		Name:      textAt(n, "metadata", "name"),
 	}
-	c.noteInjector(n, t)
 	if t == (typeMeta{"v1", "Secret"}) && textAt(n, "metadata", "labels", "istio/multiCluster") == "true" {
 		c.findings = append(c.findings, fact.Finding{
 			Code:   fact.CodeRemoteCluster,
@@ -105,9 +106,18 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 			Fix:    "Keep istiod for a mesh of several clusters, or remove the Secret.",
 		})
 	}
-	if k == nil || key.Kind == fact.KindMesh && key != p.reader.MeshKey() {
-		p.repeatedKeys(n, t, c)
-		return nil
+	if key.Kind == store.KindWebhooks {
+		if item := readWebhooks(n); item.Notes != nil {
+			p.keep(c, n, item)
+			return p.repeatedKeys(n, t, c)
+		}
+	}
+	// A ConfigMap of the mesh's name is decoded in any namespace, since that may be misspelt.
+	if k == nil || key.Kind == fact.KindMesh && key.Name != p.reader.MeshKey().Name {
+		if key.Namespace = textAt(n, "metadata", "namespace"); p.describe && key.Name != "" {
+			c.unread = append(c.unread, Document{Item: store.Item{Key: key}, Unread: true})
+		}
+		return p.repeatedKeys(n, t, c)
 	}
 	obj := k.new()
 	obj.SetName(key.Name)
@@ -116,9 +126,12 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 	if err := checkName(key); err != nil {
 		return errorAt(n.Line, "%v", err)
 	}
-	d := decoder{parser: p, content: c, object: key.String(), strict: k.isIstio()}
+	d := decoder{parser: p, content: c, object: key.String(), strict: k.isIstio(), policy: k.group == securityGroup}
 	if err := d.decode(n, reflect.ValueOf(obj).Elem()); err != nil {
 		return err
+	}
+	if d.policy && lookup(n, "spec") == nil {
+		c.bare = append(c.bare, key)
 	}
 	obj.SetNamespace(key.Namespace)
 	applyDefaults(obj)
@@ -131,15 +144,15 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 	if item.Err != nil && key.Kind != fact.KindMesh && key.Kind != fact.KindGateway {
 		return errorAt(n.Line, "%s: %v", key, item.Err)
 	}
-	c.objects = append(c.objects, &object{item, n.Line, d.dropped && k.group == securityGroup})
+	p.keep(c, n, item)
 	return nil
 }
 
 // repeatedKeys checks the top level of a document that is not decoded. A
 // forgotten "---" shows there, and may hide an object that ambit needs.
-func (p *parser) repeatedKeys(n *yaml.Node, t typeMeta, c *content) {
+func (p *parser) repeatedKeys(n *yaml.Node, t typeMeta, c *content) error {
 	d := decoder{parser: p, content: c, object: strings.TrimSpace(t.kind + " " + textAt(n, "metadata", "name"))}
-	_ = d.mapping(n, func(_, _ *yaml.Node) error { return nil }) // the rest of it is not ours to judge
+	return d.mapping(n, func(_, _ *yaml.Node) error { return nil }) // the rest of it is not ours to judge
 }
 
 func checkName(key fact.Key) error {

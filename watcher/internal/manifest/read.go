@@ -46,15 +46,17 @@ func errorAt(line int, format string, args ...any) error {
 type object struct {
 	store.Item
 	line int
-	// misspelt says that it is a policy with an unknown field.
-	misspelt bool
+	// document is set only by a parser that describes.
+	document *Document
 }
 
 // A content is what a file, or a piece of one, holds.
 type content struct {
-	objects   []*object
-	findings  []fact.Finding
-	injectors []store.Injector
+	objects  []*object
+	findings []fact.Finding
+	unread   []Document
+	// bare has the policies that have no spec.
+	bare []fact.Key
 	// kubernetes says that it has a Kubernetes object of any kind.
 	kubernetes bool
 	// foreign is the line of the first document that is not one, or 0.
@@ -63,26 +65,12 @@ type content struct {
 
 func (c *content) add(more *content) {
 	c.objects = append(c.objects, more.objects...)
-	c.injectors = append(c.injectors, more.injectors...)
+	c.unread, c.bare = append(c.unread, more.unread...), append(c.bare, more.bare...)
 	c.findings = append(c.findings, more.findings[:min(len(more.findings), maxFindings-len(c.findings))]...)
 	c.kubernetes = c.kubernetes || more.kubernetes
 	if c.foreign == 0 {
 		c.foreign = more.foreign
 	}
-}
-
-// Read returns the facts and findings of one stream, in key order. An object
-// that has no effect on the mesh gives a change with no fact.
-func Read(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
-	data, err := readAll(r, 0)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
-	}
-	c, err := parse(name, data, reader, true)
-	if err != nil {
-		return nil, err
-	}
-	return merge(map[string]*content{name: c}).changes(), nil
 }
 
 func readAll(r io.Reader, size int64) ([]byte, error) {
@@ -103,19 +91,23 @@ func readAll(r io.Reader, size int64) ([]byte, error) {
 type parser struct {
 	name   string
 	reader fact.Reader
+	// describe says to make a Document of each object.
+	describe bool
+	// inspect says that nothing is served from what is read.
+	inspect bool
 	// aliased counts the bytes that aliases have expanded to.
 	aliased atomic.Int64
 }
 
 // parse reads a file, and returns its first fault as "name:line: cause". With
 // expected set, a file of nothing but other tools' YAML is a fault too.
-func parse(name string, data []byte, reader fact.Reader, expected bool) (*content, error) {
-	c, err := (&parser{name: name, reader: reader}).file(data)
+func (p *parser) parse(data []byte, expected bool) (*content, error) {
+	c, err := p.file(data)
 	if err == nil && expected && !c.kubernetes && c.foreign > 0 {
 		err = errorAt(c.foreign, "this is not a Kubernetes object: it needs apiVersion and kind")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s:%w", name, err)
+		return nil, fmt.Errorf("%s:%w", p.name, err)
 	}
 	return c, nil
 }

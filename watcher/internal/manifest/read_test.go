@@ -113,6 +113,10 @@ func faults() map[string]string {
 func TestErrorsNameLineAndCause(t *testing.T) {
 	cases := faults()
 	cases["a: "+strings.Repeat("x", maxObjectSize)] = `f:1: .*limit of 8 MiB`
+	cases[policy+"  rules: [{from: [{source: {principal: [a]}}]}]"] = `f:7: .*spec.rules\[0\].from\[0\].source.principal is an unknown field.*"principals"`
+	cases[policy+"  action: ALLOW"] = `f:6: .*again at line 7`
+	cases[policy+"apiVersion: apps/v1\nkind: Deployment"] = `f:1: .*again at line 7.*"---"`
+	cases[policy+"  rules:\n  - from:"] = `f:8: .*from has no value`
 	const entry = "apiVersion: networking.istio.io/v1\nmetadata: {name: e}\nkind: "
 	const badPort = `f:\d: .*port (70000|-1) is outside`
 	cases[entry+"ServiceEntry"] = `f:1: .*at least one host`
@@ -134,13 +138,8 @@ func TestFindings(t *testing.T) {
 	const vip = "spec: {clusterIP: 10.0.0.1}"
 	twin := "---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, uid: u}}\n"
 	for text, want := range map[string]string{
-		policy + "  rules: [{from: [{source: {principal: [a]}}]}]":                   `unknown-field AuthorizationPolicy default/p f:7: .*spec.rules\[0\].from\[0\].source.principal.*"principals"`,
 		core("Pod", "p", "status: {podIp: 10.0.0.1}"):                                `unknown-field .* f:5: .*"podIP"`,
 		core("Service", "a", vip) + core("Service", "b", vip):                        `duplicate-object .*"10.0.0.1" .*default/a .*default/b`,
-		policyHead + "sepc: {}":                                                      `unknown-field .* f:5: .*"spec"`,
-		policyHead + "  namspace: a":                                                 `unknown-field .* f:5: .*"namespace"`,
-		policy + "  action: ALLOW":                                                   `unknown-field .* f:6: .*again at line 7`,
-		policy + "apiVersion: apps/v1\nkind: Deployment":                             `unknown-field .* f:2: .*again at line 8`,
 		policy + "---\n" + policy:                                                    `duplicate-object .* f:1 and f:8`,
 		fmt.Sprintf(twin+twin, "a", "b"):                                             `duplicate-object .*default/a .*default/b`,
 		core("ConfigMap", "istio, namespace: istio-system", "data: {mesh: '['}"):     `invalid-object ConfigMap`,
@@ -184,7 +183,7 @@ func TestDefaults(t *testing.T) {
 
 func TestEmptySelectorsStayDistinct(t *testing.T) {
 	for text, want := range map[string]fact.Selector{
-		"": {}, "{}": {Present: true}, "{matchLabels: {}}": {Present: true, HasLabels: true},
+		"null": {}, "{}": {Present: true}, "{matchLabels: {}}": {Present: true, HasLabels: true},
 	} {
 		if got := mustRead(t, policy+"  selector: "+text)[0].Fact.(*fact.AuthorizationPolicy).Selector; got != want {
 			t.Errorf("selector: %s: got %+v, want %+v", text, got, want)

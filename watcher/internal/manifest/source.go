@@ -26,6 +26,8 @@ const (
 	emptySettle = 2 * time.Second
 	// openLimit takes its place for a file that its writer has not closed.
 	openLimit = 5 * time.Minute
+	// missingLimit is how long the objects that guard others outlast their file.
+	missingLimit = 5 * time.Second
 	// holdLimit is the longest that a removal waits for other files to settle.
 	holdLimit = 5 * time.Second
 	// The tree is polled too, since some file systems send no events.
@@ -77,7 +79,7 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 	for name, stamp := range l.files {
 		f := &file{}
 		s.files[name] = f
-		for try := 1; !s.load(name, f, stamp); try++ {
+		for try := 1; !s.load(name, f, stamp, false); try++ {
 			time.Sleep(settle)
 			var err error
 			if stamp, err = resolve(name); err == nil && try == 10 {
@@ -201,18 +203,21 @@ func (s *Source) reload(now time.Time) (unsettled bool) {
 func (s *Source) publish(h *hold) {
 	contents := map[string]*content{}
 	for name, f := range s.files {
-		if f.good != nil {
+		if f.good != nil && !f.missing {
 			contents[name] = f.good
 		}
 	}
 	next := merge(contents)
 	for name, f := range s.files {
-		if f.err != nil {
+		if f.missing {
+			next.keepGuards(f.good)
+		} else if f.err != nil {
 			next.report("unreadable "+name, fact.Finding{
 				Code:   fact.CodeUnreadableFile,
 				Object: place(name, f.err),
 				Effect: "It cannot be read, so its last good content, if there was any, stays in force: " + f.err.Error(),
-				Fix:    "Correct or restore it. To drop a file's objects, empty the file.",
+				Fix:    "Correct or restore it. To drop a file's objects, delete the file, or rename an empty one over it.",
+				Closed: true,
 			})
 		}
 	}
@@ -249,7 +254,9 @@ func (s *Source) publish(h *hold) {
 func (s *Source) faults() error {
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(s.files)) {
-		errs = append(errs, s.files[name].err)
+		if f := s.files[name]; !f.missing {
+			errs = append(errs, f.err)
+		}
 	}
 	return errors.Join(errs...)
 }

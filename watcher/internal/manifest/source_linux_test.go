@@ -200,25 +200,6 @@ func TestARenameDoesNotWaitForOtherFiles(t *testing.T) {
 	r.settled("")
 }
 
-func TestATypoDoesNotReplaceAGoodPolicy(t *testing.T) {
-	t.Chdir(t.TempDir())
-	const typo = policyHead + "spec: {actoin: DENY, rules: [{}]}\n"
-	write(t, "a.yaml", policy)
-	r := open(t, ".", "p")
-	replace(t, "a.yaml", typo+node("a"))
-	r.after(0, "a file")
-	replace(t, "a.yaml", typo+node("b"))
-	r.after(0, "-a b")
-	replace(t, "a.yaml", policy+"  rules: [{}]")
-	r.after(0, "-b -file p")
-
-	// With no good version to keep, edits go on counting.
-	write(t, "b/a.yaml", typo)
-	r = open(t, "b", "file p")
-	replace(t, "b/a.yaml", strings.Replace(typo, "[{}]", "[]", 1))
-	r.after(0, "p")
-}
-
 func TestMountedConfigMap(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "..1/a.yaml", node("a"))

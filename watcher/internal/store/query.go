@@ -1,6 +1,8 @@
 package store
 
 import (
+	"errors"
+	"maps"
 	"slices"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -16,23 +18,70 @@ func (s *Store) Facts(kinds ...fact.Kind) (all []fact.Change) {
 		}
 		all = slices.Grow(all, len(facts))
 		for n, f := range facts {
-			all = append(all, fact.Change{Key: fact.Key{Kind: kind, Namespace: n.namespace, Name: n.name}, Fact: f})
+			all = append(all, fact.Change{Key: n.key(kind), Fact: f})
 		}
 	}
 	return all
 }
 
-// Fact returns a key's fact, or nil, and the number of a batch after which the
-// consumer has been given that fact or a later one.
-func (s *Store) Fact(key fact.Key) (f fact.Fact, batch uint64) {
+// Fact returns the fact that is in force for a key, or nil.
+func (s *Store) Fact(key fact.Key) fact.Fact {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.facts[key.Kind][nameOf(key)]
+}
+
+// Written returns the last version of an object that could be read, whether or not
+// it is in force, and the number of a batch after which the consumer has been given
+// its effect or a later one.
+func (s *Store) Written(key fact.Key) (item Item, batch uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	batch = s.taken
 	if _, pending := s.pending[key]; pending {
 		batch++
 	}
-	return s.facts[key.Kind][name{key.Namespace, key.Name}], batch
+	item = Item{Key: key, Fact: s.facts[key.Kind][nameOf(key)]}
+	if key == s.mesh.Key && s.mesh.Err == nil {
+		item = s.mesh
+	} else if o, ok := s.labelled[key]; ok {
+		item.Fact, item.Notes = o.written, &Notes{Foreign: true, Revision: o.revision, Standing: o.standing}
+	} else if in, ok := s.injectors[key]; ok {
+		item.Notes = &Notes{Injector: &in}
+	}
+	return item, batch
 }
+
+// Withheld returns the finding, if there is one, that says why what is in force
+// for a key is not what was written.
+func (s *Store) Withheld(key fact.Key) error {
+	written, _ := s.Written(key)
+	if fact.Equal(written.Fact, s.Fact(key)) {
+		return nil
+	}
+	for _, subject := range []Item{revisionReport(key), ReportItem(key.String())} {
+		if report, ok := s.Fact(subject.Key).(*fact.Report); ok {
+			return errors.New(report.Findings[0].Effect)
+		}
+	}
+	return nil
+}
+
+// Copy returns a store in the same state, which has nothing pending and logs nothing.
+func (s *Store) Copy() *Store {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := New(Options{Reader: s.opts.Reader})
+	for kind, facts := range s.facts {
+		c.facts[kind] = maps.Clone(facts)
+	}
+	c.invalid, c.labelled, c.injectors = maps.Clone(s.invalid), maps.Clone(s.labelled), maps.Clone(s.injectors)
+	c.mesh, c.webhooksUnread, c.synced, c.released = s.mesh, s.webhooksUnread, true, true
+	return c
+}
+
+// Inspects reports whether the consumer only reports findings, and serves nothing.
+func (s *Store) Inspects() bool { return s.opts.Inspect }
 
 // Done says that the consumer has dealt with all that it has taken.
 func (s *Store) Done() {
@@ -46,19 +95,4 @@ func (s *Store) IsDone(batch uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.done >= batch
-}
-
-// An Injector is an object that shows an Istio revision or tag to exist.
-// watcher.Injector explains the fields.
-type Injector struct {
-	Revision, Tag string
-	AllNamespaces bool
-}
-
-// ReadInjector reads a MutatingWebhookConfiguration, given the names of its
-// webhooks, or a Service. Gateways' Services have the label too, and do not count.
-func ReadInjector(kind, name string, label func(string) string, webhooks []string) (Injector, bool) {
-	in := Injector{label(fact.LabelRevision), label("istio.io/tag"), slices.Contains(webhooks, "auto.sidecar-injector.istio.io")}
-	isIstiod := label("app") == "istiod" || name == "istiod" || name == "istiod-"+in.Revision
-	return in, in.Revision != "" && (kind != "Service" || in.Tag != "" || isIstiod)
 }

@@ -4,39 +4,29 @@
 // Sources write from any goroutine, and one consumer takes batches. Changes
 // coalesce by key, so what is pending never outgrows the facts themselves, past
 // and present, however far behind the consumer is.
+//
+// The store also decides what is in force where that takes more than one version
+// of one object: while an object cannot be read, while the mesh ConfigMap is
+// missing, and for an object that is labelled with a revision or a tag.
 package store
 
 import (
+	"iter"
+	"log/slog"
+	"maps"
 	"sync"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// An Item is the outcome of reading one object.
-type Item struct {
-	Key fact.Key
-	// Fact is nil for an object that is gone or has no effect.
-	Fact fact.Fact
-	// Err says why the object could not be read. Its last good fact then stays.
-	Err error
-}
-
-// Read turns an object into an Item.
-func Read(r fact.Reader, obj metav1.Object) Item {
-	f, err := r.Read(obj)
-	return Item{fact.KeyOf(obj), f, err}
-}
-
-// ReportItem sets a source's findings about a subject, replacing earlier ones.
-func ReportItem(subject string, findings ...fact.Finding) Item {
-	item := Item{Key: fact.Key{Kind: fact.KindReport, Name: subject}}
-	if len(findings) > 0 {
-		item.Fact = &fact.Report{Findings: findings}
-	}
-	return item
+// Options configure a Store.
+type Options struct {
+	Reader fact.Reader
+	// Inspect lets the first batch leave even if the mesh ConfigMap forbids serving it.
+	Inspect bool
+	// Log, if set, is told when the first batch is held back.
+	Log *slog.Logger
 }
 
 // Counts are totals since the store was made.
@@ -47,29 +37,55 @@ type Counts struct {
 
 type name struct{ namespace, name string }
 
+func nameOf(key fact.Key) name { return name{key.Namespace, key.Name} }
+
+func (n name) key(kind fact.Kind) fact.Key {
+	return fact.Key{Kind: kind, Namespace: n.namespace, Name: n.name}
+}
+
 // A Store is safe for concurrent use.
 type Store struct {
-	mu    sync.Mutex
+	opts    Options
+	meshKey fact.Key
+
+	mu sync.Mutex
+	// facts are those in force.
 	facts map[fact.Kind]map[name]fact.Fact
-	// invalid has the objects whose latest version could not be read.
-	invalid map[fact.Key]struct{}
+	// invalid has the objects whose latest version could not be read whole: true
+	// for those that have no good version in force.
+	invalid map[fact.Key]bool
+	// mesh is the latest version of the mesh ConfigMap, and unready why it forbids serving.
+	mesh    Item
+	unready error
+
+	labelled       map[fact.Key]labelled
+	injectors      map[fact.Key]Injector
+	webhooksUnread bool
+	// These say what resolve has yet to take into account.
+	injectorsChanged, istioChanged bool
+
 	// pending maps each changed key to the fact that the consumer last saw.
 	pending map[fact.Key]fact.Fact
 	since   time.Time // when the oldest pending change came
-	synced  bool
-	counts  Counts
-	ready   chan struct{}
+	// synced says that every kind has been listed, and released that the first batch may leave.
+	synced, released bool
+	counts           Counts
+	ready            chan struct{}
 	// taken counts the calls of Take, and done those that have been dealt with.
 	taken, done uint64
 }
 
 // New returns an empty store that has not synced.
-func New() *Store {
+func New(options ...Options) *Store {
+	opts := append(options, Options{})[0]
 	return &Store{
-		facts:   map[fact.Kind]map[name]fact.Fact{},
-		invalid: map[fact.Key]struct{}{},
-		pending: map[fact.Key]fact.Fact{},
-		ready:   make(chan struct{}, 1),
+		opts: opts, meshKey: opts.Reader.MeshKey(),
+		facts:     map[fact.Kind]map[name]fact.Fact{},
+		invalid:   map[fact.Key]bool{},
+		labelled:  map[fact.Key]labelled{},
+		injectors: map[fact.Key]Injector{},
+		pending:   map[fact.Key]fact.Fact{},
+		ready:     make(chan struct{}, 1),
 	}
 }
 
@@ -80,41 +96,45 @@ func (s *Store) Put(items ...Item) {
 	for _, item := range items {
 		s.put(item)
 	}
-	s.signal()
+	s.finish()
 }
 
 // Replace makes items the only objects of their kind, in one batch.
 func (s *Store) Replace(kind fact.Kind, items []Item) {
 	listed := make(map[name]struct{}, len(items))
 	for _, item := range items {
-		listed[name{item.Key.Namespace, item.Key.Name}] = struct{}{}
+		listed[nameOf(item.Key)] = struct{}{}
+	}
+	drop := func(key fact.Key) {
+		if _, ok := listed[nameOf(key)]; !ok && key.Kind == kind {
+			s.put(Item{Key: key})
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for n := range s.facts[kind] {
-		if _, ok := listed[n]; !ok {
-			s.put(Item{Key: fact.Key{Kind: kind, Namespace: n.namespace, Name: n.name}})
-		}
+		drop(n.key(kind))
 	}
-	for key := range s.invalid {
-		if _, ok := listed[name{key.Namespace, key.Name}]; !ok && key.Kind == kind {
-			s.put(Item{Key: key})
+	// These may have no fact in force.
+	drop(s.mesh.Key)
+	for _, keys := range []iter.Seq[fact.Key]{maps.Keys(s.invalid), maps.Keys(s.labelled), maps.Keys(s.injectors)} {
+		for key := range keys {
+			drop(key)
 		}
 	}
 	for _, item := range items {
 		s.put(item)
 	}
-	s.signal()
+	s.finish()
 }
 
 // MarkSynced says that every kind has been listed. No batch leaves before.
 func (s *Store) MarkSynced() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.synced {
-		s.synced, s.since = true, time.Now()
-		s.ready <- struct{}{} // the first batch leaves even if it is empty
-	}
+	s.synced = true
+	s.judgeMesh()
+	s.finish()
 }
 
 // Counts returns the totals so far.
@@ -126,28 +146,39 @@ func (s *Store) Counts() Counts {
 
 func (s *Store) put(item Item) {
 	s.counts.Events++
-	if item.Err != nil {
-		s.invalid[item.Key] = struct{}{}
-		s.set(ReportItem(item.Key.String(), fact.Finding{
-			Code:   fact.CodeInvalidObject,
-			Object: item.Key.String(),
-			Effect: "It cannot be read, so its last good version, if there was one, stays in force: " + item.Err.Error(),
-			Fix:    "Correct the object.",
-		}))
+	if item.Key == s.meshKey {
+		if s.istioChanged = true; !s.putMesh(item) && item.Err == nil {
+			s.counts.Irrelevant++
+		}
 		return
 	}
-	if _, was := s.invalid[item.Key]; was {
+	if item.Err != nil {
+		if s.putUnreadable(item) {
+			return
+		}
+	} else if item.Notes != nil && item.Notes.Ignored != nil {
+		s.invalid[item.Key] = false
+		s.report(item.Key, ignoredFinding(item.Notes.Ignored))
+	} else if _, was := s.invalid[item.Key]; was {
 		delete(s.invalid, item.Key)
-		s.set(ReportItem(item.Key.String()))
+		s.report(item.Key)
 	}
-	if !s.set(item) {
+	if !s.noteRevision(item) && !s.set(item) && item.Err == nil {
 		s.counts.Irrelevant++
 	}
 }
 
+// report sets the findings about how an object was read.
+func (s *Store) report(key fact.Key, findings ...fact.Finding) {
+	for i := range findings {
+		findings[i].Object = key.String()
+	}
+	s.set(ReportItem(key.String(), findings...))
+}
+
 // set stores one fact and reports whether that changed anything.
 func (s *Store) set(item Item) bool {
-	kind, n := item.Key.Kind, name{item.Key.Namespace, item.Key.Name}
+	kind, n := item.Key.Kind, nameOf(item.Key)
 	old := s.facts[kind][n]
 	if fact.Equal(old, item.Fact) {
 		return false
@@ -172,8 +203,14 @@ func (s *Store) set(item Item) bool {
 	return true
 }
 
-func (s *Store) signal() {
-	if s.synced && len(s.pending) > 0 {
+// finish completes a change, and wakes the consumer if there is a batch to take.
+func (s *Store) finish() {
+	s.resolve()
+	first := !s.released && s.synced && (s.unready == nil || s.opts.Inspect)
+	if first {
+		s.released, s.since = true, time.Now()
+	}
+	if first || s.released && len(s.pending) > 0 { // the first batch leaves even if it is empty
 		select {
 		case s.ready <- struct{}{}:
 		default:
@@ -191,7 +228,7 @@ func (s *Store) Take() ([]fact.Change, time.Time) {
 	s.taken++
 	changes := make([]fact.Change, 0, len(s.pending))
 	for key := range s.pending {
-		changes = append(changes, fact.Change{Key: key, Fact: s.facts[key.Kind][name{key.Namespace, key.Name}]})
+		changes = append(changes, fact.Change{Key: key, Fact: s.facts[key.Kind][nameOf(key)]})
 	}
 	if len(changes) > 64 {
 		s.pending = map[fact.Key]fact.Fact{} // a cleared map would keep its size

@@ -5,8 +5,12 @@ import (
 	"maps"
 	"math"
 
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
+
+// An edit is an object as a manifest has it.
+type edit watcher.Document
 
 // newest is the age of an object that has yet to be created.
 const newest fact.Age = math.MaxInt64
@@ -32,7 +36,7 @@ func applied(live, manifest fact.Fact, edit edit) fact.Fact {
 			}
 		}
 	case *fact.Node:
-		if m, ok := manifest.(*fact.Node); ok && !edit.whole() {
+		if m, ok := manifest.(*fact.Node); ok && !edit.Whole {
 			was, is := old.Locality, m.Locality
 			return &fact.Node{Locality: fact.Locality{
 				Region: cmp.Or(is.Region, was.Region), Zone: cmp.Or(is.Zone, was.Zone), Subzone: cmp.Or(is.Subzone, was.Subzone),
@@ -83,23 +87,21 @@ func (e edit) meta(live, manifest fact.ServiceMeta) fact.ServiceMeta {
 }
 
 func (e edit) labels(live, manifest fact.Labels) fact.Labels {
-	return e.overlay(live, manifest, e.Labels)
+	return e.overlay(live, manifest, e.NullLabels)
 }
 
 func (e edit) annotations(live, manifest fact.Labels) fact.Labels {
-	return e.overlay(live, manifest, e.Annotations)
+	return e.overlay(live, manifest, e.NullAnnotations)
 }
 
-func (e edit) overlay(live, manifest fact.Labels, written map[string]*string) fact.Labels {
+func (e edit) overlay(live, manifest fact.Labels, removed []string) fact.Labels {
 	all := map[string]string{}
-	if !e.whole() {
+	if !e.Whole {
 		maps.Insert(all, live.All())
 	}
 	maps.Insert(all, manifest.All())
-	for key, value := range written {
-		if value == nil {
-			delete(all, key)
-		}
+	for _, key := range removed {
+		delete(all, key)
 	}
 	return fact.NewLabels(all)
 }

@@ -29,22 +29,27 @@ import (
 // the objects or findings.
 const maxNames, maxNestedNames, maxItems = 1000, 20, 1000
 
-// Run previews a request against the live facts. Its error is about the manifests,
-// unless ctx has ended.
+// Run is Answer for facts that are in force as they stand.
 func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, reader fact.Reader, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
+	return Answer(ctx, req, watcher.NewDraft(live, reader), opts)
+}
+
+// Answer previews a request on a draft, which it changes. Its error is about the
+// manifests, unless ctx has ended.
+func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Draft, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
 	name := cmp.Or(req.GetName(), "manifests")
-	changes, err := watcher.ReadManifests(name, bytes.NewReader(req.GetManifests()), reader)
+	documents, reports, err := draft.Read(name, bytes.NewReader(req.GetManifests()))
 	if err != nil {
 		return nil, err
-	}
-	out := &ambitv1.PreviewResponse{}
-	if req.GetDelete() {
-		changes = slices.DeleteFunc(changes, func(c fact.Change) bool { return c.Key.Kind == fact.KindReport })
-	}
-	if changes, err = resolve(out, changes, live, readHeaders(req.GetManifests()), req.GetDelete()); err != nil {
-		return nil, err
-	} else if len(changes) == 0 {
+	} else if !slices.ContainsFunc(documents, func(d watcher.Document) bool { return !d.Unread }) {
 		return nil, fmt.Errorf("%s has no object of a kind that ambit reads", name)
+	}
+	out, live := &ambitv1.PreviewResponse{}, draft.Facts()
+	var changes []fact.Change
+	if !req.GetDelete() {
+		changes = apply(out, draft, documents, reports)
+	} else if changes, err = remove(out, draft, documents, live); err != nil {
+		return nil, err
 	}
 
 	gen, before := pushgen.New(opts), newMesh()
@@ -70,54 +75,65 @@ func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, r
 
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
-// resolve turns the manifests' facts into those that the cluster would have.
-func resolve(out *ambitv1.PreviewResponse, changes, live []fact.Change, written []header, deleting bool) ([]fact.Change, error) {
-	current := make(map[fact.Key]fact.Fact, len(changes))
-	for _, c := range changes {
-		current[c.Key] = nil
-	}
-	for _, c := range live {
-		if _, wanted := current[c.Key]; wanted {
-			current[c.Key] = c.Fact
-		}
-	}
-	edits := map[fact.Key]edit{}
-	var unread []*ambitv1.PreviewObject
-	for _, h := range written {
-		keys := h.keys()
-		if i := slices.IndexFunc(keys, func(key fact.Key) bool { _, read := current[key]; return read }); i >= 0 {
-			edits[keys[i]] = h.Metadata
-		} else {
-			key := fact.Key{Kind: h.Kind, Namespace: h.Metadata.Namespace, Name: h.Metadata.Name}
-			unread = append(unread, &ambitv1.PreviewObject{Object: valid(fmt.Sprintf("%.400s", key)), Outcome: "ignored"})
-		}
-	}
-	for i, c := range changes {
-		if c.Key.Kind == fact.KindReport {
+// apply makes the draft what the cluster would be after kubectl apply, and returns the changes.
+func apply(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watcher.Document, reports []watcher.Object) []fact.Change {
+	objects, outcomes, wasInForce := reports, make([]string, len(documents)), make([]bool, len(documents))
+	for i, d := range documents {
+		if d.Unread {
 			continue
 		}
-		old, outcome := current[c.Key], "changed"
-		switch changes[i].Fact = applied(old, c.Fact, edits[c.Key]); {
-		case old == nil && c.Fact == nil:
-			outcome = "ignored"
-		case old == nil && deleting:
-			return nil, fmt.Errorf("there is no %s to delete", c.Key)
-		case deleting:
-			outcome, changes[i].Fact = "deleted", nil
-		case old == nil:
-			outcome = "created"
-		case fact.Equal(old, changes[i].Fact):
-			outcome = "unchanged"
+		old, next := draft.Written(d.Key), d.Item
+		next.Fact = applied(old.Fact, next.Fact, edit(d))
+		if old.Noted().Injector != nil && next.Notes == nil && !d.Whole && len(d.NullLabels) == 0 {
+			next.Notes = old.Notes // labels that the manifest does not mention stay
 		}
-		out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: c.Key.String(), Outcome: outcome})
+		switch wasInForce[i] = draft.InForce(d.Key) != nil; {
+		case !exists(old):
+			outcomes[i] = "created"
+		case old.Same(next):
+			outcomes[i] = "unchanged"
+		default:
+			outcomes[i] = "changed"
+		}
+		objects = append(objects, next)
 	}
-	out.Objects = append(out.Objects, unread...)
+	changes := draft.Apply(objects)
+	for i, d := range documents {
+		if d.Unread || d.Err != nil || !wasInForce[i] && draft.InForce(d.Key) == nil && d.Noted().Injector == nil {
+			outcomes[i] = "ignored"
+		}
+		note(out, d.Key, outcomes[i])
+	}
+	return changes
+}
+
+// remove makes the draft what the cluster would be after kubectl delete, and returns the changes.
+func remove(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watcher.Document, live []fact.Change) ([]fact.Change, error) {
+	var gone []watcher.Object
+	namespaces := map[string]bool{}
+	for _, d := range documents {
+		if old := draft.Written(d.Key); !d.Unread && exists(old) {
+			note(out, d.Key, "deleted")
+			gone = append(gone, watcher.Object{Key: d.Key})
+			namespaces[d.Key.Name] = namespaces[d.Key.Name] || d.Key.Kind == fact.KindNamespace
+		} else if exists(d.Item) {
+			return nil, fmt.Errorf("there is no %s to delete", d.Key)
+		} else {
+			note(out, d.Key, "ignored")
+		}
+	}
 	for _, c := range live { // a namespace takes its objects with it
-		if _, listed := current[c.Key]; deleting && !listed && current[fact.Key{Kind: fact.KindNamespace, Name: c.Key.Namespace}] != nil {
-			changes = append(changes, fact.Change{Key: c.Key})
+		if namespaces[c.Key.Namespace] {
+			gone = append(gone, watcher.Object{Key: c.Key})
 		}
 	}
-	return changes, nil
+	return draft.Apply(gone), nil
+}
+
+func exists(o watcher.Object) bool { return o.Fact != nil || o.Noted().Injector != nil }
+
+func note(out *ambitv1.PreviewResponse, key fact.Key, outcome string) {
+	out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: valid(fmt.Sprintf("%.400s", key)), Outcome: outcome})
 }
 
 // A mesh holds decoded resources. One that an update leaves equal keeps its pointer.

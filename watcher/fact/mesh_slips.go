@@ -1,0 +1,159 @@
+package fact
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	meshapi "istio.io/api/mesh/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/ambit-mesh/ambit/watcher/internal/spell"
+)
+
+// servedFields are the fields of MeshConfig that decide what ambit serves.
+var servedFields = []string{"trustDomain", "trustDomainAliases", "rootNamespace", "discoverySelectors", "serviceEntryVisibility"}
+
+// readMesh returns no fact for a ConfigMap that has no text, as for none at all.
+func (r Reader) readMesh(c *corev1.ConfigMap) (Fact, error) {
+	if err := MeshSlip(c); err != nil && !r.MatchIstiod {
+		return nil, err
+	}
+	mesh, err := ParseMesh(c.Data["mesh"])
+	if err == nil && len(meshDocuments(c.Data["mesh"])) == 0 {
+		return nil, nil
+	}
+	return orError(mesh, err)
+}
+
+// MeshSlip reports a mistake that istiod passes over in a mesh ConfigMap, and
+// that may have been meant to set a field which decides what ambit serves.
+func MeshSlip(c *corev1.ConfigMap) error {
+	documents := meshDocuments(c.Data["mesh"])
+	for _, key := range slices.Sorted(maps.Keys(c.Data)) {
+		if len(documents) == 0 && key != "mesh" && key != "meshNetworks" {
+			return fmt.Errorf(`it has the key %q, and no text under the key "mesh"`, key)
+		}
+	}
+	if len(documents) == 0 && len(c.BinaryData) > 0 {
+		return errors.New(`it has binaryData, and no text under the key "mesh" of its data`)
+	}
+	for i, doc := range documents {
+		var config protoreflect.MessageDescriptor // istiod reads only the first document
+		if i == 0 {
+			config = (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor()
+		}
+		if err := (meshPlace{message: config, top: i == 0}).check(doc); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// meshDocuments returns the YAML documents that have content, up to any syntax error.
+func meshDocuments(text string) (documents []*yaml.Node) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
+			return documents
+		} else if err != nil {
+			return append(documents, &yaml.Node{}) // ParseMesh reports it
+		}
+		if len(documents) > 0 || doc.Content[0].Tag != "!!null" {
+			documents = append(documents, doc.Content[0])
+		}
+	}
+}
+
+// A meshPlace is a position in the mesh text.
+type meshPlace struct {
+	// message is nil inside a map or an unknown field, where any key may stand.
+	message protoreflect.MessageDescriptor
+	// served says that the place is inside one of servedFields.
+	top, served bool
+}
+
+func (p meshPlace) check(n *yaml.Node) error {
+	if n.Kind == yaml.SequenceNode {
+		for _, item := range n.Content {
+			if err := p.check(item); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key, value := pair[0], pair[1]
+		inner, name, cause := p.enter(key.Value, value)
+		if inner.served && seen[name] {
+			cause = "is given twice"
+		}
+		if seen[name] = true; cause != "" {
+			return fmt.Errorf("line %d of the text: %.100q %s", key.Line, key.Value, cause)
+		}
+		if err := inner.check(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// enter returns the place of a key's value, the key's usual spelling, and what is wrong with it.
+func (p meshPlace) enter(key string, value *yaml.Node) (inner meshPlace, name, cause string) {
+	const misplaced = "is ignored where it stands: it belongs at the top level of the first document"
+	if key == "<<" || p.top && value.Anchor != "" && p.field(key) == nil && spell.Near(key, servedFields) == "" {
+		return meshPlace{message: p.message, top: p.top, served: p.served}, key, "" // what is merged stands here
+	}
+	if p.message == nil {
+		if !p.served && slices.Contains(servedFields, key) {
+			cause = misplaced
+		}
+		return p, key, cause
+	}
+	if f := p.field(key); f != nil {
+		name = f.JSONName()
+		if inner.served = p.served || p.top && slices.Contains(servedFields, name); !f.IsMap() {
+			inner.message = f.Message()
+		}
+		switch isName := p.top && (name == "rootNamespace" || name == "trustDomain"); {
+		case isName && value.Tag == "!!null" && value.Value == "":
+			cause = "has no value"
+		case isName && name == "rootNamespace" && value.Tag == "!!str" && value.Value != "" && len(validation.IsDNS1123Label(value.Value)) > 0:
+			cause = fmt.Sprintf("is %.100q, which cannot be the name of a namespace", value.Value)
+		}
+		return inner, name, cause
+	}
+	switch near := spell.Near(key[strings.LastIndex(key, ".")+1:], servedFields); {
+	case near != "" && p.top:
+		cause = fmt.Sprintf("is not a field; did you mean %q?", near)
+	case near != "":
+		cause = misplaced
+	case p.top && spell.Distance(key, "meshConfig") <= 1, p.top && key == "mesh":
+		cause = "is not a field: put what it holds at the top level"
+	case p.served && (strings.HasPrefix(string(p.message.Name()), "LabelSelector") || spell.Near(key, p.fieldNames()) != ""):
+		cause = fmt.Sprintf("is not a field; did you mean %q?", spell.Nearest(key, p.fieldNames()))
+	}
+	return meshPlace{}, key, cause
+}
+
+// field takes either spelling, as istiod does.
+func (p meshPlace) field(key string) protoreflect.FieldDescriptor {
+	if f := p.message.Fields().ByJSONName(key); f != nil {
+		return f
+	}
+	return p.message.Fields().ByTextName(key)
+}
+
+func (p meshPlace) fieldNames() (names []string) {
+	for i := range p.message.Fields().Len() {
+		names = append(names, p.message.Fields().Get(i).JSONName())
+	}
+	return names
+}

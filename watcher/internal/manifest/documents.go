@@ -1,0 +1,91 @@
+package manifest
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+// A Document is an object of any kind, with what its fact cannot show.
+type Document struct {
+	store.Item
+	// Unread says that it is of a kind that ambit does not read.
+	Unread bool
+	// Whole says that it has a resourceVersion, and so was taken from a cluster.
+	Whole bool
+	// NullLabels and NullAnnotations are those with no value, which kubectl apply removes.
+	NullLabels, NullAnnotations []string
+}
+
+// Documents returns the objects of one stream, and the findings about its text.
+// Those of the kinds that ambit reads come first, once each and in key order.
+func Documents(name string, r io.Reader, reader fact.Reader) (documents []Document, reports []store.Item, err error) {
+	data, err := readAll(r, 0)
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", name, err)
+	}
+	c, err := (&parser{name: name, reader: reader, describe: true}).parse(data, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	merged := merge(map[string]*content{name: c})
+	for _, key := range slices.SortedFunc(maps.Keys(merged), fact.Key.Compare) {
+		if o := merged[key]; key.Kind == fact.KindReport {
+			reports = append(reports, o.Item)
+		} else {
+			documents = append(documents, *o.document)
+		}
+	}
+	return append(documents, c.unread...), reports, nil
+}
+
+// Read returns what is in force of one stream, and its findings, in key order. An
+// object that has no effect on the mesh gives a change with no fact.
+func Read(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
+	documents, items, err := Documents(name, r, reader)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range documents {
+		if !d.Unread {
+			items = append(items, d.Item)
+		}
+	}
+	s := store.New(store.Options{Reader: reader})
+	s.Put(items...)
+	changes := s.Facts()
+	for _, item := range items {
+		if item.Err == nil && item.Key.Kind != store.KindWebhooks && s.Fact(item.Key) == nil {
+			changes = append(changes, fact.Change{Key: item.Key})
+		}
+	}
+	slices.SortFunc(changes, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
+	return changes, nil
+}
+
+// keep adds an object that has been read.
+func (p *parser) keep(c *content, n *yaml.Node, item store.Item) {
+	o := &object{Item: item, line: n.Line}
+	if p.describe {
+		o.document = &Document{
+			Item: item, Whole: textAt(n, "metadata", "resourceVersion") != "",
+			NullLabels: nullKeys(lookup(n, "metadata", "labels")), NullAnnotations: nullKeys(lookup(n, "metadata", "annotations")),
+		}
+	}
+	c.objects = append(c.objects, o)
+}
+
+func nullKeys(n *yaml.Node) (keys []string) {
+	for i := 0; n != nil && i+1 < len(n.Content); i += 2 {
+		if shapeOf(n.Content[i+1]) == null {
+			keys = append(keys, n.Content[i].Value)
+		}
+	}
+	return keys
+}

@@ -1,0 +1,192 @@
+package store
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// KindWebhooks is the kind of the objects, besides Services, that may be injectors.
+const KindWebhooks fact.Kind = "MutatingWebhookConfiguration"
+
+// An Injector is a webhook configuration or a Service that shows an Istio
+// revision to exist or, if it has a Tag, that tag to point at the Revision.
+type Injector struct {
+	Revision, Tag string
+	// Namespace is empty for a webhook configuration.
+	Namespace string
+	// AllNamespaces says that it injects pods that have no label to ask for it.
+	AllNamespaces bool
+}
+
+// InjectorItem reads a MutatingWebhookConfiguration, given the names of its
+// webhooks, or a Service. Gateways' Services have the label too, and do not count.
+func InjectorItem(key fact.Key, labels map[string]string, webhooks []string) Item {
+	revision, tag := labels[fact.LabelRevision], labels[fact.LabelTag]
+	if revision == "" || key.Kind == fact.KindService && tag == "" &&
+		labels["app"] != "istiod" && key.Name != "istiod" && key.Name != "istiod-"+revision {
+		return Item{Key: key}
+	}
+	in := Injector{revision, tag, key.Namespace, slices.Contains(webhooks, "auto.sidecar-injector.istio.io")}
+	return Item{Key: key, Notes: &Notes{Injector: &in}}
+}
+
+// Injectors returns those that the store holds, in no order.
+func (s *Store) Injectors() []Injector {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Values(s.injectors))
+}
+
+// ReplaceWebhooks makes items the only webhook configurations. unread says that
+// there may be others.
+func (s *Store) ReplaceWebhooks(items []Item, unread bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := maps.Clone(s.injectors)
+	maps.DeleteFunc(s.injectors, func(key fact.Key, _ Injector) bool { return key.Kind == KindWebhooks })
+	for _, item := range items {
+		if in := item.Noted().Injector; in != nil {
+			s.injectors[item.Key] = *in
+		}
+	}
+	s.injectorsChanged = unread != s.webhooksUnread || !maps.Equal(before, s.injectors)
+	s.webhooksUnread = unread
+	s.finish()
+}
+
+// A Standing is what an object's label istio.io/rev names, if not the Reader's revision itself.
+type Standing int
+
+// The standings of a label.
+const (
+	OwnTag        Standing = iota + 1 // a tag that points at the Reader's revision
+	OtherRevision                     // another revision that is installed, or a tag of one
+	Unknown                           // nothing that is known to be either
+)
+
+// StandingOf resolves a label. As for istiod, only the Services of the system
+// namespace count: whoever may write another must not switch policies on and off.
+func StandingOf(r fact.Reader, label string, injectors []Injector, webhooksUnread bool) Standing {
+	own, installed, tags := r.RevisionName(), map[string]bool{}, map[string][]string{}
+	for _, in := range injectors {
+		switch {
+		case in.Namespace != "" && in.Namespace != r.MeshKey().Namespace:
+		case in.Tag == "":
+			installed[in.Revision] = true
+		default:
+			tags[in.Tag] = append(tags[in.Tag], in.Revision)
+		}
+	}
+	// If the Reader's revision is only a tag, what that points at is hardly another.
+	isOther := func(name string) bool {
+		return installed[name] && (installed[own] || !slices.Contains(tags[own], name))
+	}
+	switch targets := tags[label]; {
+	case slices.Contains(targets, own):
+		return OwnTag
+	case slices.ContainsFunc(targets, isOther):
+		return OtherRevision
+	case label == fact.DefaultRevision && webhooksUnread: // the one name that may be a revision and a tag at once
+		return Unknown
+	case isOther(label):
+		return OtherRevision
+	default:
+		return Unknown
+	}
+}
+
+// A labelled is an object whose label istio.io/rev is not the Reader's revision.
+type labelled struct {
+	revision string
+	written  fact.Fact
+	// standing is zero until it has been resolved.
+	standing Standing
+}
+
+// noteRevision takes in what an item says of revisions, and reports whether its
+// fact is left for resolve to set.
+func (s *Store) noteRevision(item Item) (deferred bool) {
+	notes := item.Noted()
+	switch kind := item.Key.Kind; kind {
+	case fact.KindService, KindWebhooks:
+		old, had := s.injectors[item.Key]
+		if in := notes.Injector; in != nil && *in != old {
+			s.injectors[item.Key], s.injectorsChanged = *in, true
+		} else if in == nil && had {
+			delete(s.injectors, item.Key)
+			s.injectorsChanged = true
+		}
+	case fact.KindAuthorizationPolicy, fact.KindPeerAuthentication, fact.KindServiceEntry, fact.KindWorkloadEntry:
+		s.istioChanged = true
+		if notes.Foreign && item.Fact != nil {
+			s.labelled[item.Key] = labelled{revision: notes.Revision, written: item.Fact}
+			return true
+		} else if _, was := s.labelled[item.Key]; was {
+			delete(s.labelled, item.Key)
+			s.set(revisionReport(item.Key))
+		}
+	}
+	return false
+}
+
+func revisionReport(key fact.Key, findings ...fact.Finding) Item {
+	return ReportItem("revision of "+key.String(), findings...)
+}
+
+// resolve sets the facts of the labelled objects that the latest changes may bear on.
+func (s *Store) resolve() {
+	if !s.injectorsChanged && !s.istioChanged {
+		return
+	}
+	var due []fact.Key
+	standings := map[string]Standing{}
+	for key, o := range s.labelled {
+		if s.injectorsChanged || o.standing == 0 {
+			if standings[o.revision] == 0 {
+				standings[o.revision] = StandingOf(s.opts.Reader, o.revision, slices.Collect(maps.Values(s.injectors)), s.webhooksUnread)
+			}
+			o.standing = standings[o.revision]
+			s.labelled[key] = o
+		} else if o.standing != Unknown { // only these depend on other policies
+			continue
+		}
+		due = append(due, key)
+	}
+	// Those of unknown standing come last, since they depend on the others.
+	slices.SortFunc(due, func(a, b fact.Key) int { return int(s.labelled[a].standing - s.labelled[b].standing) })
+	guards := guards{store: s}
+	for _, key := range due {
+		inForce, findings := s.judgeLabelled(key, s.labelled[key], &guards)
+		s.set(Item{Key: key, Fact: inForce})
+		s.set(revisionReport(key, findings...))
+	}
+	s.injectorsChanged, s.istioChanged = false, false
+}
+
+// judgeLabelled returns what is in force of a labelled object.
+func (s *Store) judgeLabelled(key fact.Key, o labelled, guards *guards) (fact.Fact, []fact.Finding) {
+	if o.standing == OtherRevision {
+		return nil, nil
+	}
+	r, inForce := s.opts.Reader, o.written
+	finding := fact.Finding{Code: fact.CodeRevisionTag, Object: key.String(), Fix: fmt.Sprintf("Remove the label, or set it to %q.", r.RevisionName())}
+	cause, effect := "a tag of this revision", "It is in force, though istiod ignores it"
+	if o.standing == Unknown {
+		finding.Code, cause = fact.CodeUnknownRevision, "which names no other revision that is installed"
+		if s.webhooksUnread {
+			cause += ", as far as Services show: ambit cannot list mutatingwebhookconfigurations"
+		}
+		if inForce = guards.withoutOpenings(key, o.written); !fact.Equal(inForce, o.written) {
+			effect = "What it refuses is in force, though istiod ignores it, and what it admits is not"
+		}
+	}
+	if r.MatchIstiod || inForce == nil {
+		inForce, effect = nil, "It is ignored, as it is by istiod"
+	}
+	finding.Effect = fmt.Sprintf("Its label istio.io/rev is %q, %s. %s.", o.revision, cause, effect)
+	finding.Departs, finding.Closed = inForce != nil, inForce != nil && o.standing == Unknown
+	return inForce, []fact.Finding{finding}
+}
