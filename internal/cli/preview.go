@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -127,7 +128,9 @@ func printPreview(p *page, v *ambitv1.PreviewResponse) {
 			}
 		}
 	}
-	if len(v.GetAccess()) == 0 && !v.GetTruncated() {
+	// Every call to a service fails while its waypoint is unavailable, and the finding says so.
+	cutOff := slices.ContainsFunc(v.GetFindings(), func(f *ambitv1.Finding) bool { return f.GetCode() == "waypoint-unavailable" })
+	if len(v.GetAccess()) == 0 && !v.GetTruncated() && !cutOff {
 		p.gap()
 		p.line("No identity would gain or lose access%s.", proviso)
 	}

@@ -77,7 +77,7 @@ func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // apply makes the draft what the cluster would be after kubectl apply, and returns the changes.
 func apply(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watcher.Document, reports []watcher.Object) []fact.Change {
-	objects, outcomes, wasInForce := reports, make([]string, len(documents)), make([]bool, len(documents))
+	objects, outcomes, wasJudged := reports, make([]string, len(documents)), make([]bool, len(documents))
 	for i, d := range documents {
 		if d.Unread {
 			continue
@@ -87,7 +87,7 @@ func apply(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watch
 		if old.Noted().Injector != nil && next.Notes == nil && !d.Whole && len(d.NullLabels) == 0 {
 			next.Notes = old.Notes // labels that the manifest does not mention stay
 		}
-		switch wasInForce[i] = draft.InForce(d.Key) != nil; {
+		switch wasJudged[i] = judged(draft.InForce(d.Key)); {
 		case !exists(old):
 			outcomes[i] = "created"
 		case old.Same(next):
@@ -99,7 +99,7 @@ func apply(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watch
 	}
 	changes := draft.Apply(objects)
 	for i, d := range documents {
-		if d.Unread || d.Err != nil || !wasInForce[i] && draft.InForce(d.Key) == nil && d.Noted().Injector == nil {
+		if d.Unread || d.Err != nil || !wasJudged[i] && !judged(draft.InForce(d.Key)) && d.Noted().Injector == nil {
 			outcomes[i] = "ignored"
 		}
 		note(out, d.Key, outcomes[i])
@@ -113,7 +113,11 @@ func remove(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watc
 	namespaces := map[string]bool{}
 	for _, d := range documents {
 		if old := draft.Written(d.Key); !d.Unread && exists(old) {
-			note(out, d.Key, "deleted")
+			outcome := "ignored"
+			if judged(draft.InForce(d.Key)) || old.Noted().Injector != nil {
+				outcome = "deleted"
+			}
+			note(out, d.Key, outcome)
 			gone = append(gone, watcher.Object{Key: d.Key})
 			namespaces[d.Key.Name] = namespaces[d.Key.Name] || d.Key.Kind == fact.KindNamespace
 		} else if exists(d.Item) {
@@ -128,6 +132,12 @@ func remove(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watc
 		}
 	}
 	return draft.Apply(gone), nil
+}
+
+// judged is false for no fact, and for a policy that only a waypoint or a gateway enforces.
+func judged(f fact.Fact) bool {
+	p, isPolicy := f.(*fact.AuthorizationPolicy)
+	return f != nil && (!isPolicy || len(p.Targets) == 0)
 }
 
 func exists(o watcher.Object) bool { return o.Fact != nil || o.Noted().Injector != nil }
