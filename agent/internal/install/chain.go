@@ -66,7 +66,7 @@ func configFiles(dir string) ([]string, error) {
 	}
 	var paths []string
 	for _, entry := range entries {
-		if ext := filepath.Ext(entry.Name()); !entry.IsDir() && entry.Name() != ownFile && (ext == listExt || ext == ".conf" || ext == ".json") {
+		if ext := filepath.Ext(entry.Name()); !entry.IsDir() && !slices.Contains(ownFiles, entry.Name()) && (ext == listExt || ext == ".conf" || ext == ".json") {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
@@ -154,10 +154,19 @@ func (c *config) holds(entry plugin) bool {
 	for last > 0 && c.plugins[last].kind == istioType {
 		last--
 	}
-	var got, want any
-	return len(c.others()) == len(c.plugins)-1 &&
-		json.Unmarshal(c.plugins[last].raw, &got) == nil && json.Unmarshal(entry.raw, &want) == nil &&
-		reflect.DeepEqual(got, want)
+	return len(c.others()) == len(c.plugins)-1 && sameJSON(c.plugins[last].raw, entry.raw)
+}
+
+func sameJSON(a, b []byte) bool {
+	decode := func(text []byte) (value any, err error) {
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber()
+		err = decoder.Decode(&value)
+		return value, err
+	}
+	x, xErr := decode(a)
+	y, yErr := decode(b)
+	return xErr == nil && yErr == nil && json.Valid(a) && reflect.DeepEqual(x, y)
 }
 
 // listPath is where the configuration lives as a list. For a single plugin the
@@ -232,13 +241,31 @@ func (c *config) convert(list []byte) error {
 	return c.remove()
 }
 
-// leaveChains removes our entry from every file in dir.
+// leaveChains removes our entry from every file in dir, and the agent's own file.
 func leaveChains(dir string) error {
 	paths, err := configFiles(dir)
 	for _, path := range paths {
 		err = errors.Join(err, leaveChain(path))
 	}
-	return errors.Join(err, removeOwn(dir))
+	if handErr := handOver(dir); handErr != nil {
+		return errors.Join(err, handErr)
+	}
+	return errors.Join(err, removeOwn(dir, ""))
+}
+
+// handOver moves to the primary CNI's file what others have appended to the agent's own.
+func handOver(dir string) error {
+	conf, err := effective(dir, 0)
+	if errors.Is(err, errWaiting) {
+		return nil // there is no chain to move them to
+	} else if err != nil {
+		return err
+	}
+	appended, err := conf.appended()
+	if err != nil || len(appended) == 0 {
+		return err
+	}
+	return conf.save(append(conf.others(), appended...))
 }
 
 func leaveChain(path string) error {

@@ -1,13 +1,14 @@
 // Package install keeps ambit-cni in a node's CNI chain.
 //
 // The configuration folder belongs to the primary CNI, which may rewrite it at
-// any time. The installer therefore remembers nothing about it: each pass finds
+// any time. The installer therefore keeps no copy of it in memory: each pass finds
 // the file that a container runtime would load and mends it if it must. Passes
 // follow file events and a period. Stopping changes nothing on the node, so
 // pods that start during an upgrade still meet the plugin.
 package install
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +52,7 @@ type timing struct {
 	period     time.Duration // between passes when no event comes
 	settle     time.Duration // from an event to its pass, so that a burst costs one
 	abandoned  time.Duration // a file that has been unusable for this long is not being written
+	replaced   time.Duration // a folder that has had no file for this long is not having it replaced
 	calm       time.Duration // this long with no write ends a fight
 	minBackoff time.Duration
 	maxBackoff time.Duration
@@ -73,13 +76,19 @@ type Installer struct {
 
 	notReady                       atomic.Pointer[error]
 	copies, writes, fights, failed atomic.Uint64
+	inOwnFile                      atomic.Bool
 
 	mu          sync.Mutex // held while touching files; guards the rest
 	uninstalled bool
 	binary      os.FileInfo // the installed program, when it was last found right
 	lastWrite   time.Time
-	streak      int  // writes since the last calm
-	holding     bool // the next write is being put off, and that has been counted
+	streak      int       // writes since the last calm
+	holding     bool      // the next write is being put off, and that has been counted
+	copyPath    string    // the agent's own file, if the last pass left one
+	copied      []byte    // the primary CNI's file, as it was last copied
+	removals    int       // how often another program has taken that file away
+	whyInPlace  string    // the last reason logged for having no such file
+	emptySince  time.Time // since when the primary CNI has had no file
 }
 
 // New returns an installer that has touched nothing yet.
@@ -91,6 +100,7 @@ func New(opts Options) *Installer {
 		period:     5 * time.Second,
 		settle:     10 * time.Millisecond,
 		abandoned:  30 * time.Second,
+		replaced:   5 * time.Second,
 		calm:       time.Minute,
 		minBackoff: time.Second,
 		maxBackoff: 30 * time.Second,
@@ -103,6 +113,9 @@ func New(opts Options) *Installer {
 // Ready returns nil if the last pass left the plugin in the effective chain,
 // and otherwise the reason.
 func (in *Installer) Ready() error { return *in.notReady.Load() }
+
+// InOwnFile reports whether the last pass left the plugin in a file of the agent's own.
+func (in *Installer) InOwnFile() bool { return in.inOwnFile.Load() }
 
 // Counters returns the counts so far.
 func (in *Installer) Counters() Counters {
@@ -173,6 +186,7 @@ func (in *Installer) pass() time.Duration {
 	if err == nil {
 		err = in.joinChain()
 	}
+	in.inOwnFile.Store(in.copyPath != "")
 	if errors.Is(err, errChanged) {
 		err = fmt.Errorf("%w: %w", errWaiting, err)
 	}
@@ -194,31 +208,65 @@ func (in *Installer) pass() time.Duration {
 
 func (in *Installer) joinChain() error {
 	removeLeftovers(in.opts.ConfDir)
+	in.noteRemoval()
 	conf, err := effective(in.opts.ConfDir, in.timing.abandoned)
 	if errors.Is(err, errNoConfig) {
-		// A primary CNI that takes its file away wants no pod to start.
-		return cmp.Or(removeOwn(in.opts.ConfDir), err)
+		// A primary CNI that takes its file away wants no pod to start, but it may only
+		// be replacing the file, and the new one would be loaded before it is copied.
+		if in.emptySince = cmp.Or(in.emptySince, time.Now()); time.Since(in.emptySince) < in.timing.replaced {
+			return err
+		}
+		return cmp.Or(in.dropCopy(), err)
 	} else if err != nil {
 		return err
 	}
+	in.emptySince = time.Time{}
 	entry, err := newEntry(in.opts)
 	if err != nil {
 		return err
 	}
-	chain := append(conf.others(), entry)
-	if in.opts.OwnFile && conf.copyable() {
-		list, err := conf.encode(chain)
-		if err != nil || hasContent(conf.ownPath(), list) {
-			return err
-		}
-		return in.write(conf.ownPath(), func() error { return conf.saveOwn(list) })
+	appended, err := conf.appended()
+	if err != nil {
+		return err
 	}
-	if !conf.holds(entry) {
-		if err := in.write(conf.listPath(), func() error { return conf.save(chain) }); err != nil {
-			return err
-		}
+	if why := in.whyNoCopy(conf); why != "" {
+		return in.joinInPlace(conf, appended, entry, why)
 	}
-	return removeOwn(in.opts.ConfDir)
+	if err := in.joinCopy(conf, slices.Concat(conf.others(), []plugin{entry}, appended)); err != nil || in.removals == 0 {
+		return err
+	}
+	// The copy may be taken away again.
+	return in.addEntry(conf, nil, entry)
+}
+
+func (in *Installer) joinInPlace(conf *config, appended []plugin, entry plugin, why string) error {
+	if err := in.addEntry(conf, appended, entry); err != nil {
+		return err
+	}
+	if err := in.dropCopy(); err != nil {
+		return err
+	}
+	if in.whyInPlace != why {
+		in.whyInPlace = why
+		in.opts.Log.Warn("the plugin is in the primary CNI's own file, so a rewrite drops it until the agent puts it back", "file", conf.listPath(), "reason", why)
+	}
+	if bytes.Contains(conf.data, []byte(ownFile)) {
+		return fmt.Errorf("%s refers to %s, which is gone; restart the program that wrote it, such as Multus", conf.path, ownFile)
+	}
+	return nil
+}
+
+// addEntry ends the chain of the primary CNI's file with these entries.
+func (in *Installer) addEntry(conf *config, appended []plugin, entry plugin) error {
+	if conf.holds(entry) && len(appended) == 0 {
+		return nil
+	}
+	return in.write(conf.listPath(), func() error { return conf.save(slices.Concat(conf.others(), appended, []plugin{entry})) })
+}
+
+func (in *Installer) dropCopy() error {
+	in.copyPath = ""
+	return removeOwn(in.opts.ConfDir, "")
 }
 
 // write calls save, unless another program has been undoing such writes.

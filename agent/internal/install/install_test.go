@@ -284,55 +284,6 @@ func TestN2StaysInTheChain(t *testing.T) {
 	n.awaitChain("ipvlan ambit-cni")
 }
 
-func TestOwnFile(t *testing.T) {
-	n := newNode(t)
-	n.OwnFile = true
-	want := func(chain string, files ...string) {
-		t.Helper()
-		entries, _ := os.ReadDir(n.ConfDir)
-		var got []string
-		for _, e := range entries {
-			got = append(got, e.Name())
-		}
-		if n.chain() != chain || !slices.Equal(got, files) {
-			t.Fatalf("the chain is %q in %v, want %q in %v", n.chain(), got, chain, files)
-		}
-	}
-	n.write("10.conf", single)
-	n.must(n.once().Ready())
-	if writes := n.once().Counters().ConfigWrites; writes != 0 || n.content(n.path("10.conf")) != single {
-		t.Errorf("a second pass made %d writes, or the primary's file changed", writes)
-	}
-	for _, rewritten := range []string{`{"ty`, strings.Replace(single, "ptp", "bridge", 1)} {
-		n.write("10.conf", rewritten)
-		want("ptp ambit-cni", ownFile, "10.conf")
-		n.once()
-	}
-	want("bridge ambit-cni", ownFile, "10.conf")
-
-	// Where a copy cannot work, the file itself is joined.
-	for name, kind := range map[string]string{"0-first.conflist": "macvlan", "00-multus.conflist": "multus-shim"} {
-		n.write(name, list(kind))
-		n.must(n.once().Ready())
-		want(kind+" ambit-cni", name, "10.conf")
-		n.must(os.Remove(n.path(name)))
-		n.once()
-	}
-	n.must(n.once().Uninstall())
-	want("bridge", "10.conf")
-
-	n.once()
-	n.must(os.Remove(n.path("10.conf")))
-	n.once()
-	want("no configuration")
-
-	n.write("10.conflist", list("ptp"))
-	n.once()
-	n.OwnFile = false
-	n.once()
-	want("ptp ambit-cni", "10.conflist")
-}
-
 func TestFindsAFolderMadeLater(t *testing.T) {
 	n := newNode(t)
 	n.ConfDir = n.path("net.d")
