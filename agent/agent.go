@@ -31,8 +31,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// taintPeriods is how many periods pass between two looks at the node's taints.
-const taintPeriods = 12
+// pollPeriods is how many periods pass between two looks at the node's taints, or at the mesh ConfigMap.
+const pollPeriods = 12
 
 // A Config has no defaults. Its fields are those of the flags of "ambit agent".
 type Config struct {
@@ -86,7 +86,7 @@ func newAgent(c Config) (a *agent, err error) {
 	if a.server, err = client.New(c.Server); err != nil {
 		return nil, err
 	}
-	if a.kube, err = kube.New(c.Kube, c.Node, c.Enrollment, c.Reader); err != nil {
+	if a.kube, err = kube.New(c.Kube, c.Node, c.Enrollment, c.Reader, a.store, c.Log); err != nil {
 		return nil, err
 	}
 	if c.CNIConfDir != "" {
@@ -173,6 +173,11 @@ func (a *agent) work(ctx context.Context) (failure error) {
 	parts.Go(func() { a.follow(ctx) })
 	parts.Go(func() { a.keepSockets(ctx, socket) })
 	parts.Go(func() { a.untaint(ctx) })
+	parts.Go(func() {
+		for wait := time.Duration(0); pause.For(ctx, wait); wait = pollPeriods * a.Resync {
+			a.kube.Mesh.Refresh(ctx)
+		}
+	})
 	if a.installer != nil {
 		parts.Go(func() {
 			if failure = a.installer.Run(ctx); failure != nil {
@@ -244,7 +249,7 @@ func (a *agent) untaint(ctx context.Context) {
 		if wait = 100 * time.Millisecond; a.ready() != nil {
 			continue
 		}
-		wait = taintPeriods * a.Resync
+		wait = pollPeriods * a.Resync
 		if removed, err := a.kube.Untaint(ctx); err != nil && ctx.Err() == nil {
 			a.Log.Warn("cannot remove the node's startup taint", "error", err)
 			wait = a.Resync

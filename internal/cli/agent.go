@@ -80,6 +80,7 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.Node, "node", "", "`NAME` of this node (default: $NODE_NAME)")
 	flags.StringVar(&f.Reader.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap")
 	flags.StringVar(&f.Reader.Revision, "revision", "", "read the mesh ConfigMap of the Istio revision `NAME`")
+	flags.BoolVar(&f.Reader.RequireMesh, "require-mesh-config", false, "never take a missing mesh ConfigMap for the default configuration")
 	flags.StringVar(&f.Socket, "socket", "/var/run/ambit/cni.sock", "listen for the CNI plugin at `PATH`, which must be the same on the host")
 	flags.StringVar(&f.ZDSSocket, "zds-socket", "/var/run/ztunnel/ztunnel.sock", "listen for ztunnel at `PATH`")
 	flags.StringVar(&f.StateDir, "state-dir", "/var/lib/ambit", "keep records in `DIR`, which must be the same on the host and outlive a reboot")
@@ -87,7 +88,7 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.HostRoot, "host-root", "/", "`DIR` to put before the runtime's paths of network namespaces")
 	flags.StringVar(&f.CNIConfDir, "cni-conf-dir", "", "keep the plugin in the CNI configuration in `DIR`; needs --cni-bin-dir")
 	flags.StringVar(&f.CNIBinDir, "cni-bin-dir", "", "copy the plugin to `DIR`; needs --cni-conf-dir")
-	flags.BoolVar(&f.CNIOwnFile, "cni-own-file", false, "add the plugin to a copy of the primary CNI's file, where it stays if that is rewritten while the agent is down")
+	flags.BoolVar(&f.CNIOwnFile, "cni-own-file", true, "add the plugin to a copy of the primary CNI's file, which a rewrite cannot drop it from, wherever a copy can work; false edits the file itself")
 	flags.StringVar(&f.CNIBinary, "cni-binary", "", "the plugin's `FILE` (default: ambit-cni beside this program)")
 	addDurationFlag(cmd, &f.Resync, "resync", 5*time.Second, "check every pod against the kernel this often")
 	f.Repair = "in-place"
@@ -113,7 +114,7 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 		return usagef("--resync must be above zero")
 	case (f.CNIConfDir == "") != (f.CNIBinDir == ""):
 		return usagef("give both --cni-conf-dir and --cni-bin-dir, or neither")
-	case f.CNIOwnFile && f.CNIConfDir == "":
+	case f.CNIOwnFile && cmd.Flag("cni-own-file").Changed && f.CNIConfDir == "":
 		return usagef("--cni-own-file needs --cni-conf-dir")
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
 		return usagef("--daemonset %q is not NAMESPACE/NAME", f.daemonSet)

@@ -21,6 +21,11 @@ import (
 // maxUID bounds a static pod's UID, which comes from an annotation.
 const maxUID = 64
 
+const reasonUndiscovered = "namespace is outside the mesh's discoverySelectors: label it to match one"
+
+// Undiscovered reports whether the mesh's discoverySelectors leave the pod out.
+func Undiscovered(e *ambitv1.Enrollment) bool { return e.GetReason() == reasonUndiscovered }
+
 // A Config holds the mesh-wide settings of the decision.
 type Config struct {
 	// ExcludeNamespaces are never captured, whatever their labels say.
@@ -38,7 +43,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		ExcludeNamespaces: []string{"kube-system"},
-		SandboxedHandlers: []string{"kata*", "runsc", "gvisor"},
+		SandboxedHandlers: []string{"kata*", "runsc*", "gvisor*"},
 		DNSCapture:        true,
 		IPv6:              true,
 	}
@@ -85,6 +90,7 @@ func (c Config) Decide(in Input) *ambitv1.Enrollment {
 		Node:           pod.Node,
 		IstioInit:      pod.HasIstioInit,
 		HostNetwork:    pod.HostNetwork,
+		RuntimeClass:   pod.RuntimeClass,
 	}
 	if len(pod.StaticUID) <= maxUID && utf8.ValidString(pod.StaticUID) {
 		e.StaticUid = pod.StaticUID
@@ -122,7 +128,7 @@ func (c Config) intent(in Input) (ambitv1.Enrollment_Mode, string) {
 	case slices.Contains(c.ExcludeNamespaces, in.Pod.Namespace):
 		return none, "namespace is excluded from capture: take it off the excluded namespaces to enroll its pods"
 	case !in.Discovered:
-		return none, "namespace is outside the mesh's discoverySelectors: label it to match one"
+		return none, reasonUndiscovered
 	case in.Pod.HostNetwork:
 		return none, "pod uses hostNetwork, which cannot be captured"
 	case in.Pod.Injected:

@@ -117,6 +117,7 @@ func TestMode(t *testing.T) {
 
 		"sandboxed ambient": {edits{nsMode("ambient"), handler("kata-qemu")}, refused, `"kata-qemu"`},
 		"sandboxed sidecar": {edits{injected, handler("runsc")}, refused, `"runsc"`},
+		"a gVisor platform": {edits{injected, handler("runsc-kvm")}, refused, `"runsc-kvm"`},
 		"sandboxed outside": {edits{handler("gvisor")}, none, "label the pod"},
 		"plain handler":     {edits{nsMode("ambient"), handler("runc")}, ambient, "namespace"},
 		"no handler, glob":  {edits{nsMode("ambient"), func(w *world) { w.config.SandboxedHandlers = []string{"*"} }}, ambient, "namespace"},

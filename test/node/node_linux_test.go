@@ -52,6 +52,8 @@ type node struct {
 	cutServer func()
 
 	apiDown atomic.Bool
+	// apiBusy is how many of the next requests about pods get a 429.
+	apiBusy atomic.Int32
 	// revoked is refused at once. The API server itself remembers a good token for 10 s.
 	revoked    atomic.Pointer[string]
 	mu         sync.Mutex
@@ -87,6 +89,11 @@ func (n *node) relayAPI() {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if n.apiDown.Load() {
 			panic(http.ErrAbortHandler)
+		}
+		if strings.Contains(req.URL.Path, "/pods/") && n.apiBusy.Add(-1) >= 0 {
+			w.Header().Set("Retry-After", "1")
+			http.Error(w, "too many requests", http.StatusTooManyRequests)
+			return
 		}
 		if revoked := n.revoked.Load(); revoked != nil && req.Header.Get("Authorization") == *revoked {
 			req.Header.Set("Authorization", "Bearer expired")
@@ -218,6 +225,13 @@ func (n *node) metric(series string) int {
 	return value
 }
 
+func (n *node) wantMetric(series string, want int) {
+	n.t.Helper()
+	if got := n.metric(series); got != want {
+		n.t.Errorf("%s is %d, want %d", series, got, want)
+	}
+}
+
 func (n *node) awaitRepairs(fault string, want int) {
 	n.t.Helper()
 	await(n.t, "repairs of "+fault, want, func() int { return n.metric(`repairs_total{fault="` + fault + `"}`) })
@@ -295,6 +309,12 @@ func TestNode(t *testing.T) {
 		"static pods":                     testStaticPods,
 		"a sidecar's options are fixed":   testSidecarOptions,
 		"the server is away or lags":      testServerAway,
+		"a stale server":                  testStaleServer,
+		"unverified pods wait":            testUnverified,
+		"the namespace is gone":           testNamespaceGone,
+		"the mesh ConfigMap is lost":      testMeshConfigLost,
+		"the API server says to wait":     testRetryAfter,
+		"records that cannot be read":     testUnreadableRecords,
 		"the plugin's other operations":   testOperations,
 		"HTTP and the taint":              testHTTPAndTaint,
 		"repair by label":                 func(t *testing.T, n *node) { testOtherRepair(t, n, "label", "LabelBrokenPod") },

@@ -60,7 +60,7 @@ func testReboot(t *testing.T, n *node) {
 }
 
 func testRewrite(t *testing.T, n *node) {
-	n.up(nodetest.Script{})
+	n.up(nodetest.Script{}, "--cni-own-file=false")
 	joined := func() bool { return len(n.Chain(t).Plugins) == 2 }
 	n.WriteConfig(t, n.PrimaryConfig())
 	await(t, "the plugin is in the chain", true, joined)
@@ -69,15 +69,23 @@ func testRewrite(t *testing.T, n *node) {
 	n.stopAgent()
 	n.WriteConfig(t, n.PrimaryConfig())
 	slips := n.schedule("slips", inMesh).start()
-	n.startAgent("--cni-own-file")
+	n.startAgent()
 	n.awaitReady()
 	slips.awaitTraffic(meshed)
 	slips.awaitEvent("CaptureRepaired")
 	n.schedule("second", inMesh).start().wantTraffic(meshed)
 
+	outside := n.schedule("outside")
+	outside.awaitState("NONE NOT_CAPTURED")
+	n.wantMetric("cni_own_file", 1)
+
 	n.stopAgent()
+	waits := n.schedule("waits", inMesh)
 	n.WriteConfig(t, n.PrimaryConfig())
-	n.schedule("waits", inMesh).wantToWait("does not answer")
+	waits.wantToWait("does not answer")
+	must(t, os.Rename(n.ConfDir+"/10-pods.conflist", n.ConfDir+"/05-pods.conflist"))
+	waits.wantToWait("does not answer")
+	outside.start().wantTraffic(unmeshed)
 }
 
 func testDamage(t *testing.T, n *node) {

@@ -96,7 +96,7 @@ func testVersions(t *testing.T, n *node) {
 	n.up(nodetest.Script{})
 	for i, version := range []string{"", "0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "1.0.0"} {
 		n.WriteConfig(t, strings.Replace(n.PrimaryConfig(), `"1.0.0"`, strconv.Quote(version), 1))
-		await(t, "the plugins of the chain", 2, func() int { return len(n.Chain(t).Plugins) })
+		await(t, "the chain's version", version, func() string { return n.Chain(t).CNIVersion })
 		p := n.schedule(fmt.Sprint("pod-", i), inMesh).start()
 		p.wantTraffic(meshed)
 		if got := p.probe(); got != "app:8080" {

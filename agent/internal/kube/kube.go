@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"slices"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
+	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/internal/kubeapi"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
@@ -27,25 +29,30 @@ import (
 
 const (
 	maxRequests = 16
-	// timeout bounds a request together with its wait for a turn.
-	timeout       = 5 * time.Second
+	// timeout bounds a request together with its wait for a turn, and for any Retry-After.
+	timeout       = 8 * time.Second
 	notReadyTaint = "cni.istio.io/not-ready"
 )
 
 // ErrGone means that the pod is deleted, finished, replaced or on another node.
 var ErrGone = errors.New("the API server has no such pod running on this node")
 
+// ErrUndecided means that the pod was read and may belong in the mesh, so an
+// earlier decision that it does not is void.
+var ErrUndecided = errors.New("it may belong in the mesh")
+
 // A Client is safe for concurrent use.
 type Client struct {
-	api    *kubeapi.Client
-	node   string
-	rules  enroll.Config
-	reader fact.Reader
-	slots  chan struct{}
+	Mesh *MeshConfig
+
+	api   *kubeapi.Client
+	node  string
+	rules enroll.Config
+	slots chan struct{}
 }
 
 // New makes no request.
-func New(config *rest.Config, node string, rules enroll.Config, reader fact.Reader) (*Client, error) {
+func New(config *rest.Config, node string, rules enroll.Config, reader fact.Reader, store state.Store, log *slog.Logger) (*Client, error) {
 	config = rest.CopyConfig(config)
 	if file := config.BearerTokenFile; file != "" {
 		// By default a token that has been refused is used for up to a minute more.
@@ -56,7 +63,9 @@ func New(config *rest.Config, node string, rules enroll.Config, reader fact.Read
 	if err != nil {
 		return nil, err
 	}
-	return &Client{api, node, rules, reader, make(chan struct{}, maxRequests)}, nil
+	c := &Client{api: api, node: node, rules: rules, slots: make(chan struct{}, maxRequests)}
+	c.Mesh = &MeshConfig{client: c, reader: reader, store: store, log: log}
+	return c, nil
 }
 
 // Close closes the idle connections.
@@ -107,38 +116,34 @@ func (c *Client) Decide(ctx context.Context, namespace, name, uid string) (*ambi
 	if pod == nil || pod.Node != c.node || uid != "" && uid != pod.UID && uid != pod.StaticUID {
 		return nil, ErrGone
 	}
-	in := enroll.Input{Pod: pod, Discovered: true}
-	if ns, err := get[corev1.Namespace](ctx, c, "/api/v1/namespaces/"+url.PathEscape(namespace)); err != nil {
+	ns, err := get[corev1.Namespace](ctx, c, "/api/v1/namespaces/"+url.PathEscape(namespace))
+	if err != nil {
 		return nil, fmt.Errorf("read the namespace: %w", err)
-	} else if ns != nil {
+	}
+	// A namespace that is missing may have been ambient, and may be again.
+	in := enroll.Input{Pod: pod, Discovered: true, NamespaceLabels: fact.NewLabels(map[string]string{fact.LabelDataplaneMode: "ambient"})}
+	if ns != nil {
 		in.NamespaceLabels = fact.NewLabels(ns.Labels)
 	}
 	if e := c.rules.Decide(in); e.GetMode() == ambitv1.Enrollment_NONE {
 		return e, nil // nothing further could bring it into the mesh
+	} else if ns == nil {
+		return nil, fmt.Errorf("%w: its namespace is missing", ErrUndecided)
 	}
-	mesh, err := c.mesh(ctx)
+	mesh, err := c.Mesh.get(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read the mesh configuration: %w", err)
+		return nil, fmt.Errorf("%w: read the mesh configuration: %w", ErrUndecided, err)
 	}
 	in.Discovered = mesh.Discovers(in.NamespaceLabels)
 	if pod.RuntimeClass != "" {
 		class, err := get[nodev1.RuntimeClass](ctx, c, "/apis/node.k8s.io/v1/runtimeclasses/"+url.PathEscape(pod.RuntimeClass))
 		if err != nil {
-			return nil, fmt.Errorf("read the RuntimeClass: %w", err)
+			return nil, fmt.Errorf("%w: read the RuntimeClass: %w", ErrUndecided, err)
 		} else if class != nil {
 			in.RuntimeHandler = class.Handler
 		}
 	}
 	return c.rules.Decide(in), nil
-}
-
-func (c *Client) mesh(ctx context.Context) (*fact.Mesh, error) {
-	key := c.reader.MeshKey()
-	object, err := get[corev1.ConfigMap](ctx, c, objectPath(key.Namespace, "configmaps", key.Name))
-	if err != nil || object == nil {
-		return fact.DefaultMesh(), err
-	}
-	return fact.ParseMesh(object.Data["mesh"])
 }
 
 // A patch is a JSON merge patch. The API server refuses one whose UID or

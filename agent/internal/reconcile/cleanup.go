@@ -48,7 +48,7 @@ func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
 		}
 	}
 	each(pods, (*pod).uncapture)
-	if errs = append(errs, r.Store.RemoveOutside()); errors.Join(errs...) != nil {
+	if errs = append(errs, r.Store.RemoveOutside(), r.Store.RemoveMesh()); errors.Join(errs...) != nil {
 		return errors.Join(errs...)
 	}
 	return r.host.probes.Remove()
@@ -61,6 +61,9 @@ func (p *pod) keepsRules() bool {
 func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 	if p.offer != nil && p.offer != p.adopted {
 		p.want = p.offer
+	}
+	if p.recallAgain(); p.want == nil && p.recordErr != nil && p.hasProcess() {
+		return p.recordErr
 	}
 	if p.keepsRules() {
 		return nil
@@ -99,6 +102,8 @@ func (p *pod) uncapture() error {
 			return err
 		}
 	}
-	p.withdraw()
+	if p.withdraw(); p.recordErr != nil {
+		return nil
+	}
 	return p.r.Store.RemovePod(p.uid)
 }

@@ -33,7 +33,7 @@ func (p *pod) leave(ctx context.Context) outcome {
 	if p.annotation() != "" || hadRules {
 		still.err = p.keepServing()
 	}
-	if p.recalled() {
+	if p.recalled() || p.unverified() {
 		if p.declared != "" {
 			return still
 		}

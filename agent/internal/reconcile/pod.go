@@ -24,10 +24,8 @@ const (
 	captured    = ambitv1.ObservedPod_CAPTURED
 	broken      = ambitv1.ObservedPod_BROKEN
 
-	// serverLag is how long a pod that was read from the API server may stay
-	// captured against the server's word.
-	serverLag = 30 * time.Second
-	// A pod that the server does not list is read again after confirmPeriods.
+	// A pod that the server does not list, or wrongly lists as outside the mesh, is
+	// read again after confirmPeriods.
 	confirmPeriods = 6
 	// secondOpinion bounds a read whose failure leaves an answer to fall back on.
 	secondOpinion = 2 * time.Second
@@ -56,6 +54,12 @@ type pod struct {
 	news time.Time
 	// confirmed is when the API server last had a pod that the server does not list.
 	confirmed time.Time
+	// verified says that want's mode was read from the API server or from a record,
+	// verifyErr why the last read failed, and held that an ADD was put off for that.
+	verified, held bool
+	verifyErr      error
+	// recordErr is why the pod's record could not be read. It is then never written or removed.
+	recordErr error
 	// wasOutside says that running uncaptured was right, so joining is no repair.
 	wasOutside bool
 	// cleared says that a pod outside the mesh has nothing of ours left.
@@ -78,9 +82,10 @@ type pod struct {
 // A view is what others may read of a pod.
 type view struct {
 	outcome
-	want     *ambitv1.Enrollment
-	sandbox  state.Sandbox
-	declared string
+	want       *ambitv1.Enrollment
+	sandbox    state.Sandbox
+	declared   string
+	unverified bool
 	// informed says that a pass has begun since the server first spoke.
 	informed bool
 }
@@ -136,10 +141,14 @@ func (p *pod) run(ctx context.Context) {
 // pass returns how soon the next is due, or 0 to leave that to the period.
 func (p *pod) pass(ctx context.Context) time.Duration {
 	informed := p.r.hasHeard()
+	p.recallAgain()
 	if !p.adopt(ctx) && p.drop() {
 		return 0
 	}
 	o := p.reconcile(ctx)
+	if p.held = p.held && p.unverified(); p.held {
+		o.state, o.detail = waiting, "it waits to start: "+p.whyHeld().Error()
+	}
 	p.publish(o, informed)
 	if o.err == nil || ctx.Err() != nil {
 		p.failures = 0
@@ -154,15 +163,15 @@ func (p *pod) pass(ctx context.Context) time.Duration {
 }
 
 func (p *pod) reconcile(ctx context.Context) outcome {
-	if p.want == nil {
-		return outcome{}
+	if o, kept := p.keepUnread(); kept || p.want == nil {
+		return o
 	}
 	defer p.save()
 	if p.want.GetMode() == ambient || p.want.GetMode() == sidecar || p.box.hasSidecar() {
 		p.cleared, p.leaving = false, leaving{}
 		return p.join(ctx)
 	}
-	p.wasOutside = true
+	p.wasOutside = p.wasOutside || !p.unverified()
 	return p.leave(ctx)
 }
 
@@ -174,22 +183,18 @@ func (p *pod) adopt(ctx context.Context) bool {
 	offer, connected := p.offer, p.r.connected
 	p.r.mu.Unlock()
 	switch {
-	case offer == nil && (connected || p.want == nil):
-		return p.want != nil && p.stillExists(ctx)
+	case offer == nil && p.want == nil:
+		return p.recordErr != nil && p.hasProcess()
+	case offer == nil && connected:
+		return p.stillExists(ctx)
 	case !connected && (offer == nil || offer == p.adopted):
 		// Pods that come and go while the server is away must not pile up.
 		return offer != nil || p.box != nil || p.recalled() && p.ended.IsZero() || p.inAPI(ctx)
-	case offer.GetMode() == none && p.want.GetMode() != none && time.Since(p.decided) < serverLag:
-		// The server may not yet have seen what the agent has.
-		if e, err := p.read(ctx, secondOpinion); err != nil && !errors.Is(err, kube.ErrGone) || e.GetMode() != none {
-			return true
-		}
+	case offer.GetMode() == none:
+		p.takeOutside(ctx, offer)
+	default:
+		p.takeOffer(offer)
 	}
-	if offer != p.want {
-		p.want, p.adopted, p.decided, p.confirmed = offer, offer, time.Time{}, time.Time{}
-		p.news = time.Now()
-	}
-	p.written.compare(offer.GetRedirection(), p.r.Resync)
 	return true
 }
 
@@ -207,18 +212,18 @@ func (p *pod) inAPI(ctx context.Context) bool {
 	if time.Since(p.confirmed) < confirmPeriods*p.r.Resync {
 		return true
 	}
-	_, err := p.read(ctx, secondOpinion)
+	_, err := p.read(ctx, p.want)
 	if err == nil {
 		p.confirmed = time.Now()
 	}
 	return !errors.Is(err, kube.ErrGone)
 }
 
-func (p *pod) read(ctx context.Context, timeout time.Duration) (*ambitv1.Enrollment, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (p *pod) read(ctx context.Context, e *ambitv1.Enrollment) (*ambitv1.Enrollment, error) {
+	ctx, cancel := context.WithTimeout(ctx, secondOpinion)
 	defer cancel()
 	p.r.Counters.Reads.Add(1)
-	return p.r.Kube.Decide(ctx, p.want.GetNamespace(), p.want.GetName(), p.uid)
+	return p.r.Kube.Decide(ctx, e.GetNamespace(), e.GetName(), p.uid)
 }
 
 // drop forgets the pod, unless the server has just listed it. Its rules stay, so a
@@ -251,7 +256,7 @@ func (p *pod) publish(o outcome, informed bool) {
 		o.detail += ": " + o.err.Error()
 	}
 	o.detail = strings.ToValidUTF8(o.detail, "\uFFFD")
-	v := view{outcome: o, want: p.want, declared: p.declared}
+	v := view{outcome: o, want: p.want, declared: p.declared, unverified: p.unverified()}
 	if p.box != nil {
 		v.sandbox = p.box.Sandbox
 	}
@@ -260,7 +265,7 @@ func (p *pod) publish(o outcome, informed bool) {
 	v.informed = informed || old.informed
 	p.view = v
 	p.r.mu.Unlock()
-	if isOutside(old.want) != isOutside(v.want) {
+	if old.outside() != v.outside() {
 		signal(p.r.outside.changed)
 	}
 	if o.standing != unasked && o.standing != p.r.standing(p.declared) {

@@ -22,6 +22,7 @@ import (
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
 )
 
 const (
@@ -62,6 +63,8 @@ type Reconciler struct {
 	workers sync.WaitGroup
 	// blind logs that listeners cannot be listed.
 	blind sync.Once
+	// recordsErr says that some record could not be read at the start, so each new pod looks for its own.
+	recordsErr error
 
 	mu sync.Mutex
 	// pods is keyed by kubelet's UID, which for a static pod is not the API server's.
@@ -141,6 +144,9 @@ func signal(flag chan struct{}) {
 
 // Offer takes all of the node's Enrollments, from a server that is connected.
 func (r *Reconciler) Offer(enrollments []*ambitv1.Enrollment) {
+	if slices.ContainsFunc(enrollments, enroll.Undiscovered) {
+		r.Kube.Mesh.Require() // the server has discoverySelectors from somewhere
+	}
 	r.mu.Lock()
 	offers := r.byRuntimeUID(enrollments)
 	for uid := range offers {
@@ -210,7 +216,7 @@ func (r *Reconciler) hasHeard() bool {
 func (r *Reconciler) pod(uid string) *pod {
 	p := r.pods[uid]
 	if p == nil {
-		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), recordErr: r.recordsErr}
 		r.pods[uid] = p
 		r.start(p)
 	}

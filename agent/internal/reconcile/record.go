@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/ambit-mesh/ambit/agent/internal/capture"
+	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/state"
+	"github.com/ambit-mesh/ambit/agent/internal/zds"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -29,7 +33,7 @@ func (p *pod) save() {
 	if p.box != nil {
 		now = saved{p.want, p.annotation(), p.box.Sandbox, p.box.sidecar}
 	}
-	if now == p.saved {
+	if now == p.saved || p.recordErr != nil {
 		return
 	}
 	if err := p.write(now); err != nil {
@@ -57,44 +61,101 @@ func (p *pod) write(s saved) (err error) {
 // recall runs before anything else does.
 func (r *Reconciler) recall() {
 	names, outsideErr := r.Store.Outside()
+	r.outside.unread = outsideErr != nil
 	for _, name := range names {
 		p := r.pod(name.UID)
-		p.wasOutside = true
+		p.wasOutside, p.verified = true, true
 		p.want = &ambitv1.Enrollment{Uid: name.UID, Namespace: name.Namespace, Name: name.Name, Reason: "it was last known to be outside the mesh"}
 	}
-	records, podsErr := r.Store.Pods()
-	errs := []error{outsideErr, podsErr}
-	decode := protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal
-	for _, record := range records {
-		e, b := &ambitv1.Enrollment{}, &box{Sandbox: record.Sandbox}
-		err := decode(record.Enrollment, e)
-		if err == nil && record.Sidecar != nil {
-			b.sidecar = &ambitv1.SidecarRedirect{}
-			err = decode(record.Sidecar, b.sidecar)
-		}
-		if err != nil {
-			errs = append(errs, err, r.Store.RemovePod(record.UID))
-			continue
-		}
-		p := r.pod(record.UID)
-		// The list is flushed to disk and a record is not, so an earlier boot's adds nothing to it.
-		if e.GetMode() == none && !p.wasOutside && b.Boot != r.boot {
-			e = nil
-		}
-		if b.Captured {
-			b.applied = e.GetAmbient()
-		}
-		p.want, p.box, p.saved = e, b, saved{e, e.GetRedirection(), b.Sandbox, b.sidecar}
+	uids, listErr := r.Store.Recorded()
+	errs := []error{listErr}
+	for _, p := range r.pods {
+		p.recordErr = listErr
+	}
+	for _, uid := range uids {
+		p := r.pod(uid)
+		p.recordErr = p.recall()
+		errs = append(errs, p.recordErr)
 	}
 	for _, p := range r.pods {
-		p.view = view{want: p.want, outcome: outcome{detail: "it has not been examined yet"}}
+		p.view = view{want: p.want, unverified: p.unverified(), outcome: outcome{detail: "it has not been examined yet"}}
 		if p.box != nil {
 			p.view.sandbox = p.box.Sandbox
 		}
 	}
-	if err := errors.Join(errs...); err != nil {
+	r.recordsErr = errors.Join(errs...)
+	if err := errors.Join(outsideErr, r.recordsErr); err != nil {
 		r.Log.Warn("ignoring records that cannot be read", "error", err)
 	}
+}
+
+// recall reads the pod's record. What this process has learnt meanwhile takes precedence.
+func (p *pod) recall() error {
+	record, err := p.r.Store.Pod(p.uid)
+	if record == nil {
+		return err
+	}
+	e, b := &ambitv1.Enrollment{}, &box{Sandbox: record.Sandbox}
+	decode := protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal
+	if err = decode(record.Enrollment, e); err == nil && record.Sidecar != nil {
+		b.sidecar = &ambitv1.SidecarRedirect{}
+		err = decode(record.Sidecar, b.sidecar)
+	}
+	if err != nil {
+		return fmt.Errorf("read the record of pod %s: %w", p.uid, err)
+	}
+	p.saved = saved{e, e.GetRedirection(), b.Sandbox, b.sidecar}
+	if b.Captured {
+		b.applied = e.GetAmbient()
+	}
+	if p.box == nil || !p.box.Captured && p.box.ContainerID == "" {
+		p.box.release()
+		p.box = b
+	}
+	// The list is flushed to disk and a record is not, so an earlier boot's adds nothing
+	// to it. Only the list has verified pods outside the mesh.
+	if p.recalled() && (e.GetMode() != none || p.wasOutside || b.Boot == p.r.boot) {
+		p.want, p.verified = e, e.GetMode() != none || p.wasOutside
+	}
+	return nil
+}
+
+// recallAgain reads a record that could not be read before.
+func (p *pod) recallAgain() {
+	if p.recordErr != nil {
+		p.recordErr = p.recall()
+	}
+}
+
+// hasProcess is true when in doubt.
+func (p *pod) hasProcess() bool {
+	ns, err := p.find(nil)
+	if err == nil {
+		ns.Close()
+	}
+	return !errors.Is(err, sandbox.ErrNotFound)
+}
+
+// keepUnread leaves a running pod as it is if only its unreadable record could say
+// what it should have: it is unknown otherwise, or its rules may be a sidecar's.
+func (p *pod) keepUnread() (_ outcome, kept bool) {
+	switch {
+	case p.recordErr == nil:
+		return outcome{}, false
+	case p.want == nil:
+		p.declared = p.uid
+		return outcome{err: p.r.ZDS.Set(zds.Pod{UID: p.uid}, nil)}, true
+	case p.want.GetMode() == ambient, p.want.GetHostNetwork(), p.annotation() != "", !p.leaving.unannotated.IsZero():
+		return outcome{}, false
+	}
+	if err := p.locate(); err != nil || p.box == nil || p.box.Captured || p.box.starting {
+		return outcome{}, false
+	}
+	applied, err := inKernel(p.r, p.box.netns, capture.Applied)
+	if applied {
+		p.warn("RecordUnreadable", fmt.Sprintf("The pod keeps its capture rules, which cannot be checked: %v", p.recordErr))
+	}
+	return outcome{state: captured, detail: "its rules stay as they are: " + p.recordErr.Error(), err: err}, applied || err != nil
 }
 
 // outsideRecord is the list of the pods that may start while the agent is down.
@@ -104,10 +165,12 @@ type outsideRecord struct {
 	mu sync.Mutex
 	// saved is nil until it has been written.
 	saved []state.Name
+	// unread says that an earlier agent's list could not be read.
+	unread bool
 }
 
-func isOutside(e *ambitv1.Enrollment) bool {
-	return e != nil && e.GetMode() == none && !e.GetHostNetwork()
+func (v view) outside() bool {
+	return v.want != nil && v.want.GetMode() == none && !v.want.GetHostNetwork() && !v.unverified
 }
 
 func (r *Reconciler) keepOutside(ctx context.Context) {
@@ -124,10 +187,13 @@ func (r *Reconciler) keepOutside(ctx context.Context) {
 func (r *Reconciler) saveOutside() {
 	r.outside.mu.Lock()
 	defer r.outside.mu.Unlock()
+	if r.outside.unread && !r.hasHeard() {
+		return // what would replace it is incomplete
+	}
 	names := []state.Name{}
 	r.mu.Lock()
 	for _, p := range r.pods {
-		if e := p.view.want; isOutside(e) && p.offer.GetMode() == none {
+		if e := p.view.want; p.view.outside() && p.offer.GetMode() == none {
 			names = append(names, state.Name{UID: p.uid, Namespace: e.GetNamespace(), Name: e.GetName()})
 		}
 	}

@@ -46,6 +46,8 @@ type Counters struct {
 	Started, Delayed, Refused atomic.Int64
 	// Reads counts the pods that were decided from the API server.
 	Failures, Reads, Takeovers, DroppedEvents atomic.Int64
+	// Overruled counts the mesh pods that the server said were outside the mesh.
+	Overruled atomic.Int64
 }
 
 // prior is what a sandbox held before the agent first captured it.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/cni"
 	"github.com/ambit-mesh/ambit/agent/internal/kube"
@@ -53,6 +52,9 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 		return err
 	}
 	defer p.unlock()
+	if req.Command == cni.Add && p.unverified() {
+		return p.holdBack()
+	}
 	mode := p.want.GetMode()
 	if mode == refused && (!p.box.hasSidecar() || req.Command == cni.Add) {
 		signal(p.wake)
@@ -62,6 +64,7 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 		err = p.attach(req)
 	}
 	if err != nil && mode != none {
+		signal(p.wake)
 		return err
 	}
 	o := p.reconcile(ctx)
@@ -86,30 +89,35 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 	return nil
 }
 
-// resolve returns the request's pod, locked and with the best decision to be had:
-// a connected server's, the API server's, or else the last that was known.
+// resolve returns the request's pod, locked and with the best decision to be had: a
+// connected server's that needs no verifying, the API server's, or else the last known.
 func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error) {
 	var known, read *ambitv1.Enrollment
-	current := false
+	var current, hasFallback bool
 	r.mu.Lock()
 	if p := r.pods[req.UID]; p != nil {
 		if e := cmp.Or(p.offer, p.view.want); named(e, req.Namespace, req.Name) {
-			known, current = e, r.connected && p.offer != nil || req.Command == cni.Check
+			known, current = e, r.connected && p.offer != nil && !r.mustVerify(e) || req.Command == cni.Check
+			hasFallback = !r.mustVerify(e) || !p.view.unverified && p.view.want != nil && p.view.want.GetMode() == e.GetMode()
 		}
 	}
 	r.mu.Unlock()
+	var readErr error
 	if !current {
-		var err error
-		read, err = r.decide(ctx, req, known != nil)
-		if err != nil && (known == nil || errors.Is(err, kube.ErrGone) && known.GetStaticUid() == "") {
-			return nil, fmt.Errorf("the ambit server has not said whether it is in the mesh: %w", err)
+		read, readErr = r.decide(ctx, req, hasFallback)
+		if readErr != nil && (known == nil || errors.Is(readErr, kube.ErrGone) && known.GetStaticUid() == "") {
+			return nil, fmt.Errorf("the ambit server has not said whether it is in the mesh: %w", readErr)
 		}
 	}
 	p, err := r.lockPod(ctx, cmp.Or(req.UID, runtimeUID(read)))
-	if err == nil {
-		p.prepare(ctx, read, known)
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	p.prepare(ctx, read, known)
+	if readErr != nil {
+		p.readFailed(readErr)
+	}
+	return p, nil
 }
 
 // lockPod finds or makes a pod. One that its own first pass has dropped is made again.
@@ -132,10 +140,10 @@ func (p *pod) prepare(ctx context.Context, read, known *ambitv1.Enrollment) {
 	p.r.mu.Lock()
 	offer := p.offer
 	p.r.mu.Unlock()
+	p.recallAgain()
 	switch {
 	case read != nil:
-		p.want, p.adopted, p.written = read, offer, written{}
-		p.decided, p.confirmed = time.Now(), time.Now()
+		p.takeRead(read, offer)
 	case offer != nil:
 		p.adopt(ctx)
 	}

@@ -13,6 +13,8 @@ import (
 
 const (
 	version = 1
+	// unfinished ends the name of a file that is being written.
+	unfinished = ".new"
 	// DefaultDir outlives a reboot.
 	DefaultDir = "/var/lib/ambit"
 )
@@ -97,7 +99,7 @@ func write[T any](path string, value T, durable bool) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(path+unfinished, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}

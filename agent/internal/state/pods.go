@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 )
 
 // A Pod is the record of a pod that has a sandbox. It is a lead, never proof:
@@ -62,26 +61,35 @@ func (s Store) SavePod(p Pod) error {
 // RemovePod succeeds if there is no record.
 func (s Store) RemovePod(uid string) error { return remove(s.podPath(uid)) }
 
-// Pods returns the records that can be read. It deletes the others, and the error names them.
-func (s Store) Pods() ([]Pod, error) {
+// Recorded returns the UIDs of the pods that have a record, readable or not.
+func (s Store) Recorded() (uids []string, err error) {
 	entries, err := os.ReadDir(s.podsDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	var pods []Pod
-	errs := []error{err}
 	for _, entry := range entries {
-		path := filepath.Join(s.podsDir(), entry.Name())
-		var p Pod
-		if !strings.HasSuffix(path, ".json") {
-			errs = append(errs, remove(path))
-		} else if err := read(path, &p); err != nil {
-			errs = append(errs, err, remove(path))
-		} else {
-			pods = append(pods, p)
+		if strings.HasSuffix(entry.Name(), ".json"+unfinished) {
+			_ = remove(filepath.Join(s.podsDir(), entry.Name())) // it is never read
+		} else if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
+			if uid, err := url.PathUnescape(name); err == nil {
+				uids = append(uids, uid)
+			}
 		}
 	}
-	return pods, errors.Join(errs...)
+	return uids, err
+}
+
+// Pod returns a pod's record, or nil if it has none. A file that a crash of the
+// node has left empty is none.
+func (s Store) Pod(uid string) (*Pod, error) {
+	if info, err := os.Stat(s.podPath(uid)); errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		return nil, nil
+	}
+	var p Pod
+	if err := read(s.podPath(uid), &p); err != nil {
+		return nil, err
+	}
+	return &p, nil
 }
 
 // ErrLocked means that another process holds the store.
@@ -96,11 +104,8 @@ func (s Store) Lock() (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+	if err := lock(dir); err != nil {
 		dir.Close()
-		if errors.Is(err, syscall.EWOULDBLOCK) {
-			err = ErrLocked
-		}
 		return nil, &fs.PathError{Op: "lock", Path: s.Dir, Err: err}
 	}
 	return dir, nil
