@@ -15,8 +15,12 @@ image:
 mesh:
   # Holds the mesh ConfigMap and the CA's Secret. Helm creates it if it is missing, and never deletes it.
   systemNamespace: istio-system
-  # The Istio revision to act as. Empty is the default revision.
+  # The Istio revision to act as. Empty is the revision named default.
   revision: ""
+  # Never take a missing mesh ConfigMap for the default configuration, which would change every identity and lift the
+  # root namespace's policies. Where there is no istiod, the first `helm install` or `helm upgrade` creates the ConfigMap
+  # and leaves it to you. With `helm template`, create it yourself.
+  requireConfig: true
   clusterID: Kubernetes
   clusterDomain: cluster.local
   # Pods here are never captured, and start even with the agent down. The release's namespace is always added.
@@ -24,7 +28,7 @@ mesh:
   dnsCapture: true
   ipv6: true
   # Patterns of runtime handlers whose pods cannot be captured.
-  sandboxedHandlers: ["kata*", runsc, gvisor]
+  sandboxedHandlers: ["kata*", "runsc*", "gvisor*"]
 
 tls:
   # Empty: ambit signs its own certificate with the mesh's CA (cacerts or istio-ca-secret), and can be ztunnel's CA.
@@ -35,6 +39,8 @@ tls:
   # As a CA, whether ambit may create Secrets in the system namespace, to make a root when the mesh has none.
   # Turn it off once there is one.
   createRoot: true
+  # The ConfigMap that holds the mesh's roots, as global.trustBundleName in Istio's charts.
+  rootConfigMap: istio-ca-root-cert
   # As a CA, more DNS names and IPs for ambit's own certificate.
   extraHosts: []
 

@@ -59,6 +59,7 @@ func TestOnARealCluster(t *testing.T) {
 		{"the agent's writes", agentWrites},
 		{"uninstall", uninstall},
 		{"the agent's flags", agentFlags},
+		{"the mesh ConfigMap", meshConfig},
 	} {
 		passed := t.Run(step.name, func(t *testing.T) {
 			w := shared

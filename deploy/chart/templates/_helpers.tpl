@@ -60,12 +60,24 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 istio{{ if not (has .Values.mesh.revision (list "" "default")) }}-{{ .Values.mesh.revision }}{{ end }}
 {{- end }}
 
+{{/* These two values have their defaults here too, because --reuse-values can leave them out. */}}
+{{- define "ambit.requireMeshConfig" -}}
+{{ if dig "requireConfig" true .Values.mesh }}true{{ end }}
+{{- end }}
+
+{{- define "ambit.rootConfigMap" -}}
+{{ .Values.tls.rootConfigMap | default "istio-ca-root-cert" }}
+{{- end }}
+
 {{/* The flags on which the server and the agent must agree. */}}
 {{- define "ambit.sharedArgs" -}}
 {{- $mesh := .Values.mesh -}}
 - --system-namespace={{ $mesh.systemNamespace }}
 {{- with $mesh.revision }}
 - --revision={{ . }}
+{{- end }}
+{{- if include "ambit.requireMeshConfig" . }}
+- --require-mesh-config
 {{- end }}
 - {{ print "--cluster-id=" $mesh.clusterID | quote }}
 - --exclude-namespaces={{ append $mesh.excludeNamespaces .Release.Namespace | uniq | join "," }}

@@ -112,7 +112,7 @@ spec:
             - {name: cni-bin, mountPath: {{ print "/host" $agent.cniBinDir | quote }}}
       volumes:
         - name: roots
-          configMap: {name: istio-ca-root-cert}
+          configMap: {name: {{ include "ambit.rootConfigMap" . | quote }}}
         - name: token
           projected:
             sources:

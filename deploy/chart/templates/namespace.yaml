@@ -6,5 +6,7 @@ kind: Namespace
 metadata:
   name: {{ quote $system }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- /* A hook, so that it comes before the mesh ConfigMap and is never deleted. */}}
+    helm.sh/hook: pre-install,pre-upgrade
+    helm.sh/hook-weight: "-1"
 {{- end }}

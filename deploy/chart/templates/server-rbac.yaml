@@ -15,7 +15,7 @@
     - gateways.gateway.networking.k8s.io
     - gatewayclasses.gateway.networking.k8s.io
   verbs: [get]
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]} # for `ambit revisions`
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]} # for revision tags
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 {{- end }}
 
@@ -38,7 +38,7 @@
 - {apiGroups: [""], resources: [pods], verbs: [get]}
 {{- end }}
 {{- if $ca }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-ca-root-cert], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "ambit.rootConfigMap" .root | quote }}], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 {{- end }}
 {{- end }}

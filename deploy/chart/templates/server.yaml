@@ -8,6 +8,11 @@ metadata:
   namespace: {{ quote .Release.Namespace }}
   labels:
     {{- include "ambit.labels" $this | nindent 4 }}
+  {{- if include "ambit.requireMeshConfig" . }}
+  {{- /* The next upgrade reads this: see mesh-config.yaml. */}}
+  annotations:
+    ambit-mesh.io/mesh-config: {{ .Values.mesh.systemNamespace }}/{{ include "ambit.meshConfigMap" . }}
+  {{- end }}
 spec:
   {{- if not $server.autoscaling.enabled }}
   replicas: {{ $server.replicas }}
@@ -70,6 +75,9 @@ spec:
             {{- else }}
             - --ca
             - {{ concat (list $host (print $host "." .Values.mesh.clusterDomain)) .Values.tls.extraHosts | join "," | print "--tls-hosts=" | quote }}
+            {{- if ne (include "ambit.rootConfigMap" .) "istio-ca-root-cert" }}
+            - --ca-root-configmap={{ include "ambit.rootConfigMap" . }}
+            {{- end }}
             {{- end }}
             - --ztunnel-accounts={{ join "," .Values.accounts.ztunnel }}
             - --agent-accounts={{ if .Values.agent.enabled }}{{ .Release.Namespace }}/{{ .Values.name }}-agent{{ end }}
