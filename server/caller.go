@@ -28,6 +28,9 @@ type Caller struct {
 	Namespace, ServiceAccount string
 	// Node is where the pod of a Proxy or an Agent runs.
 	Node string
+	// Recheck, if set, is called now and then while a stream is open. Its error ends the
+	// stream, as its status.
+	Recheck func(context.Context) error
 }
 
 // Account returns "namespace/name".

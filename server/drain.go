@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -9,6 +10,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/internal/pause"
 )
 
 const (
@@ -34,12 +37,7 @@ func (s *Server) shutDown(servers []*grpc.Server) {
 		stopped.Go(g.GracefulStop)
 	}
 
-	streams, start := s.openStreams(), time.Now()
-	step := min(drainStep, s.opts.Drain/time.Duration(len(streams)+1))
-	for i, st := range streams {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * step)))
-		st.end(goodbye("this replica is shutting down"))
-	}
+	s.drain(context.Background(), "this replica is shutting down")
 
 	force := time.AfterFunc(flushTime, func() {
 		for _, g := range servers {
@@ -48,6 +46,23 @@ func (s *Server) shutDown(servers []*grpc.Server) {
 	})
 	defer force.Stop()
 	stopped.Wait()
+}
+
+// HandOver closes the open streams as on shutdown, so that their clients find a replica
+// that is well. It returns when all are closed, or when ctx ends.
+func (s *Server) HandOver(ctx context.Context) {
+	s.drain(ctx, "this replica cannot keep up with the cluster, and another can")
+}
+
+func (s *Server) drain(ctx context.Context, why string) {
+	streams, start := s.openStreams(), time.Now()
+	step := min(drainStep, s.opts.Drain/time.Duration(len(streams)+1))
+	for i, st := range streams {
+		if !pause.For(ctx, time.Until(start.Add(time.Duration(i)*step))) {
+			return
+		}
+		st.end(goodbye(why))
+	}
 }
 
 func (s *Server) openStreams() []*stream {

@@ -12,8 +12,12 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
+	"github.com/ambit-mesh/ambit/internal/pause"
 	"github.com/ambit-mesh/ambit/server/internal/lobby"
 )
+
+// recheckInterval is how often the caller of an open stream is checked again.
+const recheckInterval = 5 * time.Second
 
 // strangers bounds the connections on which no call has been authenticated yet.
 var strangers = lobby.Limits{
@@ -72,7 +76,24 @@ func (g guard) stream(impl any, rpc grpc.ServerStream, info *grpc.StreamServerIn
 	if err != nil {
 		return err
 	}
+	if caller := CallerOf(ctx); caller != nil && caller.Recheck != nil {
+		var end context.CancelCauseFunc
+		ctx, end = context.WithCancelCause(ctx)
+		defer end(nil)
+		go g.recheck(ctx, caller, end)
+	}
 	return handle(impl, admitted{rpc, ctx})
+}
+
+// recheck ends a stream once its caller has lost the right to it.
+func (g guard) recheck(ctx context.Context, caller *Caller, end context.CancelCauseFunc) {
+	for pause.For(ctx, recheckInterval) {
+		if err := caller.Recheck(ctx); err != nil {
+			g.server.opts.Log.Info("ending a stream whose caller may read no more",
+				"account", caller.Account(), "node", caller.Node, "reason", status.Convert(err).Message())
+			end(err)
+		}
+	}
 }
 
 type admitted struct {

@@ -11,7 +11,7 @@ import (
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
-// How long the first request for addresses waits for the one for policies, so
+// How long the first requests for addresses and for policies wait for each other, so
 // that the two can be answered in a safe order. ztunnel always sends both.
 const (
 	ztunnelPairWait = time.Second
@@ -24,6 +24,8 @@ type sender struct {
 	sub *cache.Subscription
 	// stall runs while the sender waits for the client.
 	stall watchdog
+	// confirmed says that the cache is no older than what the client came with.
+	confirmed bool
 }
 
 func (st *stream) send() {
@@ -47,7 +49,7 @@ func (st *stream) send() {
 		case <-st.ctx.Done():
 			return
 		}
-		if in, ok := s.awaitTurn(); !ok || !s.step(in) {
+		if in, ok := s.awaitTurn(); !ok || !s.confirm(in) || !s.step(in) {
 			return
 		}
 	}
@@ -94,12 +96,13 @@ func (s *sender) awaitTurn() (inbox, bool) {
 }
 
 // unpaired reports whether only one of the two first requests has come, and
-// answering it alone could break the order between workloads and policies.
+// answering it alone could break the order between workloads and policies, or give
+// an unconfirmed state to a client whose other request will show that it holds one.
 func (s *sender) unpaired() bool {
 	opened := s.inbox.opened
 	fresh := opened &^ s.started
 	return fresh.has(cache.Address) && !opened.has(cache.Authorization) ||
-		fresh.has(cache.Authorization) && s.inbox.resumed.has(cache.Authorization) && !opened.has(cache.Address)
+		fresh.has(cache.Authorization) && !opened.has(cache.Address)
 }
 
 // patience needs the stream's lock.

@@ -65,6 +65,9 @@ type Options struct {
 	Drain time.Duration
 	// Ready, if set, is asked before each new stream, and must not block. An error refuses it.
 	Ready func() error
+	// Confirm, if set, returns nil once the cache is at least as new as its source was at
+	// since. A client that holds a state is sent nothing before, and an error ends its stream.
+	Confirm func(ctx context.Context, since time.Time) error
 	// OnDelivery, if set, is told of each push that a client answers. It is on the
 	// path of every ACK, from many goroutines, and must not block.
 	OnDelivery func(Delivery)
@@ -96,7 +99,7 @@ type Server struct {
 	refusalLog *rate.Limiter
 
 	stopping atomic.Bool
-	counts   struct{ responses, resources, bytes, rejections, evictions atomic.Uint64 }
+	counts   struct{ responses, resources, bytes, rejections, evictions, refusedResumes atomic.Uint64 }
 
 	mu      sync.Mutex
 	streams map[*stream]struct{}

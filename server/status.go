@@ -153,10 +153,12 @@ func (st *stream) describe() Stream {
 type Stats struct {
 	// Resources counts those sent and those removed.
 	Responses, Resources, Bytes, Rejections, Evictions uint64
+	// RefusedResumes counts the streams that were ended because Options.Confirm failed.
+	RefusedResumes uint64
 }
 
 // Stats returns the totals so far.
 func (s *Server) Stats() Stats {
 	c := &s.counts
-	return Stats{c.responses.Load(), c.resources.Load(), c.bytes.Load(), c.rejections.Load(), c.evictions.Load()}
+	return Stats{c.responses.Load(), c.resources.Load(), c.bytes.Load(), c.rejections.Load(), c.evictions.Load(), c.refusedResumes.Load()}
 }

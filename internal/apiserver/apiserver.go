@@ -28,12 +28,13 @@ import (
 )
 
 // A Server is an etcd and a kube-apiserver, with RBAC on. The namespaces
-// default and istio-system always exist. Stop, Resume and Close must not run
-// at the same time as one another; the other methods may.
+// default and istio-system always exist. The methods that stop or start a program
+// must not run at the same time as one another; the others may.
 type Server struct {
 	dir               string
 	etcdBin, apiBin   string
 	etcdAddr, apiAddr string
+	peerAddr          string
 	etcd, api         *child.Process
 
 	config  *rest.Config
@@ -79,20 +80,11 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.etcdAddr, s.apiAddr = addrs[0], addrs[1]
-	client, peer := "http://"+s.etcdAddr, "http://"+addrs[2]
-	s.etcd, err = launch(s.etcdBin, s.path("etcd.log"),
-		"--data-dir="+s.path("etcd"), "--unsafe-no-fsync",
-		"--listen-client-urls="+client, "--advertise-client-urls="+client,
-		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer,
-		"--heartbeat-interval=20", "--election-timeout=200")
-	if err != nil {
-		return err
-	}
+	s.etcdAddr, s.apiAddr, s.peerAddr = addrs[0], addrs[1], addrs[2]
 	if err := s.makeCredentials(); err != nil {
 		return err
 	}
-	if err := s.etcd.Await(ctx, func(ctx context.Context) error { _, err := s.etcdRevision(ctx); return err }); err != nil {
+	if err := s.startEtcd(ctx); err != nil {
 		return err
 	}
 	if err := s.Resume(ctx); err != nil {

@@ -6,8 +6,46 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 )
+
+func (s *Server) startEtcd(ctx context.Context) (err error) {
+	client, peer := "http://"+s.etcdAddr, "http://"+s.peerAddr
+	s.etcd, err = launch(s.etcdBin, s.path("etcd.log"),
+		"--data-dir="+s.path("etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls="+client, "--advertise-client-urls="+client,
+		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer,
+		"--heartbeat-interval=20", "--election-timeout=200")
+	if err != nil {
+		return err
+	}
+	return s.etcd.Await(ctx, func(ctx context.Context) error { _, err := s.etcdRevision(ctx); return err })
+}
+
+// RestartEtcd kills etcd, as a crash would, and starts it again.
+func (s *Server) RestartEtcd(ctx context.Context) error {
+	s.etcd.Stop()
+	return s.startEtcd(ctx)
+}
+
+// Backup saves etcd's data in place of any earlier backup. It restarts etcd.
+func (s *Server) Backup(ctx context.Context) error { return s.copyEtcd(ctx, "etcd", "backup") }
+
+// Restore takes etcd back to the backup, resource versions included. Call it between
+// Stop and Resume. Sync goes on believing in what it wrote since.
+func (s *Server) Restore(ctx context.Context) error { return s.copyEtcd(ctx, "backup", "etcd") }
+
+func (s *Server) copyEtcd(ctx context.Context, from, to string) error {
+	s.etcd.Stop()
+	if err := os.RemoveAll(s.path(to)); err != nil {
+		return err
+	}
+	if err := os.CopyFS(s.path(to), os.DirFS(s.path(from))); err != nil {
+		return err
+	}
+	return s.startEtcd(ctx)
+}
 
 // Compact drops etcd's history. The API server's watch cache keeps a history of
 // its own, so compact between Stop and Resume to make old watches expire.

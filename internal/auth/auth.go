@@ -2,7 +2,8 @@
 //
 // The API server reviews each token, and its answers are kept for a short time
 // under the token's hash. While it is away, an answer that let a caller in stands
-// for longer, but never past the token's expiry. No token is stored or logged.
+// for longer, but never past the token's expiry. No token is logged, or kept
+// beyond its call. An open stream ends with its pod, or with a reader's token.
 package auth
 
 import (
@@ -69,7 +70,7 @@ type Authenticator struct {
 	accepted, refused *lru.Cache[digest, verdict]
 	turns             turns
 	flights           singleflight.Group
-	limiter           *rate.Limiter
+	limiter, podReads *rate.Limiter
 	outage            outage
 }
 
@@ -89,6 +90,7 @@ type verdict struct {
 // New returns an Authenticator. It makes no request.
 func New(api *kubeapi.Client, opts Options) *Authenticator {
 	a := &Authenticator{api: api, opts: opts, now: time.Now, limiter: rate.NewLimiter(reviewRate, reviewRate)}
+	a.podReads = rate.NewLimiter(podReadRate, podReadRate)
 	a.accepted, _ = lru.New[digest, verdict](maxAccepted) // only a size below one fails
 	a.refused, _ = lru.New[digest, verdict](maxRefused)
 	return a
@@ -128,23 +130,33 @@ func (a *Authenticator) Reader(req *http.Request) (server.Caller, int, error) {
 }
 
 func (a *Authenticator) authenticate(ctx context.Context, headers []string, from string) (server.Caller, error) {
-	token, err := bearer(headers, a.now())
+	v, err := a.judge(ctx, headers, from, freshFor)
 	if err != nil {
 		return server.Caller{}, err
 	}
+	v.caller.Recheck = a.recheck(v, headers, from)
+	return v.caller, nil
+}
+
+// judge returns an acceptance, which is at most maxAge old unless the API server is away.
+func (a *Authenticator) judge(ctx context.Context, headers []string, from string, maxAge time.Duration) (verdict, error) {
+	token, err := bearer(headers, a.now())
+	if err != nil {
+		return verdict{}, err
+	}
 	key := sha256.Sum256([]byte(token))
-	v, ok := a.recall(key, freshFor)
+	v, ok := a.recall(key, maxAge)
 	if !ok && a.outage.within(a.now(), quietFor) {
 		v, ok = a.recall(key, outageFor)
 	}
 	if !ok {
-		if v, err = a.decide(ctx, key, token, from); err != nil {
+		if v, err = a.decide(ctx, key, token, from, maxAge); err != nil {
 			if v, ok = a.recall(key, outageFor); !ok {
-				return server.Caller{}, status.Error(codes.Unavailable, "the token cannot be checked for now, because the API server is away or busy; try again")
+				return verdict{}, status.Error(codes.Unavailable, "the token cannot be checked for now, because the API server is away or busy; try again")
 			}
 		}
 	}
-	return v.caller, v.refusal
+	return v, v.refusal
 }
 
 // recall returns a recent refusal, or an acceptance of at most the given age.
@@ -166,7 +178,7 @@ func (a *Authenticator) recall(key digest, maxAge time.Duration) (verdict, bool)
 
 // decide has a token reviewed, once for all who present it at the same time. An
 // error means that there is no verdict.
-func (a *Authenticator) decide(ctx context.Context, key digest, token, from string) (verdict, error) {
+func (a *Authenticator) decide(ctx context.Context, key digest, token, from string, maxAge time.Duration) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	host, _, _ := net.SplitHostPort(from)
@@ -176,7 +188,7 @@ func (a *Authenticator) decide(ctx context.Context, key digest, token, from stri
 	}
 	defer done()
 	v, err, _ := a.flights.Do(string(key[:]), func() (any, error) {
-		if v, ok := a.recall(key, freshFor); ok {
+		if v, ok := a.recall(key, maxAge); ok {
 			return v, nil
 		}
 		// Others may be waiting for this review, so it outlives its first caller.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -12,8 +11,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	authenticationv1 "k8s.io/api/authentication/v1"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ambit-mesh/ambit/internal/kubeapi"
 	"github.com/ambit-mesh/ambit/server"
@@ -88,16 +85,17 @@ func (a *Authenticator) bind(ctx context.Context, caller server.Caller, ref fact
 	}
 	pod, watched := a.opts.Pod(ref), true
 	if pod == nil || pod.Node == "" { // the watch may be behind
-		live, err := kubeapi.Get[corev1.Pod](ctx, a.api, kubeapi.Core(ref.Namespace, "pods/"+url.PathEscape(ref.Name)))
-		if pod, watched = nil, false; err == nil {
-			pod = fact.NewPod(live)
-		} else if !apierrors.IsNotFound(err) {
+		live, err := a.readPod(ctx, ref)
+		if err != nil {
 			return verdict{}, err
+		}
+		if pod, watched = nil, false; live != nil {
+			pod = fact.NewPod(live)
 		}
 	}
 	switch {
 	case pod == nil || pod.UID != ref.UID:
-		return verdict{refusal: unauthenticatedf("the token's pod %s/%s has finished or is gone", ref.Namespace, ref.Name)}, nil
+		return verdict{refusal: podGone(ref)}, nil
 	case pod.ServiceAccount != caller.ServiceAccount || pod.Node == "":
 		return verdict{refusal: status.Errorf(codes.PermissionDenied,
 			"the token's pod %s/%s does not run on a node as %s", ref.Namespace, ref.Name, caller.Account())}, nil

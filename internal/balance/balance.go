@@ -5,6 +5,8 @@
 // their clients connect again through the load balancer. A Lease counts only while
 // it is seen to change, so clocks need not agree, and any replica deletes one that
 // has stopped.
+//
+// A replica that is not well has no Lease, and closes all its streams while another has one.
 package balance
 
 import (
@@ -33,6 +35,11 @@ const (
 	// A Lease that has not changed is ignored after liveRounds, and deleted after deadRounds.
 	liveRounds = 3
 	deadRounds = 12
+	// handOverRounds is how long a replica is unwell before it gives up its streams. A
+	// cause that all replicas share, such as a lost permission, reaches the others by then.
+	handOverRounds = 5
+	// requestTimeout bounds the requests of one round, which a shutdown waits for.
+	requestTimeout = 5 * time.Second
 )
 
 // Options configure balancing.
@@ -43,7 +50,9 @@ type Options struct {
 	Group string
 	// Round is the time between two looks at the others. The default is 5 s.
 	Round time.Duration
-	Log   *slog.Logger
+	// Unconfirmed, if set, says why the replica refuses clients that hold a state.
+	Unconfirmed func() error
+	Log         *slog.Logger
 }
 
 type balancer struct {
@@ -56,6 +65,8 @@ type balancer struct {
 	version string
 	peers   map[string]peer
 	damper  damper
+	// unwell counts the rounds in a row in which the replica could take no client from another.
+	unwell int
 }
 
 // A peer is what has been seen of another replica's Lease.
@@ -78,16 +89,24 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 	// A write that was cut off could land after the deletion, so requests run to their own timeout.
 	requests := context.WithoutCancel(ctx)
 	for failing := false; ctx.Err() == nil; {
-		n, err := b.round(requests)
+		round, cancel := context.WithTimeout(requests, requestTimeout)
+		n, err := b.round(round)
+		cancel()
 		if err != nil && !failing {
 			b.Log.Warn("cannot balance streams", "error", err)
 		}
 		failing = err != nil
+		if err == nil && b.mustHandOver() {
+			b.Log.Warn("handing all streams to the replicas that are well", "streams", len(s.Streams()))
+			s.HandOver(ctx)
+		}
 		// The last pause lets the last client settle before streams are counted again.
 		for i := 0; pause.For(ctx, b.Round/time.Duration(n+1)) && i < n; i++ {
 			s.Shed()
 		}
 	}
+	requests, cancel := context.WithTimeout(requests, requestTimeout)
+	defer cancel()
 	if err := kubeapi.Delete(requests, api, b.path+"/"+b.name); err != nil {
 		b.Log.Warn("cannot delete this replica's Lease; another replica will", "error", err)
 	}
@@ -95,13 +114,11 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 
 // round returns how many streams to close before the next.
 func (b *balancer) round(ctx context.Context) (int, error) {
-	if b.server.Ready() != nil { // it takes no streams, so none should be shed for its sake
-		if b.version == "" {
-			return 0, nil
-		}
-		b.version = ""
-		return 0, kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
+	if b.server.Ready() != nil || b.Unconfirmed != nil && b.Unconfirmed() != nil {
+		b.unwell++
+		return 0, b.withdraw(ctx)
 	}
+	b.unwell = 0
 	own := len(b.server.Streams())
 	others, err := b.look(ctx)
 	if err == nil {
@@ -117,10 +134,38 @@ func (b *balancer) round(ctx context.Context) (int, error) {
 	return n, nil
 }
 
+// withdraw deletes the replica's Lease, so that no stream is closed for its sake, and
+// goes on following the others' while it has streams.
+func (b *balancer) withdraw(ctx context.Context) error {
+	if b.version == "" && len(b.server.Streams()) == 0 {
+		b.peers = nil
+		return nil
+	}
+	if _, err := b.look(ctx); err != nil || b.version == "" {
+		return err
+	}
+	return kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
+}
+
+// mustHandOver reports whether the replica has long been unwell, and another has
+// renewed its Lease since the round before.
+func (b *balancer) mustHandOver() bool {
+	if b.unwell < handOverRounds || len(b.server.Streams()) == 0 {
+		return false
+	}
+	for _, p := range b.peers {
+		if p.changed && p.still == 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // look returns the counts of the other live replicas, and deletes the Leases of dead ones.
 func (b *balancer) look(ctx context.Context) (counts []int, err error) {
 	leases, err := kubeapi.Get[coordinationv1.LeaseList](ctx, b.api, b.path+"?labelSelector="+url.QueryEscape(groupLabel+"="+b.Group))
 	if err != nil {
+		b.unwell = min(b.unwell, handOverRounds/2) // the next look may show a renewal that is long past
 		return nil, err
 	}
 	before := b.peers

@@ -130,6 +130,26 @@ func (c *Cluster) Compact() {
 	c.do(c.server.Compact)
 }
 
+// RestartEtcd kills etcd and starts it again.
+func (c *Cluster) RestartEtcd() {
+	c.t.Helper()
+	c.do(c.server.RestartEtcd)
+}
+
+// Backup saves etcd's data, and restarts it.
+func (c *Cluster) Backup() {
+	c.t.Helper()
+	c.do(c.server.Backup)
+}
+
+// Restore takes etcd back to the last Backup, and restarts the API server.
+func (c *Cluster) Restore() {
+	c.t.Helper()
+	c.Stop()
+	c.do(c.server.Restore)
+	c.Resume()
+}
+
 // User returns the configuration of a user who may do only what rules allow.
 // Another call with the same name replaces the rules. They hold a moment later.
 func (c *Cluster) User(name string, rules ...rbacv1.PolicyRule) (config *rest.Config) {

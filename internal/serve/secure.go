@@ -43,7 +43,7 @@ func (r *Replica) connect(config Config) (err error) {
 	}
 	namespace, cluster := cmp.Or(config.Pushgen.SystemNamespace, "istio-system"), cmp.Or(config.Pushgen.ClusterID, "Kubernetes")
 	r.balance = config.Balance
-	r.balance.Namespace, r.balance.Log = namespace, r.log
+	r.balance.Namespace, r.balance.Unconfirmed, r.balance.Log = namespace, r.Watcher.Unconfirmed, r.log
 
 	t := config.TLS
 	if t.Addr == "" {

@@ -43,14 +43,14 @@ type Config struct {
 	Pprof bool
 
 	TLS TLSConfig
-	// Balance is off without a Group, and is completed with Namespace and Log.
+	// Balance is off without a Group, and is completed with Namespace, Unconfirmed and Log.
 	Balance balance.Options
 	// Cluster is needed for TLS and Balance.
 	Cluster *rest.Config
 
 	Pushgen pushgen.Options
 	Cache   cache.Options
-	// Server is completed with Ready and Log.
+	// Server is completed with Ready and Log, and with Confirm unless it has one.
 	Server server.Options
 	Log    *slog.Logger
 }
@@ -78,6 +78,9 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	r := &Replica{log: cmp.Or(config.Log, slog.Default()), pprof: config.Pprof}
 	r.Pipeline = newPipeline(w, config, r.log)
 	config.Server.Ready, config.Server.Log = r.ready, r.log
+	if config.Server.Confirm == nil {
+		config.Server.Confirm = w.Confirm
+	}
 	r.observe(&config.Server)
 	r.Server = server.New(r.Cache, config.Server)
 	r.Admin = r.newAdmin(config)

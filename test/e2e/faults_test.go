@@ -1,25 +1,16 @@
 package e2e
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/client"
@@ -29,54 +20,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/xdstest"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
-
-// A relay stands between a replica and the API server.
-type relay struct {
-	// frozen withholds everything about pods. A watch that has been frozen stays so.
-	frozen atomic.Bool
-	// severed fails every request, and ends those under way.
-	severed atomic.Bool
-	server  *httptest.Server
-}
-
-func newRelay(t *testing.T, config *rest.Config) *relay {
-	target, err := url.Parse(config.Host)
-	if err != nil {
-		t.Fatal(err)
-	}
-	r, forward := &relay{}, httputil.NewSingleHostReverseProxy(target)
-	forward.FlushInterval, forward.ErrorLog = -1, slog.NewLogLogger(slog.DiscardHandler, 0)
-	if forward.Transport, err = rest.TransportFor(config); err != nil {
-		t.Fatal(err)
-	}
-	forward.ModifyResponse = func(response *http.Response) error {
-		if r.severed.Load() {
-			return errors.New("severed")
-		}
-		if strings.HasSuffix(response.Request.URL.Path, "/pods") {
-			response.Body = freezable{response.Body, response.Request.Context(), &r.frozen}
-		}
-		return nil
-	}
-	r.server = httptest.NewServer(forward)
-	t.Cleanup(r.server.Close)
-	return r
-}
-
-type freezable struct {
-	io.ReadCloser
-	ctx    context.Context
-	frozen *atomic.Bool
-}
-
-func (f freezable) Read(p []byte) (int, error) {
-	n, err := f.ReadCloser.Read(p)
-	if f.frozen.Load() {
-		<-f.ctx.Done()
-		return 0, f.ctx.Err()
-	}
-	return n, err
-}
 
 // A mesh is a churning cluster with one replica and its clients.
 type mesh struct {
@@ -128,10 +71,10 @@ func (m *mesh) converge(t *testing.T) {
 
 func testFaults(t *testing.T, binary string, cluster *kubetest.Cluster) {
 	cluster.InstallCRDs()
-	between := newRelay(t, cluster.Config())
+	between := kubetest.NewRelay(t, cluster.Config())
 	m := &mesh{cluster: cluster, history: clustergen.New(1), clients: map[string]*client.Client{}}
 	m.churn(t, 1)
-	m.server = serve(t, binary, "--kubeconfig", cluster.KubeconfigFor(&rest.Config{Host: between.server.URL}), "--stale-after", "6s", "--stall-timeout", "2s")
+	m.server = serve(t, binary, "--kubeconfig", cluster.KubeconfigFor(between.Config()), "--stale-after", "6s", "--stall-timeout", "2s")
 	var following sync.WaitGroup
 	t.Cleanup(following.Wait)
 	for _, node := range []string{"", "node-1", "node-2"} {
@@ -145,23 +88,22 @@ func testFaults(t *testing.T, binary string, cluster *kubetest.Cluster) {
 	m.converge(t)
 
 	t.Run("the API server restarts and etcd is compacted past our watches", func(st *testing.T) {
-		between.severed.Store(true)
-		between.server.CloseClientConnections()
+		between.Cut()
 		m.churn(st, 20)
 		cluster.For(st).Stop()
 		m.server.await(st, "/readyz", http.StatusOK, "stale by")
 		xdstest.Connect(st, m.server.xds, "node-1") // the last state is still served
 		cluster.For(st).Compact()
 		cluster.For(st).Resume()
-		between.severed.Store(false)
+		between.Reset()
 		m.churn(st, 5)
 		m.converge(st)
 	})
-	t.Run("W7 a watch goes silent", func(st *testing.T) {
-		between.frozen.Store(true)
+	t.Run("a watch goes silent", func(st *testing.T) {
+		between.Freeze("pods")
 		m.churn(st, 20)
 		m.server.await(st, "/readyz", http.StatusServiceUnavailable, "pods")
-		between.frozen.Store(false)
+		between.Reset()
 		m.server.await(st, "/readyz", http.StatusOK, "ok")
 		m.converge(st)
 	})

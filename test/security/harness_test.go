@@ -107,6 +107,7 @@ func TestOnARealCluster(t *testing.T) {
 		{"who gets in", whoGetsIn},
 		{"services and HTTP", servicesAndHTTP},
 		{"a watch that is behind", watchBehind},
+		{"streams end with their right to read", streamsEnd},
 		{"certificate files", certificateFiles},
 		{"strangers", strangers},
 		{"issuing", issuing},
@@ -114,7 +115,7 @@ func TestOnARealCluster(t *testing.T) {
 		{"racing replicas", racingReplicas},
 		{"an operator's CA", operatorsCA},
 		{"another root", anotherRoot},
-		{"O4 balancing", balancing},
+		{"balancing", balancing},
 		{"API server away", apiServerAway}, // last, since it stops the API server
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -16,7 +16,11 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-const bufferSize = 256 << 10
+const (
+	bufferSize = 256 << 10
+	// fromStart is the continue token of a first page that is empty.
+	fromStart = "start"
+)
 
 func (f *Front) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -133,7 +137,12 @@ func (q query) number(name string) int {
 func (q query) list() {
 	var all list
 	var next int
-	if token := q.FormValue("continue"); token == "" {
+	if q.number("limit") == 1 && q.selector.Empty() && q.FormValue("continue") == "" {
+		// This asks for the resource version. A page may be empty, which spares a sort.
+		q.writeList(metav1.ListMeta{ResourceVersion: strconv.Itoa(q.store.currentVersion()), Continue: fromStart}, nil)
+		return
+	}
+	if token := q.FormValue("continue"); token == "" || token == fromStart {
 		all = q.store.list()
 	} else {
 		var version int
@@ -154,8 +163,12 @@ func (q query) list() {
 	if next < len(all.objects) {
 		meta.Continue = fmt.Sprintf("%d-%d", all.version, next)
 	}
+	q.writeList(meta, page)
+}
+
+func (q query) writeList(meta metav1.ListMeta, page []*object) {
 	q.ResponseWriter.Header().Set("Content-Type", q.kind.contentType())
-	out := bufio.NewWriterSize(q.ResponseWriter, bufferSize)
+	out := bufio.NewWriterSize(q.ResponseWriter, min(bufferSize, (1+len(page))<<12))
 	q.kind.writeList(out, meta, page)
 	out.Flush()
 }

@@ -55,6 +55,12 @@ func (s *store) put(o *object) {
 	s.changed = make(chan struct{})
 }
 
+func (s *store) currentVersion() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.version
+}
+
 func (s *store) list() list {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -36,6 +36,8 @@ type Pass struct {
 	timer *time.Timer // nil once the place is given up
 	moved int64
 	until time.Time
+	// kept is until when it holds its place without progress.
+	kept time.Time
 }
 
 // Enter waits for a place for a transfer on conn. It returns nil if ctx ends first.
@@ -60,7 +62,7 @@ func (p *Pass) check() {
 	if !progressed && p.conn.pass.Load() == p {
 		p.conn.unclaimed.Store(0) // it may only be pings and the like that have added up
 	}
-	if p.timer != nil && progressed && time.Now().Before(p.until) {
+	if now := time.Now(); p.timer != nil && (progressed && now.Before(p.until) || now.Before(p.kept)) {
 		p.moved = moved
 		p.timer.Reset(p.gate.period)
 	} else {
@@ -75,6 +77,15 @@ func (p *Pass) held() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.timer != nil
+}
+
+// Keep lets the pass hold its place for a time in which the wait is not its client's doing.
+func (p *Pass) Keep(d time.Duration) {
+	if p != nil {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.kept = time.Now().Add(d)
+	}
 }
 
 // Leave gives up the place, if the pass still holds it.

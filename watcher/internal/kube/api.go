@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,6 +34,8 @@ const (
 type api struct {
 	client  *rest.RESTClient
 	decoder runtime.Decoder
+	// outages counts the times that the API server was found not to be ready.
+	outages atomic.Uint64
 }
 
 func newAPI(cfg *rest.Config) (*api, error) {
@@ -48,8 +51,9 @@ func newAPI(cfg *rest.Config) (*api, error) {
 	cfg.QPS, cfg.RateLimiter = -1, nil // a feed makes one request at a time, and backs off itself
 	cfg.WarningHandler = rest.NoWarnings{}
 	cfg.Dial = coalescing(cfg.Dial)
+	cfg.Wrap(newThrottle)
 	client, err := rest.RESTClientFor(cfg)
-	return &api{client, codecs.UniversalDeserializer()}, err
+	return &api{client: client, decoder: codecs.UniversalDeserializer()}, err
 }
 
 func (a *api) close() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,9 +26,18 @@ type feed struct {
 	store *store.Store
 	opts  Options
 	state *state
+
+	position position
+	// streamWasCut says that the last streamed list broke off.
+	streamWasCut atomic.Bool
+	// distrustWatch makes the next list a plain one, since a streamed list is a watch too.
+	distrustWatch atomic.Bool
 }
 
-var _ cache.TransformingStore = (*feed)(nil)
+var (
+	_ cache.TransformingStore      = (*feed)(nil)
+	_ cache.ReflectorBookmarkStore = (*feed)(nil)
+)
 
 // newBackoff paces retries: at most three seconds apart, with jitter.
 func newBackoff() wait.Backoff {
@@ -41,14 +51,17 @@ func (f *feed) run(ctx context.Context) {
 		began := time.Now()
 		attempt, cancel := context.WithCancel(ctx)
 		f.state.begin(cancel)
-		if err := f.listAndWatch(attempt, &finder); err != nil && attempt.Err() == nil {
+		err := f.listAndWatch(attempt, &finder)
+		f.position.invalidate()
+		if err != nil && attempt.Err() == nil {
 			f.state.failed(err)
 		}
 		cancel()
 		if time.Since(began) > 10*time.Second {
 			backoff = newBackoff()
 		}
-		if !pause.For(ctx, backoff.Step()) {
+		asked, _ := apierrors.SuggestsClientDelay(err)
+		if !pause.For(ctx, max(backoff.Step(), min(time.Duration(asked)*time.Second, maxRetryAfter))) {
 			return
 		}
 	}
@@ -61,6 +74,7 @@ func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
 		var err error
 		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
 			f.store.Replace(f.factKind(), nil)
+			f.position.locked(func() { f.position.path = "" })
 			f.state.absent()
 			return nil
 		} else if err != nil {
@@ -68,6 +82,7 @@ func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
 		}
 	}
 	lw := &listWatch{feed: f, path: f.path(version)}
+	f.position.locked(func() { f.position.path = lw.path })
 	return cache.NewReflectorWithOptions(
 		&cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch},
 		nil, f, cache.ReflectorOptions{Name: f.String(), TypeDescription: f.String()},
@@ -103,7 +118,7 @@ func (f *feed) read(obj any) (*entry, error) {
 		return o, nil
 	case metav1.Object:
 		return &entry{
-			ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName()},
+			ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()},
 			item:       store.Read(f.opts.Reader, o),
 		}, nil
 	default:
@@ -121,7 +136,7 @@ func (f *feed) Add(obj any) error { return f.Update(obj) }
 func (f *feed) Update(obj any) error {
 	e, err := f.read(obj)
 	if err == nil {
-		f.store.Put(e.item)
+		f.position.apply(e, false, func() { f.store.Put(e.item) })
 	}
 	return err
 }
@@ -131,20 +146,25 @@ func (f *feed) Delete(obj any) error {
 	if !ok {
 		return fmt.Errorf("%s holds a %T", f.kind, obj)
 	}
-	f.store.Put(store.Item{Key: f.key(o)})
+	f.position.apply(o, true, func() { f.store.Put(store.Item{Key: f.key(o)}) })
 	return nil
 }
 
-func (f *feed) Replace(objects []any, _ string) error {
-	items := make([]store.Item, len(objects))
+func (f *feed) Bookmark(version string) error {
+	f.position.bookmark(version)
+	return nil
+}
+
+func (f *feed) Replace(objects []any, version string) error {
+	entries, items := make([]*entry, len(objects)), make([]store.Item, len(objects))
 	for i, obj := range objects {
 		e, err := f.read(obj)
 		if err != nil {
 			return err
 		}
-		items[i] = e.item
+		entries[i], items[i] = e, e.item
 	}
-	f.store.Replace(f.factKind(), items)
+	f.position.replace(entries, version, func() { f.store.Replace(f.factKind(), items) })
 	f.state.listed()
 	return nil
 }

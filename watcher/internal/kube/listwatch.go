@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -26,6 +27,8 @@ import (
 type listWatch struct {
 	*feed
 	path string
+	// streamErr is why the streamed list failed, unless a plain one may do better.
+	streamErr error
 }
 
 func (lw *listWatch) request() *rest.Request {
@@ -41,6 +44,9 @@ func (lw *listWatch) request() *rest.Request {
 
 // list turns each page into entries before it asks for the next.
 func (lw *listWatch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+	if lw.streamErr != nil {
+		return nil, lw.streamErr
+	}
 	list := &metav1.List{}
 	for next := ""; ; {
 		req := lw.request().Param("limit", pageSize)
@@ -98,35 +104,59 @@ type stream struct {
 func (s *stream) ResultChan() <-chan watch.Event { return s.events }
 func (s *stream) Stop()                          { s.stop() }
 
-// errNoStreaming sends the Reflector on to a plain list. Given the real cause,
-// it might retry by itself, slowly and without telling anyone.
-var errNoStreaming = errors.New("no streamed list")
+// The Reflector is given these in place of the real cause, on which it might retry by
+// itself, slowly and without telling anyone.
+var (
+	errNoStreaming = errors.New("no streamed list")
+	errWatchBroke  = errors.New("the watch broke off")
+)
+
+// listFailed decides whether a plain list follows a streamed one that failed. It does
+// if the API server refuses the request, or answers 500 because its etcd is too old.
+// One that is busy or away is not asked for more.
+func (s *stream) listFailed(err error) {
+	var status *apierrors.StatusError
+	if !refused(err) && (!errors.As(err, &status) || status.Status().Code != http.StatusInternalServerError) {
+		s.streamErr = err
+	}
+}
 
 func (s *stream) request() *rest.Request {
 	return s.listWatch.request().Param("watch", "true").Param("allowWatchBookmarks", "true")
 }
 
 func (s *stream) openList(ctx context.Context) (err error) {
+	if s.distrustWatch.Swap(false) {
+		return errNoStreaming
+	}
 	s.body, err = s.request().Param("sendInitialEvents", "true").
 		Param("resourceVersionMatch", string(metav1.ResourceVersionMatchNotOlderThan)).Stream(ctx)
 	if err != nil {
 		s.noteRefusal(ctx, "watch", err)
+		s.listFailed(err)
 		return errNoStreaming
 	}
 	s.state.allowed("watch")
 	return nil
 }
 
-// openWatch retries whatever a new list would not cure, since a list is costly.
+// openWatch retries while the API server is up and turns the request away, since a list
+// is costly. It never resumes across an outage, in which etcd may have been restored:
+// the same resource version would then stand for another history.
 //
 // The watch is short. The API server sends no bookmark for a kind whose resource
 // version has not moved, so ending a watch on time is its only sure sign of life.
 func (s *stream) openWatch(ctx context.Context, resourceVersion string) (err error) {
 	length := (s.opts.StaleAfter / watchesPerStale).Truncate(time.Second)
+	outages := s.api.outages.Load()
 	for backoff := newBackoff(); ; {
 		s.expires = time.Now().Add(length - length/10) // the two clocks may drift
 		s.body, err = s.request().Param("resourceVersion", resourceVersion).
 			Param("timeoutSeconds", strconv.Itoa(int(length.Seconds()))).Stream(ctx)
+		if err == nil && s.api.outages.Load() != outages {
+			s.body.Close()
+			return errWatchBroke
+		}
 		if err == nil {
 			s.state.watching()
 			return nil
@@ -136,10 +166,8 @@ func (s *stream) openWatch(ctx context.Context, resourceVersion string) (err err
 		}
 		s.state.failed(err)
 		s.noteRefusal(ctx, "watch", err)
-		needsList := refused(err) && !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) ||
-			apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
-		if needsList {
-			return err
+		if !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && !apierrors.IsTooManyRequests(err) {
+			return fmt.Errorf("%w: %s", errWatchBroke, err.Error())
 		}
 		if !pause.For(ctx, backoff.Step()) {
 			return ctx.Err()
@@ -159,7 +187,7 @@ func (s *stream) run(ctx context.Context) {
 		}
 	}
 	fail := func(err error) {
-		if !s.listing { // most likely, this API server does not stream lists
+		if !s.listing {
 			s.state.failed(err)
 		}
 		send(watch.Event{Type: watch.Error, Object: &metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}})
@@ -171,9 +199,12 @@ func (s *stream) run(ctx context.Context) {
 			switch {
 			case ctx.Err() != nil:
 			case s.listing:
+				if !s.streamWasCut.Swap(true) { // twice in a row, something on the way does not let it through
+					s.listFailed(err)
+				}
 				fail(err)
 			case !errors.Is(err, io.EOF):
-				s.state.failed(err) // the Reflector resumes from the last event
+				fail(err)
 			case time.Now().After(s.expires):
 				s.state.heard()
 			}
@@ -181,6 +212,9 @@ func (s *stream) run(ctx context.Context) {
 		}
 		event, err := s.decodeEvent(raw)
 		if err != nil {
+			if s.listing {
+				s.listFailed(err)
+			}
 			fail(err)
 			return
 		}
@@ -195,6 +229,7 @@ func (s *stream) run(ctx context.Context) {
 		if s.listing && endsList(event) {
 			// This request has no timeout, so hand over to one that has. The
 			// Reflector would take a watch that ends with no event for a failure.
+			s.streamWasCut.Store(false)
 			send(event)
 			return
 		}

@@ -4,6 +4,8 @@
 // object. No failure empties a kind: its facts stay until a list succeeds, or
 // until its CRD is confirmed gone. Every list is a consistent read, so none can
 // roll facts back. A monitor tells a stuck watch from an API server that is away.
+//
+// A watch can be late without any sign of it. Confirm finds out, by consistent reads.
 package kube
 
 import (
@@ -46,6 +48,8 @@ type Source struct {
 	store *store.Store
 	feeds []*feed
 
+	confirmer *confirmer
+
 	mu        sync.Mutex
 	synced    bool
 	away      error // why the last probe failed
@@ -61,7 +65,7 @@ func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	s := &Source{opts: opts, api: api, store: facts}
+	s := &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer()}
 	for _, k := range kinds(opts.Reader) {
 		s.feeds = append(s.feeds, &feed{kind: k, api: api, store: facts, opts: opts, state: newState(k, opts.Log)})
 	}
@@ -76,6 +80,7 @@ func (s *Source) Run(ctx context.Context) error {
 	for _, f := range s.feeds {
 		f.state.excuse()
 		wg.Go(func() { f.run(ctx) })
+		wg.Go(func() { f.audit(ctx) })
 	}
 	wg.Go(func() { s.monitor(ctx) })
 	for _, f := range s.feeds {
@@ -85,6 +90,7 @@ func (s *Source) Run(ctx context.Context) error {
 			return nil
 		}
 	}
+	wg.Go(func() { s.runRounds(ctx) })
 	s.reportRemoteClusters(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,7 +132,9 @@ func (s *Source) setAway(err error, asked time.Time) {
 		s.opts.Log.Warn("the API server is away; the last known state stays in force", "error", err)
 		s.awaySince = asked
 	}
-	s.away = err
+	if s.away = err; err != nil {
+		s.api.outages.Add(1)
+	}
 }
 
 // Health does no I/O.
@@ -184,5 +192,3 @@ func (s *Source) reportRemoteClusters(ctx context.Context) {
 		}))
 	}
 }
-
-// sleep reports whether ctx is still alive after d.

@@ -68,6 +68,9 @@ func (s *state) hasSynced() bool {
 
 func (s *state) begin(restart context.CancelFunc) { s.locked(func() { s.restart = restart }) }
 
+// abandon ends the feed's requests, so that it lists again.
+func (s *state) abandon() { s.locked(func() { s.restart() }) }
+
 // excuse starts the count of silence again.
 func (s *state) excuse() { s.locked(func() { s.silentSince = time.Now() }) }
 

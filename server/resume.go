@@ -1,0 +1,37 @@
+package server
+
+import (
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// maxConfirmHold bounds how long a request keeps its place at the reading gate
+// while it waits for a confirmation.
+const maxConfirmHold = time.Minute
+
+// confirm holds back a client that holds a state until the cache is known to be no
+// older. It reports false if the stream has ended.
+//
+// What the client holds proves nothing: it may list no versions, and a cache that
+// is equal to it may be about to replay changes that the client has seen undone.
+func (s *sender) confirm(in inbox) bool {
+	if s.confirmed || in.resumed == 0 || s.server.opts.Confirm == nil {
+		return true
+	}
+	// The other large requests would wait for the same, so they stay unread.
+	for _, pass := range in.passes {
+		pass.Keep(maxConfirmHold)
+	}
+	err := s.server.opts.Confirm(s.ctx, s.opened)
+	if s.confirmed = err == nil; s.confirmed {
+		return true
+	}
+	in.release()
+	if s.ctx.Err() == nil {
+		s.server.counts.refusedResumes.Add(1)
+		s.end(status.Errorf(codes.Unavailable, "this replica cannot confirm that its state is as new as the client's: %v", err))
+	}
+	return false
+}
