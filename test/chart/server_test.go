@@ -169,7 +169,7 @@ func defaults(w world) {
 	if root() != before {
 		w.t.Error("the mesh's CA was changed")
 	}
-	w.expectRights(system, "ambit", true, "list admissionregistration.k8s.io/mutatingwebhookconfigurations", "watch admissionregistration.k8s.io/mutatingwebhookconfigurations")
+	w.expectRights(system, "ambit", true, "list admissionregistration.k8s.io/mutatingwebhookconfigurations")
 	w.expectRights(system, "ambit", false, neverAllowed...)
 	w.expectRights(system, "ambit", false, "patch /pods/status shop web", "delete /pods shop web", "patch /nodes")
 	if got := w.kubectl("-n", system, "get", "daemonsets,hpa,pdb", "-o", "jsonpath={.items[*].kind} {..minReplicas}"); got != "HorizontalPodAutoscaler PodDisruptionBudget 2" {

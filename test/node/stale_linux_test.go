@@ -120,6 +120,8 @@ func testMeshConfigLost(t *testing.T, n *node) {
 	n.wantMetric("mesh_config_unusable", 0)
 	n.patch(configMaps+"/istio", `{"data": {"mesh": "discoverySelectors: [unclosed"}}`)
 	n.schedule("unreadable").start().wantTraffic(unmeshed)
+	n.patch(configMaps+"/istio", `{"data": {"mesh": ""}}`)
+	n.schedule("emptied").start().wantTraffic(unmeshed)
 	must(t, kubeapi.Delete(t.Context(), n.api, configMaps+"/istio"))
 	n.schedule("deleted").start().wantTraffic(unmeshed)
 	n.stopAgent()

@@ -55,21 +55,26 @@ func (m *MeshConfig) get(ctx context.Context) (*fact.Mesh, error) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	problem := fmt.Errorf("the ConfigMap %s/%s is missing", key.Namespace, key.Name)
+	var read fact.Fact
 	if object != nil {
-		read, err := m.reader.Read(object)
-		if mesh, ok := read.(*fact.Mesh); ok && err == nil {
-			m.keep(state.Mesh{Namespace: key.Namespace, Name: key.Name, Text: object.Data["mesh"]})
-			m.unusable.Store(false)
-			return mesh, nil
-		}
+		read, err = m.reader.Read(object)
+	}
+	unreadable := err != nil
+	// As for the server, a ConfigMap with no text counts as missing.
+	problem := fmt.Errorf("the ConfigMap %s/%s is missing or empty", key.Namespace, key.Name)
+	if unreadable {
 		problem = fmt.Errorf("the ConfigMap %s/%s is unreadable: %w", key.Namespace, key.Name, err)
+	} else if mesh, ok := read.(*fact.Mesh); ok {
+		m.keep(state.Mesh{Namespace: key.Namespace, Name: key.Name, Text: object.Data["mesh"]})
+		m.unusable.Store(false)
+		return mesh, nil
 	}
 	kept, err := m.kept()
 	switch {
 	case err != nil:
-		problem = fmt.Errorf("%w, and so is the node's copy: %w", problem, err)
-	case kept == nil && object == nil && !m.reader.RequireMesh && !m.required.Load():
+		problem = fmt.Errorf("%w, and the node's copy cannot be read: %w", problem, err)
+	case kept == nil && !unreadable && !m.reader.RequireMesh && !m.required.Load():
+		m.unusable.Store(false)
 		return fact.DefaultMesh(), nil
 	}
 	if !m.unusable.Swap(true) {

@@ -15,7 +15,7 @@
     - gateways.gateway.networking.k8s.io
     - gatewayclasses.gateway.networking.k8s.io
   verbs: [get]
-- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list, watch]} # for revision tags
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]} # for revisions and tags
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 {{- end }}
 
