@@ -19,7 +19,7 @@ const (
 	// readerFreshFor is how long the stream of a reader goes without a review.
 	readerFreshFor = 30 * time.Second
 	// podReadRate bounds the pods that are read each second for the sake of open streams.
-	podReadRate = 20
+	podReadRate = 10
 	// deletionLeeway is how long past a pod's deletion timestamp the API server still
 	// accepts its token, with some to spare.
 	deletionLeeway = 2 * time.Minute

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/ambit-mesh/ambit/internal/ca"
 	"github.com/ambit-mesh/ambit/internal/serve"
 	"github.com/ambit-mesh/ambit/server"
 )
@@ -28,12 +29,13 @@ func (p *productionFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&p.tls.CertFile, "tls-cert-file", "", "PEM `FILE` with the serving certificate and its intermediates; reloaded as it changes")
 	flags.StringVar(&p.tls.KeyFile, "tls-key-file", "", "PEM `FILE` with the key of --tls-cert-file")
 	flags.BoolVar(&p.tls.CA, "ca", false, "be the mesh's certificate authority on --tls-addr, and issue the serving certificate")
+	flags.StringVar(&p.tls.RootsConfigMap, "ca-root-configmap", ca.DefaultRootsConfigMap, "`NAME` of the ConfigMap in which --ca publishes the roots, as Istio's trustBundleName")
 	flags.StringSliceVar(&p.tls.Hosts, "tls-hosts", nil, "DNS `NAMES` and IPs in the certificate that --ca issues (default ambit.SYSTEM-NAMESPACE.svc)")
 	flags.StringSliceVar(&p.tls.Audiences, "token-audiences", []string{"istio-ca"}, "`AUDIENCES` of which a caller's token must have one")
 	flags.StringSliceVar(&p.ztunnels, "ztunnel-accounts", []string{"istio-system/ztunnel"}, "service `ACCOUNTS` of ztunnel, as NAMESPACE/NAME")
 	flags.StringSliceVar(&p.agents, "agent-accounts", []string{"istio-system/ambit-agent"}, "service `ACCOUNTS` of the node agent, as NAMESPACE/NAME")
 	flags.StringSliceVar(&p.readers, "reader-accounts", nil, "service `ACCOUNTS` that may read everything, as NAMESPACE/NAME")
-	flags.BoolVar(&p.balance, "balance", false, "even out streams with the other replicas, through Leases in the system namespace")
+	flags.BoolVar(&p.balance, "balance", false, "even out streams with the other replicas, and hand them over when unready, through Leases in the system namespace")
 	flags.StringVar(&p.group, "balance-group", "ambit", "`NAME` shared by the replicas behind one Service")
 }
 
@@ -80,6 +82,10 @@ func (p *productionFlags) validate(cmd *cobra.Command, manifests bool) error {
 		return usagef("--tls-addr needs a certificate: give --tls-cert-file and --tls-key-file, or --ca")
 	case len(t.Hosts) > 0 && !t.CA:
 		return usagef("--tls-hosts needs --ca")
+	case cmd.Flag("ca-root-configmap").Changed && !t.CA:
+		return usagef("--ca-root-configmap needs --ca")
+	case len(validation.IsDNS1123Subdomain(t.RootsConfigMap)) > 0:
+		return usagef("--ca-root-configmap %q is not the name of a ConfigMap", t.RootsConfigMap)
 	case len(t.Audiences) == 0 || slices.Contains(t.Audiences, ""):
 		return usagef("--token-audiences needs at least one audience, and none may be empty")
 	case cmd.Flag("balance-group").Changed && !p.balance:

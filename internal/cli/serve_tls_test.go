@@ -22,6 +22,8 @@ func TestWrongTLSFlagsExitWithTwo(t *testing.T) {
 		"--ca --reader-accounts x" + tls:    "not NAMESPACE/NAME",
 		"--tls-cert-file c" + tls:           "given together",
 		"--tls-hosts a" + tls + files:       "--tls-hosts needs --ca",
+		"--ca-root-configmap a":             "--ca-root-configmap needs --ca",
+		"--ca --ca-root-configmap A" + tls:  "not the name of a ConfigMap",
 		"--reader-accounts a/b":             "needs --tls-addr",
 		"--balance-group a":                 "needs --balance",
 		"--balance --balance-group Not/One": "not a DNS label",

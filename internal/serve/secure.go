@@ -25,6 +25,8 @@ type TLSConfig struct {
 	CA         bool
 	Hosts      []string
 	CAInterval time.Duration
+	// RootsConfigMap is where the CA publishes its roots, if not in the usual place.
+	RootsConfigMap string
 	// Accounts gives the role of each "namespace/name" that gets in.
 	Accounts  map[string]server.Role
 	Audiences []string
@@ -58,7 +60,7 @@ func (r *Replica) connect(config Config) (err error) {
 		r.certificate = files.Certificate
 		return nil
 	}
-	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r.Pipeline, Interval: t.CAInterval, Log: r.log}
+	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r.Pipeline, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
 	for account := range t.Accounts {
 		namespace, _, _ := strings.Cut(account, "/")
 		opts.Publish = append(opts.Publish, namespace)

@@ -64,6 +64,9 @@ type tally struct {
 
 func (c *cluster) connect(s style, replicas ...*replica) *client {
 	p := &client{style: s, cluster: c, model: xdstest.NewModel(), reached: map[object]int{}, disconnect: func() {}}
+	if s.noVersions {
+		p.model.Release = 30
+	}
 	p.move(replicas...)
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -101,11 +104,6 @@ func (p *client) begin(disconnect context.CancelFunc) (addr string, requests []*
 	p.addrs = append(p.addrs[1:], addr)
 	for _, t := range p.types {
 		request := (&xdstest.Proxy{Model: p.model, Node: node}).First(t)
-		for name := range request.GetInitialResourceVersions() {
-			if p.noVersions {
-				request.InitialResourceVersions[name] = ""
-			}
-		}
 		if p.onDemand && t == cache.Address {
 			request.ResourceNamesSubscribe, request.ResourceNamesUnsubscribe = []string{"*"}, []string{"*"}
 		}

@@ -132,14 +132,17 @@ func (s *Source) runRounds(ctx context.Context) {
 }
 
 func (s *Source) confirmKinds(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
+	group, reads := errgroup.WithContext(ctx)
 	for _, f := range s.feeds {
 		group.Go(func() error {
-			if err := f.confirm(ctx); err != nil {
+			if err := f.confirm(reads); err != nil {
 				return fmt.Errorf("%s: %w", f.kind, err)
 			}
 			return nil
 		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return s.webhooks.read(ctx, s)
 }

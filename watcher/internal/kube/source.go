@@ -48,6 +48,7 @@ type Source struct {
 	store *store.Store
 	feeds []*feed
 
+	webhooks  webhooks
 	confirmer *confirmer
 
 	mu        sync.Mutex
@@ -90,6 +91,8 @@ func (s *Source) Run(ctx context.Context) error {
 			return nil
 		}
 	}
+	_ = s.webhooks.read(ctx, s) // before any is known, it fails only if ctx has ended
+	wg.Go(func() { s.webhooks.follow(ctx, s) })
 	wg.Go(func() { s.runRounds(ctx) })
 	s.reportRemoteClusters(ctx)
 	s.mu.Lock()

@@ -18,7 +18,7 @@ import (
 
 func podFeed(t *testing.T, host string) *feed {
 	t.Helper()
-	s, err := New(&rest.Config{Host: host}, store.New(), Options{StaleAfter: time.Hour, Log: slog.New(slog.DiscardHandler)})
+	s, err := New(&rest.Config{Host: host}, store.New(store.Options{}), Options{StaleAfter: time.Hour, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}

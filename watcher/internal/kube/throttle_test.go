@@ -43,7 +43,7 @@ func (r *refuser) RoundTrip(req *http.Request) (*http.Response, error) {
 func refuseFor(t *testing.T, d time.Duration, code int, retryAfter string) (r *refuser) {
 	synctest.Test(t, func(t *testing.T) {
 		r = &refuser{code: code, retryAfter: retryAfter, start: time.Now()}
-		s, err := New(&rest.Config{Host: "http://127.0.0.1:0", Transport: r}, store.New(), Options{StaleAfter: time.Hour, Log: slog.New(slog.DiscardHandler)})
+		s, err := New(&rest.Config{Host: "http://127.0.0.1:0", Transport: r}, store.New(store.Options{}), Options{StaleAfter: time.Hour, Log: slog.New(slog.DiscardHandler)})
 		if err != nil {
 			t.Fatal(err)
 		}
