@@ -12,18 +12,14 @@ type plan struct {
 }
 
 // order plans edits for the clients of a form, reusing their slice. Each list comes
-// out sorted by node and name, but with services first: ztunnel judges an endpoint
-// by the service that it holds at that moment.
+// out sorted by node, rank and name.
 func order(edits []edit, t Type, f form) plan {
 	slices.SortFunc(edits, func(a, b edit) int {
 		if c := cmp.Compare(a.node(), b.node()); c != 0 {
 			return c
 		}
-		if first := a.next.exclusive(); first != b.next.exclusive() {
-			if first {
-				return -1
-			}
-			return 1
+		if c := cmp.Compare(a.rank(), b.rank()); c != 0 {
+			return c
 		}
 		return cmp.Compare(a.name, b.name)
 	})
@@ -34,6 +30,20 @@ func order(edits []edit, t Type, f form) plan {
 		return orderSlots(edits, f)
 	default:
 		return plan{main: edits}
+	}
+}
+
+// rank puts services before workloads, since ztunnel judges an endpoint by the
+// service that it holds at that moment. Changed services, which may empty a slot,
+// go before new ones.
+func (e edit) rank() int {
+	switch {
+	case !e.next.exclusive():
+		return 2
+	case e.prev == nil:
+		return 1
+	default:
+		return 0
 	}
 }
 

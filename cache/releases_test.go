@@ -123,3 +123,9 @@ func TestAResumeWithoutVersionsFollowsASwapOfVIPs(t *testing.T) {
 	other := newMesh(t, cache.Options{}, append(spread(2, 2), x("10.96.0.1"), y("10.96.0.2"))...)
 	p.expectOnResume(other, "", "Authorization; Address +p0 +p1 +svc:x +svc:y")
 }
+
+func TestAResumeWithoutVersionsFollowsAVIPToANewService(t *testing.T) {
+	p := newMesh(t, cache.Options{}, fixture.Service("a/y", "10.96.0.1", "")).release(29, "")
+	other := newMesh(t, cache.Options{}, fixture.Service("a/x", "10.96.0.1", ""), fixture.Service("a/y", "10.96.0.2", ""))
+	p.expectOnResume(other, "", "Authorization; Address +svc:x +svc:y")
+}
