@@ -1,4 +1,6 @@
 package cli
 
-// A kubeconfig may name any auth provider that kubectl has, such as oidc.
-import _ "k8s.io/client-go/plugin/pkg/client/auth"
+import (
+	// A kubeconfig may name any auth provider that kubectl has, such as oidc.
+	_ "k8s.io/client-go/plugin/pkg/client/auth"
+)

@@ -63,7 +63,7 @@ func testStaleServer(t *testing.T, n *node) {
 	byNamespace.awaitTraffic(unmeshed)
 }
 
-func testUnverified(t *testing.T, n *node) {
+func testUnverified(_ *testing.T, n *node) {
 	n.labelNamespace("ambient")
 	p, outside := n.schedule("pod"), n.schedule("outside", func(p *corev1.Pod) { p.Labels[modeLabel] = "none" })
 	n.freezeServer(p, outside)
@@ -134,7 +134,7 @@ func testMeshConfigLost(t *testing.T, n *node) {
 	n.schedule("edited").start().wantTraffic(meshed)
 }
 
-func testRetryAfter(t *testing.T, n *node) {
+func testRetryAfter(_ *testing.T, n *node) {
 	n.up(nodetest.Script{})
 	p := n.schedule("pod", inMesh)
 	p.awaitState("AMBIENT NOT_CAPTURED")
