@@ -4,11 +4,23 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
+
+func (g *Generator) fileEntry(o *object, old *fact.ServiceEntry) {
+	index := func(e *fact.ServiceEntry, op func(*object, fact.Labels)) {
+		for i := range cmp.Or(e, &fact.ServiceEntry{}).Endpoints {
+			op(o, e.Endpoints[i].PolicyLabels)
+		}
+	}
+	index(old, o.ns.endpoints.remove)
+	index(as[fact.ServiceEntry](o.fact), o.ns.endpoints.add)
+	g.markObject(o)
+}
 
 // setSpec sets what a WorkloadEntry and an inline endpoint have in common.
 func (d *draft) setSpec(spec *fact.WorkloadSpec, defaultNetwork string) {
@@ -85,8 +97,28 @@ func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) (drafts []*dra
 				"Set network on that endpoint, or list it first.")
 		}
 		d := add(spec, won...)
+		if spec.PolicyLabels != e.Labels {
+			g.selectEndpoint(r, d, spec)
+		}
 		g.bindWorkload(r, d.Workload, spec.Labels)
 		network = d.Network // istiod carries it over to the next endpoint
 	}
 	return drafts
+}
+
+// selectEndpoint gives an inline endpoint the policies that select it by its own
+// labels too. istiod goes by those of the ServiceEntry alone.
+func (g *Generator) selectEndpoint(r *run, d *draft, spec *fact.WorkloadSpec) {
+	names := g.attachedPolicies(r, spec.PolicyLabels, false)
+	if slices.Equal(names, d.AuthorizationPolicies) {
+		return
+	}
+	f := fact.Finding{Code: "endpoint-labels", Object: r.title(), Fix: "Make each endpoint a WorkloadEntry, or put its labels on the ServiceEntry."}
+	if g.opts.MatchIstiod {
+		f.Effect = "Policies select its endpoints by the labels of the ServiceEntry, so the endpoints' own labels attach none."
+	} else {
+		f.Effect = "Policies select its endpoints by their own labels too. istiod goes by those of the ServiceEntry alone."
+		d.AuthorizationPolicies, f.Departs = names, true
+	}
+	r.findings = append(r.findings, f)
 }

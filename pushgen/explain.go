@@ -108,13 +108,7 @@ func (x *explanation) services() {
 		for _, p := range s.offer.targets(x.pod.Ports, false).GetPorts() {
 			out.Ports = append(out.Ports, fmt.Sprintf("%d:%d", p.GetServicePort(), p.GetTargetPort()))
 		}
-		var meta fact.ServiceMeta
-		if s.offer.service != nil {
-			meta = s.offer.service.Meta
-		} else {
-			meta = s.offer.entry.Meta
-		}
-		if out.Waypoint = x.explainWaypoint(owner, meta.Labels, serviceTraffic, s.offer.confined); out.Waypoint.GetUsed() && s.offer.waypoints.primary == nil {
+		if out.Waypoint = x.explainWaypoint(owner, s.offer.meta().Labels, serviceTraffic, s.offer.confined); managedByGateway(s.offer.meta()) {
 			out.Waypoint = &ambitv1.Waypoint{Reason: "the service belongs to a Gateway"}
 		}
 		x.out.Services, x.subjects = append(x.out.Services, out), append(x.subjects, owner.key)
@@ -135,14 +129,12 @@ func (g *Generator) explainWaypoint(o *object, own fact.Labels, traffic string, 
 	}
 	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, o.ns.name)
 	out := &ambitv1.Waypoint{Gateway: name.String(), Reason: "named by " + whose}
-	bound := g.bind(&run{job: job{object: o}}, own, traffic, confined)
-	switch why := refusal(g.waypoint(name), o.ns, traffic); {
-	case g.address(bound) != nil:
-		out.Used = true
-	case bound != nil:
-		out.Reason += ", but it has neither a hostname nor an IP in its status"
-	default:
-		out.Reason += ", but it " + cmp.Or(why, "is in another namespace, which the entry's visibility forbids")
+	b := g.bind(&run{job: job{object: o}}, own, traffic, confined)
+	if out.Used = b.why == ""; !out.Used {
+		out.Reason += ", but it " + b.why
+	}
+	if b.closed {
+		out.Reason += ", so calls fail rather than skip its policies"
 	}
 	return out
 }
@@ -165,7 +157,7 @@ func (x *explanation) addPolicy(o *object, effect string, applies bool, reason s
 	x.subjects = append(x.subjects, o.key)
 }
 
-func (x *explanation) coverage(o *object, selector fact.Labels) string {
+func (x *explanation) whyCovered(o *object, selector fact.Labels) string {
 	var pairs []string
 	for key, value := range selector.All() {
 		pairs = append(pairs, key+"="+value)
@@ -186,10 +178,10 @@ func (x *explanation) authorizations() {
 		f := as[fact.AuthorizationPolicy](o.fact)
 		selects := x.pod.Labels.Contains(f.Selector.Labels)
 		isListed := o.served != "" && slices.Contains(listed, o.served)
-		if !selects && !isListed {
+		if !selects && !isListed || len(f.Targets) > 0 {
 			continue
 		}
-		action, reason := f.Action.String(), x.coverage(o, f.Selector.Labels)
+		action, reason := f.Action.String(), x.whyCovered(o, f.Selector.Labels)
 		switch p, _ := x.converter().Authorization(o.key, f); {
 		case !selects:
 			x.addPolicy(o, action, true, "the pod has no labels, so every selector policy in reach applies")
@@ -198,6 +190,9 @@ func (x *explanation) authorizations() {
 		case p == nil:
 			x.addPolicy(o, action, false, "ztunnel has no such action")
 		case isListed || p.GetScope() != security.Scope_WORKLOAD_SELECTOR:
+			if f.Action == fact.Custom {
+				reason += "; ztunnel can ask no provider, so it refuses what the rules match"
+			}
 			x.addPolicy(o, action, true, reason)
 		default:
 			x.addPolicy(o, action, false, "its selector has no matchLabels, so it selects nothing")
@@ -239,7 +234,7 @@ func (x *explanation) peerAuthentications() {
 			case decider != nil:
 				x.addPolicy(o, effect, false, decider.key.String()+" is narrower")
 			default:
-				if x.addPolicy(o, effect, true, x.coverage(o, f.Selector.Labels)); f.Mode != fact.Unset {
+				if x.addPolicy(o, effect, true, x.whyCovered(o, f.Selector.Labels)); f.Mode != fact.Unset {
 					decider = o
 				}
 			}

@@ -25,12 +25,7 @@ func TestExplanationsAgreeWithWhatIsServed(t *testing.T) {
 		for range 30 {
 			cluster.Step()
 		}
-		var facts []fact.Change
-		for _, obj := range cluster.Objects() {
-			if f, err := (fact.Reader{}).Read(obj); err == nil && f != nil {
-				facts = append(facts, fact.Change{Key: fact.KeyOf(obj), Fact: f})
-			}
-		}
+		facts := slices.DeleteFunc(read(cluster.Objects()...), func(c fact.Change) bool { return c.Fact == nil })
 		policies, pods := map[string]*security.Authorization{}, []*workload.Workload{}
 		for _, c := range gen.Apply(facts).Changes {
 			var address workload.Address
@@ -59,7 +54,9 @@ func TestExplanationsAgreeWithWhatIsServed(t *testing.T) {
 				}
 			}
 			slices.Sort(got)
-			if !slices.Equal(got, want) || x.GetWaypoint().GetUsed() != (w.GetWaypoint() != nil) || len(x.GetServices()) != len(w.GetServices()) {
+			closed := w.GetWaypoint().GetHostname().GetNamespace() == "ambit.invalid"
+			if !slices.Equal(got, want) || x.GetWaypoint().GetUsed() != (w.GetWaypoint() != nil && !closed) ||
+				strings.Contains(x.GetWaypoint().GetReason(), "calls fail") != closed || len(x.GetServices()) != len(w.GetServices()) {
 				t.Fatalf("seed %d: the explanation\n%v\ndisagrees with the workload\n%v\nand its policies %v", seed, x, w, want)
 			}
 			checked += len(want)

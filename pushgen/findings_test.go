@@ -6,6 +6,10 @@ import (
 	"strings"
 	"testing"
 
+	gocmp "github.com/google/go-cmp/cmp"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ambit-mesh/ambit/internal/clustergen"
 	"github.com/ambit-mesh/ambit/internal/fixture"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -59,6 +63,7 @@ const (
 
 var (
 	webPod     = podDoc("labels: {app: web}")
+	ambientPod = podDoc("labels: {app: web, istio.io/dataplane-mode: ambient}")
 	strictMesh = peerDoc("istio-system/mesh", strictMode)
 )
 
@@ -107,7 +112,7 @@ func findingCases() []findingCase {
 		authzCase("Q4 account", "unsupported-attribute", "source.serviceAccount", "rules: [{when: [{key: source.serviceAccount, values: [a]}]}]", port80),
 		peerCase("Q5", "mtls-not-enforced", "[80] accept plaintext", strictMesh, "shop/p",
 			selectWeb+`mtls: {mode: PERMISSIVE}, portLevelMtls: {"80": {mode: STRICT}}`, selectWeb+strictMode),
-		{"Q6", "mtls-not-enforced", "PeerAuthentication shop/p", "Every port",
+		{"Q6", "mtls-not-enforced", "PeerAuthentication shop/p", "inherit STRICT accept plaintext",
 			webPod + strictMesh + peerDoc("shop/p", selectWeb+`portLevelMtls: {"80": {mode: PERMISSIVE}}`), peerDoc("shop/ns", ""), peerDoc("shop/ns", strictMode)},
 		peerCase("Q7", "port-stays-closed", "[80]", strictMesh, "shop/p",
 			selectWeb+`portLevelMtls: {"80": {mode: DISABLE}}`, selectWeb+`portLevelMtls: {"80": {mode: PERMISSIVE}}`),
@@ -149,34 +154,146 @@ func findingCases() []findingCase {
 		{"east-west gateway", "network-gateway", "Gateway shop/far", "one network", "", gateway("istio-east-west"), gateway("istio")},
 		{"entry address", "invalid-object", "ServiceEntry shop/a", "nowhere", "", entryDoc("a", 2020, static+"addresses: [nowhere]"), entryDoc("a", 2020, static)},
 		{"pod IP", "invalid-object", "Pod shop/web", "10.0.0.300", "", strings.Replace(webPod, "10.0.0.1", "10.0.0.300", 1), webPod},
+		{"dry run slip", "invalid-value", "AuthorizationPolicy shop/p", `"yes"`, "",
+			doc("AuthorizationPolicy shop/p", `annotations: {istio.io/dry-run: "yes"}`, "spec: {}"), authzDoc("")},
 		{"slice IP", "invalid-object", "EndpointSlice shop/s", "10.0.0.300", serviceDoc("", "{port: 80}"), slice("10.0.0.300"), slice("10.0.0.3")},
 	}
 }
 
+// ambientCases are the same in both modes.
+func ambientCases() []findingCase {
+	const bound = "labels: {istio.io/use-waypoint: wp}"
+	waypoint := waypointDoc("shop/wp", "all", waypointIP)
+	entry := func(metadata, spec string) string { return doc("ServiceEntry shop/a", metadata, "spec: {"+spec+"}") }
+	service := func(metadata, spec string) string {
+		return doc("Service shop/web", metadata, "spec: {ports: [{port: 80}], "+spec+"}")
+	}
+	unreached := func(name, says, broken, mended string) findingCase {
+		return findingCase{name, "waypoint-bypassed", "ServiceEntry shop/a", says, waypoint, broken, mended}
+	}
+	pod := doc("Pod shop/web", "uid: u1", "status: {podIP: 10.0.0.1, conditions: [{type: Ready, status: 'True'}]}")
+	slice := func(labels string, port int, endpoint string) string {
+		return doc("EndpointSlice shop/s", "labels: {kubernetes.io/service-name: web, "+labels+"}",
+			fmt.Sprintf("addressType: IPv4\nports: [{port: %d}]\nendpoints: [{%s}]", port, endpoint))
+	}
+	const toPod = "addresses: [10.0.0.1], targetRef: {kind: Pod, namespace: shop, name: web, uid: u1}"
+	noUID, stale, good := strings.Replace(toPod, ", uid: u1", "", 1), strings.Replace(toPod, "u1", "u0", 1), slice("", 80, toPod)
+	written := func(name, says, broken, mended string) findingCase {
+		return findingCase{name, "endpoint-ignored", "EndpointSlice shop/s", says, pod + service("", "clusterIP: 10.96.0.9"), broken, mended}
+	}
+	const controller, mirror = "endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io", "endpointslice.kubernetes.io/managed-by: endpointslicemirroring-controller.k8s.io"
+	ignored := func(object, says, broken, mended string) findingCase {
+		return findingCase{says, "setting-ignored", object, says, ambientPod, broken, mended}
+	}
+	const mesh, dns = "ConfigMap istio-system/istio", "hosts: [a.example], resolution: DNS"
+	annotated := func(annotation string) string {
+		return podDoc("labels: {istio.io/dataplane-mode: ambient}, annotations: {" + annotation + "}")
+	}
+	vm := func(metadata, address string) string {
+		return doc("WorkloadEntry shop/vm", metadata, "spec: {address: '"+address+"'}")
+	}
+	return []findingCase{
+		unreached("a wildcard", "*.a.example", entry(bound, "hosts: ['*.a.example'], resolution: NONE"), entry(bound, "hosts: ['*.a.example'], resolution: DYNAMIC_DNS")),
+		unreached("resolution NONE", "a.example", entry(bound, "hosts: [a.example]"), entry(bound, "hosts: [a.example], addresses: [192.0.2.1]")),
+		unreached("no allocation", "a.example", entry("labels: {istio.io/use-waypoint: wp, networking.istio.io/enable-autoallocate-ip: 'false'}", dns), entry(bound, dns)),
+		{"headless", "waypoint-bypassed", "Service shop/web", "headless", waypoint, service(bound, "clusterIP: None"), service(bound, "")},
+		{"an entry with a hostname", "waypoint-bypassed", "WorkloadEntry shop/vm", "no IP", waypoint, vm(bound, "vm.example"), vm(bound, "10.0.0.7")},
+
+		written("no uid", "without its uid", slice("", 80, noUID), good),
+		written("no uid in Endpoints", "without its uid", slice(mirror, 80, noUID), slice(mirror, 80, stale)),
+		written("a stale uid", "no running pod", slice("", 80, stale), slice(controller, 80, stale)),
+		written("another port", "port 8080", slice("", 8080, toPod), good),
+		written("another address", "own address", slice("", 80, strings.Replace(toPod, "10.0.0.1", "10.0.0.2", 1)), good),
+		written("not ready", "not ready", slice("", 80, toPod+", conditions: {ready: false}"), good),
+		{"a pod that is replaced", "endpoint-ignored", "EndpointSlice shop/s", "no running pod", good + service("", ""), strings.Replace(pod, "u1", "u2", 1), pod},
+
+		ignored(mesh, "REGISTRY_ONLY", meshDoc("outboundTrafficPolicy: {mode: REGISTRY_ONLY}"), meshDoc("outboundTrafficPolicy: {mode: ALLOW_ANY}")),
+		ignored(mesh, "defaultServiceExportTo", meshDoc("defaultServiceExportTo: [.]"), meshDoc(`defaultServiceExportTo: ["*"]`)),
+		ignored(mesh, "caCertificates", meshDoc("caCertificates: [{pem: x}]"), meshDoc("")),
+		ignored("ServiceEntry shop/a", "its exportTo", entry("", dns+", exportTo: [.]"), entry("", dns+", exportTo: ['*']")),
+		ignored("ServiceEntry shop/a", "DYNAMIC_DNS", entry("", "hosts: ['*.a.example'], resolution: DYNAMIC_DNS"), entry("", dns)),
+		ignored("Service shop/web", "istio.io/exportTo", service("annotations: {networking.istio.io/exportTo: '.,istio-system'}", ""),
+			service("annotations: {networking.istio.io/exportTo: '*'}", "")),
+		ignored("Service shop/web", "sessionAffinity", service("", "sessionAffinity: ClientIP"), service("", "sessionAffinity: None")),
+		ignored("Service shop/web", "topology-aware", service("annotations: {service.kubernetes.io/topology-mode: Auto}", ""),
+			service("annotations: {service.kubernetes.io/topology-mode: Auto}", "trafficDistribution: PreferClose")),
+		ignored("WorkloadEntry shop/vm", "health checks", vm("annotations: {proxy.istio.io/health-checks-enabled: 'true'}", "10.0.0.7"), vm("", "10.0.0.7")),
+		ignored("WorkloadEntry shop/vm", "Unix socket", vm("", "unix:///run/a"), vm("", "10.0.0.7")),
+		ignored("PeerAuthentication shop/p", "DISABLE", peerDoc("shop/p", "mtls: {mode: DISABLE}"), peerDoc("shop/p", "mtls: {mode: PERMISSIVE}")),
+		{"exclusions", "setting-ignored", "Pod shop/web", "excludeOutboundPorts", "", annotated("traffic.sidecar.istio.io/excludeOutboundPorts: '5432'"),
+			annotated("traffic.sidecar.istio.io/includeInboundPorts: '*', traffic.sidecar.istio.io/excludeOutboundPorts: ''")},
+		{"locality", "setting-ignored", "Pod shop/web", "istio-locality", "", podDoc("labels: {istio.io/dataplane-mode: ambient, istio-locality: a.b}"),
+			podDoc("labels: {istio-locality: a.b}")},
+		{"the first ambient pod", "setting-ignored", "Service shop/web", "sessionAffinity", service("", "sessionAffinity: ClientIP"), ambientPod, webPod},
+
+		{"an ALLOW of another name", "trust-domain-alias", "AuthorizationPolicy shop/p", "let in", allowFrom(principal("cluster.local/ns/a/sa/b")),
+			meshDoc("trustDomain: acme.example"), meshDoc("trustDomainAliases: [acme.example]")},
+		{"a prefix of another name", "trust-domain-alias", "AuthorizationPolicy shop/p", "no caller of this mesh", meshDoc("trustDomain: acme.example"),
+			denyFrom(principal("cluster.local/ns/a/*")), denyFrom(principal("acme.example/ns/a/*"))},
+	}
+}
+
 func TestAFindingIsRaisedOnceAndClears(t *testing.T) {
-	for _, c := range findingCases() {
-		t.Run(c.name, func(t *testing.T) {
-			g, broken := pushgen.New(pushgen.Options{MatchIstiod: true}), fixture.YAML(t, c.rest+c.broken)
-			raise := func(changes []fact.Change) {
-				t.Helper()
-				raised := g.Apply(changes).Findings
-				i := slices.IndexFunc(raised, func(f fact.Finding) bool { return f.Code == c.code })
-				if i < 0 || raised[i].Object != c.object || !strings.Contains(raised[i].Effect, c.says) || raised[i].Fix == "" || len(raised) > 1 {
-					t.Fatalf("got %+v, want one %s about %s that says %q", raised, c.code, c.object, c.says)
+	for _, c := range append(findingCases(), ambientCases()...) {
+		t.Run("as istiod/"+c.name, func(t *testing.T) { c.check(t, pushgen.Options{MatchIstiod: true}) })
+	}
+	for _, c := range ambientCases() {
+		t.Run(c.name, func(t *testing.T) { c.check(t, pushgen.Options{}) })
+	}
+}
+
+func (c findingCase) check(t *testing.T, opts pushgen.Options) {
+	g, broken := pushgen.New(opts), fixture.YAML(t, c.rest+c.broken)
+	raise := func(changes []fact.Change) {
+		t.Helper()
+		raised := g.Apply(changes).Findings
+		i := slices.IndexFunc(raised, func(f fact.Finding) bool { return f.Code == c.code })
+		if i < 0 || raised[i].Object != c.object || !strings.Contains(raised[i].Effect, c.says) || raised[i].Fix == "" || len(raised) > 1 {
+			t.Fatalf("got %+v, want one %s about %s that says %q", raised, c.code, c.object, c.says)
+		}
+		if again := g.Apply(broken).Findings; len(again) > 0 || !slices.Equal(g.Findings(), raised) {
+			t.Fatalf("the same objects again raised %+v and left %+v", again, g.Findings())
+		}
+	}
+	raise(broken)
+	if g.Apply(fixture.YAML(t, c.mended)); len(g.Findings()) > 0 {
+		t.Fatalf("mending it left %+v", g.Findings())
+	}
+	raise(fixture.YAML(t, c.broken))
+	if g.Apply(withoutFacts(broken)); len(g.Findings()) > 0 {
+		t.Fatalf("deleting everything left %+v", g.Findings())
+	}
+}
+
+// read returns the facts of some objects. One that cannot be read has none.
+func read(objects ...metav1.Object) (changes []fact.Change) {
+	for _, obj := range objects {
+		f, _ := fact.Reader{}.Read(obj)
+		changes = append(changes, fact.Change{Key: fact.KeyOf(obj), Fact: f})
+	}
+	return changes
+}
+
+func TestAnyHistoryLeavesWhatARebuildDoes(t *testing.T) {
+	for seed := range uint64(12) {
+		cluster, m := clustergen.New(seed), newMesh(t, seed%4 > 0, "")
+		for step := range 60 {
+			for _, c := range cluster.Step() {
+				if changes := read(c.Object); c.Deleted {
+					m.apply(withoutFacts(changes))
+				} else {
+					m.apply(changes)
 				}
-				if again := g.Apply(broken).Findings; len(again) > 0 || !slices.Equal(g.Findings(), raised) {
-					t.Fatalf("the same objects again raised %+v and left %+v", again, g.Findings())
-				}
 			}
-			raise(broken)
-			if g.Apply(fixture.YAML(t, c.mended)); len(g.Findings()) > 0 {
-				t.Fatalf("mending it left %+v", g.Findings())
+			fresh := newMesh(t, seed%4 > 0, "")
+			fresh.apply(read(cluster.Objects()...))
+			if diff := gocmp.Diff(fresh.gen.Findings(), m.gen.Findings()); diff != "" {
+				t.Fatalf("seed %d, step %d: findings (-rebuilt +kept):\n%s", seed, step, diff)
 			}
-			raise(fixture.YAML(t, c.broken))
-			if g.Apply(withoutFacts(broken)); len(g.Findings()) > 0 {
-				t.Fatalf("deleting everything left %+v", g.Findings())
+			if err := m.Differences(fresh.State); err != nil {
+				t.Fatalf("seed %d, step %d: %v", seed, step, err)
 			}
-		})
+		}
 	}
 }
 

@@ -1,7 +1,9 @@
 package pushgen
 
 import (
+	"iter"
 	"maps"
+	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/multimap"
 	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
@@ -17,6 +19,8 @@ type namespace struct {
 
 	objects  map[fact.Kind]map[string]*object
 	labelled labelIndex // pods, WorkloadEntries and ServiceEntries
+	// endpoints has ServiceEntries by the labels of their inline endpoints, which only policies select.
+	endpoints labelIndex
 
 	services         map[string]*service // by hostname
 	serviceSelectors selectorIndex[*service]
@@ -32,18 +36,21 @@ type namespace struct {
 // settings are what a namespace's objects take from it and from the mesh.
 type settings struct {
 	labels, annotations fact.Labels
-	discovered          bool
-	entryVisibility     fact.Visibility
+	exists, discovered  bool
+	// policiesCount is true for the root namespace even if it is not discovered, unless istiod is matched.
+	policiesCount   bool
+	entryVisibility fact.Visibility
 }
 
 func (g *Generator) settingsOf(ns *namespace) settings {
 	var s settings
 	if ns.fact != nil {
-		s.labels, s.annotations = ns.fact.Labels, ns.fact.Annotations
+		s.exists, s.labels, s.annotations = true, ns.fact.Labels, ns.fact.Annotations
 	} else {
 		s.labels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
 	}
 	s.discovered, s.entryVisibility = g.mesh.Discovers(s.labels), g.mesh.EntryVisibility(s.labels)
+	s.policiesCount = s.discovered || ns.name == g.mesh.RootNamespace && !g.opts.MatchIstiod
 	return s
 }
 
@@ -58,9 +65,9 @@ func (g *Generator) namespace(name string) *namespace {
 	return ns
 }
 
-// root returns the root namespace, or nil if nothing in it can count.
+// root returns the root namespace, or nil if its policies do not count.
 func (g *Generator) root() *namespace {
-	if ns := g.namespaces[g.mesh.RootNamespace]; ns != nil && ns.discovered {
+	if ns := g.namespaces[g.mesh.RootNamespace]; ns != nil && ns.policiesCount {
 		return ns
 	}
 	return nil
@@ -81,6 +88,29 @@ func (ns *namespace) put(o *object) {
 	}
 }
 
+// selectedBy yields the objects with a workload that a policy's selector matches, some more than once.
+func (ns *namespace) selectedBy(selector fact.Labels) iter.Seq[*object] {
+	return func(yield func(*object) bool) {
+		for _, index := range []*labelIndex{&ns.labelled, &ns.endpoints} {
+			for o := range index.selectedBy(selector) {
+				if !yield(o) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// reach returns the namespaces whose workloads the policies of one can cover.
+func (g *Generator) reach(name string) []*namespace {
+	if name == g.mesh.RootNamespace {
+		return slices.Collect(maps.Values(g.namespaces))
+	} else if ns := g.namespaces[name]; ns != nil {
+		return []*namespace{ns}
+	}
+	return nil
+}
+
 func (g *Generator) fileNamespace(ns *namespace, f *fact.Namespace) {
 	if ns.fact = f; f == nil {
 		include(&g.maybeEmpty, ns)
@@ -99,6 +129,7 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 			"Remove the field, or name a namespace.")
 	}
 	g.findings.set(subject{key: key}, r.findings)
+	g.noteIgnored(key, ignoredInMesh(key, mesh))
 	old := g.mesh
 	g.mesh = mesh
 	for _, ns := range g.namespaces {
@@ -106,6 +137,10 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	}
 	if mesh.TrustDomain != old.TrustDomain || mesh.RootNamespace != old.RootNamespace {
 		g.markAll()
+	} else if !slices.Equal(mesh.TrustDomainAliases, old.TrustDomainAliases) {
+		for _, ns := range g.namespaces {
+			g.markKinds(ns, policies, fact.KindAuthorizationPolicy)
+		}
 	}
 }
 
@@ -123,7 +158,7 @@ func (g *Generator) resettle(ns *namespace) {
 		return
 	}
 	differ := func(keys ...string) bool { return old.labels.Only(keys...) != ns.labels.Only(keys...) }
-	if differ(fact.LabelDataplaneMode) {
+	if differ(fact.LabelDataplaneMode) || ns.exists != old.exists {
 		g.markKinds(ns, enrollments, fact.KindPod)
 	}
 	waypoint := differ(fact.LabelUseWaypoint, fact.LabelWaypointNamespace)

@@ -24,6 +24,8 @@ type object struct {
 	served string
 	// ambient says that it is a pod which is to be captured by ztunnel.
 	ambient bool
+	// behindZtunnel says that it is such a pod, or one that is annotated as captured.
+	behindZtunnel bool
 }
 
 func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
@@ -31,6 +33,14 @@ func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
 // inMesh returns the object's fact, or nil if its namespace is not discovered.
 func (o *object) inMesh() fact.Fact {
 	if !o.ns.discovered {
+		return nil
+	}
+	return o.fact
+}
+
+// policy returns the fact of a policy, or nil if it does not count.
+func (o *object) policy() fact.Fact {
+	if !o.ns.policiesCount {
 		return nil
 	}
 	return o.fact
@@ -132,6 +142,8 @@ func (g *Generator) fileObject(c fact.Change) {
 	switch c.Key.Kind {
 	case fact.KindPod:
 		g.filePod(o, as[fact.Pod](old))
+	case fact.KindServiceEntry:
+		g.fileEntry(o, as[fact.ServiceEntry](old))
 	case fact.KindEndpointSlice:
 		g.fileSlice(o, as[fact.EndpointSlice](old))
 	case fact.KindAuthorizationPolicy:
@@ -159,7 +171,11 @@ func (g *Generator) markObject(o *object) {
 		g.mark(o, workloads)
 	case fact.KindService:
 		g.mark(o, services)
-	case fact.KindAuthorizationPolicy, fact.KindPeerAuthentication:
+	case fact.KindAuthorizationPolicy:
+		if g.mark(o, policies); len(guardedBy(as[fact.AuthorizationPolicy](o.fact))) > 0 {
+			g.markLost()
+		}
+	case fact.KindPeerAuthentication:
 		g.mark(o, policies)
 	case fact.KindGateway:
 		g.mark(o, workloads) // it has none, but a network gateway would, and is reported

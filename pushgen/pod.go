@@ -23,6 +23,9 @@ func (g *Generator) filePod(o *object, old *fact.Pod) {
 		}
 	}
 	g.markObject(o)
+	if g.writtenLinks.Keys() > 0 {
+		g.markEach(g.writtenLinks.All(o.ref()), workloads)
+	}
 }
 
 // pod returns the pod that a reference means, or nil if it has gone or been replaced.
@@ -39,6 +42,7 @@ func (g *Generator) buildEnrollment(r *run) {
 	pod := as[fact.Pod](r.fact)
 	if pod == nil || pod.Node == "" {
 		r.ambient = false
+		g.setBehindZtunnel(r.object, false)
 		g.rename(cache.Enrollment, &r.served, "")
 		return
 	}
@@ -53,10 +57,14 @@ func (g *Generator) buildEnrollment(r *run) {
 			g.mark(r.object, workloads)
 		}
 	}
+	if g.setBehindZtunnel(r.object, r.ambient || r.ns.discovered && e.GetRedirection() != ""); r.behindZtunnel {
+		checkAmbientPod(r, pod)
+	}
 	if e.GetMode() == ambitv1.Enrollment_REFUSED {
 		r.report("capture-refused", r.title(), "It asks for capture and cannot have it: "+e.GetReason(),
 			"Correct the pod, or take it out of the mesh.")
 	}
+	r.reportNotEnrolled(pod, e)
 	if body, ok := r.marshal(e); ok {
 		g.rename(cache.Enrollment, &r.served, pod.UID)
 		g.emit(cache.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))

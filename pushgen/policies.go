@@ -12,8 +12,8 @@ import (
 )
 
 // attachment returns the selector by which workloads list a policy, if they do.
-func attachment(p *fact.AuthorizationPolicy) (selector fact.Labels, attached bool) {
-	if p == nil || !policy.Enforced(p) || !p.Selector.HasLabels {
+func (g *Generator) attachment(p *fact.AuthorizationPolicy) (selector fact.Labels, attached bool) {
+	if p == nil || !g.converter().Enforced(p) || !p.Selector.HasLabels {
 		return fact.Labels{}, false
 	}
 	return p.Selector.Labels, true
@@ -21,26 +21,20 @@ func attachment(p *fact.AuthorizationPolicy) (selector fact.Labels, attached boo
 
 func (g *Generator) fileAuthorization(o *object, old *fact.AuthorizationPolicy) {
 	g.mark(o, policies)
-	before, was := attachment(old)
-	after, is := attachment(as[fact.AuthorizationPolicy](o.fact))
+	g.fileGuard(o, old)
+	before, was := g.attachment(old)
+	after, is := g.attachment(as[fact.AuthorizationPolicy](o.fact))
 	if before == after && was == is {
 		return // workloads list it by name only
 	}
-	markSelected := func(ns *namespace) {
+	for _, ns := range g.reach(o.ns.name) {
 		if was {
-			g.markEach(ns.labelled.selectedBy(before), workloads)
+			g.markEach(ns.selectedBy(before), workloads)
 		}
 		if is {
-			g.markEach(ns.labelled.selectedBy(after), workloads)
+			g.markEach(ns.selectedBy(after), workloads)
 		}
 		g.markEach(ns.labelled.groups.All(fact.Labels{}), workloads) // see attachedPolicies
-	}
-	if o.ns.name == g.mesh.RootNamespace {
-		for _, ns := range g.namespaces {
-			markSelected(ns)
-		}
-	} else {
-		markSelected(o.ns)
 	}
 	if o.ns.authzSelectors.remove(o); is {
 		o.ns.authzSelectors.add(o, after)
@@ -56,7 +50,7 @@ func (g *Generator) filePeerAuthentication(o *object, old *fact.PeerAuthenticati
 		case p.Selector.Labels.Empty():
 			include(&g.dirtyDefaults, o.ns)
 		case o.ns.name != g.mesh.RootNamespace:
-			g.markEach(o.ns.labelled.selectedBy(p.Selector.Labels), workloads)
+			g.markEach(o.ns.selectedBy(p.Selector.Labels), workloads)
 		}
 	}
 	if o.ns.peerSelectors.remove(o); current != nil {
@@ -72,7 +66,7 @@ func comparePeerAuths(a, b *object) int {
 // and marks what a change of default reaches.
 func (g *Generator) resolveDefaults(ns *namespace) {
 	var candidates []*object
-	if ns.discovered {
+	if ns.policiesCount {
 		candidates = slices.SortedFunc(ns.peerSelectors.matching(fact.Labels{}), comparePeerAuths)
 	}
 	var mtls, plain policy.Default
@@ -84,7 +78,7 @@ func (g *Generator) resolveDefaults(ns *namespace) {
 		} else {
 			shadowed = append(shadowed, shadowedPeerAuth(o, candidates[0], "this namespace"))
 		}
-		if !plain.Present && (!p.Selector.Present || !g.opts.MatchIstiod) {
+		if !plain.Present && !p.Selector.Present {
 			plain = policy.Default{Present: true, Mode: p.Mode}
 		}
 	}
@@ -93,12 +87,7 @@ func (g *Generator) resolveDefaults(ns *namespace) {
 		return
 	}
 
-	reached := []*namespace{ns}
-	if ns.name == g.mesh.RootNamespace {
-		for _, other := range g.namespaces {
-			reached = append(reached, other)
-		}
-	}
+	reached := g.reach(ns.name)
 	wasStrict := make([]bool, len(reached))
 	for i, other := range reached {
 		wasStrict[i] = g.inherited(other).Strict()
@@ -121,27 +110,70 @@ func shadowedPeerAuth(loser, winner *object, what string) fact.Finding {
 	}
 }
 
-// inherited returns the defaults that apply to the workloads of a namespace.
-func (g *Generator) inherited(ns *namespace) policy.Parents {
-	parents := policy.Parents{Namespace: ns.mtls}
-	if root := g.root(); root != nil && root != ns {
-		parents.Mesh = root.plainMTLS
+// inheritance returns the defaults above the workloads of a namespace.
+func (g *Generator) inheritance(ns *namespace) policy.Inheritance {
+	above := policy.Inheritance{
+		Written:   policy.Parents{Namespace: ns.mtls},
+		Attached:  policy.Parents{Namespace: ns.mtls},
+		Converted: policy.Parents{Namespace: ns.plainMTLS},
 	}
-	return parents
+	if root := g.root(); root != nil && root != ns {
+		above.Written.Mesh, above.Attached.Mesh, above.Converted.Mesh = root.mtls, root.plainMTLS, root.plainMTLS
+	}
+	return above
+}
+
+// inherited returns the defaults that are served.
+func (g *Generator) inherited(ns *namespace) policy.Parents {
+	if g.opts.MatchIstiod {
+		return g.inheritance(ns).Attached
+	}
+	return g.inheritance(ns).Written
 }
 
 func (g *Generator) buildPolicy(r *run) {
 	var p *security.Authorization
+	var ignored []fact.Finding
 	delete(g.peerAuths, r.object)
-	switch f := r.inMesh().(type) {
+	switch f := r.policy().(type) {
 	case *fact.AuthorizationPolicy:
 		p, r.findings = g.converter().Authorization(r.key, f)
 	case *fact.PeerAuthentication:
 		g.peerAuths[r.object] = struct{}{}
-		inherited := g.inherited(r.ns)
-		p, r.findings = g.converter().PeerAuthentication(r.key, f, policy.Parents{Namespace: r.ns.plainMTLS, Mesh: inherited.Mesh}, inherited)
+		p, r.findings = g.converter().PeerAuthentication(r.key, f, g.inheritance(r.ns))
+		ignored = ignoredInPeerAuthentication(r.key, f)
 	}
+	g.noteIgnored(r.key, ignored)
+	g.checkRootDiscovered(r)
 	g.servePolicy(r, &r.served, p)
+}
+
+// checkRootDiscovered reports a mesh-wide policy that discoverySelectors hide from istiod.
+func (g *Generator) checkRootDiscovered(r *run) {
+	if r.ns.discovered || r.ns.name != g.mesh.RootNamespace {
+		return
+	}
+	switch f := r.fact.(type) {
+	case *fact.AuthorizationPolicy:
+		if !policy.Decides(f) || len(f.Targets) > 0 {
+			return
+		}
+	case *fact.PeerAuthentication:
+		if !f.Selector.Labels.Empty() {
+			return
+		}
+	default:
+		return
+	}
+	effect := "It is enforced all the same. istiod ignores it."
+	if g.opts.MatchIstiod {
+		effect = "It is therefore not enforced."
+	}
+	r.findings = append(r.findings, fact.Finding{
+		Code: "root-not-discovered", Object: r.key.String(), Departs: !g.opts.MatchIstiod,
+		Effect: "It is in the root namespace, which the mesh's discoverySelectors do not select. " + effect,
+		Fix:    "Label the namespace " + r.ns.name + " so that they select it, or delete the policy.",
+	})
 }
 
 // buildStatic serves the policy behind STRICT while there is any PeerAuthentication.
@@ -183,37 +215,48 @@ func (g *Generator) servePolicy(r *run, served *string, p *security.Authorizatio
 // sorted, then the one for its mTLS mode. unlabelled says that it has no labels
 // field at all, for which istiod lists every selector policy in reach.
 func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool) (names []string) {
-	reach := []*namespace{r.ns}
-	if root := g.root(); root != nil && root != r.ns {
-		reach = append(reach, root)
-	}
-	unrelated := false
-	for _, ns := range reach {
-		if unlabelled {
-			for o, filed := range ns.authzSelectors.filed {
-				names, unrelated = append(names, o.served), unrelated || !filed.selector.Empty()
-			}
+	var unrelated []string
+	for _, ns := range slices.Compact([]*namespace{r.ns, g.root()}) {
+		if ns == nil {
 			continue
 		}
 		for o := range ns.authzSelectors.matching(labels) {
 			names = append(names, o.served)
 		}
+		if unlabelled {
+			for o, filed := range ns.authzSelectors.filed {
+				if !filed.selector.Empty() {
+					unrelated = append(unrelated, o.served)
+				}
+			}
+		}
+	}
+	if len(unrelated) > 0 {
+		if g.reportUnlabelled(r, unrelated); g.opts.MatchIstiod {
+			names = append(names, unrelated...)
+		}
 	}
 	slices.Sort(names)
-	if unrelated {
-		const most = 5 // so that the finding is short, and seldom changes
-		listed := strings.Join(names[:min(len(names), most)], ", ")
-		if len(names) > most {
-			listed += " and others"
-		}
-		r.report("unlabelled-workload", r.title(),
-			"It has no labels, so every selector AuthorizationPolicy of its namespace and of the root namespace applies to it: "+listed+".",
-			"Give it any label.")
-	}
 	if name := g.mtlsPolicy(r, labels); name != "" {
 		names = append(names, name)
 	}
 	return names
+}
+
+func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
+	const most = 5 // so that the finding is short, and seldom changes
+	slices.Sort(unrelated)
+	listed := strings.Join(unrelated[:min(len(unrelated), most)], ", ")
+	if len(unrelated) > most {
+		listed += " and others"
+	}
+	effect := "It has no labels, so no selector matches it. istiod applies every selector AuthorizationPolicy in reach to it: "
+	if g.opts.MatchIstiod {
+		effect = "It has no labels, so every selector AuthorizationPolicy of its namespace and of the root namespace applies to it: "
+	}
+	r.findings = append(r.findings, fact.Finding{
+		Code: "unlabelled-workload", Object: r.title(), Effect: effect + listed + ".", Fix: "Give it any label.", Departs: !g.opts.MatchIstiod,
+	})
 }
 
 func (g *Generator) mtlsPolicy(r *run, labels fact.Labels) string {

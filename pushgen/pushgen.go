@@ -63,6 +63,10 @@ type Generator struct {
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the static policy, while it is served
 
+	guards       guards
+	writtenLinks multimap.Map[ref, *object] // the slices that list a pod by hand
+	ignored      ignored
+
 	findings findings
 	batch
 }
@@ -119,12 +123,13 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
-	g.build(services, g.makeOffer)
+	g.build(services, g.buildService)
 	g.resolveHosts()
 	g.build(policies, g.buildPolicy)
 	g.buildStatic()
 	g.build(enrollments, g.buildEnrollment)
 	g.build(workloads, g.buildWorkloads)
+	g.settleIgnored()
 	for ns := range g.maybeEmpty {
 		if ns.fact == nil && len(ns.objects) == 0 {
 			delete(g.namespaces, ns.name)
@@ -146,6 +151,8 @@ const (
 	policies
 	enrollments
 	workloads
+	// unhonoured is no job. It holds an object's findings about settings that ztunnel ignores.
+	unhonoured
 	numAspects
 )
 
@@ -162,7 +169,9 @@ type builder func(*run)
 type run struct {
 	job
 	waypoints []ref
-	findings  []fact.Finding
+	// lost says that the waypoint which the object asks for cannot take its traffic.
+	lost     bool
+	findings []fact.Finding
 }
 
 func (r *run) report(code, object, effect, fix string) {
@@ -174,8 +183,15 @@ func (g *Generator) build(a aspect, build builder) {
 		r := run{job: job{o, a}}
 		build(&r)
 		g.setWaypointsUsed(r.job, r.waypoints)
+		g.guards.setLost(r.job, r.lost)
 		g.findings.set(subject{o.key, a}, r.findings)
 	}
+}
+
+func (g *Generator) buildService(r *run) {
+	g.makeOffer(r)
+	g.checkReachesWaypoint(r)
+	g.noteIgnored(r.key, ignoredInService(r, g.offers[r.object]))
 }
 
 func (g *Generator) mark(o *object, a aspect) { include(&g.dirty[a], o) }
@@ -188,5 +204,7 @@ func include[K comparable](set *map[K]struct{}, k K) {
 }
 
 func (g *Generator) converter() policy.Converter {
-	return policy.Converter{Root: g.mesh.RootNamespace, Strict: !g.opts.MatchIstiod}
+	return policy.Converter{
+		Root: g.mesh.RootNamespace, TrustDomain: g.mesh.TrustDomain, Aliases: g.mesh.TrustDomainAliases, Strict: !g.opts.MatchIstiod,
+	}
 }

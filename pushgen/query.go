@@ -2,6 +2,8 @@ package pushgen
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -30,4 +32,27 @@ func (g *Generator) NodeRuns(node, namespace, account string) bool {
 		}
 	}
 	return false
+}
+
+// ServiceKind returns the kind of object behind a service, given the name of its
+// resource, or "" if there is no such service.
+func (g *Generator) ServiceKind(name string) fact.Kind {
+	namespace, host, _ := strings.Cut(name, "/")
+	if ns := g.namespaces[namespace]; ns != nil && ns.services[host] != nil {
+		return ns.services[host].offer.owner.key.Kind
+	}
+	return ""
+}
+
+// ContestedServices returns the names of the services that several objects claim, sorted.
+func (g *Generator) ContestedServices() (names []string) {
+	for _, o := range g.offers {
+		for _, host := range o.hosts {
+			if s := o.owner.ns.services[host]; s.offer != o {
+				names = append(names, s.name)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }

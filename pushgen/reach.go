@@ -1,12 +1,10 @@
 package pushgen
 
 import (
-	"iter"
 	"maps"
 	"slices"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -35,48 +33,46 @@ func (g *Generator) NodesOf(key fact.Key) []string {
 	if key.Kind != fact.KindAuthorizationPolicy && key.Kind != fact.KindPeerAuthentication {
 		return g.nodesWithWorkloads()
 	}
-	if ns := g.namespaces[key.Namespace]; ns != nil && !ns.discovered {
+	selector, covers := g.coverage(key)
+	if !covers {
 		return nil
-	}
-	meshWide := key.Namespace == g.mesh.RootNamespace
-	var selector fact.Labels
-	switch f := g.factOf(key).(type) {
-	case *fact.AuthorizationPolicy:
-		p, _ := g.converter().Authorization(key, f)
-		var attached bool
-		if selector, attached = attachment(f); p == nil || !attached && p.GetScope() == security.Scope_WORKLOAD_SELECTOR {
-			return nil
-		}
-	case *fact.PeerAuthentication:
-		if selector = f.Selector.Labels; meshWide && !selector.Empty() {
-			return nil
-		}
-	}
-	if meshWide && selector.Empty() {
+	} else if key.Namespace == g.mesh.RootNamespace && selector.Empty() {
 		return g.nodesWithWorkloads()
 	}
-
 	nodes := map[string]struct{}{}
-	add := func(objects iter.Seq[*object]) {
-		for o := range objects {
-			if pod := as[fact.Pod](o.fact); pod != nil && pod.Node != "" && len(o.workloads) > 0 {
-				nodes[pod.Node] = struct{}{}
-			}
+	for _, o := range g.covered(key, selector) {
+		if pod := as[fact.Pod](o.fact); pod != nil && pod.Node != "" && len(o.workloads) > 0 {
+			nodes[pod.Node] = struct{}{}
 		}
-	}
-	cover := func(ns *namespace) {
-		if add(ns.labelled.selectedBy(selector)); key.Kind == fact.KindAuthorizationPolicy {
-			add(ns.labelled.groups.All(fact.Labels{})) // see attachedPolicies
-		}
-	}
-	if meshWide {
-		for _, ns := range g.namespaces {
-			cover(ns)
-		}
-	} else if ns := g.namespaces[key.Namespace]; ns != nil {
-		cover(ns)
 	}
 	return slices.Collect(maps.Keys(nodes))
+}
+
+// coverage returns the selector of a policy that is enforced, or that does not exist.
+func (g *Generator) coverage(key fact.Key) (selector fact.Labels, covers bool) {
+	if ns := g.namespaces[key.Namespace]; ns != nil && !ns.policiesCount {
+		return selector, false
+	}
+	switch f := g.factOf(key).(type) {
+	case *fact.AuthorizationPolicy:
+		c := g.converter()
+		return f.Selector.Labels, c.Enforced(f) && (c.Strict || f.Selector.HasLabels || !f.Selector.Present)
+	case *fact.PeerAuthentication:
+		return f.Selector.Labels, key.Namespace != g.mesh.RootNamespace || f.Selector.Labels.Empty()
+	default:
+		return selector, true
+	}
+}
+
+// covered returns the objects that a policy with a selector covers, some more than once.
+func (g *Generator) covered(key fact.Key, selector fact.Labels) (found []*object) {
+	for _, ns := range g.reach(key.Namespace) {
+		found = slices.AppendSeq(found, ns.selectedBy(selector))
+		if key.Kind == fact.KindAuthorizationPolicy && g.opts.MatchIstiod {
+			found = slices.AppendSeq(found, ns.labelled.groups.All(fact.Labels{})) // see attachedPolicies
+		}
+	}
+	return found
 }
 
 // Has reports whether a namespaced object has a fact.

@@ -155,7 +155,7 @@ func (o *offer) addresses(host string) []netip.Prefix {
 		ips = o.service.IPs
 	case len(e.Addresses) > 0:
 		return e.Addresses
-	case e.Resolution == fact.ResolutionDynamicDNS, e.Resolution != fact.ResolutionNone && !strings.HasPrefix(host, "*"):
+	case allocates(e, host):
 		ips = e.Allocated[host]
 	}
 	prefixes := make([]netip.Prefix, len(ips))

@@ -2,8 +2,11 @@ package pushgen
 
 import (
 	"cmp"
+	"fmt"
 	"reflect"
 	"slices"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -27,8 +30,15 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 			o.ns.slices.Add(after.Service, o)
 		}
 	}
-	if moved || !slices.Equal(before.Ports, after.Ports) || !reflect.DeepEqual(before.Endpoints, after.Endpoints) {
+	if moved || !slices.Equal(before.Ports, after.Ports) || !reflect.DeepEqual(before.Endpoints, after.Endpoints) ||
+		!slices.Equal(before.Written, after.Written) || before.Mirrored != after.Mirrored {
 		g.mark(o, workloads)
+	}
+	for _, e := range before.Written {
+		g.writtenLinks.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
+	}
+	for _, e := range after.Written {
+		g.writtenLinks.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 
 	relink := func(from, other *fact.EndpointSlice, op func(ref, sliceLink)) {
@@ -68,6 +78,7 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) (drafts []
 		return nil
 	}
 	ports := s.offer.sliceTargets(slice.Ports)
+	g.checkWritten(r, slice, s, ports)
 	for _, e := range slice.Endpoints {
 		if len(e.IPs) == 0 {
 			r.reportInvalid("Its endpoint " + e.ID + " has an address that does not parse, so that endpoint is not served.")
@@ -83,4 +94,52 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) (drafts []
 		drafts = append(drafts, d)
 	}
 	return drafts
+}
+
+// checkWritten reports the first endpoint of a hand-written slice for which
+// ztunnel does not send traffic where kube-proxy does.
+func (g *Generator) checkWritten(r *run, slice *fact.EndpointSlice, s *service, ports *workload.PortList) {
+	for _, e := range slice.Written {
+		if why := g.misrouted(e, slice, s, ports); why != "" {
+			r.report("endpoint-ignored", r.title(), fmt.Sprintf("Its endpoint %s refers to the pod %s/%s, %s.", e.IP, e.Pod.Namespace, e.Pod.Name, why),
+				"Make the targetRef, the address and the ports agree with the pod and the Service, or give the Service a selector.")
+			return
+		}
+	}
+}
+
+// misrouted says why ztunnel does not follow an endpoint, or is "" if it does.
+// ztunnel is given the pod, with the Service's target ports, and nothing of the slice.
+func (g *Generator) misrouted(e fact.PodEndpoint, slice *fact.EndpointSlice, s *service, ports *workload.PortList) string {
+	const noBackend = ", so ambient callers are not sent to it"
+	named := g.lookup(fact.Key{Kind: fact.KindPod, Namespace: e.Pod.Namespace, Name: e.Pod.Name})
+	switch {
+	case !e.Ready && named == nil, named != nil && s.selects(named):
+		return ""
+	case e.Pod.UID == "" && g.pod(e.Pod) == nil:
+		return "without its uid" + noBackend
+	case !s.offer.selector.Empty() && e.Pod.UID != "":
+		return "" // some controller writes it, and it may lag
+	case g.pod(e.Pod) == nil && slice.Mirrored:
+		return ""
+	case g.pod(e.Pod) == nil:
+		return "but no running pod has that name and uid" + noBackend
+	}
+	pod := as[fact.Pod](named.fact)
+	targets := s.offer.targets(pod.Ports, false).GetPorts()
+	for _, want := range ports.GetPorts() {
+		if !slices.ContainsFunc(targets, func(got *workload.Port) bool { return proto.Equal(got, want) }) {
+			return fmt.Sprintf("so ambient callers go to the Service's targetPort, and not to the slice's port %d", want.GetTargetPort())
+		}
+	}
+	switch {
+	case slice.Mirrored:
+		return ""
+	case !slices.Contains(pod.IPs, e.IP):
+		return "so ambient callers go to the pod's own address, which is another"
+	case !e.Ready && pod.Ready && !s.offer.keepsUnhealthy():
+		return "so ambient callers go by the pod's readiness, though the slice says that it is not ready"
+	default:
+		return ""
+	}
 }

@@ -6,15 +6,12 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
-	securityapi "istio.io/api/security/v1beta1"
-	securityv1 "istio.io/client-go/pkg/apis/security/v1"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/clustergen"
 	"github.com/ambit-mesh/ambit/internal/fixture"
 	"github.com/ambit-mesh/ambit/internal/verdict"
 	"github.com/ambit-mesh/ambit/internal/xdstest"
@@ -49,6 +46,7 @@ func (m mesh) apply(changes []fact.Change) {
 		default:
 			delete(m.Workloads, c.Name)
 			delete(m.Services, c.Name)
+			delete(m.Enrollments, c.Name)
 		}
 	}
 }
@@ -73,44 +71,171 @@ var (
 	stranger  = verdict.Identity{TrustDomain: "cluster.local", Namespace: "ns-b", ServiceAccount: "api"}
 )
 
-func TestStrictPolicyClosesWhatIstiodLeavesOpen(t *testing.T) {
+func principal(text string) string { return "principals: ['" + text + "']" }
+
+func denyFrom(source string) string {
+	return authzDoc("action: DENY, rules: [{from: [{source: {" + source + "}}]}]")
+}
+
+func allowFrom(source string) string {
+	return authzDoc("rules: [{from: [{source: {" + source + "}}]}]")
+}
+
+func denyTo(operation string) string {
+	return authzDoc("action: DENY, rules: [{to: [{operation: {" + operation + "}}]}]")
+}
+
+func meshDoc(text string) string {
+	return doc("ConfigMap istio-system/istio", "", "data: {mesh: '"+text+"'}")
+}
+
+func callFrom(ip string) verdict.Connection {
+	c := call(friend, 80)
+	c.SourceIP = netip.MustParseAddr(ip)
+	return c
+}
+
+func under(domain string, id verdict.Identity) verdict.Connection {
+	id.TrustDomain = domain
+	return call(id, 80)
+}
+
+func TestTheDefaultRefusesWhatIstiodLetsIn(t *testing.T) {
 	const deny, fromA = "action: DENY, ", "from: [{source: {namespaces: [ns-a]}}]"
+	const closed, asWritten = true, false
+	a, b, plain := call(friend, 80), call(stranger, 80), call(plaintext, 80)
+	acme, aliased := meshDoc("trustDomain: acme.example"), meshDoc("{trustDomain: acme.example, trustDomainAliases: [old.example]}")
+	hiddenRoot := meshDoc("discoverySelectors: [{matchLabels: {kubernetes.io/metadata.name: shop}}]")
 	for name, c := range map[string]struct {
-		policies string
-		// forbidden gets in only by default. allowed must get in under --strict-policy too.
+		objects string
+		// istiod lets forbidden in. allowed must get in by default.
 		forbidden, allowed verdict.Connection
+		closed             bool
 	}{
-		"Q2 ALLOW": {authzDoc("selector: {}, rules: [{" + fromA + "}]"), call(stranger, 80), call(friend, 80)},
-		"Q2 DENY":  {authzDoc(deny + "selector: {}, rules: [{" + fromA + "}]"), call(friend, 80), call(stranger, 80)},
-		"Q2 root": {doc("AuthorizationPolicy istio-system/p", "", "spec: {selector: {}, rules: [{"+fromA+"}]}"),
-			call(stranger, 80), call(friend, 80)},
-		"Q3 ALLOW": {authzDoc("rules: [{from: [{source: {namespaces: [ns-a], trustDomains: [cluster.local]}}]}]"), call(foreigner, 80), call(friend, 80)},
-		"Q3 not":   {authzDoc("rules: [{from: [{source: {namespaces: [ns-a], notTrustDomains: [example.org]}}]}]"), call(foreigner, 80), call(friend, 80)},
-		"Q3 with principals": {authzDoc(`rules: [{from: [{source: {principals: ["*/sa/web"], trustDomains: [cluster.local]}}]}]`),
-			call(foreigner, 80), call(friend, 80)},
-		"Q3 DENY": {authzDoc(deny + "rules: [{from: [{source: {trustDomains: [example.org]}}]}]"), call(foreigner, 80), call(friend, 80)},
-		"Q4 ALLOW": {authzDoc("rules: [{from: [{source: {namespaces: [ns-b], ipBlocks: [10.0.0.300]}}, {source: {namespaces: [ns-a]}}]}]"),
-			call(stranger, 80), call(friend, 80)},
-		"Q4 DENY":    {authzDoc(deny + "rules: [{" + fromA + `, to: [{operation: {ports: ["80-90"]}}]}]`), call(friend, 80), call(stranger, 80)},
-		"Q4 account": {authzDoc(deny + "rules: [{when: [{key: source.serviceAccount, values: [ns-a/web]}]}]"), call(friend, 80), call(stranger, 80)},
-		"Q5": {strictMesh + peerDoc("shop/p", selectWeb+`mtls: {mode: PERMISSIVE}, portLevelMtls: {"80": {mode: STRICT}}`),
-			call(plaintext, 80), call(plaintext, 81)},
-		"Q6": {strictMesh + peerDoc("shop/ns", "") + peerDoc("shop/p", selectWeb+`portLevelMtls: {"81": {mode: PERMISSIVE}}`),
-			call(plaintext, 80), call(plaintext, 81)},
-		"Q8 root": {peerDoc("istio-system/p", "selector: {}, "+strictMode), call(plaintext, 80), call(friend, 80)},
-		"Q8 namespace": {peerDoc("shop/ns", "selector: {}, "+strictMode) + peerDoc("shop/p", selectWeb+`portLevelMtls: {"81": {mode: PERMISSIVE}}`),
-			call(plaintext, 80), call(plaintext, 81)},
-		"Q11": {authzDoc(deny + "rules: [{" + fromA + ", to: [{operation: {methods: [POST]}}]}]"), call(friend, 80), call(stranger, 80)},
+		"ALLOW with an empty selector":  {authzDoc("selector: {}, rules: [{" + fromA + "}]"), b, a, asWritten},
+		"DENY with an empty selector":   {authzDoc(deny + "selector: {}, rules: [{" + fromA + "}]"), a, b, asWritten},
+		"an empty selector in the root": {doc("AuthorizationPolicy istio-system/p", "", "spec: {selector: {}, rules: [{"+fromA+"}]}"), b, a, asWritten},
+		"no labels": {podDoc("annotations: {ambient.istio.io/redirection: enabled}") + authzDoc("rules: [{"+fromA+"}]") +
+			doc("AuthorizationPolicy shop/front", "", "spec: {selector: {matchLabels: {app: front}}, rules: [{}]}"), b, a, asWritten},
+
+		"ALLOW of trustDomains":        {allowFrom("namespaces: [ns-a], trustDomains: [cluster.local]"), call(foreigner, 80), a, asWritten},
+		"ALLOW of notTrustDomains":     {allowFrom("namespaces: [ns-a], notTrustDomains: [example.org]"), call(foreigner, 80), a, asWritten},
+		"trustDomains with principals": {allowFrom(principal("*/sa/web") + ", trustDomains: [cluster.local]"), call(foreigner, 80), a, asWritten},
+		"DENY of trustDomains":         {denyFrom("trustDomains: [example.org]"), call(foreigner, 80), a, asWritten},
+		"DENY of notTrustDomains":      {denyFrom("notTrustDomains: [cluster.local]"), call(foreigner, 80), a, asWritten},
+		"DENY of a domain's suffix":    {denyFrom("trustDomains: ['*.org']"), call(foreigner, 80), a, closed},
+		"ALLOW of a domain's suffix":   {allowFrom("namespaces: [ns-a], trustDomains: ['*.local']"), call(foreigner, 80), a, closed},
+		"ALLOW but a domain's suffix":  {allowFrom("namespaces: [ns-a], notTrustDomains: ['*.org']"), call(foreigner, 80), a, closed},
+		"an account under when":        {authzDoc(deny + "rules: [{when: [{key: source.serviceAccount, values: [ns-a/web]}]}]"), a, b, asWritten},
+
+		"a method":        {authzDoc(deny + "rules: [{" + fromA + ", to: [{operation: {methods: [POST]}}]}]"), a, b, closed},
+		"a slip in a key": {authzDoc(deny + "rules: [{" + fromA + ", when: [{key: destination.prot, values: ['80']}]}]"), a, b, closed},
+		"CUSTOM":          {authzDoc(selectWeb + "action: CUSTOM, provider: {name: x}, rules: [{to: [{operation: {ports: ['80']}}]}]"), a, call(friend, 81), closed},
+
+		"a scheme":                  {denyFrom(principal("spiffe://cluster.local/ns/ns-a/sa/web")), a, b, asWritten},
+		"a scheme in a not list":    {allowFrom("notPrincipals: ['spiffe://cluster.local/ns/ns-a/sa/web']"), a, b, asWritten},
+		"a star for the namespace":  {denyFrom(principal("cluster.local/ns/*/sa/web")), a, call(foreigner, 80), asWritten},
+		"a star in a not list":      {allowFrom("notPrincipals: ['cluster.local/ns/*/sa/web']"), a, b, asWritten},
+		"a star at both ends":       {denyFrom(principal("*/ns/ns-a/*")), a, b, asWritten},
+		"three stars":               {denyFrom(principal("*/ns/ns-a/sa/*e*")), a, b, closed},
+		"half a principal":          {denyFrom(principal("ns-a/web")), a, plain, closed},
+		"a namespace with a space":  {denyFrom("namespaces: ['ns-a ']"), a, b, asWritten},
+		"a namespace in capitals":   {denyFrom("namespaces: [NS-A]"), a, b, asWritten},
+		"two namespaces in one":     {denyFrom("namespaces: ['ns-c, ns-a']"), a, b, asWritten},
+		"a star in a namespace":     {denyFrom("namespaces: ['n*a']"), a, b, asWritten},
+		"the empty namespace":       {allowFrom("namespaces: ['', ns-a]"), plain, a, closed},
+		"a star for the account":    {denyFrom("serviceAccounts: ['ns-a/*']"), a, b, asWritten},
+		"an account as RBAC has it": {denyFrom("serviceAccounts: ['system:serviceaccount:ns-a:web']"), a, plain, closed},
+
+		"a range":                       {denyTo("ports: ['22', '9000-9100']"), call(friend, 9050), call(friend, 9101), asWritten},
+		"a range in a not list":         {denyTo("notPorts: ['9000-9100']"), call(friend, 8999), call(friend, 9100), asWritten},
+		"a port's name":                 {authzDoc(deny + "rules: [{" + fromA + ", to: [{operation: {ports: ['22', http]}}]}]"), a, b, closed},
+		"a block with a space":          {denyFrom("ipBlocks: [192.0.2.0/24, '10.244.9.0/24 ']"), callFrom("10.244.9.9"), a, asWritten},
+		"IPv4 as IPv6":                  {denyFrom("ipBlocks: ['::ffff:10.244.9.0/120']"), callFrom("10.244.9.9"), a, asWritten},
+		"an allowed block with a space": {allowFrom("namespaces: [ns-a], ipBlocks: ['10.0.0.0/24 ']"), callFrom("10.244.9.9"), a, asWritten},
+		"an allowed block that is none": {allowFrom("namespaces: [ns-b], ipBlocks: [10.1.0.0/33]}}, {source: {namespaces: [ns-a]"), b, a, closed},
+
+		"cluster.local for the mesh's domain": {acme + denyFrom(principal("cluster.local/ns/ns-a/sa/web")),
+			under("acme.example", friend), under("cluster.local", friend), asWritten},
+		"cluster.local in a not list": {acme + allowFrom("notPrincipals: [cluster.local/ns/ns-a/sa/web]"),
+			under("acme.example", friend), call(foreigner, 80), asWritten},
+		"an alias for the mesh's domain": {aliased + denyFrom(principal("old.example/ns/ns-a/sa/web")), under("acme.example", friend), call(foreigner, 80), asWritten},
+		"the mesh's domain for an alias": {aliased + denyFrom(principal("acme.example/ns/ns-a/sa/*")), under("old.example", friend), call(foreigner, 80), asWritten},
+		"an alias in trustDomains":       {aliased + denyFrom("trustDomains: [old.example]"), under("acme.example", friend), call(foreigner, 80), asWritten},
+
+		"a STRICT port under a STRICT mesh": {strictMesh + peerDoc("shop/p", selectWeb+`mtls: {mode: PERMISSIVE}, portLevelMtls: {"80": {mode: STRICT}}`),
+			plain, call(plaintext, 81), asWritten},
+		"an open port under an UNSET namespace": {strictMesh + peerDoc("shop/ns", "") + peerDoc("shop/p", selectWeb+`portLevelMtls: {"81": {mode: PERMISSIVE}}`),
+			plain, call(plaintext, 81), asWritten},
+		"a STRICT mesh with an empty selector": {peerDoc("istio-system/p", "selector: {}, "+strictMode), plain, a, asWritten},
+		"a STRICT namespace with an empty selector": {peerDoc("shop/ns", "selector: {}, "+strictMode) + peerDoc("shop/p", selectWeb+`portLevelMtls: {"81": {mode: PERMISSIVE}}`),
+			plain, call(plaintext, 81), asWritten},
+
+		"a DENY in a root that is not discovered": {hiddenRoot + doc("AuthorizationPolicy istio-system/p", "", "spec: {"+deny+selectWeb+"rules: [{"+fromA+"}]}"), a, b, asWritten},
+		"STRICT in a root that is not discovered": {hiddenRoot + strictMesh, plain, a, asWritten},
 	} {
 		t.Run(name, func(t *testing.T) {
-			lax, strict := newMesh(t, false, webPod+c.policies), newMesh(t, true, webPod+c.policies)
-			if !lax.admits(c.forbidden) || len(lax.gen.Findings()) == 0 {
-				t.Errorf("by default, want %+v let in and a finding; got %+v", c.forbidden, lax.gen.Findings())
+			istiod, m := newMesh(t, false, ambientPod), newMesh(t, true, ambientPod)
+			istiod.apply(fixture.YAML(t, c.objects))
+			m.apply(fixture.YAML(t, c.objects))
+			if !istiod.admits(c.forbidden) || len(istiod.gen.Findings()) == 0 {
+				t.Errorf("as istiod, want %+v let in and a finding; got %+v", c.forbidden, istiod.gen.Findings())
 			}
-			if strict.admits(c.forbidden) || !strict.admits(c.allowed) {
-				t.Errorf("strict admits the forbidden: %v, and the allowed: %v", strict.admits(c.forbidden), strict.admits(c.allowed))
+			if m.admits(c.forbidden) || !m.admits(c.allowed) {
+				t.Errorf("the forbidden gets in: %v, and the allowed: %v", m.admits(c.forbidden), m.admits(c.allowed))
+			}
+			findings, touched := m.gen.Findings(), m.gen.Touched(10)
+			listed := slices.ContainsFunc(findings, func(f fact.Finding) bool {
+				return f.Departs && slices.Equal(touched[f].Workloads, []string{"Pod shop/web"})
+			})
+			if !listed || slices.ContainsFunc(findings, func(f fact.Finding) bool { return f.Closed }) != c.closed {
+				t.Errorf("got %+v, touching %v; want a departure that touches the pod, closed: %v", findings, touched, c.closed)
 			}
 		})
+	}
+}
+
+func TestASlipLetsInNobodyWhomIstiodRefuses(t *testing.T) {
+	for name, objects := range map[string]string{
+		"a scheme":       allowFrom(principal("spiffe://cluster.local/ns/ns-a/sa/web")),
+		"a star":         allowFrom(principal("cluster.local/ns/*/sa/web")),
+		"a range":        authzDoc("rules: [{to: [{operation: {ports: ['70-90']}}]}]"),
+		"no usable rule": authzDoc("rules: [{to: [{operation: {methods: [GET]}}]}, {from: [{source: {ipBlocks: [nowhere]}}]}]"),
+		"an exception":   denyFrom("notNamespaces: ['ns-a ']"),
+		"another name":   meshDoc("{trustDomainAliases: [old.example]}") + allowFrom(principal("old.example/ns/ns-a/sa/web")),
+	} {
+		m := newMesh(t, true, ambientPod+objects)
+		if found := m.gen.Findings(); m.admits(call(friend, 80)) || len(found) == 0 || !found[0].Closed {
+			t.Errorf("%s: the caller gets in: %v, with the findings %+v; want it refused, and a closed finding", name, m.admits(call(friend, 80)), found)
+		}
+	}
+}
+
+func TestAPolicyCannotGrowWithoutBound(t *testing.T) {
+	everyPort := strings.Repeat("{operation: {ports: ['1-65000']}}, ", 500)
+	sources := strings.Repeat("{source: {principals: ['cluster.local/ns/*/sa/web']}}, ", 500)
+	m := newMesh(t, true, ambientPod+authzDoc("action: DENY, rules: [{from: ["+sources+"], to: [{operation: {ports: ['1-60000']}}]}, "+
+		"{from: [{source: {namespaces: [ns-b]}}], to: ["+everyPort+"]}]"))
+	if size := proto.Size(m.Policies["shop/p"]); size > 2<<20 {
+		t.Errorf("the policy has %d bytes", size)
+	}
+	if m.admits(call(friend, 80)) || m.admits(call(stranger, 64000)) || !m.admits(call(friend, 60001)) {
+		t.Error("want each rule to deny at least what it says, and no more than its other clause allows")
+	}
+	if found := m.gen.Findings(); !slices.ContainsFunc(found, func(f fact.Finding) bool { return f.Code == "policy-too-large" && f.Closed }) {
+		t.Errorf("got %+v, want a closed policy-too-large", found)
+	}
+}
+
+func TestAnInlineEndpointIsSelectedByItsOwnLabels(t *testing.T) {
+	entry := doc("ServiceEntry shop/vms", "", "spec: {hosts: [vms.example], resolution: STATIC, "+
+		"endpoints: [{address: 10.0.0.7, labels: {app: web}}, {address: 10.0.0.8, labels: {app: db}}]}")
+	m := newMesh(t, true, entry)
+	m.apply(fixture.YAML(t, authzDoc(selectWeb)))
+	const uid = "Kubernetes/networking.istio.io/ServiceEntry/shop/vms/"
+	web, db := m.Workloads[uid+"10.0.0.7"].GetAuthorizationPolicies(), m.Workloads[uid+"10.0.0.8"].GetAuthorizationPolicies()
+	if !slices.Equal(web, []string{"shop/p"}) || len(db) > 0 {
+		t.Errorf("got the policies %v and %v, want shop/p on the first endpoint alone", web, db)
 	}
 }
 
@@ -173,11 +298,10 @@ func TestW4_PeerAuthenticationFollowsTheNarrowestMode(t *testing.T) {
 		changes := append(fixture.YAML(t, s.manifest()), pod...)
 		lax.apply(changes)
 		strict.apply(changes)
-		q7 := s.workload == "UNSET" && narrowest(s.namespace.mode, s.mesh.mode) == "STRICT" && !slices.Contains(s.ports[:], "PERMISSIVE")
 		for i, mode := range s.ports {
 			port := uint32(80 + i)
 			want := narrowest(mode, s.workload, s.namespace.mode, s.mesh.mode) != "STRICT"
-			if got := strict.admits(call(plaintext, port)); got != (want && !q7) {
+			if got := strict.admits(call(plaintext, port)); got != want {
 				t.Fatalf("%+v: strict admits plaintext to port %d: %v", s, port, got)
 			}
 			for _, m := range []mesh{lax, strict} {
@@ -191,113 +315,5 @@ func TestW4_PeerAuthenticationFollowsTheNarrowestMode(t *testing.T) {
 		}
 		lax.apply(withoutFacts(changes))
 		strict.apply(withoutFacts(changes))
-	}
-}
-
-// A reading takes an AuthorizationPolicy at its word, for one connection.
-type reading struct {
-	verdict.Connection
-	// hidden is how the conditions come out that a connection cannot show.
-	hidden bool
-}
-
-func (r reading) holds(key string, values, notValues []string) bool {
-	pattern := func(text string) func(string) bool {
-		return func(p string) bool {
-			prefix, suffix, wild := strings.Cut(p, "*")
-			return text != "" && (p == text || wild && strings.HasPrefix(text, prefix) && strings.HasSuffix(text, suffix))
-		}
-	}
-	within := func(ip netip.Addr) func(string) bool {
-		return func(text string) bool {
-			prefix, err := netip.ParsePrefix(text)
-			return text == ip.String() || err == nil && prefix.Contains(ip)
-		}
-	}
-	hit, visible := map[string]func(string) bool{
-		fact.DestinationPort: pattern(strconv.Itoa(int(r.Port))), fact.DestinationIP: within(r.IP), fact.SourceIP: within(r.SourceIP),
-		fact.SourceNamespace: pattern(r.From.Namespace), fact.SourcePrincipal: pattern(r.From.Principal()), fact.SourceTrustDomain: pattern(r.From.TrustDomain),
-		fact.SourceServiceAccount: func(name string) bool {
-			own := r.From.Namespace + "/" + r.From.ServiceAccount
-			return name == own || "shop/"+name == own
-		},
-	}[key]
-	if !visible {
-		return r.hidden || len(values)+len(notValues) == 0
-	}
-	return (len(values) == 0 || slices.ContainsFunc(values, hit)) && !slices.ContainsFunc(notValues, hit)
-}
-
-func (r reading) matches(rule *securityapi.Rule) bool {
-	from := func(f *securityapi.Rule_From) bool {
-		s := f.GetSource()
-		return r.holds(fact.SourceIP, s.GetIpBlocks(), s.GetNotIpBlocks()) &&
-			r.holds(fact.SourceNamespace, s.GetNamespaces(), s.GetNotNamespaces()) &&
-			r.holds(fact.SourcePrincipal, s.GetPrincipals(), s.GetNotPrincipals()) &&
-			r.holds(fact.SourceServiceAccount, s.GetServiceAccounts(), s.GetNotServiceAccounts()) &&
-			r.holds(fact.SourceTrustDomain, s.GetTrustDomains(), s.GetNotTrustDomains()) &&
-			r.holds("request", s.GetRequestPrincipals(), s.GetNotRemoteIpBlocks())
-	}
-	to := func(t *securityapi.Rule_To) bool {
-		o := t.GetOperation()
-		return r.holds(fact.DestinationPort, o.GetPorts(), o.GetNotPorts()) && r.holds("request", slices.Concat(o.GetMethods(), o.GetHosts()), o.GetNotPaths())
-	}
-	fails := func(c *securityapi.Condition) bool { return !r.holds(c.GetKey(), c.GetValues(), c.GetNotValues()) }
-	return (len(rule.GetFrom()) == 0 || slices.ContainsFunc(rule.GetFrom(), from)) &&
-		(len(rule.GetTo()) == 0 || slices.ContainsFunc(rule.GetTo(), to)) && !slices.ContainsFunc(rule.GetWhen(), fails)
-}
-
-// randomRules returns the rules of the policies in some seeded clusters.
-func randomRules() (lists [][]*securityapi.Rule) {
-	for seed := range uint64(150) {
-		for _, change := range clustergen.New(seed).Step() {
-			if p, ok := change.Object.(*securityv1.AuthorizationPolicy); ok {
-				lists = append(lists, p.Spec.GetRules())
-			}
-		}
-	}
-	return lists
-}
-
-func TestStrictPolicyNeverAdmitsWhatAPolicyForbids(t *testing.T) {
-	var connections []verdict.Connection
-	for _, from := range []verdict.Identity{plaintext, friend, foreigner, stranger, {TrustDomain: "cluster.lan", Namespace: "shop", ServiceAccount: "web"}} {
-		for _, source := range []string{"10.0.0.1", "10.0.0.20", "fd00:10::1"} {
-			for _, port := range []uint32{80, 8080, 443} {
-				c := call(from, port)
-				c.SourceIP = netip.MustParseAddr(source)
-				connections = append(connections, c)
-			}
-		}
-	}
-	lax, strict := newMesh(t, false, webPod), newMesh(t, true, webPod)
-	admitted, closed := 0, 0
-	for _, rules := range randomRules() {
-		for _, action := range []fact.Action{fact.Allow, fact.Deny} {
-			p := fixture.Policy("shop/p", "", "")
-			p.Spec.Action, p.Spec.Rules = action, rules
-			lax.apply(fixture.Set(t, p))
-			strict.apply(fixture.Set(t, p))
-			for _, c := range connections {
-				// A connection is forbidden if any request on it could be.
-				deny := action == fact.Deny
-				allowed := slices.ContainsFunc(rules, reading{c, deny}.matches) != deny
-				switch {
-				case strict.admits(c) && !allowed:
-					t.Fatalf("strict admits %+v, which this forbids: %v", c, &p.Spec)
-				case lax.admits(c) && !allowed && len(lax.gen.Findings()) == 0:
-					t.Fatalf("the default admits %+v with no finding, though this forbids it: %v", c, &p.Spec)
-				case !strict.admits(c) && allowed && len(strict.gen.Findings()) == 0:
-					t.Fatalf("strict refuses %+v with no finding, though this allows it: %v", c, &p.Spec)
-				case lax.admits(c) && !allowed:
-					closed++
-				case strict.admits(c):
-					admitted++
-				}
-			}
-		}
-	}
-	if admitted < 1000 || closed < 1000 {
-		t.Errorf("strict admitted %d connections and closed %d; the policies are too tame to test it", admitted, closed)
 	}
 }

@@ -21,7 +21,7 @@ const (
 	allTraffic      = "all"
 )
 
-// A waypoint is a usable Gateway, with the defaults of its class filled in.
+// A waypoint is a Gateway, with the defaults of its class filled in.
 type waypoint struct {
 	ref
 	*fact.Gateway
@@ -32,12 +32,20 @@ type waypoint struct {
 
 // waypoint returns nil unless the Gateway is usable.
 func (g *Generator) waypoint(name ref) *waypoint {
+	if w := g.declared(name); w != nil && w.Programmed {
+		return w
+	}
+	return nil
+}
+
+// declared returns nil unless the Gateway exists in the mesh.
+func (g *Generator) declared(name ref) *waypoint {
 	o := g.gateways[name]
 	if o == nil {
 		return nil
 	}
 	gateway := as[fact.Gateway](o.inMesh())
-	if gateway == nil || !gateway.Programmed {
+	if gateway == nil {
 		return nil
 	}
 	class := cmp.Or(g.classes[gateway.Class], &fact.GatewayClass{})
@@ -103,6 +111,8 @@ func (w *waypoint) serves(traffic string) bool {
 	return w.traffic == traffic || w.traffic == allTraffic
 }
 
+func isHBONE(l fact.Listener) bool { return l.Protocol == "HBONE" && l.Port == hbonePort }
+
 func (w *waypoint) admits(namespace string, labels fact.Labels) bool {
 	i := slices.IndexFunc(w.Listeners, func(l fact.Listener) bool {
 		if port := w.tunnel.GetPort(); port != 0 {
@@ -111,7 +121,7 @@ func (w *waypoint) admits(namespace string, labels fact.Labels) bool {
 		return w.tunnel.GetProtocol() == workload.ApplicationTunnel_PROXY && l.Protocol == "istio.io/PROXY"
 	})
 	if i < 0 {
-		i = slices.IndexFunc(w.Listeners, func(l fact.Listener) bool { return l.Protocol == "HBONE" && l.Port == hbonePort })
+		i = slices.IndexFunc(w.Listeners, isHBONE)
 	}
 	if i < 0 || w.Listeners[i].Namespaces == nil {
 		return namespace == w.namespace
@@ -166,41 +176,68 @@ func refusal(w *waypoint, ns *namespace, traffic string) string {
 	}
 }
 
-// bind returns the waypoint that an object with these labels uses, if any. Its
+// A binding is what comes of an object's choice of waypoint.
+type binding struct {
+	// name is that of the Gateway which it asks for, if any, and inherited says that its namespace asks.
+	name      ref
+	inherited bool
+	// waypoint is nil unless the Gateway takes the object's traffic.
+	waypoint *waypoint
+	// address is what proxies are given.
+	address *workload.GatewayAddress
+	// why says why traffic does not reach the Gateway, and closed that it is then refused.
+	why    string
+	closed bool
+}
+
+// bind finds the waypoint that an object with these labels uses, if any. Its
 // own label decides, or failing that its namespace's. confined keeps it to the
 // waypoints of its own namespace.
-func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bool) *waypoint {
-	inherited := !labels.Has(fact.LabelUseWaypoint)
-	if inherited {
+func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bool) binding {
+	own := labels
+	b := binding{inherited: !labels.Has(fact.LabelUseWaypoint)}
+	if b.inherited {
 		labels = r.ns.labels
 	}
 	if name, set := labels.Lookup(fact.LabelUseWaypoint); !set || name == "none" {
-		return nil
+		return binding{}
 	}
-	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
-	w := g.use(r, name)
-	why := refusal(w, r.ns, traffic)
-	if why == "" && confined && w.namespace != r.ns.name {
-		why, inherited = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
-	}
-	bound := why == ""
-	if bound && g.address(w) == nil {
-		why = "has neither a hostname nor an IP in its status"
-	}
-	// It is usual for a namespace's waypoint to serve only one of the two kinds.
-	byDesign := inherited && w != nil && !w.serves(traffic) && (w.serves(serviceTraffic) || w.serves(workloadTraffic))
-	if why != "" && !byDesign {
-		title := r.title()
-		if inherited {
-			title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
+	b.name = chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
+	w := g.use(r, b.name)
+	switch b.why = refusal(w, r.ns, traffic); {
+	case b.why == "" && confined && w.namespace != r.ns.name:
+		b.why, b.inherited = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
+	case b.why == "":
+		if b.waypoint, b.address = w, g.address(w); b.address != nil {
+			return b
 		}
-		r.report("waypoint-bypassed", title, fmt.Sprintf("Its waypoint %s %s, so traffic skips the waypoint and its policies.", name, why),
-			"Mend the Gateway, or correct the label "+fact.LabelUseWaypoint+".")
+		b.why = "has neither a hostname nor an IP in its status"
 	}
-	if !bound {
-		return nil
+	title := r.title()
+	if b.inherited {
+		// It is usual for a namespace's waypoint to serve only one of the two kinds.
+		if d := g.declared(b.name); d != nil && !d.serves(traffic) && (d.serves(serviceTraffic) || d.serves(workloadTraffic)) {
+			return b
+		}
+		title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
 	}
-	return w
+
+	f := fact.Finding{Object: title, Fix: "Mend the Gateway, or correct the label " + fact.LabelUseWaypoint + "."}
+	var guard *object
+	// The pods of a waypoint that has no address yet are not behind it.
+	if partOf, set := own.Lookup(fact.LabelGatewayName); !g.opts.MatchIstiod && (!set || b.name != ref{r.ns.name, partOf}) {
+		guard = g.guardOf(r, b.name, traffic)
+	}
+	if guard != nil {
+		b.waypoint, b.address, b.closed = nil, unresolvable(b.name), true
+		f.Code, f.Closed, f.Departs = "waypoint-unavailable", true, true
+		f.Effect = fmt.Sprintf("Its waypoint %s %s. Calls fail, because they would skip %s. istiod lets them through.", b.name, b.why, guard.key)
+	} else {
+		f.Code = "waypoint-bypassed"
+		f.Effect = fmt.Sprintf("Its waypoint %s %s, so traffic skips the waypoint and its policies.", b.name, b.why)
+	}
+	r.findings = append(r.findings, f)
+	return b
 }
 
 // bindWorkload sets a workload's waypoint or, if it is part of one, its tunnel.
@@ -211,7 +248,13 @@ func (g *Generator) bindWorkload(r *run, w *workload.Workload, labels fact.Label
 			return
 		}
 	}
-	w.Waypoint = g.address(g.bind(r, labels, workloadTraffic, false))
+	b := g.bind(r, labels, workloadTraffic, false)
+	if w.Waypoint = b.address; b.waypoint == nil || b.inherited {
+		return
+	}
+	if w.NetworkMode == workload.NetworkMode_HOST_NETWORK || w.Hostname != "" {
+		r.reportNoAddress("It has no IP of its own", b.name, "Put the waypoint on a service in front of it.")
+	}
 }
 
 // serviceWaypoints are the waypoint fields of a service.
@@ -221,16 +264,29 @@ type serviceWaypoints struct {
 	ingress  bool
 }
 
+func (o *offer) meta() fact.ServiceMeta {
+	if o.service != nil {
+		return o.service.Meta
+	}
+	return o.entry.Meta
+}
+
+// managedByGateway reports whether a service is a waypoint's own, which never uses one.
+func managedByGateway(meta fact.ServiceMeta) bool {
+	by := meta.Labels.Get(fact.LabelGatewayManaged)
+	return by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller"
+}
+
 func (g *Generator) bindService(r *run, meta fact.ServiceMeta, confined bool) serviceWaypoints {
-	if by := meta.Labels.Get(fact.LabelGatewayManaged); by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller" {
+	if managedByGateway(meta) {
 		return serviceWaypoints{}
 	}
 	primary := g.bind(r, meta.Labels, serviceTraffic, confined)
-	if primary == nil {
-		return serviceWaypoints{}
+	if primary.waypoint == nil {
+		return serviceWaypoints{primary: primary.address}
 	}
 	ingress, _ := strconv.ParseBool(having(fact.LabelIngressUseWaypoint, meta.Labels, r.ns.labels).Get(fact.LabelIngressUseWaypoint))
-	return serviceWaypoints{g.address(primary), g.split(r, meta, primary), ingress}
+	return serviceWaypoints{primary.address, g.split(r, meta, primary.waypoint), ingress}
 }
 
 // having returns own if it sets the key, and otherwise fallback.

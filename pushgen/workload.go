@@ -35,6 +35,9 @@ func (g *Generator) buildWorkloads(r *run) {
 	case *fact.Gateway:
 		checkGateway(r, f)
 	}
+	if r.key.Kind == fact.KindWorkloadEntry {
+		g.noteIgnored(r.key, ignoredInWorkloadEntry(r))
+	}
 	names := make([]string, len(drafts))
 	for i, d := range drafts {
 		names[i] = d.Uid

@@ -12,22 +12,46 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
+// maxTouched bounds the workloads that are listed for one finding.
+const maxTouched = 100
+
+// A checked is a finding with the workloads that it touches.
+type checked struct {
+	fact.Finding
+	pushgen.Touched
+}
+
+func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Release) []checked {
+	gen := pushgen.New(opts)
+	findings := gen.Apply(changes).Findings
+	findings = append(findings, gen.FindingsFor(proxies)...)
+	touched := gen.Touched(maxTouched)
+	all := make([]checked, len(findings))
+	for i, f := range findings {
+		all[i] = checked{f, touched[f]}
+	}
+	return all
+}
+
 func newCheckCommand() *cobra.Command {
 	var (
-		source  sourceFlags
-		output  string
-		timeout time.Duration
+		source               sourceFlags
+		output, proxyVersion string
+		timeout              time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "List hazards and unsupported configuration in a cluster or in manifests",
 		Long: `List configuration that does not do what it seems to, that is invalid or in
-conflict, or that ambit cannot serve. The exit status is 1 if there is any.`,
+conflict, or that ambit cannot serve. That includes each place where ambit would
+refuse what istiod admits, with the workloads that it touches. The exit status
+is 1 if there is any.`,
 		Example: `  # Before a migration
   ambit check --kubeconfig ~/.kube/config
 
@@ -38,6 +62,10 @@ conflict, or that ambit cannot serve. The exit status is 1 if there is any.`,
 			if err := source.validate(cmd); err != nil {
 				return err
 			}
+			proxies := ztunnel.ReleaseOf(proxyVersion)
+			if proxies == ztunnel.Newest && cmd.Flag("ztunnel-version").Changed {
+				return usagef("--ztunnel-version %q is not a version of Istio, such as 1.29 or 1.29.6", proxyVersion)
+			}
 			w, err := source.open(watcher.Options{Log: slog.New(slog.DiscardHandler)})
 			if err != nil {
 				return err
@@ -46,7 +74,7 @@ conflict, or that ambit cannot serve. The exit status is 1 if there is any.`,
 			if err != nil {
 				return err
 			}
-			findings := pushgen.New(source.pushgen).Apply(changes).Findings
+			findings := checkFacts(changes, source.pushgen, proxies)
 			if err := writeFindings(cmd.OutOrStdout(), output, findings); err != nil {
 				return err
 			}
@@ -58,6 +86,7 @@ conflict, or that ambit cannot serve. The exit status is 1 if there is any.`,
 		},
 	}
 	source.add(cmd)
+	cmd.Flags().StringVar(&proxyVersion, "ztunnel-version", "", "also list what ztunnel of this `VERSION`, such as 1.29, is not given or does not enforce")
 	addOutputFlag(cmd, &output, "text", "json", "yaml")
 	addDurationFlag(cmd, &timeout, "timeout", time.Minute, "give up if the cluster has not been read after this long; 0 never does")
 	return cmd
@@ -103,13 +132,20 @@ func stopIfRefused(ctx context.Context, w *watcher.Watcher, stop func()) {
 	stop()
 }
 
-func writeFindings(w io.Writer, format string, findings []fact.Finding) error {
+func writeFindings(w io.Writer, format string, findings []checked) error {
 	if format != "text" {
-		return writeDocument(w, format, append([]fact.Finding{}, findings...), false)
+		return writeDocument(w, format, findings, false)
 	}
 	var b strings.Builder
 	for _, f := range findings {
-		fmt.Fprintf(&b, "%s (%s)\n  %s\n  Fix: %s\n\n", printable(f.Object), f.Code, printable(f.Effect), printable(f.Fix))
+		fmt.Fprintf(&b, "%s (%s)\n  %s\n", printable(f.Object), f.Code, printable(f.Effect))
+		if f.Count > len(f.Workloads) {
+			f.Workloads = append(slices.Clip(f.Workloads), fmt.Sprintf("and %d more", f.Count-len(f.Workloads)))
+		}
+		if f.Count > 0 {
+			fmt.Fprintf(&b, "  Workloads (%d): %s\n", f.Count, printable(strings.Join(f.Workloads, ", ")))
+		}
+		fmt.Fprintf(&b, "  Fix: %s\n\n", printable(f.Fix))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err

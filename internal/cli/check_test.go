@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -70,6 +71,37 @@ func TestCheckManifests(t *testing.T) {
 	invoke(t, clean+".missing").expect(t, 1, "", "mesh.yaml.missing")
 	invoke(t, clean+" -o xml").expect(t, 2, "", "text, json, yaml")
 	invoke(t, clean+" --kubeconfig x").expect(t, 2, "", "kubeconfig")
+}
+
+func TestCheckListsTheWorkloadsThatADepartureTouches(t *testing.T) {
+	state := ambientShop + podManifest("shop/z", "n1", 1, "labels: {app: z}") +
+		podManifest("shop/outside", "n1", 2, "labels: {istio.io/dataplane-mode: none}") +
+		podManifest("other/web", "n1", 3, "labels: {istio.io/dataplane-mode: ambient}") + emptySelectorDeny
+	says(t, "check --manifests "+saved(t, state), 1, "AuthorizationPolicy shop/no-guest (empty-selector)", "Workloads (1): Pod shop/z Fix:")
+
+	for n := range 120 {
+		state += podManifest(fmt.Sprint("shop/db-", n), "n1", 10+n, "labels: {service.istio.io/workload-name: db}")
+	}
+	check := "check --manifests " + saved(t, state)
+	says(t, check, 1, "Workloads (121): Pod shop/db-0,", "Pod shop/z, and 21 more")
+	var found []struct {
+		fact.Finding
+		Workloads     []string
+		WorkloadCount int
+	}
+	if err := json.Unmarshal([]byte(says(t, check+" -o json", 1).stdout.String()), &found); err != nil {
+		t.Fatal(err)
+	}
+	if len(found) != 1 || !found[0].Departs || found[0].Closed || found[0].WorkloadCount != 121 || len(found[0].Workloads) != 100 {
+		t.Errorf("got %+v, want one departure that is not closed, with 100 of 121 workloads", found)
+	}
+}
+
+func TestCheckForAnOlderZtunnel(t *testing.T) {
+	check := "check --manifests " + saved(t, entryManifest("range", "", "hosts: [a.example], addresses: [192.0.2.0/24]"))
+	says(t, check+" --ztunnel-version 1.30.3", 0, "Findings: 0.")
+	says(t, check+" --ztunnel-version 1.29", 1, "ServiceEntry shop/range (needs-newer-proxy)")
+	says(t, check+" --ztunnel-version latest", 2, "--ztunnel-version")
 }
 
 func TestCheckCluster(t *testing.T) {

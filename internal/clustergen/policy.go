@@ -8,11 +8,13 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
+const gatewayGroup = "gateway.networking.k8s.io"
+
 var (
-	policyPorts      = []string{"80", "8080", "8081", "9090", "0", "70000", "http"}
-	policyIPs        = []string{"10.0.0.0/28", "10.0.0.17/28", "10.0.0.1", "fd00:10::/64", "0.0.0.0/0", "10.0.0.300"}
+	policyPorts      = []string{"80", "8080", "8081", "9090", "0", "70000", "http", "8080-8081"}
+	policyIPs        = []string{"10.0.0.0/28", "10.0.0.17/28", "10.0.0.1", "fd00:10::/64", "0.0.0.0/0", "10.0.0.300", "10.0.0.2 "}
 	policyNamespaces = []string{"ns-a", "ns-b", "ns-*", "*-b", "*"}
-	policyPrincipals = []string{"cluster.local/ns/ns-a/sa/web", "cluster.local/ns/ns-b/*", "*/sa/api", "example.org/ns/ns-a/sa/web", "*"}
+	policyPrincipals = []string{"cluster.local/ns/ns-a/sa/web", "cluster.local/ns/ns-b/*", "*/sa/api", "example.org/ns/ns-a/sa/web", "*", "cluster.local/ns/*/sa/web"}
 	policyAccounts   = []string{"web", "ns-a/api", "ns-b/default"}
 	policyDomains    = []string{"cluster.local", "example.org", "*.org", "cluster.*", "*"}
 )
@@ -43,8 +45,12 @@ func (c *Cluster) varyAuthorization(p *securityv1.AuthorizationPolicy) {
 	c.vary(p,
 		func() {
 			spec.Selector, spec.TargetRefs = c.policySelector(60), nil
-			if c.chance(6) {
-				spec.Selector, spec.TargetRefs = nil, []*typeapi.PolicyTargetReference{{Kind: "Service", Name: "web"}}
+			if c.chance(20) {
+				spec.Selector, spec.TargetRefs = nil, []*typeapi.PolicyTargetReference{pick(c,
+					&typeapi.PolicyTargetReference{Kind: "Service", Name: "web"},
+					&typeapi.PolicyTargetReference{Group: gatewayGroup, Kind: "Gateway", Name: "wp-1"},
+					&typeapi.PolicyTargetReference{Group: gatewayGroup, Kind: "GatewayClass", Name: "istio-waypoint"},
+				)}
 			}
 		},
 		func() {

@@ -83,9 +83,6 @@ const (
 )
 
 func readAuthorizationPolicy(p *securityv1.AuthorizationPolicy) Fact {
-	if p.Spec.GetTargetRef() != nil || len(p.Spec.GetTargetRefs()) > 0 {
-		return nil
-	}
 	f := &AuthorizationPolicy{Revision: revisionOf(p.Labels), Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction()}
 	if text, set := p.Annotations["istio.io/dry-run"]; set {
 		var err error

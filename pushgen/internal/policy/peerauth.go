@@ -44,7 +44,7 @@ func (c Converter) Listed(key fact.Key, p *fact.PeerAuthentication, parentStrict
 		case p.Mode == fact.Strict:
 			strict, converted = true, hasPort(p, fact.Permissive, fact.Disable)
 		case p.Mode == fact.Unset && parentStrict:
-			converted = hasPort(p, fact.Permissive) // istiod overlooks DISABLE here
+			converted = hasPort(p, fact.Permissive) || c.Strict && hasPort(p, fact.Disable) // istiod overlooks DISABLE here
 		default:
 			strict, converted = false, hasPort(p, fact.Strict)
 		}
@@ -59,53 +59,136 @@ func (c Converter) Listed(key fact.Key, p *fact.PeerAuthentication, parentStrict
 	}
 }
 
-// PeerAuthentication converts the port-level modes of a policy. The result is
-// nil when there is nothing to enforce. parents counts only policies that have
-// no selector at all, and inherited is what its workloads really inherit.
-func (c Converter) PeerAuthentication(key fact.Key, p *fact.PeerAuthentication, parents, inherited Parents) (*security.Authorization, []fact.Finding) {
-	var findings []fact.Finding
-	report := func(code, effect, fix string) {
-		findings = append(findings, fact.Finding{Code: code, Object: key.String(), Effect: effect, Fix: fix})
-	}
-	targeted := !p.Selector.Labels.Empty()
-	switch {
-	case key.Namespace == c.Root && targeted:
-		report("policy-not-enforced", "A PeerAuthentication with a selector has no effect in the root namespace.",
-			"Move it to the namespace of the workloads.")
-	case !targeted && len(p.Ports) > 0:
-		report("policy-not-enforced", "Its portLevelMtls has no effect without a selector.", "Give it a selector with labels.")
-	}
-	if p.Selector.Present && !targeted && !c.Strict {
-		effect := "Its empty selector makes it the namespace's default, yet port-level policies are converted as if it did not exist."
-		if key.Namespace == c.Root {
-			effect = "Its empty selector confines it to the root namespace: it is not enforced in the rest of the mesh."
-		}
-		report("empty-selector", effect, "Remove the selector, or run with --strict-policy.")
-	}
-	if key.Namespace == c.Root || !p.Selector.Present || c.Strict && !targeted {
-		return nil, findings
-	}
+// Inheritance is what a workload-level PeerAuthentication has above it, under each reading.
+type Inheritance struct {
+	// Written is what Istio documents: an empty selector counts as none.
+	Written Parents
+	// Attached is what istiod's workloads inherit, and Converted what it takes
+	// them to inherit when it converts port-level modes.
+	Attached, Converted Parents
+}
 
-	groups := c.portGroups(p, parents)
-	listed := c.Listed(key, p, inherited.Strict())
-	name := convertedPrefix + key.Name
-	switch {
-	case !targeted:
-	case listed == key.Namespace+"/"+name && len(groups) == 0:
-		effect := fmt.Sprintf("Its STRICT ports %v accept plaintext", ports(p, fact.Strict))
-		if p.Mode == fact.Unset && inherited.Strict() {
-			effect = "Every port of its workloads accepts plaintext, though they inherit STRICT"
-		}
-		report("mtls-not-enforced", effect+": the workloads name a converted policy that is never sent.",
-			"Set a mode other than UNSET on this policy and on a namespace-wide one with no selector, or run with --strict-policy.")
-	case p.Mode == fact.Unset && listed == c.Root+"/"+staticName && hasPort(p, fact.Disable):
-		report("port-stays-closed", fmt.Sprintf("Its DISABLE ports %v still refuse plaintext, as the inherited STRICT does.", ports(p, fact.Disable)),
-			"Make those ports PERMISSIVE, or set mtls.mode to STRICT on this policy.")
+// PeerAuthentication converts the port-level modes of a policy. The result is
+// nil when there is nothing to enforce.
+func (c Converter) PeerAuthentication(key fact.Key, p *fact.PeerAuthentication, above Inheritance) (*security.Authorization, []fact.Finding) {
+	v := conversion{Converter: c, key: key}
+	v.reportPeerScope(p)
+	targeted := !p.Selector.Labels.Empty()
+	if key.Namespace == c.Root || !p.Selector.Present || c.Strict && !targeted {
+		return nil, v.findings
+	}
+	written := Converter{Root: c.Root, Strict: true}.enforce(key, p, above.Written, above.Written)
+	istiod := Converter{Root: c.Root}.enforce(key, p, above.Converted, above.Attached)
+	if targeted {
+		v.reportPorts(p, written, istiod)
+	}
+	groups := istiod.groups
+	if c.Strict {
+		groups = written.groups
 	}
 	if len(groups) == 0 {
-		return nil, findings
+		return nil, v.findings
 	}
-	return deny(key.Namespace, name, groups...), findings
+	return deny(key.Namespace, convertedPrefix+key.Name, groups...), v.findings
+}
+
+// reportPeerScope reports a selector that does not do what it seems to.
+func (v *conversion) reportPeerScope(p *fact.PeerAuthentication) {
+	targeted, inRoot := !p.Selector.Labels.Empty(), v.key.Namespace == v.Root
+	switch {
+	case inRoot && targeted:
+		v.report(fact.Finding{
+			Code: "policy-not-enforced", Effect: "A PeerAuthentication with a selector has no effect in the root namespace.",
+			Fix: "Move it to the namespace of the workloads.",
+		})
+	case !targeted && len(p.Ports) > 0:
+		v.report(fact.Finding{
+			Code: "policy-not-enforced", Effect: "Its portLevelMtls has no effect without a selector.", Fix: "Give it a selector with labels.",
+		})
+	}
+	if !p.Selector.Present || targeted {
+		return
+	}
+	f := fact.Finding{Code: "empty-selector", Fix: "Remove the selector.", Departs: v.Strict}
+	switch {
+	case v.Strict && inRoot:
+		f.Effect = "Its empty selector counts as none, so it covers the mesh. istiod confines it to the root namespace."
+	case v.Strict:
+		return // a port-level policy that comes out otherwise says so itself
+	case inRoot:
+		f.Effect = "Its empty selector confines it to the root namespace: it is not enforced in the rest of the mesh."
+	default:
+		f.Effect = "Its empty selector makes it the namespace's default, yet port-level policies are converted as if it did not exist."
+	}
+	v.report(f)
+}
+
+// An enforcement is what becomes of a workload-level policy.
+type enforcement struct {
+	groups []*security.Group
+	// static and converted say which policy its workloads list, if any.
+	static, converted bool
+}
+
+func (c Converter) enforce(key fact.Key, p *fact.PeerAuthentication, parents, inherited Parents) enforcement {
+	listed := c.Listed(key, p, inherited.Strict())
+	static := listed == c.Root+"/"+staticName
+	return enforcement{c.portGroups(p, parents), static, listed != "" && !static}
+}
+
+// refuses reports whether a port refuses plaintext.
+func (e enforcement) refuses(port uint32) bool {
+	spares := func(r *security.Rules) bool {
+		m := r.Matches[0]
+		return slices.Contains(m.NotDestinationPorts, port) || len(m.DestinationPorts) > 0 && m.DestinationPorts[0] != port
+	}
+	return e.static || e.converted && slices.ContainsFunc(e.groups, func(g *security.Group) bool { return !slices.ContainsFunc(g.Rules, spares) })
+}
+
+// reportPorts reports the ports for which istiod does not do what a policy says.
+// The ports of one mode all fare alike, and so do those that it does not list.
+func (v *conversion) reportPorts(p *fact.PeerAuthentication, written, istiod enforcement) {
+	const unlisted = 1 << 16
+	var leaks, stuck []uint32
+	for _, mode := range []fact.MTLSMode{fact.Strict, fact.Permissive, fact.Disable} {
+		switch all := ports(p, mode); {
+		case len(all) == 0 || written.refuses(all[0]) == istiod.refuses(all[0]):
+		case mode == fact.Strict:
+			leaks = all
+		default:
+			stuck = append(stuck, all...)
+		}
+	}
+	leaking := fmt.Sprintf("Its STRICT ports %v", leaks)
+	restLeaks := written.refuses(unlisted) && !istiod.refuses(unlisted)
+	if restLeaks {
+		leaking = "Its ports that inherit STRICT"
+	}
+	switch {
+	case !restLeaks && len(leaks) == 0:
+	case v.Strict:
+		v.report(fact.Finding{
+			Code: CodeAsWritten, Effect: leaking + " must be called with mTLS, as it says. istiod lets plaintext in.", Fix: FixAsWritten, Departs: true,
+		})
+	default:
+		v.report(fact.Finding{
+			Code: "mtls-not-enforced", Effect: leaking + " accept plaintext.",
+			Fix: "Set a mode other than UNSET on this policy and on a namespace-wide one with no selector, or run with --strict-policy.",
+		})
+	}
+	switch {
+	case len(stuck) == 0:
+	case v.Strict:
+		v.report(fact.Finding{
+			Code: "port-opened", Effect: fmt.Sprintf("Its ports %v accept plaintext, as it says. istiod keeps them closed.", stuck),
+			Fix: "Make them PERMISSIVE if that is meant, and otherwise remove them.", Departs: true,
+		})
+	default:
+		v.report(fact.Finding{
+			Code: "port-stays-closed", Effect: fmt.Sprintf("Its DISABLE ports %v still refuse plaintext, as the inherited STRICT does.", stuck),
+			Fix: "Make those ports PERMISSIVE, or set mtls.mode to STRICT on this policy.",
+		})
+	}
 }
 
 // portGroups returns the connections that a workload-level policy refuses.

@@ -1,0 +1,125 @@
+package pushgen
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// Touched are the workloads that a finding bears on.
+type Touched struct {
+	// Workloads are sorted, and named as "Pod namespace/name" is. If they are not
+	// all listed, each Deployment or the like has one pod before any has two.
+	Workloads []string `json:"workloads,omitempty"`
+	// Count is how many there are.
+	Count int `json:"workloadCount,omitempty"`
+}
+
+// Touched returns the workloads of each finding that is about a policy, or about
+// a departure from istiod, and lists no more than most for one. It reads the whole
+// mesh, so findings themselves do not name workloads.
+func (g *Generator) Touched(most int) map[fact.Finding]Touched {
+	type coverage struct {
+		kind      fact.Kind
+		namespace string
+		selector  fact.Labels
+	}
+	touched, known := map[fact.Finding]Touched{}, map[coverage]Touched{}
+	raisers := map[fact.Finding][]*object{}
+	for s, list := range g.findings.by {
+		for _, f := range list {
+			key, isPolicy := policyNamed(f.Object)
+			if o := g.lookup(s.key); !isPolicy && f.Departs && o != nil {
+				raisers[f] = append(raisers[f], g.behind(job{o, s.aspect})...)
+			}
+			if !isPolicy || !g.Has(key) {
+				continue
+			}
+			selector, covers := g.coverage(key)
+			if !covers {
+				continue
+			}
+			c := coverage{key.Kind, key.Namespace, selector}
+			if _, ok := known[c]; !ok {
+				known[c] = listWorkloads(slices.DeleteFunc(g.covered(key, selector), func(o *object) bool { return !g.enforcesFor(o) }), most)
+			}
+			touched[f] = known[c]
+		}
+	}
+	for f, objects := range raisers {
+		touched[f] = listWorkloads(objects, most)
+	}
+	return touched
+}
+
+// policyNamed reads a finding's Object.
+func policyNamed(object string) (key fact.Key, ok bool) {
+	kind, path, _ := strings.Cut(object, " ")
+	key.Kind = fact.Kind(kind)
+	key.Namespace, key.Name, ok = strings.Cut(path, "/")
+	return key, ok && (key.Kind == fact.KindAuthorizationPolicy || key.Kind == fact.KindPeerAuthentication)
+}
+
+// enforcesFor reports whether a ztunnel enforces the policies of an object's
+// workloads, or will once the pod runs.
+func (g *Generator) enforcesFor(o *object) bool {
+	switch f := o.inMesh().(type) {
+	case *fact.Pod:
+		return o.behindZtunnel || f.Annotations.Get(fact.AnnotationRedirection) == "enabled" ||
+			g.enrollmentOf(o).GetMode() == ambitv1.Enrollment_AMBIENT
+	case *fact.ServiceEntry:
+		return len(f.Endpoints) > 0 && len(o.workloads) > 0
+	default:
+		return f != nil
+	}
+}
+
+// behind returns the objects whose workloads a job stands for: the members of a
+// service, or else the job's own.
+func (g *Generator) behind(j job) (members []*object) {
+	o := g.offers[j.object]
+	if j.aspect != services || o == nil {
+		return []*object{j.object}
+	}
+	if !o.selector.Empty() {
+		members = slices.DeleteFunc(slices.Collect(j.ns.labelled.selectedBy(o.selector)), func(m *object) bool { return m.key.Kind == fact.KindServiceEntry })
+	}
+	if o.entry != nil {
+		if o.selector.Empty() {
+			members = append(members, j.object)
+		}
+		return members
+	}
+	for slice := range j.ns.slices.All(j.key.Name) {
+		if len(slice.workloads) > 0 {
+			members = append(members, slice)
+		}
+		for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {
+			if linked := g.pod(pod); linked != nil {
+				members = append(members, linked)
+			}
+		}
+	}
+	return members
+}
+
+func listWorkloads(objects []*object, most int) Touched {
+	slices.SortFunc(objects, func(a, b *object) int { return a.key.Compare(b.key) })
+	objects = slices.Compact(objects)
+	rank, seen := make(map[*object]int, len(objects)), map[string]int{}
+	for _, o := range objects {
+		title := o.title()
+		rank[o] = seen[title]
+		seen[title]++
+	}
+	slices.SortStableFunc(objects, func(a, b *object) int { return cmp.Compare(rank[a], rank[b]) })
+	t := Touched{Count: len(objects)}
+	for _, o := range objects[:min(len(objects), most)] {
+		t.Workloads = append(t.Workloads, o.key.String())
+	}
+	slices.Sort(t.Workloads)
+	return t
+}
