@@ -8,9 +8,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/diff"
+	"github.com/ambit-mesh/ambit/internal/locate"
+	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 // defaultGrace is above the 10 s for which istiod may hold back changes under churn.
@@ -18,9 +22,9 @@ const defaultGrace = 15 * time.Second
 
 func newDiffCommand() *cobra.Command {
 	var (
-		shadow       diff.Shadow
-		ours, theirs client.Config
-		format       string
+		shadow          diff.Shadow
+		ours, theirs    client.Config
+		format, release string
 	)
 	cmd := &cobra.Command{
 		Use:   "diff --against HOST:PORT",
@@ -32,16 +36,25 @@ Order that means nothing to a proxy is ignored, and so is a difference that
 passes within --grace. Without --watch, only the differences present at the
 start are judged, so the command ends within --grace however busy the cluster is.
 
+ambit works out what istiod would serve from the same objects. Differences that
+--strict-policy makes on purpose, and with --against-version those that an older
+istiod is known for, are listed apart as expected and do not count.
+
 With --watch it runs until interrupted, reports which server delivered each
 change first and by how much, and ends with a summary.
 
-JSON is an array of differences. With --watch it is one line for each event,
-whose "type" is DIFFERENCE, RESOLVED, CHANGE or SUMMARY.
+JSON is an array of differences, in which an expected one has the field
+"expected". With --watch it is one line for each event, whose "type" is
+DIFFERENCE, EXPECTED, RESOLVED, CHANGE or SUMMARY.
 
-The exit status is 1 if a difference lasted or a server could not be reached.`,
+The exit status is 1 if a difference that is not expected lasted, or if a server
+could not be reached.`,
 		Example: `  # Compare with istiod's plaintext port
   kubectl -n istio-system port-forward deploy/istiod 25010:15010 &
   ambit diff --against 127.0.0.1:25010
+
+  # Compare with an older istiod
+  ambit diff --against 127.0.0.1:25010 --against-version 1.28
 
   # Keep comparing, and see which server is faster
   ambit diff --against 127.0.0.1:25010 --watch
@@ -57,6 +70,15 @@ The exit status is 1 if a difference lasted or a server could not be reached.`,
 			if shadow.Theirs, err = newClient(theirs, "--against"); err != nil {
 				return err
 			}
+			var req ambitv1.DeparturesRequest
+			if cmd.Flag("against-version").Changed {
+				istiod := ztunnel.ReleaseOf(release)
+				if istiod == ztunnel.Newest || istiod < ztunnel.Oldest {
+					return usagef("--against-version %q is not a version of Istio from %s on, such as 1.28 or 1.28.3", release, ztunnel.Oldest)
+				}
+				req.IstiodMinor = uint32(istiod)
+			}
+			shadow.Ask = func(ctx context.Context) (diff.Expected, error) { return askExpected(ctx, ours, shadow.Timeout, &req) }
 			return runDiff(cmd.Context(), shadow, &diffReport{
 				out: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), json: format == "json", watch: shadow.Watch,
 				address: map[diff.Side]string{diff.Ours: ours.Server, diff.Theirs: theirs.Server},
@@ -65,6 +87,7 @@ The exit status is 1 if a difference lasted or a server could not be reached.`,
 	}
 	cmd.Flags().StringVar(&theirs.Server, "against", "", "xDS address of the other server, as `HOST:PORT`")
 	_ = cmd.MarkFlagRequired("against")
+	cmd.Flags().StringVar(&release, "against-version", "", "the other server is istiod of this `VERSION`, such as 1.28 (default: the newest)")
 	addTLSFlags(cmd, &theirs, "against-", "the other server")
 	addServerFlags(cmd, &ours)
 	cmd.Flags().BoolVarP(&shadow.Watch, "watch", "w", false, "keep comparing, and time each change")
@@ -72,6 +95,20 @@ The exit status is 1 if a difference lasted or a server could not be reached.`,
 	addDurationFlag(cmd, &shadow.Timeout, "timeout", defaultTimeout, "how long to wait for each server's state; 0 waits for ever")
 	addOutputFlag(cmd, &format, "text", "json")
 	return cmd
+}
+
+// askExpected asks ambit where istiod would serve otherwise.
+func askExpected(ctx context.Context, server client.Config, timeout time.Duration, req *ambitv1.DeparturesRequest) (diff.Expected, error) {
+	replicas, err := locate.New(locate.Options{Servers: []string{server.Server}, Security: server}).Replicas(ctx)
+	if err != nil {
+		return diff.Expected{}, err
+	}
+	departures := question[*ambitv1.DeparturesRequest, *ambitv1.DeparturesResponse](ambitv1.AdminServiceClient.Departures)
+	answer, err := departures.put(ctx, &asker{timeout: timeout}, replicas[0], req)
+	if err != nil {
+		return diff.Expected{}, fmt.Errorf("%s: %s", server.Server, status.Convert(err).Message())
+	}
+	return diff.NewExpected(answer)
 }
 
 func runDiff(ctx context.Context, shadow diff.Shadow, report *diffReport) error {
@@ -126,7 +163,16 @@ type differenceEvent struct {
 	diff.Difference
 }
 
-func (r *diffReport) Lasting(d diff.Difference) {
+func (r *diffReport) Lasting(d diff.Difference) { r.difference("DIFFERENCE", d) }
+
+func (r *diffReport) Expected(d diff.Difference) { r.difference("EXPECTED", d) }
+
+var expectedBecause = map[diff.Reason]string{
+	diff.StrictPolicy: "Intended, by --strict-policy: ",
+	diff.OlderIstiod:  "Expected of this istiod's version: ",
+}
+
+func (r *diffReport) difference(event string, d diff.Difference) {
 	if r.json && !r.watch {
 		r.found = append(r.found, d)
 		return
@@ -135,10 +181,11 @@ func (r *diffReport) Lasting(d diff.Difference) {
 	if d.Only != "" {
 		lines[0] = title(d.ID) + " is only in " + r.side(d.Only)
 	}
+	lines[0] = expectedBecause[d.Expected] + lines[0]
 	for _, f := range d.Fields {
 		lines = append(lines, "  "+f.Path, "    ours:   "+f.Ours, "    theirs: "+f.Theirs)
 	}
-	r.emit(strings.Join(lines, "\n"), differenceEvent{"DIFFERENCE", d})
+	r.emit(strings.Join(lines, "\n"), differenceEvent{event, d})
 }
 
 func (r *diffReport) Resolved(id diff.ID) {
@@ -163,6 +210,9 @@ func (r *diffReport) Notice(text string) { fmt.Fprintln(r.stderr, "ambit:", prin
 
 func (r *diffReport) finish(s diff.Summary) {
 	verdict := fmt.Sprintf("Resources compared: %d. Lasting differences: %d.", s.Resources, s.Lasting)
+	if s.Expected > 0 {
+		verdict += fmt.Sprintf(" Expected differences: %d.", s.Expected)
+	}
 	if !r.watch {
 		if r.json {
 			r.emit("", append([]diff.Difference{}, r.found...))
@@ -189,9 +239,10 @@ func (r *diffReport) finish(s diff.Summary) {
 		Resources int    `json:"resources"`
 		Lasting   int    `json:"lasting"`
 		Pending   int    `json:"pending"`
+		Expected  int    `json:"expected,omitempty"`
 		Ours      wins   `json:"ours"`
 		Theirs    wins   `json:"theirs"`
-	}{"SUMMARY", s.Resources, s.Lasting, s.Pending, ours, theirs})
+	}{"SUMMARY", s.Resources, s.Lasting, s.Pending, s.Expected, ours, theirs})
 }
 
 func rounded(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }

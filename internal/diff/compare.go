@@ -39,6 +39,8 @@ type Difference struct {
 	// Only is set when one side alone has the resource. Otherwise Fields is.
 	Only   Side    `json:"only,omitempty"`
 	Fields []Field `json:"fields,omitempty"`
+	// Expected is set for a difference that is no fault, and says why.
+	Expected Reason `json:"expected,omitempty"`
 }
 
 // A Field is one disagreement, with each value as text. For a list whose order

@@ -94,8 +94,8 @@ func TestLagUnderChurnIsNoDifference(t *testing.T) {
 		if got := fmt.Sprint(found); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
-		if theirCluster == "a" && (races < maxHistory || tr.differsSince(at(0))) {
-			t.Errorf("got %d races; the first difference is still open: %t", races, tr.differsSince(at(0)))
+		if theirCluster == "a" && (races < maxHistory || tr.due(at(0))) {
+			t.Errorf("got %d races; the first difference is still open: %t", races, tr.due(at(0)))
 		}
 	}
 }

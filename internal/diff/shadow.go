@@ -3,8 +3,11 @@ package diff
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/client"
 )
@@ -14,6 +17,9 @@ const (
 	checkInterval = 100 * time.Millisecond
 	// maxEvents bounds the responses that wait to be compared. Past it, the clients stop reading.
 	maxEvents = 256
+	// A watch asks what is expected at most once in minAskInterval, and while
+	// anything is, at least once in maxAskInterval.
+	minAskInterval, maxAskInterval = time.Second, time.Minute
 )
 
 // A Shadow compares two live servers.
@@ -27,6 +33,9 @@ type Shadow struct {
 	// Watch keeps comparing until the context ends. Otherwise only the differences
 	// present at the start are judged, which takes Grace at most, whatever the churn.
 	Watch bool
+	// Ask, if not nil, returns the differences that are expected as things stand. It
+	// is called only while the servers differ, and before any difference is reported.
+	Ask func(context.Context) (Expected, error)
 	// Observer is told what is found.
 	Observer Observer
 }
@@ -35,6 +44,9 @@ type Shadow struct {
 type Observer interface {
 	// Lasting is called when a difference has outlived the grace period.
 	Lasting(Difference)
+	// Expected is called with a difference that is no fault: at the end or, when
+	// watching, whenever it is new or has changed.
+	Expected(Difference)
 	// Resolved is called, when watching, once a lasting difference has ended.
 	Resolved(ID)
 	// Raced is called, when watching, once both servers have delivered a change.
@@ -59,6 +71,8 @@ type Summary struct {
 	Resources int
 	// Lasting counts the calls of Observer.Lasting.
 	Lasting int
+	// Expected counts the resources that had an expected difference at the end.
+	Expected int
 	// Pending counts the resources that differed at the end, but not yet lastingly.
 	Pending int
 	// Ours and Theirs total the races that each side won.
@@ -88,6 +102,13 @@ type run struct {
 	synced  [2]bool
 	lost    [2]error // why a side is away
 	start   time.Time
+
+	asked, nextAsk time.Time // when Ask last returned, and when it may be called again
+	askErr         string    // its last failure
+	// shown has the expected differences as they were reported, and changed the
+	// resources that may have others since.
+	shown   map[ID]string
+	changed map[ID]struct{}
 }
 
 // Run compares the servers. It fails if one cannot be reached at the start or
@@ -113,7 +134,7 @@ func (s Shadow) Run(ctx context.Context) (Summary, error) {
 			})
 		})
 	}
-	r := &run{Shadow: s, tracker: newTracker()}
+	r := &run{Shadow: s, tracker: newTracker(), shown: map[ID]string{}, changed: map[ID]struct{}{}}
 	err := r.loop(ctx, events)
 	r.count()
 	return r.summary, err
@@ -143,7 +164,7 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 			if !r.summary.Started && r.Timeout > 0 && now.Sub(began) >= r.Timeout {
 				return fmt.Errorf("%w within %s", r.away(), r.Timeout)
 			}
-			if r.live() && r.judge(now) {
+			if r.live() && r.judge(ctx, now) {
 				return nil
 			}
 		}
@@ -166,19 +187,65 @@ func (r *run) away() error {
 }
 
 // judge reports lasting differences, and says whether the run is over.
-func (r *run) judge(now time.Time) (done bool) {
+func (r *run) judge(ctx context.Context, now time.Time) (done bool) {
 	cutoff := now.Add(-r.Grace)
+	waiting := !r.Watch && cutoff.Before(r.start)
 	if !r.Watch {
-		if cutoff.Before(r.start) {
-			return !r.differsSince(r.start)
-		}
 		cutoff = r.start
+	}
+	switch due := !waiting && r.due(cutoff); {
+	case r.Ask == nil:
+	case due && r.Watch && now.Before(r.nextAsk):
+		return false
+	case due, r.asked.IsZero() && r.due(r.start), len(r.shown) > 0 && now.Sub(r.asked) > maxAskInterval:
+		r.ask(ctx)
+	}
+	if ctx.Err() != nil || waiting && r.due(cutoff) {
+		return false
 	}
 	for _, d := range r.lasting(cutoff) {
 		r.summary.Lasting++
 		r.Observer.Lasting(d)
 	}
+	r.showExpected()
 	return !r.Watch
+}
+
+// ask learns what is expected. If it cannot, what was expected last still is.
+func (r *run) ask(ctx context.Context) {
+	began, first := time.Now(), r.asked.IsZero()
+	expected, err := r.Ask(ctx)
+	r.asked = time.Now()
+	r.nextAsk = r.asked.Add(max(minAskInterval, 4*r.asked.Sub(began))) // the server builds the mesh again for it
+	if err != nil {
+		if ctx.Err() == nil && err.Error() != r.askErr {
+			r.askErr = err.Error()
+			r.Observer.Notice("cannot tell intended differences from real ones: " + r.askErr)
+		}
+		return
+	}
+	for _, id := range r.expect(expected, !first, r.asked) {
+		r.Observer.Resolved(id)
+	}
+	for _, id := range r.unequal() {
+		r.changed[id] = struct{}{}
+	}
+}
+
+func (r *run) showExpected() {
+	var news []Difference
+	for id := range r.changed {
+		if d, found := r.expectedIn(id); found && d.String() != r.shown[id] {
+			r.shown[id], news = d.String(), append(news, d)
+		} else if !found && r.open[id] == nil {
+			delete(r.shown, id)
+		}
+	}
+	clear(r.changed)
+	slices.SortFunc(news, byID)
+	for _, d := range news {
+		r.Observer.Expected(d)
+	}
 }
 
 func (r *run) handle(e event) error {
@@ -210,16 +277,20 @@ func (r *run) handle(e event) error {
 
 func (r *run) apply(side int, u *client.Update) {
 	for _, resource := range u.Removed {
-		r.record(r.set(side, idOf(resource), nil, u.Received))
+		r.deliver(side, idOf(resource), nil, u.Received)
 	}
 	for _, list := range [][]client.Resource{u.Added, u.Changed} {
 		for _, resource := range list {
-			r.record(r.set(side, idOf(resource), resource.Message(), u.Received))
+			r.deliver(side, idOf(resource), resource.Message(), u.Received)
 		}
 	}
 }
 
-func (r *run) record(race *Race, resolved *ID) {
+func (r *run) deliver(side int, id ID, m proto.Message, now time.Time) {
+	race, resolved := r.set(side, id, m, now)
+	if !r.asked.IsZero() {
+		r.changed[id] = struct{}{}
+	}
 	if resolved != nil {
 		r.Observer.Resolved(*resolved)
 	}
@@ -235,7 +306,7 @@ func (r *run) record(race *Race, resolved *ID) {
 }
 
 func (r *run) count() {
-	r.summary.Resources = len(r.held[0])
+	r.summary.Resources, r.summary.Expected = len(r.held[0]), len(r.shown)
 	for id := range r.held[1] {
 		if r.held[0][id] == nil {
 			r.summary.Resources++

@@ -28,6 +28,8 @@ var sides = [2]Side{Ours, Theirs}
 type tracker struct {
 	held [2]map[ID]proto.Message
 	open map[ID]*dispute // nil until compareAll
+	// expected is taken out of both sides before they are compared.
+	expected Expected
 }
 
 // A dispute is a resource on which the sides differ now.
@@ -49,7 +51,8 @@ type state struct {
 func newTracker() *tracker { return &tracker{held: [2]map[ID]proto.Message{{}, {}}} }
 
 // hashes returns the slots of m, which is nil or of the same type as like.
-func hashes(m, like proto.Message) []uint64 {
+func (t *tracker) hashes(id ID, m, like proto.Message) []uint64 {
+	m = t.expected.asTheirs(id, m)
 	fields := like.ProtoReflect().Descriptor().Fields()
 	slots := make([]uint64, fields.Len()+1)
 	if m == nil {
@@ -72,29 +75,20 @@ func (t *tracker) compareAll(now time.Time) {
 					d.since[i] = now
 				}
 			}
-			for _, history := range d.history {
-				for i := range history {
-					history[i].racing = false
-				}
-			}
+			d.forgetRaces()
 		}
 		return
 	}
 	t.open = map[ID]*dispute{}
-	for _, held := range t.held {
-		for id := range held {
-			if t.open[id] != nil || proto.Equal(t.held[0][id], t.held[1][id]) {
-				continue
-			}
-			if d := t.newDispute(id, held[id], now); !d.agreed() {
-				t.open[id] = d
-			}
+	for _, id := range t.unequal() {
+		if d := t.newDispute(id, cmp.Or(t.held[0][id], t.held[1][id]), now); !d.agreed() {
+			t.open[id] = d
 		}
 	}
 }
 
 func (t *tracker) newDispute(id ID, like proto.Message, now time.Time) *dispute {
-	a, b := hashes(t.held[0][id], like), hashes(t.held[1][id], like)
+	a, b := t.hashes(id, t.held[0][id], like), t.hashes(id, t.held[1][id], like)
 	d := &dispute{
 		history: [2][]state{{{slots: a, at: now}}, {{slots: b, at: now}}},
 		since:   make([]time.Time, len(a)),
@@ -107,6 +101,68 @@ func (t *tracker) newDispute(id ID, like proto.Message, now time.Time) *dispute 
 	}
 	return d
 }
+
+func (d *dispute) forgetRaces() {
+	for _, history := range d.history {
+		for i := range history {
+			history[i].racing = false
+		}
+	}
+}
+
+// expect replaces the differences that are expected, and returns the lasting ones
+// that this ends. With restart, a field whose expected value has changed starts its
+// clock anew, since one side may have yet to deliver that value.
+func (t *tracker) expect(e Expected, restart bool, now time.Time) (resolved []ID) {
+	t.expected = e
+	for _, id := range t.unequal() {
+		like, old := cmp.Or(t.held[0][id], t.held[1][id]), t.open[id]
+		d := t.newDispute(id, like, now)
+		for i := range d.since {
+			if old == nil || d.since[i].IsZero() || old.since[i].IsZero() {
+				continue
+			}
+			if d.told[i] = old.told[i]; !restart || old.current(0)[i] == d.current(0)[i] {
+				d.since[i] = old.since[i]
+			}
+		}
+		switch {
+		case d.agreed():
+			delete(t.open, id)
+		case old == nil || !slices.Equal(old.current(0), d.current(0)) || !slices.Equal(old.current(1), d.current(1)):
+			t.open[id] = d
+		}
+		if old != nil && old.reported() && !d.reported() {
+			resolved = append(resolved, id)
+		}
+	}
+	return resolved
+}
+
+// unequal returns the resources whose two sides are not the very same.
+func (t *tracker) unequal() (ids []ID) {
+	for side, held := range t.held {
+		for id := range held {
+			if (side == 0 || t.held[0][id] == nil) && !proto.Equal(t.held[0][id], t.held[1][id]) {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
+}
+
+// expectedIn returns the part of a resource's difference that is expected, if there is any.
+func (t *tracker) expectedIn(id ID) (d Difference, found bool) {
+	d = compare(id, t.held[0][id], t.held[1][id])
+	if open := t.open[id]; open != nil {
+		d.Only = ""
+		d.Fields = slices.DeleteFunc(d.Fields, func(f Field) bool { return !open.since[slotOf(t.held[0][id], f.Path)].IsZero() })
+	}
+	d.Expected = t.expected.reason(id)
+	return d, d.Only != "" || len(d.Fields) > 0
+}
+
+func (d *dispute) current(side int) []uint64 { return d.history[side][len(d.history[side])-1].slots }
 
 func (d *dispute) reported() bool { return slices.Contains(d.told, true) }
 
@@ -131,7 +187,7 @@ func (t *tracker) set(side int, id ID, m proto.Message, now time.Time) (race *Ra
 		return nil, nil
 	}
 	wasReported := d.reported()
-	if race = d.deliver(side, hashes(m, like), now); race != nil {
+	if race = d.deliver(side, t.hashes(id, m, like), now); race != nil {
 		race.ID, race.Removed = id, m == nil
 	}
 	if d.agreed() {
@@ -147,7 +203,7 @@ func (t *tracker) set(side int, id ID, m proto.Message, now time.Time) (race *Ra
 
 func (d *dispute) deliver(side int, slots []uint64, now time.Time) *Race {
 	own, other := d.history[side], d.history[1-side]
-	before, theirs := own[len(own)-1].slots, other[len(other)-1].slots
+	before, theirs := d.current(side), d.current(1-side)
 	if slices.Equal(slots, before) {
 		return nil // only the order of a set changed
 	}
@@ -199,8 +255,8 @@ func (t *tracker) lasting(cutoff time.Time) []Difference {
 	var out []Difference
 	for id, d := range t.open {
 		news := false
-		for i, since := range d.since {
-			if !since.IsZero() && !since.After(cutoff) && !d.told[i] {
+		for i := range d.since {
+			if d.due(i, cutoff) {
 				d.told[i], news = true, true
 			}
 		}
@@ -226,12 +282,18 @@ func slotOf(m proto.Message, path string) int {
 	return fields.Len()
 }
 
-// differsSince reports whether any clock started no later than cutoff.
-func (t *tracker) differsSince(cutoff time.Time) bool {
+// due reports whether any clock that has not been reported started no later than cutoff.
+func (t *tracker) due(cutoff time.Time) bool {
 	for _, d := range t.open {
-		if slices.ContainsFunc(d.since, func(since time.Time) bool { return !since.IsZero() && !since.After(cutoff) }) {
-			return true
+		for i := range d.since {
+			if d.due(i, cutoff) {
+				return true
+			}
 		}
 	}
 	return false
+}
+
+func (d *dispute) due(slot int, cutoff time.Time) bool {
+	return !d.since[slot].IsZero() && !d.since[slot].After(cutoff) && !d.told[slot]
 }

@@ -11,6 +11,7 @@ package ambitv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	anypb "google.golang.org/protobuf/types/known/anypb"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
@@ -2391,11 +2392,181 @@ func (x *StalePods) GetPods() *Names {
 	return nil
 }
 
+type DeparturesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// istiod's minor version, as 28 for 1.28. Zero means the newest.
+	IstiodMinor   uint32 `protobuf:"varint,1,opt,name=istiod_minor,json=istiodMinor,proto3" json:"istiod_minor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeparturesRequest) Reset() {
+	*x = DeparturesRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeparturesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeparturesRequest) ProtoMessage() {}
+
+func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeparturesRequest.ProtoReflect.Descriptor instead.
+func (*DeparturesRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *DeparturesRequest) GetIstiodMinor() uint32 {
+	if x != nil {
+		return x.IstiodMinor
+	}
+	return 0
+}
+
+type DeparturesResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Departures []*Departure           `protobuf:"bytes,1,rep,name=departures,proto3" json:"departures,omitempty"`
+	// The services that several objects of one namespace claim, if this istiod
+	// picks no one winner. What it serves for them cannot be foretold.
+	ContestedServices []string `protobuf:"bytes,2,rep,name=contested_services,json=contestedServices,proto3" json:"contested_services,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *DeparturesResponse) Reset() {
+	*x = DeparturesResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeparturesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeparturesResponse) ProtoMessage() {}
+
+func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeparturesResponse.ProtoReflect.Descriptor instead.
+func (*DeparturesResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *DeparturesResponse) GetDepartures() []*Departure {
+	if x != nil {
+		return x.Departures
+	}
+	return nil
+}
+
+func (x *DeparturesResponse) GetContestedServices() []string {
+	if x != nil {
+		return x.ContestedServices
+	}
+	return nil
+}
+
+// A Departure is a resource of the full view that ambit and istiod serve differently.
+type Departure struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A Workload, a Service or an Authorization. Each is unset for a server that has no such resource.
+	Ambit  *anypb.Any `protobuf:"bytes,2,opt,name=ambit,proto3" json:"ambit,omitempty"`
+	Istiod *anypb.Any `protobuf:"bytes,3,opt,name=istiod,proto3" json:"istiod,omitempty"`
+	// Whether --strict-policy is a cause. If not, istiod's version is.
+	StrictPolicy  bool `protobuf:"varint,4,opt,name=strict_policy,json=strictPolicy,proto3" json:"strict_policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *Departure) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Departure) GetAmbit() *anypb.Any {
+	if x != nil {
+		return x.Ambit
+	}
+	return nil
+}
+
+func (x *Departure) GetIstiod() *anypb.Any {
+	if x != nil {
+		return x.Istiod
+	}
+	return nil
+}
+
+func (x *Departure) GetStrictPolicy() bool {
+	if x != nil {
+		return x.StrictPolicy
+	}
+	return false
+}
+
 var File_ambit_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
+	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12)\n" +
@@ -2580,21 +2751,35 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x05stale\x18\x06 \x03(\v2\x13.ambit.v1.StalePodsR\x05stale\"F\n" +
 	"\tStalePods\x12\x14\n" +
 	"\x05owner\x18\x01 \x01(\tR\x05owner\x12#\n" +
-	"\x04pods\x18\x02 \x01(\v2\x0f.ambit.v1.NamesR\x04pods*\x9c\x01\n" +
+	"\x04pods\x18\x02 \x01(\v2\x0f.ambit.v1.NamesR\x04pods\"6\n" +
+	"\x11DeparturesRequest\x12!\n" +
+	"\fistiod_minor\x18\x01 \x01(\rR\vistiodMinor\"x\n" +
+	"\x12DeparturesResponse\x123\n" +
+	"\n" +
+	"departures\x18\x01 \x03(\v2\x13.ambit.v1.DepartureR\n" +
+	"departures\x12-\n" +
+	"\x12contested_services\x18\x02 \x03(\tR\x11contestedServices\"\x9e\x01\n" +
+	"\tDeparture\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12*\n" +
+	"\x05ambit\x18\x02 \x01(\v2\x14.google.protobuf.AnyR\x05ambit\x12,\n" +
+	"\x06istiod\x18\x03 \x01(\v2\x14.google.protobuf.AnyR\x06istiod\x12#\n" +
+	"\rstrict_policy\x18\x04 \x01(\bR\fstrictPolicy*\x9c\x01\n" +
 	"\bDelivery\x12\x18\n" +
 	"\x14DELIVERY_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DELIVERY_ACKNOWLEDGED\x10\x01\x12\x14\n" +
 	"\x10DELIVERY_SYNCING\x10\x02\x12\x13\n" +
 	"\x0fDELIVERY_BEHIND\x10\x03\x12\x15\n" +
 	"\x11DELIVERY_REJECTED\x10\x04\x12\x19\n" +
-	"\x15DELIVERY_DISCONNECTED\x10\x052\xd3\x02\n" +
+	"\x15DELIVERY_DISCONNECTED\x10\x052\x9c\x03\n" +
 	"\fAdminService\x12;\n" +
 	"\x06Status\x12\x17.ambit.v1.StatusRequest\x1a\x18.ambit.v1.StatusResponse\x12G\n" +
 	"\n" +
 	"ExplainPod\x12\x1b.ambit.v1.ExplainPodRequest\x1a\x1c.ambit.v1.ExplainPodResponse\x127\n" +
 	"\x04Wait\x12\x15.ambit.v1.WaitRequest\x1a\x16.ambit.v1.WaitResponse0\x01\x12>\n" +
 	"\aPreview\x12\x18.ambit.v1.PreviewRequest\x1a\x19.ambit.v1.PreviewResponse\x12D\n" +
-	"\tRevisions\x12\x1a.ambit.v1.RevisionsRequest\x1a\x1b.ambit.v1.RevisionsResponseB4Z2github.com/ambit-mesh/ambit/proto/ambit/v1;ambitv1b\x06proto3"
+	"\tRevisions\x12\x1a.ambit.v1.RevisionsRequest\x1a\x1b.ambit.v1.RevisionsResponse\x12G\n" +
+	"\n" +
+	"Departures\x12\x1b.ambit.v1.DeparturesRequest\x1a\x1c.ambit.v1.DeparturesResponseB4Z2github.com/ambit-mesh/ambit/proto/ambit/v1;ambitv1b\x06proto3"
 
 var (
 	file_ambit_v1_admin_proto_rawDescOnce sync.Once
@@ -2609,7 +2794,7 @@ func file_ambit_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ambit_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_ambit_v1_admin_proto_goTypes = []any{
 	(Delivery)(0),                 // 0: ambit.v1.Delivery
 	(Client_Kind)(0),              // 1: ambit.v1.Client.Kind
@@ -2644,29 +2829,33 @@ var file_ambit_v1_admin_proto_goTypes = []any{
 	(*RevisionsResponse)(nil),     // 30: ambit.v1.RevisionsResponse
 	(*Revision)(nil),              // 31: ambit.v1.Revision
 	(*StalePods)(nil),             // 32: ambit.v1.StalePods
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
-	(*ObservedPods)(nil),          // 35: ambit.v1.ObservedPods
-	(*Enrollment)(nil),            // 36: ambit.v1.Enrollment
-	(ObservedPod_State)(0),        // 37: ambit.v1.ObservedPod.State
-	(Enrollment_Mode)(0),          // 38: ambit.v1.Enrollment.Mode
+	(*DeparturesRequest)(nil),     // 33: ambit.v1.DeparturesRequest
+	(*DeparturesResponse)(nil),    // 34: ambit.v1.DeparturesResponse
+	(*Departure)(nil),             // 35: ambit.v1.Departure
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
+	(*ObservedPods)(nil),          // 38: ambit.v1.ObservedPods
+	(*Enrollment)(nil),            // 39: ambit.v1.Enrollment
+	(ObservedPod_State)(0),        // 40: ambit.v1.ObservedPod.State
+	(Enrollment_Mode)(0),          // 41: ambit.v1.Enrollment.Mode
+	(*anypb.Any)(nil),             // 42: google.protobuf.Any
 }
 var file_ambit_v1_admin_proto_depIdxs = []int32{
 	1,  // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
-	33, // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
+	36, // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
 	0,  // 2: ambit.v1.Client.delivery:type_name -> ambit.v1.Delivery
-	34, // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
-	34, // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
+	37, // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
+	37, // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
 	5,  // 5: ambit.v1.Client.last_nack:type_name -> ambit.v1.Nack
-	33, // 6: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
+	36, // 6: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
 	10, // 7: ambit.v1.StatusResponse.replicas:type_name -> ambit.v1.Replica
 	4,  // 8: ambit.v1.StatusResponse.clients:type_name -> ambit.v1.Client
 	11, // 9: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
 	7,  // 10: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
-	34, // 11: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
+	37, // 11: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
 	6,  // 12: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
-	35, // 13: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	36, // 14: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	38, // 13: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	39, // 14: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
 	14, // 15: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
 	15, // 16: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
 	16, // 17: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
@@ -2675,7 +2864,7 @@ var file_ambit_v1_admin_proto_depIdxs = []int32{
 	4,  // 20: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
 	0,  // 21: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
 	7,  // 22: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	37, // 23: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	40, // 23: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
 	2,  // 24: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
 	16, // 25: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
 	3,  // 26: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
@@ -2692,8 +2881,8 @@ var file_ambit_v1_admin_proto_depIdxs = []int32{
 	6,  // 37: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
 	27, // 38: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
 	7,  // 39: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	38, // 40: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	38, // 41: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	41, // 40: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	41, // 41: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
 	24, // 42: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
 	24, // 43: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
 	28, // 44: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
@@ -2705,21 +2894,26 @@ var file_ambit_v1_admin_proto_depIdxs = []int32{
 	24, // 50: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
 	32, // 51: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
 	24, // 52: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	8,  // 53: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	12, // 54: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	18, // 55: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	22, // 56: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	29, // 57: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	9,  // 58: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	13, // 59: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	19, // 60: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	23, // 61: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	30, // 62: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	58, // [58:63] is the sub-list for method output_type
-	53, // [53:58] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	35, // 53: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
+	42, // 54: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
+	42, // 55: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
+	8,  // 56: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	12, // 57: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	18, // 58: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	22, // 59: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	29, // 60: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	33, // 61: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
+	9,  // 62: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	13, // 63: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	19, // 64: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	23, // 65: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	30, // 66: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	34, // 67: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
+	62, // [62:68] is the sub-list for method output_type
+	56, // [56:62] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }
@@ -2735,7 +2929,7 @@ func file_ambit_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ambit_v1_admin_proto_rawDesc), len(file_ambit_v1_admin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -26,6 +26,7 @@ const (
 	AdminService_Wait_FullMethodName       = "/ambit.v1.AdminService/Wait"
 	AdminService_Preview_FullMethodName    = "/ambit.v1.AdminService/Preview"
 	AdminService_Revisions_FullMethodName  = "/ambit.v1.AdminService/Revisions"
+	AdminService_Departures_FullMethodName = "/ambit.v1.AdminService/Departures"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -47,6 +48,8 @@ type AdminServiceClient interface {
 	Preview(ctx context.Context, in *PreviewRequest, opts ...grpc.CallOption) (*PreviewResponse, error)
 	// Revisions lists Istio's revisions and what each owns.
 	Revisions(ctx context.Context, in *RevisionsRequest, opts ...grpc.CallOption) (*RevisionsResponse, error)
+	// Departures lists the resources that istiod would serve otherwise, from the same objects.
+	Departures(ctx context.Context, in *DeparturesRequest, opts ...grpc.CallOption) (*DeparturesResponse, error)
 }
 
 type adminServiceClient struct {
@@ -116,6 +119,16 @@ func (c *adminServiceClient) Revisions(ctx context.Context, in *RevisionsRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) Departures(ctx context.Context, in *DeparturesRequest, opts ...grpc.CallOption) (*DeparturesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeparturesResponse)
+	err := c.cc.Invoke(ctx, AdminService_Departures_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -135,6 +148,8 @@ type AdminServiceServer interface {
 	Preview(context.Context, *PreviewRequest) (*PreviewResponse, error)
 	// Revisions lists Istio's revisions and what each owns.
 	Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error)
+	// Departures lists the resources that istiod would serve otherwise, from the same objects.
+	Departures(context.Context, *DeparturesRequest) (*DeparturesResponse, error)
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -159,6 +174,9 @@ func (UnimplementedAdminServiceServer) Preview(context.Context, *PreviewRequest)
 }
 func (UnimplementedAdminServiceServer) Revisions(context.Context, *RevisionsRequest) (*RevisionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Revisions not implemented")
+}
+func (UnimplementedAdminServiceServer) Departures(context.Context, *DeparturesRequest) (*DeparturesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Departures not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -264,6 +282,24 @@ func _AdminService_Revisions_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_Departures_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeparturesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Departures(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Departures_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Departures(ctx, req.(*DeparturesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -286,6 +322,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Revisions",
 			Handler:    _AdminService_Revisions_Handler,
+		},
+		{
+			MethodName: "Departures",
+			Handler:    _AdminService_Departures_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

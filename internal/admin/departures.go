@@ -1,0 +1,29 @@
+package admin
+
+import (
+	"context"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/internal/admin/internal/departures"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+func (g gate) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*ambitv1.DeparturesResponse, error) {
+	return pass(ctx, req, g.service.Departures)
+}
+
+// Departures builds the whole mesh twice more, so it takes turns with Preview.
+func (s *Service) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*ambitv1.DeparturesResponse, error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	select {
+	case s.previews <- struct{}{}:
+		defer func() { <-s.previews }()
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+	out, err := departures.Find(ctx, req.GetIstiodMinor(), s.parts.Watcher.Facts(), s.parts.Watcher.Reader(), s.parts.Pushgen)
+	return out, status.FromContextError(err).Err()
+}
