@@ -133,7 +133,7 @@ func (g *Generator) explainWaypoint(o *object, own fact.Labels, traffic string, 
 	if out.Used = b.why == ""; !out.Used {
 		out.Reason += ", but it " + b.why
 	}
-	if b.closed {
+	if out.Closed = b.closed; b.closed {
 		out.Reason += ", so calls fail rather than skip its policies"
 	}
 	return out

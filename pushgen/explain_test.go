@@ -56,7 +56,7 @@ func TestExplanationsAgreeWithWhatIsServed(t *testing.T) {
 			slices.Sort(got)
 			closed := w.GetWaypoint().GetHostname().GetNamespace() == "ambit.invalid"
 			if !slices.Equal(got, want) || x.GetWaypoint().GetUsed() != (w.GetWaypoint() != nil && !closed) ||
-				strings.Contains(x.GetWaypoint().GetReason(), "calls fail") != closed || len(x.GetServices()) != len(w.GetServices()) {
+				x.GetWaypoint().GetClosed() != closed || len(x.GetServices()) != len(w.GetServices()) {
 				t.Fatalf("seed %d: the explanation\n%v\ndisagrees with the workload\n%v\nand its policies %v", seed, x, w, want)
 			}
 			checked += len(want)

@@ -1,7 +1,5 @@
 package fact
 
-import "cmp"
-
 // A Revision is the label istio.io/rev of an Istio object.
 type Revision struct {
 	Set  bool
@@ -27,5 +25,5 @@ func (r Reader) IstiodReads(f Fact) bool {
 	case *WorkloadEntry:
 		label = f.Revision
 	}
-	return !label.Set || label.Name == cmp.Or(r.Revision, "default")
+	return !label.Set || label.Name == r.RevisionName()
 }

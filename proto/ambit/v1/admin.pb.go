@@ -1237,7 +1237,9 @@ type Waypoint struct {
 	Gateway string `protobuf:"bytes,1,opt,name=gateway,proto3" json:"gateway,omitempty"`
 	Used    bool   `protobuf:"varint,2,opt,name=used,proto3" json:"used,omitempty"`
 	// Why it is used, or skipped.
-	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// It is not used, and calls fail rather than skip its policies.
+	Closed        bool `protobuf:"varint,4,opt,name=closed,proto3" json:"closed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1291,6 +1293,13 @@ func (x *Waypoint) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Waypoint) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
 }
 
 // A PodPolicy is a policy that covers a pod.
@@ -2658,11 +2667,12 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x1a\n" +
 	"\bhostname\x18\x02 \x01(\tR\bhostname\x12\x14\n" +
 	"\x05ports\x18\x03 \x03(\tR\x05ports\x12.\n" +
-	"\bwaypoint\x18\x04 \x01(\v2\x12.ambit.v1.WaypointR\bwaypoint\"P\n" +
+	"\bwaypoint\x18\x04 \x01(\v2\x12.ambit.v1.WaypointR\bwaypoint\"h\n" +
 	"\bWaypoint\x12\x18\n" +
 	"\agateway\x18\x01 \x01(\tR\agateway\x12\x12\n" +
 	"\x04used\x18\x02 \x01(\bR\x04used\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"m\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
+	"\x06closed\x18\x04 \x01(\bR\x06closed\"m\n" +
 	"\tPodPolicy\x12\x16\n" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x16\n" +
 	"\x06effect\x18\x02 \x01(\tR\x06effect\x12\x18\n" +
