@@ -60,8 +60,9 @@ func TestKubernetes(t *testing.T) {
 		{"Paging", kubePaging},
 		{"Forbidden", kubeForbidden},
 		{"Passing404", kubePassing404},
-		{"W7DelayedList", kubeDelayedList},
-		{"W7FrozenWatch", kubeFrozenWatch},
+		{"DelayedList", kubeDelayedList},
+		{"FrozenWatch", kubeFrozenWatch},
+		{"WithheldEvents", kubeWithheldEvents},
 		{"Outage", kubeOutage},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, cluster.For(t)) })
@@ -138,6 +139,28 @@ func kubePaging(t *testing.T, c *kubetest.Cluster) {
 	if pages.Load() != 2 {
 		t.Errorf("listed %d pages, want 2", pages.Load())
 	}
+
+	// The pods are quiet while the cluster moves on, so their metadata is compared, once for all.
+	c.SyncYAML(kubePods(names...) + kubePolicy("a", "{}"))
+	since, before := time.Now(), pages.Load()
+	for range 3 {
+		if err := f.Confirm(t.Context(), since); err != nil || f.fact("AuthorizationPolicy default/a") == nil {
+			t.Fatalf("Confirm: %v; the policy is %v", err, f.fact("AuthorizationPolicy default/a"))
+		}
+	}
+	if n := pages.Load() - before; n > 6 || f.logged("listing a kind again") > 0 {
+		t.Errorf("confirming took %d requests for pods, and %d new lists", n, f.logged("listing a kind again"))
+	}
+}
+
+func kubeWithheldEvents(t *testing.T, c *kubetest.Cluster) {
+	c.SyncYAML(kubePolicy("drop", "{}"))
+	relay := kubetest.NewRelay(t, c.Config())
+	f := follow(t, relay.Config(), time.Hour)
+	f.awaitHealthy()
+	relay.Hold("authorizationpolicies")
+	c.SyncYAML(kubePolicy("new", "{}"))
+	f.awaitChanges("-AuthorizationPolicy default/drop", "+AuthorizationPolicy default/new")
 }
 
 func kubeForbidden(t *testing.T, c *kubetest.Cluster) {
@@ -286,6 +309,15 @@ func TestKubernetesCRDLifecycle(t *testing.T) {
 	admin, least := follow(t, c.Config(), 0), follow(t, c.User("least", leastRules("list", "watch")...), 0)
 	admin.awaitHealthy()
 	least.awaitHealthy()
+	relay := kubetest.NewRelay(t, c.Config())
+	late := follow(t, relay.Config(), 0)
+	late.awaitHealthy()
+	relay.Freeze("authorizationpolicies")
+	for _, f := range []*follower{admin, least, late} {
+		if err := f.Confirm(t.Context(), time.Now()); err != nil {
+			t.Errorf("Confirm with no CRD: %v", err)
+		}
+	}
 	crds, err := apiserver.Parse([]byte(kubeDoc("apiextensions.k8s.io/v1", "CustomResourceDefinition", "authorizationpolicies.security.istio.io", `
 spec:
   group: security.istio.io
@@ -303,6 +335,9 @@ spec:
 	policies("{}", "{}")
 	admin.awaitChanges("+"+a, "+"+b)
 	least.awaitChanges("+"+a, "+"+b)
+	if err := late.Confirm(t.Context(), time.Now()); err == nil {
+		t.Error("a watcher that has not listed the new kind was confirmed")
+	}
 
 	policies("{rules: 7}", "{action: DENY}")
 	admin.awaitChanges("+Report "+a, "+"+b)

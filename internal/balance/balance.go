@@ -165,7 +165,7 @@ func (b *balancer) mustHandOver() bool {
 func (b *balancer) look(ctx context.Context) (counts []int, err error) {
 	leases, err := kubeapi.Get[coordinationv1.LeaseList](ctx, b.api, b.path+"?labelSelector="+url.QueryEscape(groupLabel+"="+b.Group))
 	if err != nil {
-		b.unwell = min(b.unwell, handOverRounds/2) // the next look may show a renewal that is long past
+		b.unwell = 0 // after an outage every replica needs a while to recover
 		return nil, err
 	}
 	before := b.peers

@@ -33,6 +33,7 @@ const (
 
 var (
 	errBehind   = errors.New("the watch is behind the API server")
+	errUnlisted = errors.New("the watch broke off, and no list has succeeded since")
 	errRestored = errors.New("the API server's resource version has gone back, as after a restore of etcd")
 )
 
@@ -49,6 +50,10 @@ func (f *feed) confirm(ctx context.Context) error {
 	target, err := f.probe(ctx, at)
 	if err != nil {
 		return err
+	}
+	// A list is under way or due, and a second one would only slow it down.
+	if !poll(ctx, catchUpTimeout, func() bool { at = f.position.standing(); return at.valid }) {
+		return errUnlisted
 	}
 	quiet := time.Until(at.moved.Add(time.Duration(at.objects) * quietToConfirm))
 	if poll(ctx, quiet, func() bool { return f.position.reached(target) }) {
@@ -115,6 +120,7 @@ func (f *feed) compare(ctx context.Context, path string, target uint64) error {
 			return nil
 		}
 		page, err := f.metadata(ctx, pageTimeout, path, pageSize, next)
+		f.position.locked(func() { f.position.moved = time.Now() }) // a list that fails is paced too
 		if err != nil {
 			return err
 		}
