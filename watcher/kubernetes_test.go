@@ -343,8 +343,8 @@ spec:
 	admin.awaitChanges("+Report "+a, "+"+b)
 	fresh := follow(t, c.Config(), 0)
 	fresh.awaitHealthy()
-	if fresh.fact(a) != nil || fresh.fact("Report "+a) == nil || fresh.fact(b) == nil {
-		t.Error("a list with one bad object must report it and deliver the other")
+	if closed, _ := fresh.fact(a).(*fact.AuthorizationPolicy); closed == nil || len(closed.Rules) > 0 || fresh.fact("Report "+a) == nil || fresh.fact(b) == nil {
+		t.Error("a list with one bad ALLOW must report it, let it admit nobody, and deliver the other policy")
 	}
 
 	if err := c.Dynamic().Resource(apiserver.CRDResource).Delete(t.Context(), crds[0].GetName(), metav1.DeleteOptions{}); err != nil {

@@ -80,9 +80,9 @@ func testKubectl(t *testing.T, binary string, cluster *kubetest.Cluster) {
 	workloads.Stdout.Await(t, "10.244.0.7")
 
 	cluster.InstallCRDs() // only now, with the server running
-	kubectl("apiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\nmetadata: {name: deny-nobody}\nspec: {selector: {}}", "apply", "-f", "-")
+	kubectl("apiVersion: security.istio.io/v1\nkind: AuthorizationPolicy\nmetadata: {name: deny-nobody}\nspec: {selector: {matchLabels: {app: web}}, rules: [{to: [{operation: {methods: [GET]}}]}]}", "apply", "-f", "-")
 	policies.Stdout.Await(t, "deny-nobody")
-	server.Stderr.Await(t, "empty-selector")
+	server.Stderr.Await(t, `object="AuthorizationPolicy default/deny-nobody"`)
 	kubectl("", "delete", "pod/web", "authorizationpolicy/deny-nobody")
 
 	for _, p := range []*proctest.Process{server.Process, workloads, policies} {
