@@ -3,6 +3,8 @@ package watcher
 import (
 	"io"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
@@ -38,6 +40,9 @@ type Document = manifest.Document
 func (d *Draft) Read(name string, r io.Reader) (documents []Document, reports []Object, err error) {
 	return manifest.Documents(name, r, d.reader)
 }
+
+// Object reads one to which the API's defaults have been applied, and changes nothing.
+func (d *Draft) Object(obj metav1.Object) Object { return store.Read(d.reader, obj) }
 
 // Facts returns the facts that are in force, in no order.
 func (d *Draft) Facts() []fact.Change { return d.store.Facts() }

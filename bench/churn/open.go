@@ -164,6 +164,13 @@ func (r *replay) script(whole bool) (*Script, error) {
 		return nil, fmt.Errorf("at speed %g its %v would take centuries", r.speed, r.last)
 	}
 	s := &Script{Name: "replay", Phases: []Phase{{Name: "replay", Events: r.events}}}
+	var reader fact.Reader
+	if mesh := r.initial[reader.MeshKey()]; mesh != nil {
+		if _, err := reader.Read(mesh); err != nil {
+			delete(r.initial, reader.MeshKey())
+			s.Notes = append(s.Notes, "No server would start on the recording's mesh configuration, so it plays with the defaults: "+err.Error())
+		}
+	}
 	for _, key := range slices.SortedFunc(maps.Keys(r.initial), func(a, b fact.Key) int {
 		if a.Kind == b.Kind {
 			return a.Compare(b)

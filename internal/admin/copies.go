@@ -32,7 +32,7 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
-	out, err := preview.Run(ctx, req, s.parts.Watcher.Facts(), s.parts.Watcher.Reader(), s.parts.Pushgen)
+	out, err := preview.Answer(ctx, req, s.parts.Watcher.Draft(), s.parts.Pushgen)
 	if ctx.Err() != nil {
 		return nil, status.FromContextError(ctx.Err()).Err()
 	} else if err != nil {

@@ -22,6 +22,7 @@ const Env = "ISTIOD"
 var ambient = []string{
 	"PILOT_ENABLE_AMBIENT=true",
 	"POD_NAMESPACE=istio-system",
+	"REVISION=default",
 	"VALIDATION_WEBHOOK_CONFIG_NAME=",
 	"INJECTION_WEBHOOK_CONFIG_NAME=",
 	"INJECT_ENABLED=false",

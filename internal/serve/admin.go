@@ -7,7 +7,7 @@ import (
 
 func (r *Replica) newAdmin(config Config) *admin.Service {
 	return admin.New(admin.Parts{
-		Watcher: r.Watcher, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.allFindings,
+		Watcher: r.Watcher, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
 		View: func(look func(*pushgen.Generator)) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

@@ -3,6 +3,7 @@ package serve
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -15,7 +16,7 @@ const (
 
 // Findings returns the current findings, those about the replica itself first.
 func (r *Replica) Findings() []fact.Finding {
-	return append(r.ownFindings(), r.Pipeline.Findings()...)
+	return slices.Concat(r.ownFindings(), r.releaseFindings(), r.Pipeline.Findings())
 }
 
 func (r *Replica) ownFindings() (findings []fact.Finding) {

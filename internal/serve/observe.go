@@ -14,7 +14,7 @@ func (r *Replica) observe(opts *server.Options) {
 		Streams:      func() []server.Stream { return r.Server.Streams() },
 		Watch:        r.Watcher.Status,
 		Cache:        r.Cache.Stats,
-		Findings:     r.allFindings,
+		Findings:     r.Findings,
 		Certificates: r.certificates,
 	}
 	also := opts.OnDelivery

@@ -30,6 +30,3 @@ func (r *Replica) logReleaseFindings(ctx context.Context) {
 		logged = current
 	}
 }
-
-// allFindings adds those that depend on the connected proxies.
-func (r *Replica) allFindings() []fact.Finding { return append(r.Findings(), r.releaseFindings()...) }

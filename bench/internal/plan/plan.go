@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -79,7 +80,7 @@ func (p *Plan) Find(t cache.Type, name string) (ID, bool) {
 type builder struct {
 	*Plan
 	gen       *pushgen.Generator
-	facts     map[fact.Key]fact.Fact
+	objects   *watcher.Draft
 	root      string
 	nodeIndex map[string]int32
 	counts    []map[need]int  // by node
@@ -89,9 +90,9 @@ type builder struct {
 // New runs a script through pushgen, with the defaults of `ambit serve`.
 func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 	b := builder{
-		Plan:  &Plan{Nodes: nodeNames(script), members: map[ID][]ID{}},
-		gen:   pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
-		facts: map[fact.Key]fact.Fact{}, root: fact.DefaultMesh().RootNamespace,
+		Plan:    &Plan{Nodes: nodeNames(script), members: map[ID][]ID{}},
+		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
+		objects: watcher.NewDraft(nil, fact.Reader{}), root: fact.DefaultMesh().RootNamespace,
 		nodeIndex: map[string]int32{}, broad: map[string][]ID{},
 	}
 	for t := range b.ids {
@@ -102,16 +103,12 @@ func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 		b.nodes = append(b.nodes, node{toggles: map[need][]Event{}, touched: map[Event][]ID{}})
 		b.counts = append(b.counts, map[need]int{})
 	}
-	var initial []fact.Change
-	for _, obj := range script.Initial {
-		initial = append(initial, b.read(obj, false)...)
-	}
-	if _, err := b.apply(Initial, initial); err != nil {
+	if _, err := b.apply(Initial, b.read(false, script.Initial...)); err != nil {
 		return nil, err
 	}
 	for _, phase := range script.Phases {
 		for _, e := range phase.Events {
-			changed, err := b.apply(Event(len(b.Changed)), b.read(e.Object, e.Deleted))
+			changed, err := b.apply(Event(len(b.Changed)), b.read(e.Deleted, e.Object))
 			if err != nil {
 				return nil, err
 			} else if ctx.Err() != nil {
@@ -146,26 +143,19 @@ func nodeNames(script *churn.Script) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-// read returns the change of fact that an object makes, if any.
-func (b *builder) read(obj metav1.Object, deleted bool) []fact.Change {
-	var reader fact.Reader
-	change := fact.Change{Key: fact.KeyOf(obj)}
-	if !deleted {
-		var err error
-		if change.Fact, err = reader.Read(obj); err != nil {
-			return nil // a server keeps the last good version too
+// read returns the batch that a server's watcher makes of some objects, or of their deletion.
+func (b *builder) read(deleted bool, objects ...metav1.Object) []fact.Change {
+	written := make([]watcher.Object, len(objects))
+	for i, obj := range objects {
+		if written[i].Key = fact.KeyOf(obj); !deleted {
+			written[i] = b.objects.Object(obj)
 		}
 	}
-	if fact.Equal(b.facts[change.Key], change.Fact) {
-		return nil
-	}
-	b.facts[change.Key] = change.Fact
-	if mesh, ok := change.Fact.(*fact.Mesh); ok {
+	changes := b.objects.Apply(written)
+	if mesh, ok := b.objects.InForce(fact.Reader{}.MeshKey()).(*fact.Mesh); ok {
 		b.root = mesh.RootNamespace
-	} else if change.Key == reader.MeshKey() {
-		b.root = fact.DefaultMesh().RootNamespace
 	}
-	return []fact.Change{change}
+	return changes
 }
 
 func (b *builder) apply(e Event, facts []fact.Change) (changed []ID, err error) {

@@ -197,7 +197,7 @@ func condition(when map[string]value) fields {
 }
 
 var meshConfig = fields{
-	"trustDomain": name, "rootNamespace": name, "discoverySelectors": labelSelector,
+	"trustDomain": name, "trustDomainAliases": name, "rootNamespace": name, "discoverySelectors": labelSelector,
 	"serviceEntryVisibility": fields{
 		"defaultVisibility": keep,
 		"policies":          fields{"visibility": keep, "matchingRules": fields{"namespaceSelector": labelSelector}},
