@@ -45,6 +45,9 @@ func MeshSlip(c *corev1.ConfigMap) error {
 		return errors.New(`it has binaryData, and no text under the key "mesh" of its data`)
 	}
 	for i, doc := range documents {
+		if i > 0 && doc.IsZero() {
+			return errors.New("a document after the first is not valid YAML")
+		}
 		var config protoreflect.MessageDescriptor // istiod reads only the first document
 		if i == 0 {
 			config = (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor()
@@ -56,17 +59,20 @@ func MeshSlip(c *corev1.ConfigMap) error {
 	return nil
 }
 
-// meshDocuments returns the YAML documents that have content, up to any syntax error.
+// meshDocuments returns the YAML documents, and an empty node for the first that
+// has a syntax error. It returns none if none has content.
 func meshDocuments(text string) (documents []*yaml.Node) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var doc yaml.Node
-		if err := decoder.Decode(&doc); errors.Is(err, io.EOF) {
-			return documents
-		} else if err != nil {
-			return append(documents, &yaml.Node{}) // ParseMesh reports it
-		}
-		if len(documents) > 0 || doc.Content[0].Tag != "!!null" {
+		switch err := decoder.Decode(&doc); {
+		case err == nil:
 			documents = append(documents, doc.Content[0])
+		case !errors.Is(err, io.EOF):
+			return append(documents, &yaml.Node{})
+		case slices.ContainsFunc(documents, func(n *yaml.Node) bool { return n.Tag != "!!null" }):
+			return documents
+		default:
+			return nil
 		}
 	}
 }
