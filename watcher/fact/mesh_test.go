@@ -53,7 +53,7 @@ func TestMeshTextWithoutSlipsIsRead(t *testing.T) {
 		`{"rootNamespace": "a"}`,
 		"rootNamespace: a\nsomeFutureField: {namespace: b}\naccessLogFile: a\naccessLogFile: b",
 		"rootNamespace: a\ndefaultConfig: {proxyMetadata: {TRUST_DOMAIN: b}}\ncaCertificates: [{pem: x, trustDomains: [b]}]",
-		"rootNamespace: a\ndiscoverySelectors: [{match_labels: {trustDomain: b}}]",
+		"rootNamespace: a\ndiscoverySelectors: [{matchLabels: {trustDomain: b}}]",
 		"shared: &shared {rootNamespace: a}\n<<: *shared",
 	}
 	fields := (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor().Fields()

@@ -1,9 +1,9 @@
 package store
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -18,6 +18,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/spell"
 )
 
 // A rawObject is a custom resource whose spec is still JSON.
@@ -162,27 +163,47 @@ func (s rawSpec) closeAuthorization(p *securityapi.AuthorizationPolicy) {
 	var scoped bool
 	p.Selector, scoped = s.selector()
 	scoped = s.take(p, "targetRef", "targetRefs") && scoped
-	var rules []json.RawMessage
-	known := s.known(p)
-	whole := known && (s["rules"] == nil || json.Unmarshal(s["rules"], &rules) == nil)
-	// An unknown field may be a misspelt action.
-	if !s.take(p, "action") || !known && s["action"] == nil {
-		p.Action, whole = fact.Deny, false
+	known, everyone := s.known(p), []*securityapi.Rule{{}}
+	misspeltAction := slices.ContainsFunc(slices.Collect(maps.Keys(s)), func(name string) bool {
+		return name != "action" && (name == "" || spell.Near(name, []string{"action"}) != "" || string(s[name]) == `"DENY"`)
+	})
+	if !s.take(p, "action") || misspeltAction {
+		p.Action, p.Rules = fact.Deny, everyone
+		return
 	}
-	everyone := []*securityapi.Rule{{}}
+	var rules []json.RawMessage
+	hasRules := json.Unmarshal(s["rules"], &rules) == nil
 	for _, data := range rules {
-		rule := &securityapi.Rule{}
-		if protojson.Unmarshal(data, rule) == nil {
+		if rule := (&securityapi.Rule{}); protojson.Unmarshal(data, rule) == nil {
 			p.Rules = append(p.Rules, rule)
 		} else if p.Action != fact.Allow {
-			whole = false
+			p.Rules = append(p.Rules, widened(data))
 		}
 	}
-	if p.Action == fact.Allow && (!whole || !scoped) {
+	if p.Action == fact.Allow && (!known || !scoped) {
 		p.Rules = nil
-	} else if !whole {
+	} else if p.Action != fact.Allow && !hasRules && (!known || s["rules"] != nil) {
 		p.Rules = everyone
 	}
+}
+
+// widened returns a rule that matches whatever one that cannot be read whole may
+// match. Its conditions must all hold, so each that is left out widens it.
+func widened(data json.RawMessage) *securityapi.Rule {
+	rule := &securityapi.Rule{}
+	if (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, rule) != nil {
+		return &securityapi.Rule{}
+	}
+	if slices.ContainsFunc(rule.GetFrom(), func(f *securityapi.Rule_From) bool { return proto.Size(f.GetSource()) == 0 }) {
+		rule.From = nil
+	}
+	if slices.ContainsFunc(rule.GetTo(), func(t *securityapi.Rule_To) bool { return proto.Size(t.GetOperation()) == 0 }) {
+		rule.To = nil
+	}
+	rule.When = slices.DeleteFunc(rule.When, func(c *securityapi.Condition) bool {
+		return c.GetKey() == "" || len(c.GetValues())+len(c.GetNotValues()) == 0
+	})
+	return rule
 }
 
 // putUnreadable reports an object that cannot be read, and whether its last good version stays.
@@ -195,19 +216,16 @@ func (s *Store) putUnreadable(item Item) (stays bool) {
 	s.invalid[item.Key] = !stays
 	effect := "its last good version, if there was one, stays in force"
 	if !stays && item.Fact != nil {
-		effect = cmp.Or(standInEffects[item.Key.Kind], effect)
+		effect = standInEffects[item.Key.Kind]
 	}
 	s.report(item.Key, fact.Finding{
 		Code:   fact.CodeInvalidObject,
 		Effect: fmt.Sprintf("It cannot be read, so %s: %.500v", effect, item.Err),
 		Fix:    "Correct the object.",
-		Closed: stays || !s.opts.Reader.MatchIstiod && (item.Fact != nil || slices.Contains(closedByLoss, item.Key.Kind)),
+		Closed: stays || !s.opts.Reader.MatchIstiod,
 	})
 	return stays
 }
-
-// closedByLoss are the kinds whose users refuse calls while the object is missing.
-var closedByLoss = []fact.Kind{fact.KindGateway}
 
 var standInEffects = map[fact.Kind]string{
 	fact.KindAuthorizationPolicy: "the workloads that it may select refuse whoever it may have been meant to keep out",
