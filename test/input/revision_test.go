@@ -135,7 +135,7 @@ func TestWaitAndPreviewFollowRevisions(t *testing.T) {
 	for text, answer := range map[string]string{
 		authorization(labelled("prod"), denyGuest): "lost on every port",
 		authorization(labelled("1-31"), denyGuest): "is not judged",
-		tag("prod", "1-31"):                        "gained on every port, by: plaintext",
+		tag("prod", "1-31"):                        "gained on every port, by:\n    plaintext",
 	} {
 		draft := files(t)
 		write(t, draft.path, text)
