@@ -27,7 +27,7 @@ func TestS7Debounce(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s := store.New()
+				s := store.New(store.Options{})
 				s.MarkSynced()
 				ctx, cancel := context.WithCancel(t.Context())
 				var total, largest int

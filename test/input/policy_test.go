@@ -108,6 +108,9 @@ func TestACutOrAbsentFileKeepsItsPolicies(t *testing.T) {
 	r.expect(good)
 	must(t, os.Remove(file))
 	r.expect(want{"shop/db": everyone})
+
+	write(t, file, "")
+	s.launch(t, fact.Reader{}).expect(want{"findings": "unreadable-file"})
 }
 
 // laxCluster takes any spec, as one with a newer CRD takes some that ambit does not know.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // A file is what a Source knows of one path.
@@ -152,6 +154,12 @@ func (s *Source) load(name string, f *file, stamp stamp, whole bool) bool {
 		}
 	}
 	if s.setError(f, err); err == nil {
+		if len(data) == 0 && !whole {
+			c.findings = []fact.Finding{{
+				Code: fact.CodeUnreadableFile, Object: name, Fix: "Generate it again, or delete it.",
+				Effect: "It is empty, as a failed command leaves a file, so nothing that it was meant to hold is in force.",
+			}}
+		}
 		f.good, s.dirty = c, true
 	}
 	return true

@@ -45,7 +45,7 @@ type rig struct {
 
 func open(t *testing.T, path, want string) *rig {
 	t.Helper()
-	s, err := Open(path, fact.Reader{}, store.New(), slog.Default())
+	s, err := Open(path, fact.Reader{}, store.New(store.Options{}), slog.Default())
 	must(t, err)
 	s.notifier, err = newNotifier(s.activity)
 	must(t, err)
@@ -100,7 +100,7 @@ func TestOpenNamesEveryBrokenFile(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "m/a.yaml", "a: [")
 	write(t, "m/sub/b.YML", policyHead+"spec: 1")
-	_, err := Open("m", fact.Reader{}, store.New(), slog.Default())
+	_, err := Open("m", fact.Reader{}, store.New(store.Options{}), slog.Default())
 	if err == nil || !strings.Contains(err.Error(), "m/a.yaml:1:") || !strings.Contains(err.Error(), "m/sub/b.YML:5:") {
 		t.Fatalf("got %v", err)
 	}
@@ -111,7 +111,7 @@ func TestOpenSaysThatAPipeIsNoFile(t *testing.T) {
 	must(t, err)
 	defer r.Close()
 	defer w.Close()
-	_, err = Open(fmt.Sprint("/dev/fd/", r.Fd()), fact.Reader{}, store.New(), slog.Default())
+	_, err = Open(fmt.Sprint("/dev/fd/", r.Fd()), fact.Reader{}, store.New(store.Options{}), slog.Default())
 	if err == nil || !strings.Contains(err.Error(), "not a regular file") {
 		t.Fatalf("got %v", err)
 	}

@@ -76,8 +76,7 @@ type Store struct {
 }
 
 // New returns an empty store that has not synced.
-func New(options ...Options) *Store {
-	opts := append(options, Options{})[0]
+func New(opts Options) *Store {
 	return &Store{
 		opts: opts, meshKey: opts.Reader.MeshKey(),
 		facts:     map[fact.Kind]map[name]fact.Fact{},

@@ -33,7 +33,7 @@ func expect(t *testing.T, s *Store, want string) {
 }
 
 func TestIrrelevantUpdateStopsAtTheStore(t *testing.T) {
-	s := New()
+	s := New(Options{})
 	if s.Put(class("a", "1")); len(s.Ready()) != 0 {
 		t.Fatal("a batch is ready before the store has synced")
 	}
@@ -48,7 +48,7 @@ func TestIrrelevantUpdateStopsAtTheStore(t *testing.T) {
 }
 
 func TestReplaceGivesOnlyDifferences(t *testing.T) {
-	s := New()
+	s := New(Options{})
 	s.Put(class("a", "1"), class("b", "1"), class("c", "1"))
 	s.Take()
 	s.Replace(fact.KindRuntimeClass, []Item{class("a", "1"), class("b", "2"), class("d", "1")})
@@ -58,7 +58,7 @@ func TestReplaceGivesOnlyDifferences(t *testing.T) {
 }
 
 func TestUnreadableObjectKeepsItsLastGoodFact(t *testing.T) {
-	s, good := New(), class("a", "1")
+	s, good := New(Options{}), class("a", "1")
 	bad := Item{Key: good.Key, Err: errors.New("bad")}
 	s.Put(good, bad)
 	expect(t, s, "a=1 invalid-object")
