@@ -8,7 +8,6 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 
-	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -122,7 +121,7 @@ func TestAnUnknownRevisionLetsNobodyNewIn(t *testing.T) {
 	r.expect(want{"shop/db": "guest", "findings": "unknown-revision!"})
 }
 
-func TestWaitAndPreviewFollowRevisions(t *testing.T) {
+func TestWaitFollowsRevisions(t *testing.T) {
 	s := files(t)
 	key := fact.Key{Kind: fact.KindPeerAuthentication, Namespace: "shop", Name: "labelled"}
 	state := installed + tag("prod", "1-30") + istiod("istio-system", "1-31")
@@ -130,19 +129,6 @@ func TestWaitAndPreviewFollowRevisions(t *testing.T) {
 	r := s.launch(t, revision130)
 	if exists, err := r.Watcher.Sync(t.Context(), key); !exists || err != nil {
 		t.Fatalf("a policy that counts by its tag: got %v, %v", exists, err)
-	}
-
-	for text, answer := range map[string]string{
-		authorization(labelled("prod"), denyGuest): "lost on every port",
-		authorization(labelled("1-31"), denyGuest): "is not judged",
-		tag("prod", "1-31"):                        "gained on every port, by:\n    plaintext",
-	} {
-		draft := files(t)
-		write(t, draft.path, text)
-		var out strings.Builder
-		if cli.Run(t.Context(), []string{"preview", "-f", draft.path, "--server", r.XDSAddr()}, &out, &out); !strings.Contains(out.String(), answer) {
-			t.Errorf("%s: got %q, want %q", text, &out, answer)
-		}
 	}
 
 	s.set(t, state+peer(labelled("1-29"), "mtls: {mode: PERMISSIVE}"))

@@ -41,7 +41,11 @@ func (s *Store) Written(key fact.Key) (item Item, batch uint64) {
 	if _, pending := s.pending[key]; pending {
 		batch++
 	}
-	item = Item{Key: key, Fact: s.facts[key.Kind][nameOf(key)]}
+	return s.written(key), batch
+}
+
+func (s *Store) written(key fact.Key) Item {
+	item := Item{Key: key, Fact: s.facts[key.Kind][nameOf(key)]}
 	if key == s.mesh.Key && s.mesh.Err == nil {
 		item = s.mesh
 	} else if o, ok := s.labelled[key]; ok {
@@ -49,18 +53,19 @@ func (s *Store) Written(key fact.Key) (item Item, batch uint64) {
 	} else if in, ok := s.injectors[key]; ok {
 		item.Notes = &Notes{Injector: &in}
 	}
-	return item, batch
+	return item
 }
 
 // Withheld returns the finding, if there is one, that says why what is in force
 // for a key is not what was written.
 func (s *Store) Withheld(key fact.Key) error {
-	written, _ := s.Written(key)
-	if fact.Equal(written.Fact, s.Fact(key)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if fact.Equal(s.written(key).Fact, s.facts[key.Kind][nameOf(key)]) {
 		return nil
 	}
 	for _, subject := range []Item{revisionReport(key), ReportItem(key.String())} {
-		if report, ok := s.Fact(subject.Key).(*fact.Report); ok {
+		if report, ok := s.facts[fact.KindReport][nameOf(subject.Key)].(*fact.Report); ok {
 			return errors.New(report.Findings[0].Effect)
 		}
 	}
