@@ -41,14 +41,18 @@ func follow(t *testing.T, cfg *rest.Config, staleAfter time.Duration) *follower 
 	if err != nil {
 		t.Fatal(err)
 	}
+	f.start()
+	return f
+}
+
+func (f *follower) start() {
 	done := make(chan error)
-	go func() { done <- f.Run(t.Context(), f.record) }()
-	t.Cleanup(func() {
+	go func() { done <- f.Run(f.t.Context(), f.record) }()
+	f.t.Cleanup(func() {
 		if err := <-done; err != nil {
-			t.Error(err)
+			f.t.Error(err)
 		}
 	})
-	return f
 }
 
 func (f *follower) record(b watcher.Batch) {

@@ -55,6 +55,7 @@ type Source struct {
 
 	trouble   atomic.Pointer[trouble]
 	rereading sync.Mutex
+	looks     looks
 }
 
 // A trouble is a run of time during which some file could not be read.
@@ -109,7 +110,8 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 	for {
 		start, poll := time.Now(), idlePoll
-		if unsettled := s.reload(start); unsettled {
+		unsettled := s.reload(start)
+		if s.looks.note(start, !unsettled && !s.dirty); unsettled {
 			poll = busyPoll
 		}
 		// Looking at a large tree takes at most half a core.
