@@ -29,11 +29,6 @@ import (
 // the objects or findings.
 const maxNames, maxNestedNames, maxItems = 1000, 20, 1000
 
-// Run is Answer for facts that are in force as they stand.
-func Run(ctx context.Context, req *ambitv1.PreviewRequest, live []fact.Change, reader fact.Reader, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
-	return Answer(ctx, req, watcher.NewDraft(live, reader), opts)
-}
-
 // Answer previews a request on a draft, which it changes. Its error is about the
 // manifests, unless ctx has ended.
 func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Draft, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {

@@ -16,6 +16,7 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -85,7 +86,7 @@ func TestAccessAgreesWithEveryVerdict(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		live := append(cluster(t, 2, 2, 2), fixture.YAML(t, randomPolicy(r, "a")+randomPolicy(r, "b"))...)
 		text := randomPolicy(r, "a") + randomPolicy(r, "c")
-		out, err := Run(t.Context(), &ambitv1.PreviewRequest{Manifests: []byte(text)}, live, fact.Reader{}, pushgen.Options{})
+		out, err := Answer(t.Context(), &ambitv1.PreviewRequest{Manifests: []byte(text)}, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
 		gen, before := pushgen.New(pushgen.Options{}), newMesh()
 		if err != nil || before.update(gen.Apply(live).Changes) != nil {
 			t.Fatal(err)
@@ -142,7 +143,7 @@ func BenchmarkMeshWide(b *testing.B) {
 	req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("istio-system", "scrape", "rules: [{from: [{source: {namespaces: [ns1]}}]}]"))}
 	b.ReportAllocs()
 	for b.Loop() {
-		if out, err := Run(b.Context(), req, live, fact.Reader{}, pushgen.Options{}); err != nil || out.GetTruncated() || out.GetWorkloads().GetTotal() != 20000 {
+		if out, err := Answer(b.Context(), req, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{}); err != nil || out.GetTruncated() || out.GetWorkloads().GetTotal() != 20000 {
 			b.Fatal(err, out.GetTruncated(), out.GetWorkloads().GetTotal())
 		}
 	}
