@@ -58,8 +58,11 @@ func compareFindings(a, b fact.Finding) int {
 	return cmp.Or(cmp.Compare(a.Object, b.Object), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Effect, b.Effect))
 }
 
+// reportInvalid reports an object, or a part of one, that is not served.
 func (r *run) reportInvalid(effect string) {
-	r.report(fact.CodeInvalidObject, r.key.String(), effect, "Correct the object.")
+	r.findings = append(r.findings, fact.Finding{
+		Code: fact.CodeInvalidObject, Object: r.key.String(), Effect: effect, Fix: "Correct the object.", Closed: true,
+	})
 }
 
 // title names the object in a finding. Pods that were made from one template

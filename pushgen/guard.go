@@ -21,6 +21,8 @@ type guards struct {
 	byTarget multimap.Map[fact.Key, *object]
 	// lost has the jobs that asked for a guard, and that any change to one marks.
 	lost map[job]struct{}
+	// changed says that the batch at hand has such a change.
+	changed bool
 }
 
 func (x *guards) setLost(j job, lost bool) {
@@ -54,10 +56,14 @@ func (g *Generator) fileGuard(o *object, old *fact.AuthorizationPolicy) {
 	}
 	index(before, g.guards.byTarget.Remove)
 	index(after, g.guards.byTarget.Add)
-	g.markLost()
+	g.guards.changed = true
 }
 
 func (g *Generator) markLost() {
+	if !g.guards.changed {
+		return
+	}
+	g.guards.changed = false
 	for j := range g.guards.lost {
 		g.mark(j.object, j.aspect)
 	}
@@ -124,6 +130,20 @@ func unresolvable(name ref) *workload.GatewayAddress {
 			Namespace: "ambit.invalid", Hostname: strings.ToValidUTF8(name.name+"."+name.namespace, "") + ".waypoint-unavailable.invalid",
 		}},
 	}
+}
+
+// keepsForWaypoint reports whether an entry with a bad address is served all the
+// same. Without it, calls to its other addresses would skip its waypoint.
+func (g *Generator) keepsForWaypoint(r *run, e *fact.ServiceEntry) bool {
+	name, asks := having(fact.LabelUseWaypoint, e.Meta.Labels, r.ns.labels).Lookup(fact.LabelUseWaypoint)
+	if g.opts.MatchIstiod || !asks || name == "none" {
+		return false
+	}
+	r.findings = append(r.findings, fact.Finding{
+		Code: fact.CodeInvalidObject, Object: r.title(), Fix: "Correct the object.", Departs: true,
+		Effect: "Its address " + e.BadAddress + " is neither an IP nor a CIDR. The rest of it is served, so that calls go through its waypoint. istiod serves none of it.",
+	})
+	return true
 }
 
 // checkReachesWaypoint reports a service that has a waypoint, and no address by

@@ -94,3 +94,16 @@ func TestCallsFailRatherThanSkipAWaypointsPolicies(t *testing.T) {
 		})
 	}
 }
+
+func TestABadAddressDoesNotTakeAnEntryFromItsWaypoint(t *testing.T) {
+	entry := func(metadata string) string {
+		return waypointDoc("shop/wp", "service", waypointIP) +
+			doc("ServiceEntry shop/a", metadata, "spec: {hosts: [a.example], addresses: [192.0.2.1, '192.0.2.2 ', 192.0.2.300]}")
+	}
+	if s := newMesh(t, true, entry(useWaypoint)).Services["shop/a.example"]; len(s.GetAddresses()) != 2 || s.GetWaypoint() == nil {
+		t.Errorf("got %v, want two addresses and the waypoint", s)
+	}
+	if len(newMesh(t, true, entry("")).Services)+len(newMesh(t, false, entry(useWaypoint)).Services) > 0 {
+		t.Error("it is served with no waypoint, or as istiod")
+	}
+}

@@ -173,7 +173,7 @@ func (g *Generator) markObject(o *object) {
 		g.mark(o, services)
 	case fact.KindAuthorizationPolicy:
 		if g.mark(o, policies); len(guardedBy(as[fact.AuthorizationPolicy](o.fact))) > 0 {
-			g.markLost()
+			g.guards.changed = true
 		}
 	case fact.KindPeerAuthentication:
 		g.mark(o, policies)

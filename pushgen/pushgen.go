@@ -120,6 +120,7 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	for _, c := range changes {
 		g.file(c)
 	}
+	g.markLost()
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}

@@ -97,7 +97,7 @@ func (g *Generator) entryOffer(r *run, e *fact.ServiceEntry) *offer {
 	if r.ns.entryVisibility == fact.VisibilityNone {
 		return nil
 	}
-	if e.BadAddress != "" {
+	if e.BadAddress != "" && !g.keepsForWaypoint(r, e) {
 		r.reportInvalid("Its address " + e.BadAddress + " is neither an IP nor a CIDR, so none of its hosts is served.")
 		return nil
 	}

@@ -31,15 +31,16 @@ func (g *Generator) Touched(most int) map[fact.Finding]Touched {
 	raisers := map[fact.Finding][]*object{}
 	for s, list := range g.findings.by {
 		for _, f := range list {
-			key, isPolicy := policyNamed(f.Object)
-			if o := g.lookup(s.key); !isPolicy && f.Departs && o != nil {
-				raisers[f] = append(raisers[f], g.behind(job{o, s.aspect})...)
-			}
-			if !isPolicy || !g.Has(key) {
+			key := keyNamed(f.Object)
+			if key.Kind != fact.KindAuthorizationPolicy && key.Kind != fact.KindPeerAuthentication {
+				// A source raises a finding for the object that it names, and pushgen for the one that it builds.
+				if o := cmp.Or(g.lookup(s.key), g.lookup(key)); f.Departs && o != nil {
+					raisers[f] = append(raisers[f], g.behind(job{o, s.aspect})...)
+				}
 				continue
 			}
 			selector, covers := g.coverage(key)
-			if !covers {
+			if !covers || !g.Has(key) {
 				continue
 			}
 			c := coverage{key.Kind, key.Namespace, selector}
@@ -55,12 +56,11 @@ func (g *Generator) Touched(most int) map[fact.Finding]Touched {
 	return touched
 }
 
-// policyNamed reads a finding's Object.
-func policyNamed(object string) (key fact.Key, ok bool) {
+// keyNamed reads a finding's Object. One that is not "Kind namespace/name" gives the key of no object.
+func keyNamed(object string) fact.Key {
 	kind, path, _ := strings.Cut(object, " ")
-	key.Kind = fact.Kind(kind)
-	key.Namespace, key.Name, ok = strings.Cut(path, "/")
-	return key, ok && (key.Kind == fact.KindAuthorizationPolicy || key.Kind == fact.KindPeerAuthentication)
+	namespace, name, _ := strings.Cut(path, "/")
+	return fact.Key{Kind: fact.Kind(kind), Namespace: namespace, Name: name}
 }
 
 // enforcesFor reports whether a ztunnel enforces the policies of an object's

@@ -97,6 +97,16 @@ func TestCheckListsTheWorkloadsThatADepartureTouches(t *testing.T) {
 	}
 }
 
+func TestCheckListsTheWorkloadsOfAPolicyLabelledForNoRevision(t *testing.T) {
+	state := ambientShop + podManifest("shop/db", "n1", 1, "labels: {app: db}") + podManifest("shop/web", "n1", 2, "labels: {app: web}") +
+		manifest("PeerAuthentication", "shop/strict", "labels: {istio.io/rev: 1-29}", "spec: {selector: {matchLabels: {app: db}}, mtls: {mode: STRICT}}")
+	says(t, "check --manifests "+saved(t, state), 1, "PeerAuthentication shop/strict (unknown-revision)", "Workloads (1): Pod shop/db Fix:")
+
+	ours, _ := serveState(t, false, state)
+	theirs, _ := serveState(t, true, state)
+	says(t, "diff --grace 10ms --server "+ours+" --against "+theirs, 0, "Expected differences: 2.")
+}
+
 func TestCheckForAnOlderZtunnel(t *testing.T) {
 	check := "check --manifests " + saved(t, entryManifest("range", "", "hosts: [a.example], addresses: [192.0.2.0/24]"))
 	says(t, check+" --ztunnel-version 1.30.3", 0, "Findings: 0.")

@@ -35,7 +35,7 @@ type ServiceEntry struct {
 	Redirection string
 	// Hosts has no duplicates.
 	Hosts []string
-	// Addresses are spec.addresses, masked. BadAddress is one that does not parse.
+	// Addresses are spec.addresses, masked. BadAddress is one that is not valid as written.
 	Addresses  []netip.Prefix
 	BadAddress string
 	// Allocated are the addresses in its status, by host, unless it opts out of them.
@@ -91,9 +91,12 @@ func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
 		Selector:        Selector{Present: spec.GetWorkloadSelector() != nil, Labels: NewLabels(spec.GetWorkloadSelector().GetLabels())},
 	}
 	for _, text := range spec.GetAddresses() {
-		if prefix, err := ParsePrefix(text); err != nil {
+		trimmed := strings.TrimSpace(text)
+		prefix, err := ParsePrefix(trimmed)
+		if err != nil || trimmed != text {
 			f.BadAddress = `"` + text + `"`
-		} else {
+		}
+		if err == nil {
 			f.Addresses = append(f.Addresses, prefix.Masked())
 		}
 	}

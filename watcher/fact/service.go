@@ -109,6 +109,12 @@ func newService(s *corev1.Service) (*Service, error) {
 	return f, nil
 }
 
+// The controllers of Kubernetes that write EndpointSlices: from a selector, and from Endpoints.
+const (
+	SliceController = "endpointslice-controller.k8s.io"
+	SliceMirror     = "endpointslicemirroring-controller.k8s.io"
+)
+
 // An EndpointSlice is a slice of IP endpoints that names its Service.
 type EndpointSlice struct {
 	Service string
@@ -159,13 +165,13 @@ type Endpoint struct {
 
 func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
 	manager := s.Labels[discoveryv1.LabelManagedBy]
-	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == "endpointslicemirroring-controller.k8s.io"}
+	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == SliceMirror}
 	seen := map[string]bool{}
 	for _, e := range s.Endpoints {
 		if ref := e.TargetRef; ref != nil && ref.Kind == string(KindPod) {
 			pod := PodRef{ref.Namespace, ref.Name, string(ref.UID)}
 			f.Pods = append(f.Pods, pod)
-			if manager != "endpointslice-controller.k8s.io" && len(e.Addresses) > 0 {
+			if manager != SliceController && len(e.Addresses) > 0 {
 				ip, _ := netip.ParseAddr(e.Addresses[0]) // one that does not parse is no pod's
 				f.Written = append(f.Written, PodEndpoint{pod, ip, ptr.Deref(e.Conditions.Ready, true)})
 			}

@@ -22,6 +22,14 @@ var (
 	// redacted is for text of which ambit reads only that it is there.
 	redacted = always("redacted")
 
+	// manager keeps the names of Kubernetes' own controllers.
+	manager = text(func(s *Scrubber, v string) string {
+		if v == fact.SliceController || v == fact.SliceMirror {
+			return v
+		}
+		return s.name(v)
+	})
+
 	labels        = pairs{name, name}
 	labelSelector = fields{"matchLabels": labels, "matchExpressions": fields{"key": name, "operator": keep, "values": name}}
 )
@@ -77,7 +85,7 @@ var kinds = map[fact.Kind]fields{
 		}),
 	},
 	fact.KindEndpointSlice: {
-		"metadata":    metadata(all(name, discoveryv1.LabelServiceName), nothing),
+		"metadata":    metadata(fields{discoveryv1.LabelServiceName: name, discoveryv1.LabelManagedBy: manager}, nothing),
 		"addressType": keep,
 		"ports":       fields{"name": name, "port": keep, "protocol": keep},
 		"endpoints": fields{
