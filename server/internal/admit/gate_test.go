@@ -67,3 +67,14 @@ func TestOnlyAsManyLargeMessagesAreReadAsThereArePlaces(t *testing.T) {
 		}
 	})
 }
+
+func TestAKeptPlaceOutlastsStandingStill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, start := NewGate(1, period), time.Now()
+		idle := g.Meter(nil)
+		g.Enter(t.Context(), idle).Keep(10 * period)
+		if g.Enter(t.Context(), idle).Leave(); time.Since(start) != 10*period {
+			t.Errorf("the place was kept for %v, want %v", time.Since(start), 10*period)
+		}
+	})
+}
