@@ -206,6 +206,8 @@ func waypointChoice(w *ambitv1.Waypoint) string {
 		return ""
 	case w.GetUsed():
 		return w.GetGateway() + ", " + w.GetReason()
+	case w.GetClosed():
+		return w.GetGateway() + " is unavailable: " + w.GetReason()
 	case w.GetGateway() != "":
 		return w.GetGateway() + " is skipped: " + w.GetReason()
 	default:

@@ -44,7 +44,7 @@ func TestO3ExplainPod(t *testing.T) {
 	says(t, "explain pod shop/new"+f.flag, 0,
 		"is waiting for a ztunnel", "Intended: ambient", "Observed: pending, says the annotation", "worker-2 has no proxy connected",
 		"shop/lost is skipped: named by its own label", "(waypoint-bypassed)", "!no-admin")
-	says(t, "explain pod shop/bare"+f.flag, 0, "shop/no-admin DENY yes the pod has no labels", "should be in the mesh, but is not captured")
+	says(t, "explain pod shop/bare"+f.flag, 0, "!shop/no-admin DENY", "(unlabelled-workload)", "should be in the mesh, but is not captured")
 	says(t, "explain pod shop/queued"+f.flag, 0, "not scheduled", "it has no IP yet")
 	says(t, "explain pod shop/edge"+f.flag, 0, "is in the mesh.", "None is enforced on plaintext callers")
 	says(t, "explain pod shop/classic"+f.flag, 0, "is in the mesh, through a sidecar", "Observed: unknown", "given policies by istiod", "!None is enforced")

@@ -116,8 +116,8 @@ func TestDiffCommand(t *testing.T) {
 
 	// --strict-policy serves other policies for this cluster's quirks.
 	strict := r.startAmbit(serve.Config{})
-	if status, output := run(t.Context(), strict.XDSAddr(), "--grace=1s"); status != 1 || !strings.Contains(output, "Authorization") {
-		t.Errorf("got status %d, want 1 and a policy that differs, with:\n%s", status, output)
+	if status, output := run(t.Context(), strict.XDSAddr(), "--grace=5s"); status != 0 || !strings.Contains(output, "Intended, by --strict-policy: Authorization") {
+		t.Errorf("got status %d, want 0 and a policy that differs as intended, with:\n%s", status, output)
 	}
 
 	ctx, interrupt := context.WithCancel(t.Context())
