@@ -22,11 +22,6 @@ type ID struct{ Device, Inode uint64 }
 
 func (id ID) String() string { return fmt.Sprintf("net:[%d]", id.Inode) }
 
-func idOf(info os.FileInfo) ID {
-	stat := info.Sys().(*syscall.Stat_t)
-	return ID{Device: uint64(stat.Dev), Inode: stat.Ino} //nolint:unconvert // Dev is narrower on some platforms.
-}
-
 // A Netns is a handle on a network namespace. It is safe for concurrent use,
 // and its methods fail after Close.
 type Netns struct {

@@ -5,9 +5,15 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
+
+func idOf(info os.FileInfo) ID {
+	stat := info.Sys().(*syscall.Stat_t)
+	return ID{Device: uint64(stat.Dev), Inode: stat.Ino} //nolint:unconvert // Dev is narrower on some platforms.
+}
 
 func checkKind(fd int) error {
 	// The ioctl's number may mean something else to another file system.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -161,7 +160,7 @@ func (c *conn) send(request *zdspb.WorkloadRequest, netns *sandbox.Netns) error 
 		return err
 	}
 	return netns.Control(func(fd int) error {
-		_, _, err := c.socket.WriteMsgUnix(packet, syscall.UnixRights(fd), nil)
+		_, _, err := c.socket.WriteMsgUnix(packet, rights(fd), nil)
 		return err
 	})
 }
