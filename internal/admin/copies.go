@@ -15,6 +15,19 @@ import (
 // MaxPreviewBytes bounds the manifests of a preview.
 const MaxPreviewBytes = 4 << 20
 
+// takeTurn waits until no other caller is building a copy of the mesh.
+func (s *Service) takeTurn(ctx context.Context) (done func(), err error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	select {
+	case s.previews <- struct{}{}:
+		return func() { <-s.previews }, nil
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+}
+
 // Preview builds the whole mesh once more, so it serves one caller at a time.
 func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
 	if n := len(req.GetManifests()); n > MaxPreviewBytes {
@@ -23,15 +36,11 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 	if len(req.GetName()) > 4096 {
 		return nil, status.Error(codes.InvalidArgument, "the name of the manifests is longer than 4096 bytes")
 	}
-	if err := s.loaded(); err != nil {
+	done, err := s.takeTurn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	select {
-	case s.previews <- struct{}{}:
-		defer func() { <-s.previews }()
-	case <-ctx.Done():
-		return nil, status.FromContextError(ctx.Err()).Err()
-	}
+	defer done()
 	out, err := preview.Answer(ctx, req, s.parts.Watcher.Draft(), s.parts.Pushgen)
 	if ctx.Err() != nil {
 		return nil, status.FromContextError(ctx.Err()).Err()

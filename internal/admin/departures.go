@@ -15,15 +15,11 @@ func (g gate) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*
 
 // Departures builds the whole mesh twice more, so it takes turns with Preview.
 func (s *Service) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*ambitv1.DeparturesResponse, error) {
-	if err := s.loaded(); err != nil {
+	done, err := s.takeTurn(ctx)
+	if err != nil {
 		return nil, err
 	}
-	select {
-	case s.previews <- struct{}{}:
-		defer func() { <-s.previews }()
-	case <-ctx.Done():
-		return nil, status.FromContextError(ctx.Err()).Err()
-	}
+	defer done()
 	out, err := departures.Find(ctx, req.GetIstiodMinor(), s.parts.Watcher.Facts(), s.parts.Watcher.Reader(), s.parts.Pushgen)
 	return out, status.FromContextError(err).Err()
 }
