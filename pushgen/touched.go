@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -54,6 +55,30 @@ func (g *Generator) Touched(most int) map[fact.Finding]Touched {
 		touched[f] = listWorkloads(objects, most)
 	}
 	return touched
+}
+
+// FindingsInEffect is Findings, but a policy that an Envoy could enforce counts as
+// closed only while it covers a workload whose policies a ztunnel enforces.
+func (g *Generator) FindingsInEffect() []fact.Finding {
+	list := g.Findings()
+	for i, f := range list {
+		if f.Closed && (f.Code == policy.CodeUnsupported || f.Code == policy.CodeCustom) {
+			list[i].Closed = g.reachesZtunnel(keyNamed(f.Object))
+		}
+	}
+	return list
+}
+
+func (g *Generator) reachesZtunnel(key fact.Key) bool {
+	selector, _ := g.coverage(key)
+	for _, ns := range g.reach(key.Namespace) {
+		for o := range ns.selectedBy(selector) {
+			if o.behindZtunnel || o.key.Kind != fact.KindPod && g.enforcesFor(o) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // keyNamed reads a finding's Object. One that is not "Kind namespace/name" gives the key of no object.

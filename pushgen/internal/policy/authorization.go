@@ -25,6 +25,8 @@ const (
 
 	// CodeAsWritten is the code for a correct policy that istiod does not enforce as written.
 	CodeAsWritten = "enforced-as-written"
+	// CodeUnsupported and CodeCustom are for policies that only an Envoy can enforce in full.
+	CodeUnsupported, CodeCustom = "unsupported-attribute", "custom-action"
 	// FixAsWritten is the fix of such a finding.
 	FixAsWritten = "Check that no caller relies on getting in."
 
@@ -69,7 +71,7 @@ func (c Converter) Authorization(key fact.Key, p *fact.AuthorizationPolicy) (*se
 	}
 	if v.deny && p.Action != fact.Deny {
 		v.report(fact.Finding{
-			Code:    "custom-action",
+			Code:    CodeCustom,
 			Effect:  fmt.Sprintf("ztunnel has no action %s and can ask no provider, so it refuses whatever the rules match. istiod ignores the policy.", p.Action),
 			Fix:     "Attach it to a waypoint with targetRefs.",
 			Closed:  len(p.Rules) > 0,
@@ -297,7 +299,7 @@ func (v *conversion) reportEmptyItem(conditions fact.Term) {
 // reportUnsupported says what became of a rule that ztunnel cannot check in full.
 func (v *conversion) reportUnsupported(attributes []string) {
 	if len(attributes) > 0 {
-		v.reportClosed("unsupported-attribute", uses(attributes)+v.either(". It is enforced without that, so it denies more than it says.",
+		v.reportClosed(CodeUnsupported, uses(attributes)+v.either(". It is enforced without that, so it denies more than it says.",
 			". The whole rule is left out, so it has no effect and allows nothing."), useWaypoint)
 	}
 }
