@@ -352,4 +352,11 @@ spec:
 	}
 	admin.awaitChanges("-"+a, "-"+b, "-Report "+a)
 	admin.awaitHealthy()
+
+	// It comes back in a version that ambit cannot read, which is not the same as no policies.
+	crds[0].Object["spec"].(map[string]any)["versions"].([]any)[0].(map[string]any)["name"] = "v2"
+	c.InstallCRDs(crds...)
+	for _, cfg := range []*rest.Config{c.Config(), c.User("least", leastRules("list", "watch")...)} {
+		follow(t, cfg, 0).awaitUnready("its CRD serves none of the versions v1, v1beta1")
+	}
 }

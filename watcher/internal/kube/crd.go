@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -62,15 +63,23 @@ func (c *crdFinder) discover(ctx context.Context) (string, error) {
 	if i < 0 {
 		return "", nil
 	}
-	for _, version := range c.kind.crdVersions {
-		if !slices.ContainsFunc(groups.Groups[i].Versions, func(v metav1.GroupVersionForDiscovery) bool { return v.Version == version }) {
-			continue
-		}
+	var offered []string
+	for _, v := range groups.Groups[i].Versions {
+		offered = append(offered, v.Version)
+	}
+	versions := slices.DeleteFunc(slices.Clone(c.kind.crdVersions), func(v string) bool { return !slices.Contains(offered, v) })
+	if c.isIstio() {
+		versions = append(versions, slices.DeleteFunc(offered, func(v string) bool { return slices.Contains(versions, v) })...)
+	}
+	for _, version := range versions {
 		var resources metav1.APIResourceList
 		if err := c.api.getJSON(ctx, &resources, "/apis", c.kind.group, version); err != nil {
 			return "", err
 		}
 		if slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == c.kind.resource }) {
+			if !slices.Contains(c.kind.crdVersions, version) {
+				return "", c.errUnreadable()
+			}
 			return version, nil
 		}
 	}
@@ -94,7 +103,8 @@ func (c *crdFinder) confirmAbsent(ctx context.Context) error {
 }
 
 // confirmUnserved accepts a CRD that has no version that ambit can read, unless
-// it had one: then its objects still exist.
+// it had one: then its objects still exist. Istio's own are never accepted, since a
+// policy that cannot be read still means to keep callers out.
 func (c *crdFinder) confirmUnserved(body []byte) error {
 	type version struct {
 		Name   string `json:"name"`
@@ -112,7 +122,16 @@ func (c *crdFinder) confirmUnserved(body []byte) error {
 	if c.wasServed || slices.ContainsFunc(crd.Spec.Versions, readable) {
 		return errUnconfirmed
 	}
+	if c.isIstio() {
+		return c.errUnreadable()
+	}
 	return nil
+}
+
+func (c *crdFinder) isIstio() bool { return strings.HasSuffix(c.kind.group, ".istio.io") }
+
+func (c *crdFinder) errUnreadable() error {
+	return fmt.Errorf("its CRD serves none of the versions %s", strings.Join(c.kind.crdVersions, ", "))
 }
 
 func (c *crdFinder) confirmByDiscovery(ctx context.Context) error {
