@@ -101,6 +101,16 @@ tests:
         eval_time: 4m
         exp_samples: [{labels: '{alertname="AmbitFailingClosed"}', value: 1}]
 
+  - name: AmbitAgentMeshConfigUnusable
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x40}
+      - {series: 'ambit_agent_mesh_config_unusable', values: 0 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+        exp_samples: [{labels: '{alertname="AmbitAgentMeshConfigUnusable"}', value: 1}]
+
   - name: AmbitFindings
     interval: 1m
     input_series:

@@ -71,5 +71,5 @@ func (p *Pipeline) Synced() <-chan struct{} { return p.synced }
 func (p *Pipeline) Findings() []fact.Finding {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.gen.Findings()
+	return p.gen.FindingsInEffect()
 }

@@ -59,6 +59,9 @@ func TestMetricsOfTheDemo(t *testing.T) {
 	})
 	t.Run("the alerts use only them", func(t *testing.T) {
 		for _, series := range regexp.MustCompile(`ambit_\w+(\{[^}]*)?`).FindAllString(read(t, "deploy/chart/files/alerts.yaml"), -1) {
+			if name, ofAgent := strings.CutPrefix(series, "ambit_agent_"); ofAgent && strings.Contains(read(t, "docs/agent.md"), "`"+name+"`") {
+				continue
+			}
 			if !strings.Contains(scrape, "\n"+series) {
 				t.Errorf("nothing serves %s; there are %v", series, slices.Sorted(maps.Keys(families)))
 			}

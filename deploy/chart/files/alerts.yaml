@@ -65,6 +65,14 @@ groups:
           summary: ambit is refusing traffic or holding config back, because of input that it cannot read, find or confirm.
           description: Run "ambit status" for each object or replica, its effect and the fix.
 
+      - alert: AmbitAgentMeshConfigUnusable
+        expr: max by (job, namespace) (ambit_agent_mesh_config_unusable) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Node agents cannot use the mesh ConfigMap.
+          description: They keep the last good text. Run "ambit check" for the cause.
+
       - alert: AmbitFindings
         expr: max by (job, namespace, code) (ambit_findings) > 0
         for: 30m
