@@ -4,7 +4,7 @@ TOOL := $(GO) tool -modfile=tools/go.mod
 TESTFLAGS ?=
 PACKAGES ?= ./...
 
-.PHONY: build demo test tools lint generate check-generated
+.PHONY: build demo test tools lint generate check-generated check-promises
 
 build:
 	$(GO) build -o bin/ ./cmd/...
@@ -32,6 +32,10 @@ generate:
 
 check-generated:
 	@GO="$(GO)" bash scripts/check-generated.sh
+
+# Compares the package client and the protos with the release's.
+check-promises:
+	@GO="$(GO)" bash scripts/check-promises.sh
 
 # Compares ambit with istiod. For example: make differential ISTIOD=/path/to/pilot-discovery SEED=5,6 STEPS=1000
 .PHONY: differential

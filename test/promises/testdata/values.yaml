@@ -1,0 +1,148 @@
+# The name of the Deployment and the Service. ztunnel connects to NAME.NAMESPACE.svc:15012, and the agent is
+# NAME-agent. Change it only to put a second release in one namespace.
+name: ambit
+
+image:
+  # Build the Dockerfile, push it where your nodes can pull from, and name it here.
+  repository: ambit
+  # Defaults to the chart's appVersion. It may end in @sha256:DIGEST.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # For example: [{name: registry-login}]
+  pullSecrets: []
+
+# These must agree with istiod and ztunnel. The server and the agent are given the same.
+mesh:
+  # Holds the mesh ConfigMap and the CA's Secret. Helm creates it if it is missing, and never deletes it.
+  systemNamespace: istio-system
+  # The Istio revision to act as. Empty is the default revision.
+  revision: ""
+  clusterID: Kubernetes
+  clusterDomain: cluster.local
+  # Pods here are never captured, and start even with the agent down. The release's namespace is always added.
+  excludeNamespaces: [kube-system]
+  dnsCapture: true
+  ipv6: true
+  # Patterns of runtime handlers whose pods cannot be captured.
+  sandboxedHandlers: ["kata*", runsc, gvisor]
+
+tls:
+  # Empty: ambit signs its own certificate with the mesh's CA (cacerts or istio-ca-secret), and can be ztunnel's CA.
+  # This needs no preparation and is safe beside istiod: ambit uses istiod's key and never changes it.
+  # Otherwise: a kubernetes.io/tls Secret, in the release's namespace, with a certificate for NAME.NAMESPACE.svc that
+  # chains to the mesh's root. ambit is then no CA, and may read no Secret.
+  secretName: ""
+  # As a CA, whether ambit may create Secrets in the system namespace, to make a root when the mesh has none.
+  # Turn it off once there is one.
+  createRoot: true
+  # As a CA, more DNS names and IPs for ambit's own certificate.
+  extraHosts: []
+
+# Who may connect to port 15012 besides the agent, as NAMESPACE/SERVICE-ACCOUNT. The namespaces must exist.
+accounts:
+  ztunnel: [istio-system/ztunnel]
+  # These may read everything.
+  readers: []
+  # Token audiences to accept. ztunnel's chart and the agent use istio-ca.
+  audiences: [istio-ca]
+
+log:
+  # debug, info, warn or error
+  level: info
+  # text or json
+  format: text
+
+server:
+  # With the autoscaler on, the least number.
+  replicas: 2
+  autoscaling:
+    enabled: true
+    maxReplicas: 5
+    # Of the CPU request.
+    targetCPUPercent: 80
+  disruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+  # Move streams to new replicas, which would otherwise stay idle. The autoscaler needs it.
+  balance: true
+  # On shutdown, streams are closed gradually over this long. The pod's grace period follows.
+  drainSeconds: 10
+  # node gives a proxy the policies that it enforces; mesh gives it all, as istiod does.
+  policyScope: node
+  # Depart from istiod where it lets in traffic that a policy forbids.
+  strictPolicy: false
+  # The longest wait for a batch of changes.
+  debounceMax: 100ms
+  # Serve Go's profiles on port 15014, to port-forwards only.
+  pprof: false
+  # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.
+  resources:
+    requests: {cpu: 500m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # Other flags of `ambit serve`, for example: [--history-mib=128]
+  extraArgs: []
+  # As in a container, for example: [{name: OTEL_EXPORTER_OTLP_ENDPOINT, value: "http://collector.ops:4318"}]
+  env: []
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  # Empty prefers nodes that have no other replica.
+  affinity: {}
+  # Added to a toleration of cni.istio.io/not-ready, without which a new cluster could not start the server.
+  tolerations: []
+  # Empty spreads the replicas over nodes and zones where it can.
+  topologySpreadConstraints: []
+  # Set runAsUser and runAsGroup to null where the platform assigns them.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+
+# The node agent and CNI plugin, in place of istio-cni. It needs Kubernetes 1.30, and the release's namespace must
+# admit privileged pods.
+agent:
+  enabled: false
+  # Where the container runtime looks. GKE and k3s, among others, use other folders.
+  cniConfDir: /etc/cni/net.d
+  cniBinDir: /opt/cni/bin
+  # What to do with a pod that started uncaptured: in-place, label, delete or "off".
+  repair: in-place
+  # How often each pod's capture is checked.
+  resync: 5s
+  # Serves probes and metrics on the node's address. The agent also takes port 15016 of the node's loopback.
+  healthPort: 15017
+  # Confine each agent's writes to its own node. Turning it off later leaves the policy on pods for you to delete.
+  admissionPolicy: true
+  # During an upgrade, new mesh pods wait on this many nodes at a time. Running pods are not affected.
+  maxUnavailable: 1
+  # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  # Other flags of `ambit agent`.
+  extraArgs: []
+  env: []
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  affinity: {}
+  tolerations: [{operator: Exists}]
+  # Where SELinux is enforcing: {type: spc_t}
+  seLinuxOptions: {}
+
+monitoring:
+  # These two need the Prometheus Operator. Their labels are those that your Prometheus selects.
+  podMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  grafanaDashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
