@@ -25,7 +25,7 @@ import (
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"

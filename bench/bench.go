@@ -30,7 +30,7 @@ import (
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/version"
+	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
 // The servers that can be measured. The two istiods are the program that $ISTIOD

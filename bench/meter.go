@@ -11,7 +11,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 const (

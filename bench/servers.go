@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
-	"github.com/ambit-mesh/ambit/internal/child"
-	"github.com/ambit-mesh/ambit/internal/istiod"
+	"github.com/ambit-mesh/ambit/internal/lab/child"
+	"github.com/ambit-mesh/ambit/internal/lab/istiod"
 )
 
 // A process is a running server.

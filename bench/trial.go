@@ -17,8 +17,8 @@ import (
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
-	"github.com/ambit-mesh/ambit/internal/apiserver"
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 )
 
 // heartbeat is how often a long phase says that it is still going.

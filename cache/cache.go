@@ -19,7 +19,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 )
 
 // Options configure a Cache. The zero value is usable.

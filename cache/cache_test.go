@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 )
 
 func connectAll(m *mesh, nodes int) (proxies []*proxy) {

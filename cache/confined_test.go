@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/fixture"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 func TestAConfinedClientReachesOnlyThePoliciesOfItsView(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 )
 
 func TestS6_OneHugeRevisionPushesNobodyOffTheLog(t *testing.T) {

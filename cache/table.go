@@ -8,7 +8,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 )
 
 // A table holds the current resources of one type. The cache's lock guards it,

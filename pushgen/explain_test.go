@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/clustergen"
-	"github.com/ambit-mesh/ambit/internal/fixture"
-	"github.com/ambit-mesh/ambit/internal/verdict"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -48,8 +48,8 @@ func TestExplanationsAgreeWithWhatIsServed(t *testing.T) {
 					got = append(got, name)
 				}
 			}
-			for _, p := range verdict.Applying(maps.Values(policies), w) {
-				if name := verdict.Name(p); !strings.Contains(name, "_") { // or it stands for a PeerAuthentication
+			for _, p := range access.Applying(maps.Values(policies), w) {
+				if name := access.Name(p); !strings.Contains(name, "_") { // or it stands for a PeerAuthentication
 					want, nodes[name] = append(want, name), append(nodes[name], w.GetNode())
 				}
 			}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
 	"github.com/ambit-mesh/ambit/watcher/fact"

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )

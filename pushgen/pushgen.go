@@ -14,7 +14,7 @@ import (
 	"cmp"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
 	"github.com/ambit-mesh/ambit/watcher/fact"

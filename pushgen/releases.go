@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )

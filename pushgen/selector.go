@@ -3,7 +3,7 @@ package pushgen
 import (
 	"iter"
 
-	"github.com/ambit-mesh/ambit/internal/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 

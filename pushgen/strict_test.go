@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/fixture"
-	"github.com/ambit-mesh/ambit/internal/verdict"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -52,23 +52,23 @@ func (m mesh) apply(changes []fact.Change) {
 }
 
 // admits reports whether ztunnel lets a connection into the pod shop/web.
-func (m mesh) admits(c verdict.Connection) bool {
+func (m mesh) admits(c access.Connection) bool {
 	w := m.Workloads[fixture.UID("shop/web")]
 	if w == nil {
 		m.t.Fatal("the pod shop/web is not served")
 	}
-	return verdict.Decide(verdict.Applying(maps.Values(m.Policies), w), c).Allowed
+	return access.Decide(access.Applying(maps.Values(m.Policies), w), c).Allowed
 }
 
-func call(from verdict.Identity, port uint32) verdict.Connection {
-	return verdict.Connection{From: from, SourceIP: netip.MustParseAddr("10.0.0.20"), IP: netip.MustParseAddr("10.0.0.1"), Port: port}
+func call(from access.Identity, port uint32) access.Connection {
+	return access.Connection{From: from, SourceIP: netip.MustParseAddr("10.0.0.20"), IP: netip.MustParseAddr("10.0.0.1"), Port: port}
 }
 
 var (
-	plaintext = verdict.Identity{}
-	friend    = verdict.Identity{TrustDomain: "cluster.local", Namespace: "ns-a", ServiceAccount: "web"}
-	foreigner = verdict.Identity{TrustDomain: "example.org", Namespace: "ns-a", ServiceAccount: "web"}
-	stranger  = verdict.Identity{TrustDomain: "cluster.local", Namespace: "ns-b", ServiceAccount: "api"}
+	plaintext = access.Identity{}
+	friend    = access.Identity{TrustDomain: "cluster.local", Namespace: "ns-a", ServiceAccount: "web"}
+	foreigner = access.Identity{TrustDomain: "example.org", Namespace: "ns-a", ServiceAccount: "web"}
+	stranger  = access.Identity{TrustDomain: "cluster.local", Namespace: "ns-b", ServiceAccount: "api"}
 )
 
 func principal(text string) string { return "principals: ['" + text + "']" }
@@ -89,13 +89,13 @@ func meshDoc(text string) string {
 	return doc("ConfigMap istio-system/istio", "", "data: {mesh: '"+text+"'}")
 }
 
-func callFrom(ip string) verdict.Connection {
+func callFrom(ip string) access.Connection {
 	c := call(friend, 80)
 	c.SourceIP = netip.MustParseAddr(ip)
 	return c
 }
 
-func under(domain string, id verdict.Identity) verdict.Connection {
+func under(domain string, id access.Identity) access.Connection {
 	id.TrustDomain = domain
 	return call(id, 80)
 }
@@ -109,7 +109,7 @@ func TestTheDefaultRefusesWhatIstiodLetsIn(t *testing.T) {
 	for name, c := range map[string]struct {
 		objects string
 		// istiod lets forbidden in. allowed must get in by default.
-		forbidden, allowed verdict.Connection
+		forbidden, allowed access.Connection
 		closed             bool
 	}{
 		"ALLOW with an empty selector":  {authzDoc("selector: {}, rules: [{" + fromA + "}]"), b, a, asWritten},

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 )

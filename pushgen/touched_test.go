@@ -3,7 +3,7 @@ package pushgen_test
 import (
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/pushgen"
 )
 

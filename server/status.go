@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
 )
 
 // A Delivery is a client's answer to one push.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // A confirmer is a source whose store can lag behind what it reads.

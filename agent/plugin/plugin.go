@@ -18,7 +18,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/agent/internal/cni"
 	"github.com/ambit-mesh/ambit/agent/internal/state"
-	"github.com/ambit-mesh/ambit/internal/version"
+	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
 const (

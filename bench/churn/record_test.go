@@ -21,9 +21,9 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -135,7 +135,7 @@ func played(script *Script) *watcher.Watcher {
 }
 
 func served(t *testing.T, w *watcher.Watcher) []client.Resource {
-	replica := servetest.Start(t, w, serve.Config{})
+	replica := servetest.Start(t, w, replica.Config{})
 	resources, err := client.Fetch(t.Context(), client.Config{
 		Server: replica.XDSAddr(), Node: client.AllNodes, Types: []client.Type{client.Address, client.Authorization, client.Enrollment},
 	})

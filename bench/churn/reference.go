@@ -8,7 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ambit-mesh/ambit/internal/demo/sim"
+	"github.com/ambit-mesh/ambit/internal/lab/sim"
 )
 
 const settle = 300 * time.Millisecond

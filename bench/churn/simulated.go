@@ -3,7 +3,7 @@ package churn
 import (
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/demo/sim"
+	"github.com/ambit-mesh/ambit/internal/lab/sim"
 )
 
 // A world is a simulated cluster of a given size.

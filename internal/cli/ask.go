@@ -21,8 +21,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/admin"
-	"github.com/ambit-mesh/ambit/internal/locate"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

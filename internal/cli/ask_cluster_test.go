@@ -20,10 +20,10 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -88,11 +88,11 @@ func TestQuestionsOnACluster(t *testing.T) {
 	}
 	var replicas []servetest.Replica
 	for i := range 2 {
-		config := serve.Config{Server: server.Options{StallTimeout: time.Hour}}
+		config := replica.Config{Server: server.Options{StallTimeout: time.Hour}}
 		source := limited
 		if i == 1 {
 			source, config.Cluster = cluster.Config(), cluster.Config()
-			config.TLS = serve.TLSConfig{Addr: "127.0.0.1:0", CertFile: saved(t, string(chain)), KeyFile: saved(t, string(key)), Audiences: []string{"istio-ca"},
+			config.TLS = replica.TLSConfig{Addr: "127.0.0.1:0", CertFile: saved(t, string(chain)), KeyFile: saved(t, string(key)), Audiences: []string{"istio-ca"},
 				Accounts: map[string]server.Role{"default/oncall": server.Reader, "default/ztunnel": server.Proxy}}
 		}
 		w, err := watcher.NewKubernetes(source, watcher.Options{Log: slog.New(slog.DiscardHandler)})

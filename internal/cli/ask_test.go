@@ -18,9 +18,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -76,7 +76,7 @@ func (f *fleet) grow() {
 	if err != nil {
 		f.t.Fatal(err)
 	}
-	r := servetest.Start(f.t, w, serve.Config{Server: server.Options{StallTimeout: time.Hour}})
+	r := servetest.Start(f.t, w, replica.Config{Server: server.Options{StallTimeout: time.Hour}})
 	f.replicas, f.flag = append(f.replicas, r), f.flag+" --server "+r.XDSAddr()
 }
 

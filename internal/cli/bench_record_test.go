@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 )
 
 func TestBenchRecord(t *testing.T) {

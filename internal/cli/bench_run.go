@@ -17,9 +17,9 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench"
 	"github.com/ambit-mesh/ambit/bench/churn"
-	"github.com/ambit-mesh/ambit/internal/apiserver"
-	"github.com/ambit-mesh/ambit/internal/istiod"
-	"github.com/ambit-mesh/ambit/internal/netns"
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
+	"github.com/ambit-mesh/ambit/internal/lab/istiod"
+	"github.com/ambit-mesh/ambit/internal/lab/netns"
 )
 
 // The size of a run unless told otherwise, which keeps it well under a minute.

@@ -9,14 +9,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/demo"
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/cli/demo"
+	"github.com/ambit-mesh/ambit/internal/replica"
 )
 
 func newDemoCommand() *cobra.Command {
 	var (
 		logs     logFlags
-		config   serve.Config
+		config   replica.Config
 		duration time.Duration
 	)
 	cmd := &cobra.Command{
@@ -48,7 +48,7 @@ changing, with a simulated proxy for each node. It needs no cluster and no files
 			err := demo.Run(ctx, config, cmd.OutOrStdout())
 			if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "listen" {
 				return fmt.Errorf("%w; choose other addresses with --xds-addr and --http-addr", err)
-			} else if errors.Is(err, serve.ErrRemotePlaintext) {
+			} else if errors.Is(err, replica.ErrRemotePlaintext) {
 				return usageError{err}
 			}
 			return err

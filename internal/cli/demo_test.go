@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 const anyPorts = " --xds-addr 127.0.0.1:0 --http-addr 127.0.0.1:0"

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/diff"
-	"github.com/ambit-mesh/ambit/internal/locate"
-	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/diff"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
+	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -40,7 +40,7 @@ func serveState(t *testing.T, asIstiod bool, state string) (addr string, replace
 	if err != nil {
 		t.Fatal(err)
 	}
-	return servetest.Start(t, w, serve.Config{Pushgen: pushgen.Options{MatchIstiod: asIstiod}}).XDSAddr(), func(state string) {
+	return servetest.Start(t, w, replica.Config{Pushgen: pushgen.Options{MatchIstiod: asIstiod}}).XDSAddr(), func(state string) {
 		if err := os.Rename(saved(t, state), path); err != nil {
 			t.Fatal(err)
 		}

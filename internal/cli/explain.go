@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/admin"
-	"github.com/ambit-mesh/ambit/internal/verdict"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -110,7 +110,7 @@ func summary(x *ambitv1.ExplainPodResponse) string {
 		return "should not be in the mesh, but is still captured"
 	case mode == ambitv1.Enrollment_REFUSED:
 		return "asks to be in the mesh, and is refused"
-	case verdict.CapturesItself(x.GetEnrollment()):
+	case access.CapturesItself(x.GetEnrollment()):
 		return "is in the mesh, through a sidecar that sets up its own capture"
 	case !wanted:
 		return "is not in the mesh"
@@ -139,7 +139,7 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	p.gap()
 	observed := inWords(capture.GetState(), "")
 	uncaptured := capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED
-	if uncaptured && verdict.CapturesItself(e) {
+	if uncaptured && access.CapturesItself(e) {
 		observed = "unknown: ambit does not check the rules of istio-init"
 	} else if uncaptured && capture.GetSource() != ambitv1.Capture_SOURCE_AGENT && e.GetMode() == ambitv1.Enrollment_SIDECAR {
 		observed = "unknown: no agent answered, and no annotation records a sidecar's capture"
@@ -187,7 +187,7 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	section("Policies", rows)
 	switch {
 	case len(rows) == 1:
-	case e.GetMode() == ambitv1.Enrollment_SIDECAR || verdict.CapturesItself(e):
+	case e.GetMode() == ambitv1.Enrollment_SIDECAR || access.CapturesItself(e):
 		p.line("  Its sidecar is given policies by istiod; these are what a ztunnel would enforce.")
 	case uncaptured:
 		p.line("  None is enforced while the pod is not captured.")

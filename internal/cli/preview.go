@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/admin"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

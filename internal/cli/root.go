@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/version"
+	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
 func newRoot() *cobra.Command {

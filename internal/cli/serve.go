@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/replica"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -20,7 +20,7 @@ func newServeCommand() *cobra.Command {
 		source     sourceFlags
 		logs       logFlags
 		production productionFlags
-		config     serve.Config
+		config     replica.Config
 		watch      watcher.Options
 		scope      = "node"
 		history    int
@@ -58,14 +58,14 @@ func newServeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			replica, err := serve.Listen(w, config)
-			if errors.Is(err, serve.ErrRemotePlaintext) {
+			server, err := replica.Listen(w, config)
+			if errors.Is(err, replica.ErrRemotePlaintext) {
 				return usagef("%w; give --allow-remote-plaintext if that is meant", err)
 			} else if err != nil {
 				return err
 			}
-			go tuneGC(cmd.Context(), replica.Synced())
-			return replica.Run(cmd.Context())
+			go tuneGC(cmd.Context(), server.Synced())
+			return server.Run(cmd.Context())
 		},
 	}
 	source.add(cmd)
@@ -100,9 +100,9 @@ func tuneGC(ctx context.Context, synced <-chan struct{}) {
 	debug.FreeOSMemory()
 }
 
-func addListenFlags(cmd *cobra.Command, config *serve.Config) {
-	cmd.Flags().StringVar(&config.XDSAddr, "xds-addr", serve.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
-	cmd.Flags().StringVar(&config.HTTPAddr, "http-addr", serve.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")
+func addListenFlags(cmd *cobra.Command, config *replica.Config) {
+	cmd.Flags().StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
+	cmd.Flags().StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")
 }
 
 // validateAddrs checks flags that hold an address to listen on, or nothing.

@@ -9,15 +9,15 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/ambit-mesh/ambit/internal/ca"
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/server"
 )
 
 // productionFlags are those of serve that need more of a cluster than a watch:
 // the TLS port, the CA and balancing.
 type productionFlags struct {
-	tls                       serve.TLSConfig
+	tls                       replica.TLSConfig
 	ztunnels, agents, readers []string
 	balance                   bool
 	group                     string
@@ -40,7 +40,7 @@ func (p *productionFlags) add(cmd *cobra.Command) {
 }
 
 // apply checks the flags and completes config with them.
-func (p *productionFlags) apply(cmd *cobra.Command, source *sourceFlags, config *serve.Config) (err error) {
+func (p *productionFlags) apply(cmd *cobra.Command, source *sourceFlags, config *replica.Config) (err error) {
 	if err := p.validate(cmd, source.manifests != ""); err != nil {
 		return err
 	}

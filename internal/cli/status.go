@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ambit-mesh/ambit/internal/admin"
-	"github.com/ambit-mesh/ambit/internal/locate"
-	"github.com/ambit-mesh/ambit/internal/telemetry"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

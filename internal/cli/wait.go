@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/ambit-mesh/ambit/internal/admin"
-	"github.com/ambit-mesh/ambit/internal/locate"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )

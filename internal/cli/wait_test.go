@@ -8,7 +8,7 @@ import (
 	rpcstatus "google.golang.org/genproto/googleapis/rpc/status"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 )
 
 // agentFlags has the program parse the DaemonSet's arguments. With --help it

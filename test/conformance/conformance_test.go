@@ -7,10 +7,10 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -19,7 +19,7 @@ import (
 // The scenarios record istiod, so they are served as under --strict-policy=false.
 var (
 	readAsIstiod  = watcher.Options{Reader: fact.Reader{MatchIstiod: true}}
-	serveAsIstiod = serve.Config{Pushgen: pushgen.Options{MatchIstiod: true}}
+	serveAsIstiod = replica.Config{Pushgen: pushgen.Options{MatchIstiod: true}}
 )
 
 func TestFromManifests(t *testing.T) {

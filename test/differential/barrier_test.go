@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/apiserver"
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 

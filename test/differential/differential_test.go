@@ -13,13 +13,13 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/apiserver"
 	"github.com/ambit-mesh/ambit/internal/cli"
-	"github.com/ambit-mesh/ambit/internal/clustergen"
-	"github.com/ambit-mesh/ambit/internal/istiod"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/netns"
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
+	"github.com/ambit-mesh/ambit/internal/lab/istiod"
+	"github.com/ambit-mesh/ambit/internal/lab/netns"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 )
 
 func TestMain(m *testing.M) {
@@ -115,7 +115,7 @@ func TestDiffCommand(t *testing.T) {
 	}
 
 	// --strict-policy serves other policies for this cluster's quirks.
-	strict := r.startAmbit(serve.Config{})
+	strict := r.startAmbit(replica.Config{})
 	if status, output := run(t.Context(), strict.XDSAddr(), "--grace=5s"); status != 0 || !strings.Contains(output, "Intended, by --strict-policy: Authorization") {
 		t.Errorf("got status %d, want 0 and a policy that differs as intended, with:\n%s", status, output)
 	}

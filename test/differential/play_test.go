@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/ambit-mesh/ambit/internal/clustergen"
+	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 

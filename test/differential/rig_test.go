@@ -16,11 +16,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/diff"
-	"github.com/ambit-mesh/ambit/internal/istiod"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
+	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/lab/istiod"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -65,13 +65,13 @@ func newRig(t *testing.T, cluster *kubetest.Cluster) *rig {
 		r.mark(kind)
 	}
 	r.sync()
-	r.ambit = r.startAmbit(serve.Config{Pushgen: pushgen.Options{MatchIstiod: true}})
+	r.ambit = r.startAmbit(replica.Config{Pushgen: pushgen.Options{MatchIstiod: true}})
 	r.ours = r.follow(t.Context(), r.ambit.XDSAddr())
 	r.startIstiod()
 	return r
 }
 
-func (r *rig) startAmbit(config serve.Config) servetest.Replica {
+func (r *rig) startAmbit(config replica.Config) servetest.Replica {
 	w, err := watcher.NewKubernetes(r.cluster.Config(), watcher.Options{Reader: fact.Reader{MatchIstiod: config.Pushgen.MatchIstiod}})
 	if err != nil {
 		r.t.Fatal(err)

@@ -12,9 +12,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 // A replica is a process of "ambit serve".

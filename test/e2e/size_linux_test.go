@@ -27,9 +27,9 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 

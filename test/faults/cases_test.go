@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -39,12 +39,12 @@ func TestCases(t *testing.T) {
 	}
 }
 
-func (c *cluster) pair(config serve.Config) (a, b *replica) {
+func (c *cluster) pair(config replica.Config) (a, b *member) {
 	return c.replica("a", config, watcher.Options{}), c.replica("b", config, watcher.Options{})
 }
 
 func cutOff(c *cluster) {
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	clients := c.connectAll(a)
 	b.awaitFinding("")
 	b.relay.Cut()
@@ -53,7 +53,7 @@ func cutOff(c *cluster) {
 	clients.converge()
 	clients.move(b)
 	clients.await((*client).refused)
-	b.awaitFinding(serve.CodeReplicaUnconfirmed)
+	b.awaitFinding(replica.CodeReplicaUnconfirmed)
 	if n := b.Server.Stats().RefusedResumes; n < uint64(len(clients)) {
 		c.t.Errorf("counted %d refusals for %d clients", n, len(clients))
 	}
@@ -68,7 +68,7 @@ func cutOff(c *cluster) {
 func heldBack(c *cluster) {
 	c.write(allow)
 	c.write(deny)
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	clients := c.connectAll(a)
 	for kind, change := range map[string]func(){
 		policies: func() { c.remove(allow) },
@@ -85,7 +85,7 @@ func heldBack(c *cluster) {
 }
 
 func replay(c *cluster) {
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	c.write(deny)
 	fleet{c.connect(ztunnel, b)}.converge()
 	clients := c.connectAll(a)
@@ -107,7 +107,7 @@ func replay(c *cluster) {
 
 func noPolicy(c *cluster) {
 	c.write(allow)
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	clients := c.connectAll(a)
 	clients.converge()
 	b.relay.Cut()
@@ -118,7 +118,7 @@ func noPolicy(c *cluster) {
 }
 
 func steadyChurn(c *cluster) {
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	clients := c.connectAll(a)
 	clients.converge()
 	b.relay.Delay(pods, 20*time.Millisecond)
@@ -140,7 +140,7 @@ func steadyChurn(c *cluster) {
 }
 
 func crowd(c *cluster) {
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	var clients fleet
 	for range 100 {
 		clients = append(clients, c.connect(ztunnel, a))
@@ -173,8 +173,8 @@ func handOver(c *cluster) {
 	// With no replica well it keeps its stream, which still carries the other kinds.
 	b.forbid(policies)
 	a.forbid(policies)
-	a.awaitFinding(serve.CodeReplicaUnready)
-	b.awaitFinding(serve.CodeReplicaUnready)
+	a.awaitFinding(replica.CodeReplicaUnready)
+	b.awaitFinding(replica.CodeReplicaUnready)
 	for range 8 {
 		time.Sleep(round)
 		c.write(db)
@@ -195,7 +195,7 @@ func handOver(c *cluster) {
 // One replica sees the resource version go back. The other is cut off until it has
 // passed the old one.
 func restored(c *cluster) {
-	a, b := c.pair(serve.Config{})
+	a, b := c.pair(replica.Config{})
 	c.write(allow)
 	c.save()
 	const writes = 200

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/pause"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 // A style is one way to subscribe and to resume.
@@ -62,7 +62,7 @@ type tally struct {
 	rollbacks                          []string
 }
 
-func (c *cluster) connect(s style, replicas ...*replica) *client {
+func (c *cluster) connect(s style, replicas ...*member) *client {
 	p := &client{style: s, cluster: c, model: xdstest.NewModel(), reached: map[object]int{}, disconnect: func() {}}
 	if s.noVersions {
 		p.model.Release = 30
@@ -78,7 +78,7 @@ func (c *cluster) connect(s style, replicas ...*replica) *client {
 	return p
 }
 
-func (c *cluster) connectAll(replicas ...*replica) (all fleet) {
+func (c *cluster) connectAll(replicas ...*member) (all fleet) {
 	for _, s := range styles {
 		all = append(all, c.connect(s, replicas...))
 	}
@@ -86,7 +86,7 @@ func (c *cluster) connectAll(replicas ...*replica) (all fleet) {
 }
 
 // move ends the stream. The client then tries the replicas in turn.
-func (p *client) move(replicas ...*replica) {
+func (p *client) move(replicas ...*member) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.addrs, p.answered = nil, false
@@ -215,7 +215,7 @@ func (p *client) current() error {
 
 type fleet []*client
 
-func (f fleet) move(replicas ...*replica) {
+func (f fleet) move(replicas ...*member) {
 	for _, p := range f {
 		p.move(replicas...)
 	}

@@ -22,10 +22,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -157,24 +157,24 @@ func (c *cluster) restore() {
 	c.Restore()
 }
 
-// A replica reads the cluster through a relay, as a user of its own.
-type replica struct {
+// A member reads the cluster through a relay, as a user of its own.
+type member struct {
 	servetest.Replica
 	relay *kubetest.Relay
 
 	cluster *cluster
 	name    string
-	config  serve.Config
+	config  replica.Config
 	options watcher.Options
 }
 
-func (c *cluster) replica(name string, config serve.Config, options watcher.Options) *replica {
+func (c *cluster) replica(name string, config replica.Config, options watcher.Options) *member {
 	c.t.Helper()
 	options.Log = slog.New(slog.DiscardHandler)
 	if os.Getenv("LOG") != "" {
 		options.Log = slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("replica", name)
 	}
-	r := &replica{cluster: c, name: name, config: config, options: options}
+	r := &member{cluster: c, name: name, config: config, options: options}
 	r.relay = kubetest.NewRelay(c.t, c.User(name, rules("")...))
 	r.config.Cluster, r.config.Log = r.relay.Config(), options.Log
 	r.launch()
@@ -183,7 +183,7 @@ func (c *cluster) replica(name string, config serve.Config, options watcher.Opti
 	return r
 }
 
-func (r *replica) launch() {
+func (r *member) launch() {
 	w, err := watcher.NewKubernetes(r.relay.Config(), r.options)
 	if err != nil {
 		r.cluster.t.Fatal(err)
@@ -192,7 +192,7 @@ func (r *replica) launch() {
 }
 
 // forbid takes away the right to read one kind, or with "" gives all back.
-func (r *replica) forbid(kind string) { r.cluster.User(r.name, rules(kind)...) }
+func (r *member) forbid(kind string) { r.cluster.User(r.name, rules(kind)...) }
 
 func rules(forbidden string) []rbacv1.PolicyRule {
 	kinds := strings.Fields(`pods services namespaces nodes configmaps endpointslices runtimeclasses authorizationpolicies
@@ -204,7 +204,7 @@ func rules(forbidden string) []rbacv1.PolicyRule {
 }
 
 // awaitFinding waits until the replica's only finding about itself has a code, or with "" it has none.
-func (r *replica) awaitFinding(code string) {
+func (r *member) awaitFinding(code string) {
 	r.cluster.t.Helper()
 	xdstest.Eventually(r.cluster.t, func() error {
 		var got string
@@ -220,8 +220,8 @@ func (r *replica) awaitFinding(code string) {
 	})
 }
 
-func balanced(round time.Duration) serve.Config {
-	var config serve.Config
+func balanced(round time.Duration) replica.Config {
+	var config replica.Config
 	config.Balance.Group, config.Balance.Round = "ambit", round
 	return config
 }

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -20,7 +20,7 @@ import (
 type run struct {
 	*cluster
 	rand     *rand.Rand
-	replicas []*replica
+	replicas []*member
 	clients  fleet
 	counts   map[string]int
 }
@@ -55,8 +55,8 @@ var (
 
 func pick[T any](r *run, choices ...T) T { return choices[r.rand.IntN(len(choices))] }
 
-func (r *run) replica() *replica { return pick(r, r.replicas...) }
-func (r *run) kind() string      { return pick(r, policies, policies, pods, services) }
+func (r *run) replica() *member { return pick(r, r.replicas...) }
+func (r *run) kind() string     { return pick(r, policies, policies, pods, services) }
 
 func (r *run) object() object {
 	if kind := r.kind(); kind != policies {
@@ -81,12 +81,12 @@ func (r *run) settle() {
 	}
 }
 
-func (r *replica) repair() {
+func (r *member) repair() {
 	r.relay.Reset()
 	r.forbid("")
 }
 
-func newRun(c *cluster, seed int, config serve.Config) *run {
+func newRun(c *cluster, seed int, config replica.Config) *run {
 	r := &run{cluster: c, rand: rand.New(rand.NewPCG(uint64(seed), 0)), counts: map[string]int{}}
 	for _, name := range []string{"a", "b"} {
 		r.replicas = append(r.replicas, c.replica(name, config, watcher.Options{StaleAfter: 8 * time.Second}))
@@ -139,7 +139,7 @@ func TestRandomFaults(t *testing.T) {
 		})
 	}
 	t.Run("it catches replicas that do not confirm", func(t *testing.T) {
-		var config serve.Config
+		var config replica.Config
 		config.Server.Confirm = func(context.Context, time.Time) error { return nil }
 		r := newRun(start(t, shared), 1, config)
 		r.play(1000, quick)

@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/verdict"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 )
@@ -203,15 +203,15 @@ func (c *client) apply(t cache.Type, r *xdstest.Response, resuming bool) {
 			if w == nil || !c.enforces(w) {
 				continue
 			}
-			for _, p := range verdict.Applying(maps.Values(truth.Policies), w) {
-				held := c.Policies[verdict.Name(p)]
+			for _, p := range access.Applying(maps.Values(truth.Policies), w) {
+				held := c.Policies[access.Name(p)]
 				narrowing := held != nil && held.GetScope() != security.Scope_WORKLOAD_SELECTOR && p.GetScope() == security.Scope_WORKLOAD_SELECTOR
 				// For all that the server can tell, any policy without a version is narrowing.
 				if resuming && c.Release <= 30 && held != nil && p.GetScope() == security.Scope_WORKLOAD_SELECTOR {
 					narrowing = known[uid] != nil || c.node != "" && w.GetNode() != c.node
 				}
 				if !narrowing && !proto.Equal(held, p) {
-					c.fatalf("%s came before its policy %s", uid, verdict.Name(p))
+					c.fatalf("%s came before its policy %s", uid, access.Name(p))
 				}
 			}
 		}
@@ -229,7 +229,7 @@ func (c *client) apply(t cache.Type, r *xdstest.Response, resuming bool) {
 			}
 			for uid, w := range c.Workloads {
 				// What a workload names is settled only once it is as the server has it.
-				if c.enforces(w) && verdict.Applies(old, w) && !slices.Equal(w.GetAuthorizationPolicies(), truth.Workloads[uid].GetAuthorizationPolicies()) {
+				if c.enforces(w) && access.Applies(old, w) && !slices.Equal(w.GetAuthorizationPolicies(), truth.Workloads[uid].GetAuthorizationPolicies()) {
 					c.fatalf("%s left before %s, which it applied to, was brought up to date", name, uid)
 				}
 			}

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/clustergen"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
-	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"

@@ -14,11 +14,11 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/verdict"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -103,20 +103,20 @@ func (s source) open(reader fact.Reader) (*watcher.Watcher, error) {
 	return watcher.NewManifests(s.path, opts)
 }
 
-type replica struct {
+type member struct {
 	servetest.Replica
 	t *testing.T
 }
 
-func (s source) launch(t *testing.T, reader fact.Reader) replica {
+func (s source) launch(t *testing.T, reader fact.Reader) member {
 	t.Helper()
 	w, err := s.open(reader)
 	must(t, err)
-	return replica{servetest.Launch(t, w, serve.Config{Pushgen: pushgen.Options{MatchIstiod: reader.MatchIstiod}}), t}
+	return member{servetest.Launch(t, w, replica.Config{Pushgen: pushgen.Options{MatchIstiod: reader.MatchIstiod}}), t}
 }
 
 // admitted names the callers that reach a pod, which may end in ":81" for a port other than 80.
-func (r replica) admitted(state xdstest.State, target string) string {
+func (r member) admitted(state xdstest.State, target string) string {
 	pod, port := strings.TrimSuffix(target, ":81"), uint32(80)
 	if pod != target {
 		port = 81
@@ -127,11 +127,11 @@ func (r replica) admitted(state xdstest.State, target string) string {
 	}
 	var names []string
 	for _, name := range []string{"shop", "guest", "plaintext"} {
-		c := verdict.Connection{Port: port}
+		c := access.Connection{Port: port}
 		if name != "plaintext" {
-			c.From = verdict.Identity{TrustDomain: r.TrustDomain(), Namespace: name, ServiceAccount: "x"}
+			c.From = access.Identity{TrustDomain: r.TrustDomain(), Namespace: name, ServiceAccount: "x"}
 		}
-		if verdict.Decide(verdict.Applying(maps.Values(state.Policies), w), c).Allowed {
+		if access.Decide(access.Applying(maps.Values(state.Policies), w), c).Allowed {
 			names = append(names, name)
 		}
 	}
@@ -150,7 +150,7 @@ const everyone = "shop guest plaintext"
 type want map[string]string
 
 // expect waits until a new proxy is served what is wanted.
-func (r replica) expect(w want) {
+func (r member) expect(w want) {
 	r.t.Helper()
 	xdstest.Eventually(r.t, r.Server.Ready)
 	xdstest.Eventually(r.t, func() error {
@@ -181,7 +181,7 @@ func (r replica) expect(w want) {
 }
 
 // expectUnready waits for a reason, and checks that nothing has been computed.
-func (r replica) expectUnready(reason string) {
+func (r member) expectUnready(reason string) {
 	r.t.Helper()
 	xdstest.Eventually(r.t, func() error {
 		if err := r.Server.Ready(); err == nil || !strings.Contains(err.Error(), reason) {

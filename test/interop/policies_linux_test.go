@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/ambit-mesh/ambit/internal/xdstest"
-	"github.com/ambit-mesh/ambit/internal/ztunnel"
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 // A policy is an object with its spec in YAML.

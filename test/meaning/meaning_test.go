@@ -10,9 +10,9 @@ import (
 
 	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 
-	"github.com/ambit-mesh/ambit/internal/fixture"
-	"github.com/ambit-mesh/ambit/internal/verdict"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -43,7 +43,7 @@ func serve(t *testing.T, w *world, opts pushgen.Options) server {
 }
 
 func (s server) policiesOf(uid string) []*security.Authorization {
-	return verdict.Applying(maps.Values(s.Policies), s.Workloads[uid])
+	return access.Applying(maps.Values(s.Policies), s.Workloads[uid])
 }
 
 // names reports whether some finding of a sort touches a workload.
@@ -81,10 +81,10 @@ func TestZtunnelDecidesWhatPoliciesSay(t *testing.T) {
 			exact := !slices.ContainsFunc(w.applying(target), func(p *securityv1.AuthorizationPolicy) bool { return w.inexact[p] })
 			for _, c := range calls(w) {
 				c.to, _ = netip.AddrFromSlice(served.GetAddresses()[0])
-				connection := verdict.Connection{
-					From: verdict.Identity{TrustDomain: c.domain, Namespace: c.namespace, ServiceAccount: c.account}, SourceIP: c.from, IP: c.to, Port: c.port,
+				connection := access.Connection{
+					From: access.Identity{TrustDomain: c.domain, Namespace: c.namespace, ServiceAccount: c.account}, SourceIP: c.from, IP: c.to, Port: c.port,
 				}
-				meant, got, byIstiod := w.admits(target, c), verdict.Decide(ours, connection).Allowed, verdict.Decide(theirs, connection).Allowed
+				meant, got, byIstiod := w.admits(target, c), access.Decide(ours, connection).Allowed, access.Decide(theirs, connection).Allowed
 				var fault string
 				switch {
 				case got && !meant:

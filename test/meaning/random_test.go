@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ambit-mesh/ambit/internal/fixture"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 )
 
 // A vocabulary has the values of an attribute that ztunnel can express, and the

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 )
 
 // BenchmarkAgent fills a node with ambient pods, so run it with -benchtime 1x. An

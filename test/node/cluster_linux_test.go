@@ -17,11 +17,11 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 const (

@@ -29,9 +29,9 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

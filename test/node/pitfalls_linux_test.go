@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apitypes "k8s.io/apimachinery/pkg/types"
 
-	"github.com/ambit-mesh/ambit/internal/nodetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 func testReboot(t *testing.T, n *node) {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 )
 
 // invocation runs our plugin alone, with only its two keys and these others.

@@ -10,9 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
-	"github.com/ambit-mesh/ambit/internal/proctest"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
 )
 
 func (n *node) labelNamespace(mode string) {

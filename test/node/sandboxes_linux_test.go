@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 )
 
 // noPeriod leaves the agent with events alone.

@@ -19,11 +19,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/demo/sim"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/lab/sim"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -78,7 +78,7 @@ func keepsMarkupAsText(t *testing.T, open opener) {
 	node.Name = markup("node")
 	w, memory := watcher.NewMemory(watcher.Options{})
 	memory.Apply(f.Namespace("shop", true), node)
-	r := servetest.Start(t, w, serve.Config{})
+	r := servetest.Start(t, w, replica.Config{})
 	proxy := xdstest.Connect(t, r.XDSAddr(), node.Name)
 
 	pod := f.RunningPod(f.Template("shop", "web", sim.ReplicaSet), node, sim.PodIP(0))
@@ -109,7 +109,7 @@ func keepsMarkupAsText(t *testing.T, open opener) {
 
 func losesTheServer(t *testing.T, open opener) {
 	w, _ := watcher.NewMemory(watcher.Options{})
-	r := servetest.Start(t, w, serve.Config{})
+	r := servetest.Start(t, w, replica.Config{})
 	p := open(t, r.HTTPAddr())
 	p.sees("main", "waiting for a proxy", "No node is known", "Nothing has been timed", "Nothing has changed", "No connected client has rejected")
 	r.Stop()
@@ -117,7 +117,7 @@ func losesTheServer(t *testing.T, open opener) {
 
 	w, memory := watcher.NewMemory(watcher.Options{})
 	memory.Apply(sim.NewFactory(1).Node())
-	servetest.Start(t, w, serve.Config{HTTPAddr: r.HTTPAddr()})
+	servetest.Start(t, w, replica.Config{HTTPAddr: r.HTTPAddr()})
 	p.sees("#verdict", "No proxy on this replica: node-0")
 	if evaluate[bool](p, `document.getElementById("lost").checkVisibility()`) {
 		t.Error("the banner outlasted the outage")
@@ -129,7 +129,7 @@ func showsManyNodes(t *testing.T, open opener) {
 	f := sim.NewFactory(1)
 	w, memory := watcher.NewMemory(watcher.Options{})
 	memory.Apply(f.Namespace("shop", true))
-	r := servetest.Start(t, w, serve.Config{Server: server.Options{StallTimeout: time.Hour}})
+	r := servetest.Start(t, w, replica.Config{Server: server.Options{StallTimeout: time.Hour}})
 	var conn *grpc.ClientConn
 	var node *corev1.Node
 	for i := range nodes {
@@ -183,7 +183,7 @@ func TestReadersAndCertificates(t *testing.T) {
 	cluster := kubetest.Start(t)
 	cluster.SyncYAML("{apiVersion: v1, kind: Namespace, metadata: {name: istio-system}}")
 	w, _ := watcher.NewMemory(watcher.Options{})
-	r := servetest.Start(t, w, serve.Config{Cluster: cluster.Config(), TLS: serve.TLSConfig{
+	r := servetest.Start(t, w, replica.Config{Cluster: cluster.Config(), TLS: replica.TLSConfig{
 		Addr: "127.0.0.1:0", CA: true, Hosts: []string{"localhost"}, Audiences: []string{"ambit"},
 		Accounts: map[string]server.Role{"istio-system/viewer": server.Reader},
 	}})

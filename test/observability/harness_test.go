@@ -11,9 +11,9 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/ambit-mesh/ambit/internal/demo"
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/serve"
+	"github.com/ambit-mesh/ambit/internal/cli/demo"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
 )
 
 // program finds one on PATH. Without it the test is skipped, or fails in CI.
@@ -60,7 +60,7 @@ func fetch(url string) (string, error) {
 func startDemo(t *testing.T) string {
 	var out proctest.Output
 	done := make(chan error)
-	config := serve.Config{XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)}
+	config := replica.Config{XDSAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)}
 	go func() { done <- demo.Run(t.Context(), config, &out) }()
 	t.Cleanup(func() { check(t, <-done) })
 	out.Await(t, "Dashboard")

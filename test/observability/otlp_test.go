@@ -22,10 +22,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/demo/sim"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/lab/sim"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -112,7 +112,7 @@ func TestO1OTLP(t *testing.T) {
 			node := f.Node()
 			w, memory := watcher.NewMemory(watcher.Options{})
 			memory.Apply(f.Namespace("shop", true), node)
-			proxy := xdstest.Connect(t, servetest.Start(t, w, serve.Config{}).XDSAddr(), node.Name)
+			proxy := xdstest.Connect(t, servetest.Start(t, w, replica.Config{}).XDSAddr(), node.Name)
 			pod := f.RunningPod(f.Template("shop", "web", sim.ReplicaSet), node, sim.PodIP(0))
 			memory.Apply(pod)
 			const delay = 50 * time.Millisecond

@@ -18,8 +18,8 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
-	"github.com/ambit-mesh/ambit/internal/proctest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 func TestMetricsOfTheDemo(t *testing.T) {

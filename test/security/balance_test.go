@@ -14,8 +14,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -58,7 +58,7 @@ func balancing(w world) {
 	config := w.withFiles()
 	config.Balance.Group, config.Balance.Round, config.Server.Drain = "ambit", 200*time.Millisecond, 5*time.Second
 	var mu sync.Mutex
-	var replicas []replica
+	var replicas []member
 	add := func() {
 		r := w.start(config)
 		mu.Lock()

@@ -25,10 +25,10 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 const (
@@ -36,7 +36,7 @@ const (
 	webID     = "spiffe://corp.test/ns/shop/sa/web"
 )
 
-var withCA = serve.Config{TLS: serve.TLSConfig{CA: true}}
+var withCA = replica.Config{TLS: replica.TLSConfig{CA: true}}
 
 func (w world) forgetCA() {
 	for _, path := range []string{"secrets/cacerts", "secrets/istio-ca-secret", rootsPath} {
@@ -58,7 +58,7 @@ func (w world) awaitPublished(want string) {
 }
 
 // startCA returns a replica whose clients trust what is published.
-func (w world) startCA() replica {
+func (w world) startCA() member {
 	r := w.start(withCA)
 	w.await("a root is published", func() bool { return w.published(system) != "" })
 	r.roots = w.file(w.published(system))
@@ -80,7 +80,7 @@ func request(identity string) *securityapi.IstioCertificateRequest {
 	return req
 }
 
-func (r replica) ask(ctx context.Context, req *securityapi.IstioCertificateRequest) ([]string, error) {
+func (r member) ask(ctx context.Context, req *securityapi.IstioCertificateRequest) ([]string, error) {
 	answer, err := securityapi.NewIstioCertificateServiceClient(r.w.dial(r.TLSAddr(), r.roots)).CreateCertificate(ctx, req)
 	return answer.GetCertChain(), err
 }
@@ -161,9 +161,9 @@ func issuing(w world) {
 func racingReplicas(w world) {
 	w.forgetCA()
 	_, config, log := w.prepare(withCA)
-	var replicas []replica
+	var replicas []member
 	for range 4 {
-		replicas = append(replicas, replica{servetest.Launch(w.t, w.watch(config.Cluster), config), w, log, ""})
+		replicas = append(replicas, member{servetest.Launch(w.t, w.watch(config.Cluster), config), w, log, ""})
 	}
 	for _, r := range replicas {
 		xdstest.Eventually(w.t, r.Server.Ready)
@@ -191,7 +191,7 @@ func racingReplicas(w world) {
 func (w world) failsToStart(words string) {
 	w.t.Helper()
 	source, config, _ := w.prepare(withCA)
-	if err := must(serve.Listen(source, config)).Run(w.as("")); err == nil || !strings.Contains(err.Error(), words) {
+	if err := must(replica.Listen(source, config)).Run(w.as("")); err == nil || !strings.Contains(err.Error(), words) {
 		w.t.Errorf("the replica ended with %v, want %q", err, words)
 	}
 }

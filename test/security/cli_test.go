@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/ambit-mesh/ambit/internal/cli"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
 func commandLine(w world) {

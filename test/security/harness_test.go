@@ -30,11 +30,11 @@ import (
 	"k8s.io/client-go/util/cert"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/kubetest"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 )
@@ -189,8 +189,8 @@ func (j *journal) has(words string) error {
 	return nil
 }
 
-// A replica is a running server, with the file of the roots that its clients trust.
-type replica struct {
+// A member is a running server, with the file of the roots that its clients trust.
+type member struct {
 	servetest.Replica
 	w     world
 	log   *journal
@@ -198,7 +198,7 @@ type replica struct {
 }
 
 // prepare completes a configuration, with a user who may do only what it needs.
-func (w world) prepare(config serve.Config) (*watcher.Watcher, serve.Config, *journal) {
+func (w world) prepare(config replica.Config) (*watcher.Watcher, replica.Config, *journal) {
 	name, rules := "ambit", watchRules
 	if config.TLS.CA || config.TLS.CertFile != "" {
 		name, rules = name+"-tls", slices.Concat(rules, tlsRules)
@@ -228,19 +228,19 @@ func (w world) watch(user *rest.Config) *watcher.Watcher {
 	return must(watcher.NewKubernetes(user, watcher.Options{Log: slog.New(slog.DiscardHandler)}))
 }
 
-func (w world) start(config serve.Config) replica {
+func (w world) start(config replica.Config) member {
 	source, config, log := w.prepare(config)
-	return replica{servetest.Start(w.t, source, config), w, log, config.TLS.CertFile}
+	return member{servetest.Start(w.t, source, config), w, log, config.TLS.CertFile}
 }
 
 // withFiles returns a configuration with a new certificate in files.
-func (w world) withFiles() serve.Config {
+func (w world) withFiles() replica.Config {
 	chain, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
 	w.check(err)
-	return serve.Config{TLS: serve.TLSConfig{CertFile: w.file(string(chain)), KeyFile: w.file(string(key))}}
+	return replica.Config{TLS: replica.TLSConfig{CertFile: w.file(string(chain)), KeyFile: w.file(string(key))}}
 }
 
-func (r replica) config(token, node string, types ...client.Type) client.Config {
+func (r member) config(token, node string, types ...client.Type) client.Config {
 	config := client.Config{Server: r.TLSAddr(), CAFile: r.roots, Node: node, Types: types}
 	if token != "" {
 		config.TokenFile = r.w.file(token)
@@ -249,7 +249,7 @@ func (r replica) config(token, node string, types ...client.Type) client.Config 
 }
 
 // fetch returns the names of what a client is given.
-func (r replica) fetch(config client.Config) (names []string, err error) {
+func (r member) fetch(config client.Config) (names []string, err error) {
 	ctx, cancel := context.WithTimeout(r.w.t.Context(), xdstest.Patience)
 	defer cancel()
 	resources, err := client.Fetch(ctx, config)

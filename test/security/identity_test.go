@@ -25,9 +25,9 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/serve"
-	"github.com/ambit-mesh/ambit/internal/servetest"
-	"github.com/ambit-mesh/ambit/internal/xdstest"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 )
@@ -134,7 +134,7 @@ func (whoami) UnaryCall(ctx context.Context, _ *grpc_testing.SimpleRequest) (*gr
 
 func servicesAndHTTP(w world) {
 	source, config, _ := w.prepare(w.withFiles())
-	r := must(serve.Listen(source, config))
+	r := must(replica.Listen(source, config))
 	r.Server.Register(&grpc_testing.TestService_ServiceDesc, whoami{}, server.Reader)
 	done := make(chan error)
 	go func() { done <- r.Run(w.t.Context()) }()
@@ -175,7 +175,7 @@ func servicesAndHTTP(w world) {
 func watchBehind(w world) {
 	_, config, log := w.prepare(w.withFiles())
 	source := must(watcher.NewManifests(w.t.TempDir(), watcher.Options{Log: config.Log}))
-	r := replica{servetest.Start(w.t, source, config), w, log, config.TLS.CertFile}
+	r := member{servetest.Start(w.t, source, config), w, log, config.TLS.CertFile}
 	_, err := r.fetch(r.config(w.ztunnel, "node-1"))
 	w.expect("its own node", err, codes.OK, "")
 	_, err = r.fetch(r.config(w.ztunnel, "node-2"))

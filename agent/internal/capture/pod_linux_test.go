@@ -10,7 +10,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/agent/internal/capture"
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 

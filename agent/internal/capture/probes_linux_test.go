@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 )
 
 const (

@@ -21,7 +21,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/ambit-mesh/ambit/agent/internal/state"
-	"github.com/ambit-mesh/ambit/internal/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"

@@ -18,7 +18,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
-	"github.com/ambit-mesh/ambit/internal/nodetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 	zdspb "github.com/ambit-mesh/ambit/proto/istio/workload/zds"
 )
 

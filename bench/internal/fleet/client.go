@@ -20,7 +20,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // ztunnel's delays between attempts.

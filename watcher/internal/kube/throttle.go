@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // maxRetryAfter bounds the wait that one response can ask for.

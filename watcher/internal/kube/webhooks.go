@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // webhookDoubts is how many lists in a row must fail, with the API server ready,

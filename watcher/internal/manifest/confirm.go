@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ambit-mesh/ambit/internal/pause"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // looks has the start of the latest look at the tree, and of the latest that left nothing waiting.

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/randfill"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
-	"github.com/ambit-mesh/ambit/internal/clustergen"
+	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 

@@ -1,0 +1,240 @@
+package preview
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/proto/istio/security"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
+)
+
+const (
+	// maxWork bounds the comparisons of one preview to a few seconds' worth.
+	maxWork = 30_000_000
+	// maxAccessBytes bounds the changes of access in an answer.
+	maxAccessBytes = 1 << 20
+)
+
+// A guard is the policies that a ztunnel enforces for a workload.
+type guard struct {
+	policies []*security.Authorization
+	// bypassed says that plaintext callers do not pass through the ztunnel.
+	bypassed bool
+}
+
+func (g guard) equal(other guard) bool {
+	return g.bypassed == other.bypassed && slices.Equal(g.policies, other.policies)
+}
+
+func (g guard) allows(from access.Identity, c access.Connection) bool {
+	c.From = from
+	return g.bypassed && from == (access.Identity{}) || access.Decide(g.policies, c).Allowed
+}
+
+// A group is workloads that have the same policies before and after, and that no
+// destination range tells apart.
+type group struct {
+	workloads     []string
+	before, after guard
+	ip            netip.Addr
+}
+
+type grouping map[string]*group
+
+func (gs grouping) add(path string, w *workload.Workload, before, after guard) {
+	var names strings.Builder
+	for _, g := range []guard{before, after} {
+		for _, p := range g.policies {
+			names.WriteString(access.Name(p) + " ")
+		}
+		fmt.Fprintln(&names, g.bypassed)
+	}
+	addresses := w.GetAddresses()
+	if len(addresses) == 0 {
+		addresses = [][]byte{nil}
+	}
+	for _, raw := range addresses {
+		ip, _ := netip.AddrFromSlice(raw)
+		key := []byte(names.String())
+		for m := range matchesOf(before.policies, after.policies) {
+			for _, list := range [][]*security.Address{m.GetDestinationIps(), m.GetNotDestinationIps()} {
+				if len(list) > 0 {
+					key = fmt.Append(key, slices.ContainsFunc(list, func(a *security.Address) bool { return access.Range(a).Contains(ip) }))
+				}
+			}
+		}
+		g := gs[string(key)]
+		if g == nil {
+			g = &group{before: before, after: after, ip: ip}
+			gs[string(key)] = g
+		}
+		g.workloads = append(g.workloads, path)
+	}
+}
+
+// sorted puts the largest first, so that a bound cuts what matters least.
+func (gs grouping) sorted() []*group {
+	for _, g := range gs {
+		slices.Sort(g.workloads)
+	}
+	return slices.SortedFunc(maps.Values(gs), func(a, b *group) int {
+		return cmp.Or(cmp.Compare(len(b.workloads), len(a.workloads)), cmp.Compare(a.workloads[0], b.workloads[0]), a.ip.Compare(b.ip))
+	})
+}
+
+// judge adds the changes of access. Groups that come out alike are reported as one.
+func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, callers *callers) error {
+	members := map[*ambitv1.AccessChange][]string{}
+	byOutcome := map[string]*ambitv1.AccessChange{}
+	work, size := 0, 0
+	for _, g := range groups {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		change, outcome := g.judge(callers, &work)
+		if work > maxWork {
+			out.Truncated = true
+			break
+		}
+		if outcome == "" {
+			continue
+		}
+		if byOutcome[outcome] == nil {
+			if size += proto.Size(change) + maxNestedNames*len(g.workloads[0]); size > maxAccessBytes {
+				out.Truncated = true
+				break
+			}
+			byOutcome[outcome], out.Access = change, append(out.Access, change)
+		}
+		members[byOutcome[outcome]] = append(members[byOutcome[outcome]], g.workloads...)
+	}
+	for change, workloads := range members {
+		change.Workloads = first(workloads, maxNestedNames)
+	}
+	return nil
+}
+
+// probes returns the ports and the sources that the policies tell apart, and the
+// cost of one verdict. The last port stands for all that none of them names.
+func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
+	for m := range matchesOf(g.before.policies, g.after.policies) {
+		for _, port := range slices.Concat(m.GetDestinationPorts(), m.GetNotDestinationPorts()) {
+			ports = append(ports, port&math.MaxUint16) // as ztunnel cuts it
+		}
+		for _, a := range slices.Concat(m.GetSourceIps(), m.GetNotSourceIps()) {
+			if r := access.Range(a); r.IsValid() {
+				sources = append(sources, r.Masked())
+			}
+		}
+		cost += 4 + proto.Size(m)/16
+	}
+	slices.Sort(ports)
+	ports = slices.Compact(ports)
+	other := uint32(1)
+	for _, port := range ports {
+		if port == other {
+			other++
+		}
+	}
+	return append(ports, other), sources, cost + 1
+}
+
+// A shift is a gain or a loss on some ports, from some source.
+type shift struct {
+	gained bool
+	// ports has a byte for each port that was probed, 1 if it is among them.
+	ports  string
+	source string
+}
+
+// judge returns what changes, and a text that is equal for equal changes and empty for none.
+func (g *group) judge(c *callers, work *int) (change *ambitv1.AccessChange, outcome string) {
+	ports, ranges, cost := g.probes()
+	if *work += len(ranges) * len(ranges); *work > maxWork {
+		return nil, ""
+	}
+	sources, classes := sourcesOf(ranges), c.classes(slices.Concat(g.before.policies, g.after.policies), work)
+	if *work += len(c.all) + len(classes)*len(sources)*len(ports)*cost; *work > maxWork {
+		return nil, ""
+	}
+
+	var order []shift
+	members := map[shift][]int32{}
+	for _, class := range classes {
+		who := c.all[class[0]]
+		var gains, losses []string
+		for _, from := range sources {
+			gained, lost := make([]byte, len(ports)), make([]byte, len(ports))
+			for i, port := range ports {
+				conn := access.Connection{SourceIP: from.ip, IP: g.ip, Port: port}
+				if was, is := g.before.allows(who.before, conn), g.after.allows(who.after, conn); is && !was {
+					gained[i] = 1
+				} else if was && !is {
+					lost[i] = 1
+				}
+			}
+			gains, losses = append(gains, string(gained)), append(losses, string(lost))
+		}
+		note := func(gained bool, bySource []string) {
+			uniform := !slices.ContainsFunc(bySource, func(ports string) bool { return ports != bySource[0] })
+			for i, ports := range bySource {
+				s := shift{gained, ports, sources[i].name}
+				if uniform {
+					s.source = ""
+				}
+				if !strings.Contains(ports, "\x01") || uniform && i > 0 {
+					continue
+				}
+				if members[s] == nil {
+					order = append(order, s)
+				}
+				members[s] = append(members[s], class...)
+			}
+		}
+		note(true, gains)
+		note(false, losses)
+	}
+
+	change = &ambitv1.AccessChange{}
+	var text []byte
+	for _, s := range order {
+		ids := members[s]
+		slices.Sort(ids)
+		access := &ambitv1.Access{Source: s.source, AllPorts: s.ports[len(ports)-1] == 1, Callers: &ambitv1.Names{Total: uint32(len(ids))}}
+		for _, i := range ids[:min(len(ids), maxNestedNames)] {
+			access.Callers.Names = append(access.Callers.Names, c.names[i])
+		}
+		for i, port := range ports {
+			if (s.ports[i] == 1) != access.AllPorts {
+				access.Ports = append(access.Ports, port)
+			}
+		}
+		if s.gained {
+			change.Gained = append(change.Gained, access)
+		} else {
+			change.Lost = append(change.Lost, access)
+		}
+		text = fmt.Appendln(text, s.gained, s.source, access.AllPorts, access.Ports, digest(ids))
+	}
+	return change, string(text)
+}
+
+func digest(ids []int32) uint64 {
+	var text []byte
+	for _, id := range ids {
+		text = binary.AppendVarint(text, int64(id))
+	}
+	return xxhash.Sum64(text)
+}

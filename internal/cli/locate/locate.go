@@ -1,0 +1,170 @@
+// Package locate finds ambit's replicas and agents, and reaches them: at given
+// addresses, on this machine, or through a Kubernetes API server's port-forward.
+package locate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+)
+
+const (
+	// The ports on the loopback of a server's pod and of an agent's.
+	serverPort, agentPort = 15010, 15016
+	usualNamespace        = "istio-system"
+	localPatience         = 2 * time.Second
+	// A list of pods has at most maxPages of pageSize.
+	pageSize, maxPages = "200", 100
+)
+
+var errSeveral = errors.New("several namespaces have server pods, so --ambit-namespace must choose")
+
+// Options say where to look.
+type Options struct {
+	// Servers and Agents are addresses. Any that are given are all that there are.
+	Servers, Agents []string
+	// Local, if set, is tried before the cluster.
+	Local string
+	// Security has the TLS settings for Servers and Local.
+	Security client.Config
+	// Cluster is called only if a cluster is needed.
+	Cluster func() (*rest.Config, error)
+	// Namespace holds ambit's pods. By default that is istio-system or, if that has
+	// none, the one other namespace that does.
+	Namespace string
+}
+
+// A Finder is not safe for concurrent use.
+type Finder struct {
+	opts Options
+	// config is set once the replicas have been found in a cluster.
+	config *rest.Config
+}
+
+// New returns a Finder. It makes no request.
+func New(opts Options) *Finder { return &Finder{opts: opts} }
+
+// Replicas returns at least one, or says why there is none. It may be called again.
+func (f *Finder) Replicas(ctx context.Context) ([]Target, error) {
+	if len(f.opts.Servers) > 0 {
+		return direct(f.opts.Servers, f.opts.Security), nil
+	}
+	var tried []string
+	if local := f.opts.Local; local != "" && f.config == nil {
+		if conn, err := (&net.Dialer{Timeout: localPatience}).DialContext(ctx, "tcp", local); err == nil {
+			conn.Close()
+			f.opts.Servers = []string{local}
+			return f.Replicas(ctx)
+		}
+		tried = append(tried, "nothing answers at "+local)
+	}
+	targets, err := f.discover(ctx)
+	if errors.Is(err, errSeveral) {
+		return nil, err
+	} else if err != nil {
+		return nil, fmt.Errorf(`found no ambit server: %s
+Start one with "ambit serve" or "ambit demo", or give its address with --server`, strings.Join(append(tried, err.Error()), ", and "))
+	}
+	return targets, nil
+}
+
+func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
+	config := f.config
+	if config == nil {
+		if config, err = f.opts.Cluster(); err != nil {
+			return nil, err
+		}
+	}
+	namespace := f.opts.Namespace
+	if namespace == "" {
+		namespace = usualNamespace
+	}
+	pods, err := listPods(ctx, config, namespace, "server", "")
+	where := "the namespace " + namespace + " of " + config.Host
+	if f.opts.Namespace == "" && len(pods) == 0 && (err == nil || apierrors.IsForbidden(err)) {
+		if all, allErr := listPods(ctx, config, "", "server", ""); allErr == nil {
+			pods, where, err = all, config.Host, nil
+		}
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the pods in %s cannot be listed: %w", where, err)
+	case len(pods) == 0:
+		return nil, fmt.Errorf("none is running in %s (no pod is labelled %s)", where, selector("server"))
+	}
+	targets := make([]Target, len(pods))
+	for i, pod := range pods {
+		if pod.namespace != pods[0].namespace {
+			return nil, fmt.Errorf("%w: %s and %s", errSeveral, pods[0].namespace, pod.namespace)
+		}
+		targets[i] = forwarded(config, pod, serverPort)
+	}
+	f.config, f.opts.Namespace = config, pods[0].namespace
+	return targets, nil
+}
+
+// Agents returns those that were given or, if the replicas were found in a cluster,
+// those of a node or of all nodes. It must come after Replicas.
+func (f *Finder) Agents(ctx context.Context, node string) ([]Target, error) {
+	if len(f.opts.Agents) > 0 || f.config == nil {
+		return direct(f.opts.Agents, client.Config{}), nil
+	}
+	pods, err := listPods(ctx, f.config, f.opts.Namespace, "agent", node)
+	targets := make([]Target, len(pods))
+	for i, pod := range pods {
+		targets[i] = forwarded(f.config, pod, agentPort)
+	}
+	return targets, err
+}
+
+func selector(component string) string {
+	return "app.kubernetes.io/name=ambit,app.kubernetes.io/component=" + component
+}
+
+type pod struct {
+	namespace, name, node string
+	phase                 corev1.PodPhase
+}
+
+// listPods returns the unfinished pods of a component. An empty namespace or node means all.
+func listPods(ctx context.Context, config *rest.Config, namespace, component, node string) (pods []pod, err error) {
+	api, err := kubeapi.New(config)
+	if err != nil {
+		return nil, err
+	}
+	defer api.Close()
+	path, query := "/api/v1/pods", url.Values{"labelSelector": {selector(component)}, "limit": {pageSize}}
+	if namespace != "" {
+		path = kubeapi.Core(url.PathEscape(namespace), "pods")
+	}
+	if node != "" {
+		query.Set("fieldSelector", "spec.nodeName="+fields.EscapeValue(node))
+	}
+	for range maxPages {
+		page, err := kubeapi.Get[corev1.PodList](ctx, api, path+"?"+query.Encode())
+		if err != nil {
+			return nil, err
+		}
+		for i := range page.Items {
+			if p := &page.Items[i]; p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
+				pods = append(pods, pod{p.Namespace, p.Name, p.Spec.NodeName, p.Status.Phase})
+			}
+		}
+		if query.Set("continue", page.Continue); page.Continue == "" {
+			return pods, nil
+		}
+	}
+	return nil, errors.New("there are too many")
+}

@@ -1,0 +1,187 @@
+// Package apiserver runs a real etcd and kube-apiserver on loopback, for tests
+// and benchmarks.
+//
+// There is no controller manager, scheduler or kubelet, so objects stay as they
+// are written. Nothing is flushed to disk, and nothing outlives Close.
+package apiserver
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/ambit-mesh/ambit/internal/lab/child"
+)
+
+// A Server is an etcd and a kube-apiserver, with RBAC on. The namespaces
+// default and istio-system always exist. The methods that stop or start a program
+// must not run at the same time as one another; the others may.
+type Server struct {
+	dir               string
+	etcdBin, apiBin   string
+	etcdAddr, apiAddr string
+	peerAddr          string
+	etcd, api         *child.Process
+
+	config  *rest.Config
+	rest    *rest.RESTClient
+	dynamic *dynamic.DynamicClient
+
+	resources sync.Map // schema.GroupVersionKind to resource
+
+	syncMu  sync.Mutex
+	applied map[objectKey]*object // what Sync last wrote
+}
+
+// Start returns a Server that is ready. The error wraps ErrNotInstalled if a
+// program is missing. ctx bounds only the start.
+func Start(ctx context.Context) (*Server, error) {
+	etcd, err := Find("etcd")
+	if err != nil {
+		return nil, err
+	}
+	api, err := Find("kube-apiserver")
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 1; ; attempt++ {
+		s := &Server{etcdBin: etcd, apiBin: api, applied: map[objectKey]*object{}}
+		err := s.start(ctx)
+		if err == nil {
+			return s, nil
+		}
+		s.Close()
+		// Another process can take a port between our choosing and our binding it.
+		if attempt == 3 || !strings.Contains(err.Error(), "address already in use") {
+			return nil, err
+		}
+	}
+}
+
+func (s *Server) start(ctx context.Context) (err error) {
+	if s.dir, err = os.MkdirTemp("", "ambit-apiserver-"); err != nil {
+		return err
+	}
+	addrs, err := child.FreeAddrs(3)
+	if err != nil {
+		return err
+	}
+	s.etcdAddr, s.apiAddr, s.peerAddr = addrs[0], addrs[1], addrs[2]
+	if err := s.makeCredentials(); err != nil {
+		return err
+	}
+	if err := s.startEtcd(ctx); err != nil {
+		return err
+	}
+	if err := s.Resume(ctx); err != nil {
+		return err
+	}
+	return s.Sync(ctx, nil)
+}
+
+func launch(bin, log string, args ...string) (*child.Process, error) {
+	cmd := exec.Command(bin, args...)
+	// The environment is our own: etcd would read ETCD_* as flags. Collecting
+	// garbage less often saves much of the start's CPU time.
+	cmd.Env = []string{"GOGC=200", "ETCD_UNSUPPORTED_ARCH=" + runtime.GOARCH}
+	return child.Start(cmd, log)
+}
+
+func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *Server) makeCredentials() error {
+	crt, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
+	if err != nil {
+		return err
+	}
+	signer, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	token := rand.Text()
+	for name, content := range map[string][]byte{
+		"tls.crt": crt, "tls.key": key, "signer.key": signer,
+		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
+	} {
+		if err := os.WriteFile(s.path(name), content, 0o600); err != nil {
+			return err
+		}
+	}
+	s.config = &rest.Config{
+		Host:            "https://" + s.apiAddr,
+		BearerToken:     token,
+		TLSClientConfig: rest.TLSClientConfig{CAData: crt},
+		QPS:             -1,
+		WarningHandler:  rest.NoWarnings{},
+	}
+	config := dynamic.ConfigFor(s.config)
+	config.GroupVersion = &schema.GroupVersion{}
+	if s.rest, err = rest.RESTClientFor(config); err != nil {
+		return err
+	}
+	s.dynamic = dynamic.New(s.rest)
+	return WriteKubeconfig(s.Kubeconfig(), s.config)
+}
+
+// Config returns a new copy of an administrator's configuration, without a rate limit.
+func (s *Server) Config() *rest.Config { return rest.CopyConfig(s.config) }
+
+// Kubeconfig returns the path of an administrator's kubeconfig file.
+func (s *Server) Kubeconfig() string { return s.path("kubeconfig") }
+
+// Dynamic returns an administrator's client.
+func (s *Server) Dynamic() dynamic.Interface { return s.dynamic }
+
+// Stop kills the API server, as a crash would. etcd keeps running.
+func (s *Server) Stop() {
+	s.api.Stop()
+	s.api = nil
+}
+
+// Resume starts a stopped API server on its old address, and waits until it is ready.
+func (s *Server) Resume(ctx context.Context) (err error) {
+	if s.api != nil {
+		return errors.New("the API server is already running")
+	}
+	host, port, _ := strings.Cut(s.apiAddr, ":")
+	s.api, err = launch(s.apiBin, s.path("kube-apiserver.log"),
+		"--etcd-servers=http://"+s.etcdAddr,
+		"--bind-address="+host, "--advertise-address="+host, "--secure-port="+port,
+		"--tls-cert-file="+s.path("tls.crt"), "--tls-private-key-file="+s.path("tls.key"),
+		"--token-auth-file="+s.path("tokens.csv"), "--authorization-mode=RBAC",
+		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+		"--service-account-key-file="+s.path("signer.key"), "--service-account-signing-key-file="+s.path("signer.key"),
+		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112",
+		"--disable-admission-plugins=ServiceAccount", "--allow-privileged",
+		"--endpoint-reconciler-type=none", "--enable-priority-and-fairness=false", "--profiling=false")
+	if err != nil {
+		return err
+	}
+	return s.api.Await(ctx, func(ctx context.Context) error {
+		return s.rest.Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	})
+}
+
+// Close kills both programs and removes their files.
+func (s *Server) Close() {
+	s.Stop()
+	s.etcd.Stop()
+	if s.rest != nil {
+		utilnet.CloseIdleConnectionsFor(s.rest.Client.Transport)
+	}
+	_ = os.RemoveAll(s.dir) // it is a temporary folder
+}

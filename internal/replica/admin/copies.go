@@ -1,0 +1,64 @@
+package admin
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/internal/analysis/preview"
+	"github.com/ambit-mesh/ambit/internal/analysis/revisions"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// MaxPreviewBytes bounds the manifests of a preview.
+const MaxPreviewBytes = 4 << 20
+
+// takeTurn waits until no other caller is building a copy of the mesh.
+func (s *Service) takeTurn(ctx context.Context) (done func(), err error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	select {
+	case s.previews <- struct{}{}:
+		return func() { <-s.previews }, nil
+	case <-ctx.Done():
+		return nil, status.FromContextError(ctx.Err()).Err()
+	}
+}
+
+// Preview builds the whole mesh once more, so it serves one caller at a time.
+func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
+	if n := len(req.GetManifests()); n > MaxPreviewBytes {
+		return nil, status.Errorf(codes.InvalidArgument, "the manifests are %d bytes; the limit is %d MiB", n, MaxPreviewBytes>>20)
+	}
+	if len(req.GetName()) > 4096 {
+		return nil, status.Error(codes.InvalidArgument, "the name of the manifests is longer than 4096 bytes")
+	}
+	done, err := s.takeTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	out, err := preview.Answer(ctx, req, s.parts.Watcher.Draft(), s.parts.Pushgen)
+	if ctx.Err() != nil {
+		return nil, status.FromContextError(ctx.Err()).Err()
+	} else if err != nil {
+		return nil, status.Error(codes.InvalidArgument, errorText(err))
+	}
+	return out, nil
+}
+
+// Revisions asks the source for the revisions and tags that are installed.
+func (s *Service) Revisions(ctx context.Context, _ *ambitv1.RevisionsRequest) (*ambitv1.RevisionsResponse, error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	injectors, err := s.parts.Watcher.Injectors(ctx)
+	out := revisions.Survey(injectors, s.parts.Watcher.Facts(fact.KindNamespace, fact.KindPod))
+	if err != nil {
+		out.Warnings = append(out.Warnings, "revisions and tags may be missing: "+errorText(err))
+	}
+	return out, nil
+}

@@ -1,0 +1,69 @@
+package admin
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// The addresses here are only data: nothing is dialled.
+func TestAdmitWantsALoopbackPeerAndAuthority(t *testing.T) {
+	for _, c := range []struct {
+		peer, authority string
+		want            codes.Code
+	}{
+		{"127.0.0.1:1", "127.0.0.1:15010", codes.OK},
+		{"[::1]:1", "[::1]:15010", codes.OK},
+		{"[::ffff:127.0.0.1]:1", "LocalHost", codes.OK},
+		{"192.0.2.1:1", "localhost:15010", codes.PermissionDenied},
+		{"127.0.0.1:1", "localhost.example:15010", codes.PermissionDenied},
+		{"127.0.0.1:1", "", codes.PermissionDenied},
+	} {
+		ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs(":authority", c.authority))
+		ctx = peer.NewContext(ctx, &peer.Peer{Addr: net.TCPAddrFromAddrPort(netip.MustParseAddrPort(c.peer))})
+		if got := status.Code(admit(ctx)); got != c.want {
+			t.Errorf("from %s to %q: got %v, want %v", c.peer, c.authority, got, c.want)
+		}
+	}
+}
+
+func TestHistoryIsBoundedAndErrsOnTheLateSide(t *testing.T) {
+	var h History
+	gen, c := pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
+	apply := func(changes []fact.Change) uint64 {
+		h.Before(gen, changes)
+		commit := c.Commit(gen.Apply(changes).Changes)
+		h.After(gen, changes, commit)
+		return commit.Revision
+	}
+	apply(nil)
+	brought := map[fact.Key]uint64{}
+	for i := range maxChanges + 100 {
+		name := fmt.Sprint("ns", i, "/a")
+		changes := fixture.Set(t, fixture.Pod(name, "node", fixture.IP(i), "app=a"), fixture.Policy(name, "app=a", "80"))
+		revision := apply(changes)
+		if i%1000 == 0 {
+			brought[changes[0].Key], brought[changes[1].Key] = revision, revision
+		}
+	}
+	if len(h.changes) > maxChanges || h.weight > maxPolicyWeight || len(h.policies) != h.order.Len() {
+		t.Errorf("it holds %d changes and %d policies of weight %d", len(h.changes), len(h.policies), h.weight)
+	}
+	for key, want := range brought {
+		got, remembered := h.revisionOf(key)
+		if got < want || remembered && got != want || key.Namespace == "ns0" && remembered || key.Namespace == "ns8000" && !remembered {
+			t.Errorf("%s came in revision %d: got %d, remembered %t", key, want, got, remembered)
+		}
+	}
+}

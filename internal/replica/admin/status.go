@@ -1,0 +1,222 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/base/version"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/server"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// maxFindings bounds those in a status.
+const maxFindings = 100
+
+// Status answers even before the first state, to say what the replica waits for.
+func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
+	streams, source, head := s.parts.Server.Streams(), s.parts.Watcher.Status(), s.parts.Cache.Stats().Revision
+	out := &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{
+		Version:   version.String(),
+		Revision:  head,
+		Unready:   errorText(s.parts.Server.Ready()),
+		Degraded:  errorText(source.Degraded),
+		Staleness: durationpb.New(source.Staleness),
+		Streams:   uint32(len(streams)),
+	}}}
+
+	for _, f := range s.parts.Findings() {
+		switch r := out.GetReplicas()[0]; {
+		case !f.Closed && f.Code != ztunnel.CodeUnsupported && f.Code != ztunnel.CodeNeedsNewer:
+		case len(r.GetFindings()) == maxFindings:
+			r.MoreFindings++
+		default:
+			r.Findings = append(r.Findings, pushgen.FindingMessage(f))
+		}
+	}
+
+	s.parts.View(func(gen *pushgen.Generator) { out.Nodes = gen.Nodes() })
+	nodes := make(map[string]*ambitv1.Node, len(out.Nodes))
+	for _, n := range out.Nodes {
+		nodes[n.GetName()] = n
+	}
+	node := func(name string) *ambitv1.Node {
+		if nodes[name] == nil {
+			nodes[name] = &ambitv1.Node{Name: name}
+		}
+		return nodes[name]
+	}
+	for _, c := range s.parts.Watcher.Facts(fact.KindNode) {
+		node(c.Key.Name)
+	}
+	for _, st := range streams {
+		switch telemetry.KindOf(st) {
+		case ambitv1.Client_KIND_PROXY:
+			node(st.Node).Proxies++
+		case ambitv1.Client_KIND_AGENT:
+			node(st.Node).Agents++
+		}
+		if req.GetNode() == "" || req.GetNode() == st.Node {
+			out.Clients = append(out.Clients, describe(st, head, head))
+		}
+	}
+	slices.SortFunc(out.Clients, compareClients)
+
+	switch name := req.GetNode(); {
+	case name == "":
+		out.Nodes = slices.SortedFunc(maps.Values(nodes), compareNodes)
+	case nodes[name] != nil:
+		out.Nodes = []*ambitv1.Node{nodes[name]}
+	case head == 0:
+		out.Nodes = nil
+	default:
+		return nil, status.Errorf(codes.NotFound, "there is no node %.253q%s", name, suggest(name, slices.Collect(maps.Keys(nodes))))
+	}
+	return out, nil
+}
+
+// NodePods returns the Enrollments of a node's pods, sorted by namespace and name.
+func (s *Service) NodePods(node string) (pods []*ambitv1.Enrollment) {
+	if node != "" {
+		s.parts.View(func(gen *pushgen.Generator) { pods = gen.NodePods(node) })
+	}
+	slices.SortFunc(pods, func(a, b *ambitv1.Enrollment) int {
+		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
+	})
+	return pods
+}
+
+// ExplainPod gives the capture that the pod's annotation claims.
+func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	key := fact.Key{Kind: fact.KindPod, Namespace: req.GetNamespace(), Name: req.GetName()}
+	var out *ambitv1.ExplainPodResponse
+	var brought []uint64
+	s.parts.View(func(gen *pushgen.Generator) {
+		out = gen.ExplainPod(key.Namespace, key.Name)
+		for _, key := range append(policiesOf(out), key) {
+			revision, _ := s.parts.History.revisionOf(key)
+			brought = append(brought, revision)
+		}
+	})
+	if out == nil {
+		return nil, status.Errorf(codes.NotFound, "there is no unfinished pod %.320q%s", pathOf(key), s.suggestObjects(key))
+	}
+	if node := out.GetEnrollment().GetNode(); node != "" {
+		head := s.parts.Cache.Stats().Revision
+		for _, st := range s.parts.Server.Streams() {
+			if st.Node == node && telemetry.KindOf(st) != ambitv1.Client_KIND_OTHER {
+				out.Clients = append(out.Clients, describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
+			}
+		}
+		slices.SortFunc(out.Clients, compareClients)
+		out.Delivery, _ = nodeDelivery(proxiesOf(out.Clients))
+	}
+	return out, nil
+}
+
+// policiesOf returns those that apply to a pod.
+func policiesOf(pod *ambitv1.ExplainPodResponse) (keys []fact.Key) {
+	for _, p := range pod.GetPolicies() {
+		kind, path, _ := strings.Cut(p.GetObject(), " ")
+		if namespace, name, _ := strings.Cut(path, "/"); p.GetApplies() {
+			keys = append(keys, fact.Key{Kind: fact.Kind(kind), Namespace: namespace, Name: name})
+		}
+	}
+	return keys
+}
+
+// rejectedWithPods returns the revisions that a stream rejected, and in which a pod
+// may have brought one of some policies to its node since that policy last changed.
+func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revisions []uint64) {
+	if st.Rejection == nil || st.Rejection.TypeURL != cache.Authorization.URL() {
+		return nil
+	}
+	s.parts.View(func(gen *pushgen.Generator) {
+		rejected := map[fact.Key]uint64{}
+		for _, e := range gen.NodePods(st.Node) {
+			rejected[fact.Key{Kind: fact.KindPod, Namespace: e.GetNamespace(), Name: e.GetName()}] = 0
+		}
+		for _, c := range s.parts.History.changes {
+			if latest, here := rejected[c.key]; here && c.revision > latest && st.Rejected(c.revision) {
+				rejected[c.key] = c.revision
+			}
+		}
+		for pod, revision := range rejected {
+			if revision > 0 && slices.ContainsFunc(policiesOf(gen.ExplainPod(pod.Namespace, pod.Name)), func(policy fact.Key) bool {
+				changed, _ := s.parts.History.revisionOf(policy)
+				return changed < revision && slices.Contains(policies, policy)
+			}) {
+				revisions = append(revisions, revision)
+			}
+		}
+	})
+	return revisions
+}
+
+// describe judges a stream by whether it has answered the revision due, and has
+// rejected none of some others.
+func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
+	c := &ambitv1.Client{
+		Id: valid(st.ID), Node: st.Node, Version: st.Version, Kind: telemetry.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
+	}
+	if !st.Waiting.IsZero() {
+		c.Lag = durationpb.New(time.Since(st.Waiting))
+	}
+	if r := st.Rejection; r != nil {
+		c.LastNack = &ambitv1.Nack{TypeUrl: valid(r.TypeURL), Reason: valid(r.Reason), Time: timestamppb.New(r.At)}
+	}
+	switch {
+	case !st.Synced:
+		c.Delivery = ambitv1.Delivery_DELIVERY_SYNCING
+	case slices.ContainsFunc(accepted, st.Rejected):
+		c.Delivery = ambitv1.Delivery_DELIVERY_REJECTED
+	case !st.Answered(due):
+		c.Delivery = ambitv1.Delivery_DELIVERY_BEHIND
+	}
+	return c
+}
+
+func compareClients(a, b *ambitv1.Client) int {
+	return cmp.Or(cmp.Compare(a.GetNode(), b.GetNode()), cmp.Compare(a.GetKind(), b.GetKind()), cmp.Compare(a.GetId(), b.GetId()),
+		a.GetConnected().AsTime().Compare(b.GetConnected().AsTime()))
+}
+
+func compareNodes(a, b *ambitv1.Node) int { return cmp.Compare(a.GetName(), b.GetName()) }
+
+func proxiesOf(clients []*ambitv1.Client) []*ambitv1.Client {
+	return slices.DeleteFunc(slices.Clone(clients), func(c *ambitv1.Client) bool { return c.GetKind() != ambitv1.Client_KIND_PROXY })
+}
+
+// nodeDelivery returns the worst state among the sorted clients of one node, and
+// the client that is in it. A client that has reconnected may leave a dead stream
+// behind for a while, so only its newest counts.
+func nodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client) {
+	var worst *ambitv1.Client
+	for i, c := range clients {
+		superseded := i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind()
+		if !superseded && c.GetDelivery() > worst.GetDelivery() {
+			worst = c
+		}
+	}
+	if len(proxiesOf(clients)) == 0 {
+		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
+	}
+	return worst.GetDelivery(), worst
+}

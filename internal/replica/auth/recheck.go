@@ -1,0 +1,80 @@
+package auth
+
+import (
+	"context"
+	"crypto/sha256"
+	"net/url"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+const (
+	// readerFreshFor is how long the stream of a reader goes without a review.
+	readerFreshFor = 30 * time.Second
+	// podReadRate bounds the pods that are read each second for the sake of open streams.
+	podReadRate = 10
+	// deletionLeeway is how long past a pod's deletion timestamp the API server still
+	// accepts its token, with some to spare.
+	deletionLeeway = 2 * time.Minute
+)
+
+// recheck returns the check of an open stream. Only a definite refusal fails it, so
+// an outage ends no stream.
+func (a *Authenticator) recheck(v verdict, headers []string, from string) func(context.Context) error {
+	if v.pod == nil {
+		return func(ctx context.Context) error {
+			if _, err := a.judge(ctx, headers, from, readerFreshFor); status.Code(err) != codes.Unavailable {
+				return err
+			}
+			return nil
+		}
+	}
+	// A proxy's or agent's right lasts as long as its pod. Were it to end with the token,
+	// a fleet whose kubelets cannot renew tokens would be locked out all at once.
+	token, _ := bearer(headers, v.at)
+	key := sha256.Sum256([]byte(token))
+	return func(ctx context.Context) error {
+		pod := a.opts.Pod(*v.pod)
+		switch {
+		case pod != nil && pod.Ready:
+			return nil
+		case pod == nil && v.watched:
+			return podGone(*v.pod)
+		}
+		// The watch does not have the pod yet, or does not show whether it is being deleted.
+		if v.watched = pod != nil; !a.podReads.Allow() {
+			return nil
+		}
+		live, err := a.readPod(ctx, *v.pod)
+		switch {
+		case err != nil:
+			a.opts.Log.Debug("cannot read the pod of an open stream", "error", err)
+		case live == nil:
+			return podGone(*v.pod)
+		case live.DeletionTimestamp != nil && a.now().After(live.DeletionTimestamp.Time):
+			a.refused.Add(key, verdict{at: a.now().Add(deletionLeeway), refusal: podGone(*v.pod)})
+			return podGone(*v.pod)
+		}
+		return nil
+	}
+}
+
+// readPod asks the API server, and returns nil for a pod that has finished, gone or been replaced.
+func (a *Authenticator) readPod(ctx context.Context, ref fact.PodRef) (*corev1.Pod, error) {
+	pod, err := kubeapi.Get[corev1.Pod](ctx, a.api, kubeapi.Core(ref.Namespace, "pods/"+url.PathEscape(ref.Name)))
+	if apierrors.IsNotFound(err) || err == nil && (string(pod.UID) != ref.UID || fact.NewPod(pod) == nil) {
+		return nil, nil
+	}
+	return pod, err
+}
+
+func podGone(ref fact.PodRef) error {
+	return unauthenticatedf("the token's pod %s/%s has finished or is gone", ref.Namespace, ref.Name)
+}

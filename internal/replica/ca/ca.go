@@ -1,0 +1,250 @@
+// Package ca is a certificate authority that can stand in for istiod's. It also
+// provides ambit's serving certificate, from that authority or from files.
+//
+// Its key is in the Secrets that istiod uses, so either can take over from the
+// other. It never changes or deletes a Secret, and keeps its last good key
+// whatever happens to them.
+package ca
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+)
+
+const (
+	pluggedSecret   = "cacerts"
+	generatedSecret = "istio-ca-secret"
+	// warnBefore is how long before the signer's expiry the log says so.
+	warnBefore = 30 * 24 * time.Hour
+)
+
+// Options configure an Authority.
+type Options struct {
+	// Namespace holds the Secrets.
+	Namespace string
+	// Publish has the namespaces that are given the roots, besides Namespace.
+	Publish []string
+	// RootsConfigMap is where they are given them. The default is DefaultRootsConfigMap.
+	RootsConfigMap string
+	// Hosts are the DNS names and IP addresses of the serving certificate.
+	Hosts     []string
+	ClusterID string
+	Mesh      Mesh
+	// Interval is the time between two readings of the Secrets. The default is 10 s.
+	Interval time.Duration
+	Log      *slog.Logger
+}
+
+// A Mesh is what the authority must know of the cluster.
+type Mesh interface {
+	// TrustDomain returns "" until the cluster has been read.
+	TrustDomain() string
+	NodeRuns(node, namespace, account string) bool
+}
+
+// An Authority signs certificates. Its methods are safe for concurrent use.
+type Authority struct {
+	api  *kubeapi.Client
+	opts Options
+
+	signer          atomic.Pointer[signer]
+	failure         atomic.Pointer[error] // why there is no signer yet
+	serving         serving
+	issued, refused atomic.Uint64
+
+	// These belong to Run.
+	source    string              // the Secret that the signer is from
+	former    []*x509.Certificate // the roots before the latest rotation
+	amended   map[string]bool     // the namespaces whose bundle has had the current roots added
+	complaint map[string]string   // the latest that was logged, by subject
+}
+
+// New returns an Authority that signs nothing until Run has found its key.
+func New(api *kubeapi.Client, opts Options) *Authority {
+	opts.Interval = cmp.Or(opts.Interval, 10*time.Second)
+	opts.RootsConfigMap = cmp.Or(opts.RootsConfigMap, DefaultRootsConfigMap)
+	return &Authority{api: api, opts: opts, amended: map[string]bool{}, complaint: map[string]string{}}
+}
+
+// An unusable error is one that trying again will not cure.
+type unusable struct{ error }
+
+// Run loads the key, follows its Secret and publishes the roots until ctx ends.
+// It outlasts trouble with the API server, and fails only if the key material
+// that it finds at the start cannot be used.
+func (a *Authority) Run(ctx context.Context) error {
+	for {
+		err := a.load(ctx)
+		s, wait := a.signer.Load(), a.opts.Interval
+		if _, fatal := errors.AsType[unusable](err); fatal && s == nil {
+			return err
+		}
+		if s == nil {
+			a.failure.Store(&err)
+			wait = min(wait, time.Second)
+		} else if err == nil { // roots that may be out of date are not published
+			a.publishAll(ctx, s)
+		}
+		if !errors.Is(err, errNoTrustDomain) {
+			a.complain(ctx, "cannot load the CA's key; the last good one, if any, stays in use", err)
+		}
+		if s != nil && time.Until(s.expiry()) < warnBefore {
+			a.complain(ctx, "the CA's certificate needs renewing", fmt.Errorf("it expires at %s", s.expiry().Format(time.RFC3339)))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(wait):
+		}
+	}
+}
+
+// complain logs an error unless it is the same as the last on this subject.
+func (a *Authority) complain(ctx context.Context, subject string, err error) {
+	if err == nil {
+		delete(a.complaint, subject)
+	} else if ctx.Err() == nil && a.complaint[subject] != err.Error() {
+		a.complaint[subject] = err.Error()
+		a.opts.Log.Error(subject, "error", err)
+	}
+}
+
+func (a *Authority) load(ctx context.Context) error {
+	old := a.signer.Load()
+	secret, err := a.find(ctx)
+	if err == nil && secret == nil && old == nil {
+		secret, err = a.create(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	// A Secret that is being replaced is absent for a moment, which is no reason to change roots.
+	if secret == nil || a.source == pluggedSecret && isGenerated(secret) && secret.Name != a.source {
+		return fmt.Errorf("the Secret %s/%s is gone", a.opts.Namespace, a.source)
+	}
+	s, err := parseSigner(secret.Data, isGenerated(secret))
+	if err == nil {
+		domain := a.opts.Mesh.TrustDomain()
+		if domain == "" && s.constrainsIdentities() {
+			return errNoTrustDomain
+		}
+		err = s.check(domain, a.opts.Hosts)
+	}
+	if err != nil {
+		return unusable{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}
+	}
+	var ignored error
+	if len(secret.Data[keyCRL]) > 0 {
+		ignored = fmt.Errorf("the Secret %s/%s has %s, which ambit does not publish; only istiod gives it to ztunnel", a.opts.Namespace, secret.Name, keyCRL)
+	}
+	a.complain(ctx, "the CA's revocation list is ignored", ignored)
+	if a.source = secret.Name; !s.equal(old) {
+		if old != nil {
+			a.former = old.roots
+		}
+		clear(a.amended)
+		a.signer.Store(s)
+		a.opts.Log.Info("loaded the CA", "secret", secret.Name, "subject", s.path[0].Subject.String(), "roots", len(s.roots), "expires", s.expiry())
+	}
+	return nil
+}
+
+func isGenerated(secret *corev1.Secret) bool {
+	_, marked := secret.Data[keyGenerated]
+	return marked || secret.Name == generatedSecret
+}
+
+// find returns the Secret that istiod would use, or nil if there is none.
+func (a *Authority) find(ctx context.Context) (*corev1.Secret, error) {
+	plugged, err := getIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+pluggedSecret))
+	if err != nil || plugged != nil && !isGenerated(plugged) {
+		return plugged, err
+	}
+	generated, err := getIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+generatedSecret))
+	return cmp.Or(generated, plugged), err
+}
+
+// create makes the mesh's first root. Of replicas that race, the API server lets one win.
+func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
+	published, err := getIfAny[corev1.ConfigMap](ctx, a.api, kubeapi.Core(a.opts.Namespace, "configmaps/"+a.opts.RootsConfigMap))
+	if err != nil {
+		return nil, err
+	}
+	if published != nil && published.Data[keyRoots] != "" {
+		if secret, err := a.find(ctx); secret != nil || err != nil { // another replica has just done both
+			return secret, err
+		}
+		return nil, unusable{fmt.Errorf("the ConfigMap %s/%s holds a root, but neither the Secret %s nor %s has its key; "+
+			"restore the Secret, or delete the ConfigMap to start a mesh with a new root", a.opts.Namespace, a.opts.RootsConfigMap, pluggedSecret, generatedSecret)}
+	}
+	data, err := newRoot()
+	if err != nil {
+		return nil, err
+	}
+	secret, err := kubeapi.Create(ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets"),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: generatedSecret}, Type: "istio.io/ca-root", Data: data})
+	if apierrors.IsAlreadyExists(err) {
+		return a.find(ctx)
+	} else if err == nil {
+		a.opts.Log.Info("created a new root", "secret", a.opts.Namespace+"/"+generatedSecret)
+	}
+	return secret, err
+}
+
+func getIfAny[T any](ctx context.Context, api *kubeapi.Client, path string) (*T, error) {
+	object, err := kubeapi.Get[T](ctx, api, path)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
+var (
+	errNoKey         = errors.New("the CA's key has not been loaded yet")
+	errNoTrustDomain = errors.New("its chain has name constraints, and the trust domain is not known yet")
+)
+
+// Ready returns nil while the authority can sign, and otherwise says why not.
+func (a *Authority) Ready() error {
+	if s := a.signer.Load(); s != nil {
+		return s.expired(time.Now())
+	}
+	if why := a.failure.Load(); why != nil {
+		return fmt.Errorf("%w: %w", errNoKey, *why)
+	}
+	return errNoKey
+}
+
+// Issued counts the certificates given to callers.
+func (a *Authority) Issued() uint64 { return a.issued.Load() }
+
+// Refused counts the requests that reached the authority and got no certificate.
+func (a *Authority) Refused() uint64 { return a.refused.Load() }
+
+// RootExpiry returns when the root in use expires, or zero before there is one.
+func (a *Authority) RootExpiry() time.Time {
+	if s := a.signer.Load(); s != nil {
+		return s.path[len(s.path)-1].NotAfter
+	}
+	return time.Time{}
+}
+
+// ChainExpiry is like RootExpiry, but takes the intermediates into account.
+func (a *Authority) ChainExpiry() time.Time {
+	if s := a.signer.Load(); s != nil {
+		return s.expiry()
+	}
+	return time.Time{}
+}

@@ -1,0 +1,230 @@
+package dashboard
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/version"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/server"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+const (
+	maxRejections = 20
+	maxFindings   = 50
+	// smoothing is how many samples make one point of a chart, and summary how many make the headline figures.
+	smoothing = 5
+	summary   = 60
+	// rejectionFades is for how long a NACK marks its node.
+	rejectionFades = 15 * time.Minute
+)
+
+// millis is a duration in milliseconds, to the microsecond.
+type millis float64
+
+func millisOf(d time.Duration) millis { return millis(d.Microseconds()) / 1000 }
+
+// state is all that the page shows, apart from details. static/types.js describes it to the page.
+type state struct {
+	Version   string `json:"version"`
+	Revision  uint64 `json:"revision"`
+	Unready   string `json:"unready"`
+	Degraded  string `json:"degraded"`
+	Staleness millis `json:"staleness"`
+	Addresses int    `json:"addresses"`
+	Policies  int    `json:"policies"`
+	Proxies   int    `json:"proxies"`
+	Agents    int    `json:"agents"`
+
+	Minute  point    `json:"minute"`
+	Series  []point  `json:"series"`
+	Nodes   []node   `json:"nodes"`
+	Changes []change `json:"changes"`
+
+	Rejections     []rejection    `json:"rejections"`
+	RejectionCount int            `json:"rejectionCount"`
+	Findings       []fact.Finding `json:"findings"`
+	FindingCount   int            `json:"findingCount"`
+}
+
+// A point sums up some samples. Its counts are per second.
+type point struct {
+	Age        millis  `json:"age"`
+	Changes    float32 `json:"changes"`
+	Irrelevant float32 `json:"irrelevant"`
+	Pushes     float32 `json:"pushes"`
+	Bytes      float32 `json:"bytes"`
+	// Latency has p50, p90 and p99 for each stage that saw anything.
+	Latency map[string][3]millis `json:"latency"`
+}
+
+// A node stands for its proxies and agents. The one with no name has all other streams.
+type node struct {
+	Name      string `json:"name"`
+	Lag       millis `json:"lag"`
+	Latency   millis `json:"latency"`
+	Syncing   bool   `json:"syncing,omitempty"`
+	Rejecting bool   `json:"rejecting,omitempty"`
+	NoProxy   bool   `json:"noProxy,omitempty"`
+}
+
+type rejection struct {
+	Node   string `json:"node"`
+	Type   string `json:"type"`
+	Reason string `json:"reason"`
+	Age    millis `json:"age"`
+}
+
+type change struct {
+	Revision     uint64  `json:"revision"`
+	Age          millis  `json:"age"`
+	Causes       []cause `json:"causes"`
+	Objects      int     `json:"objects"`
+	Resources    int     `json:"resources"`
+	Acknowledged int32   `json:"acknowledged"`
+	Rejected     int32   `json:"rejected"`
+	Behind       int     `json:"behind"`
+	// Took runs to the latest answer so far.
+	Took millis `json:"took"`
+}
+
+type cause struct {
+	Kind      fact.Kind `json:"kind"`
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+}
+
+func stateOf(r *telemetry.Recorder, unserved []string) state {
+	source := r.Source
+	recent, history := r.Recent(), r.History()
+	streams, watch, stored, findings := source.Streams(), source.Watch(), source.Cache(), source.Findings()
+	closed := slices.DeleteFunc(slices.Clone(findings), func(f fact.Finding) bool { return !f.Closed })
+	findings = append(closed, slices.DeleteFunc(findings, func(f fact.Finding) bool { return f.Closed })...)
+	now := time.Now()
+	s := state{
+		Version: version.String(), Revision: stored.Revision,
+		Unready: textOf(source.Ready()), Degraded: textOf(watch.Degraded), Staleness: millisOf(watch.Staleness),
+		Addresses: stored.Resources[cache.Address], Policies: stored.Resources[cache.Authorization],
+		Minute: pointOf(last(history, summary), now), Series: []point{}, Changes: []change{}, Rejections: []rejection{},
+		Nodes:    nodesOf(streams, unserved, now),
+		Findings: append([]fact.Finding{}, findings[:min(len(findings), maxFindings)]...), FindingCount: len(findings),
+	}
+	for i := range history {
+		s.Series = append(s.Series, pointOf(last(history[:i+1], smoothing), now))
+	}
+	for _, c := range slices.Backward(recent) {
+		s.Changes = append(s.Changes, changeOf(c, streams, now))
+	}
+	for _, stream := range streams {
+		switch telemetry.KindOf(stream) {
+		case ambitv1.Client_KIND_PROXY:
+			s.Proxies++
+		case ambitv1.Client_KIND_AGENT:
+			s.Agents++
+		}
+		if r := rejectionOf(stream, now); r != nil {
+			s.Rejections = append(s.Rejections, *r)
+		}
+	}
+	slices.SortFunc(s.Rejections, func(a, b rejection) int { return cmp.Or(cmp.Compare(a.Age, b.Age), cmp.Compare(a.Node, b.Node)) })
+	s.RejectionCount, s.Rejections = len(s.Rejections), s.Rejections[:min(len(s.Rejections), maxRejections)]
+	return s
+}
+
+func textOf(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func last(samples []telemetry.Sample, n int) []telemetry.Sample {
+	return samples[max(0, len(samples)-n):]
+}
+
+func pointOf(samples []telemetry.Sample, now time.Time) point {
+	p := point{Latency: map[string][3]millis{}}
+	if len(samples) == 0 {
+		return p
+	}
+	var span time.Duration
+	for i := range samples {
+		span += samples[i].Span
+	}
+	seconds := float32(span.Seconds())
+	var latency [telemetry.NumStages]telemetry.Distribution
+	for i := range samples {
+		s := &samples[i]
+		p.Changes += float32(s.Events-s.Irrelevant) / seconds
+		p.Irrelevant += float32(s.Irrelevant) / seconds
+		p.Pushes += float32(s.Responses) / seconds
+		p.Bytes += float32(s.Bytes) / seconds
+		for stage := range latency {
+			latency[stage].Add(&s.Latency[stage])
+		}
+	}
+	p.Age = millisOf(now.Sub(samples[len(samples)-1].End))
+	for stage := range telemetry.NumStages {
+		if d := &latency[stage]; d.Count() > 0 {
+			p.Latency[stage.String()] = [3]millis{millisOf(d.Quantile(.5)), millisOf(d.Quantile(.9)), millisOf(d.Quantile(.99))}
+		}
+	}
+	return p
+}
+
+// nodesOf orders by length and then by name, so that node-9 comes before node-10.
+func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
+	nodes := make(map[string]node, len(streams))
+	for _, name := range unserved {
+		nodes[name] = node{Name: name, NoProxy: true}
+	}
+	for _, s := range streams {
+		name := nodeOf(s)
+		n := nodes[name]
+		n.Name, n.Lag, n.Latency = name, max(n.Lag, millisOf(telemetry.Lag(s, now))), max(n.Latency, millisOf(s.Latency))
+		n.Syncing = n.Syncing || !s.Synced
+		n.Rejecting = n.Rejecting || s.Rejection != nil && now.Sub(s.Rejection.At) < rejectionFades
+		nodes[name] = n
+	}
+	sorted := slices.AppendSeq(make([]node, 0, len(nodes)), maps.Values(nodes))
+	slices.SortFunc(sorted, func(a, b node) int {
+		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+	})
+	return sorted
+}
+
+func nodeOf(s server.Stream) string {
+	if telemetry.KindOf(s) == ambitv1.Client_KIND_OTHER {
+		return ""
+	}
+	return s.Node
+}
+
+func rejectionOf(s server.Stream, now time.Time) *rejection {
+	if s.Rejection == nil {
+		return nil
+	}
+	const maxTypeURL = 200 // it is the client's own text
+	name := s.Rejection.TypeURL
+	if t, known := cache.TypeOf(name); known {
+		name = t.String()
+	}
+	return &rejection{nodeOf(s), name[:min(len(name), maxTypeURL)], s.Rejection.Reason, millisOf(now.Sub(s.Rejection.At))}
+}
+
+func changeOf(c telemetry.Change, streams []server.Stream, now time.Time) change {
+	view := change{
+		Revision: c.Revision, Age: millisOf(now.Sub(c.Observed)), Objects: c.Objects, Resources: c.Changed,
+		Acknowledged: c.Acknowledged.Load(), Rejected: c.Rejected.Load(), Behind: telemetry.Behind(c, streams),
+		Took: millisOf(c.Committed.Sub(c.Observed) + time.Duration(c.LastAnswered.Load())),
+	}
+	for _, key := range c.Causes {
+		view.Causes = append(view.Causes, cause(key))
+	}
+	return view
+}

@@ -1,0 +1,87 @@
+package replica
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/ambit-mesh/ambit/internal/replica/dashboard"
+)
+
+func (r *Replica) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /readyz", r.readyz)
+	mux.Handle("GET /metrics", r.telemetry.Metrics())
+	page := r.readersOnly(dashboard.New(r.telemetry, r.Admin))
+	mux.Handle("GET /{$}", page)
+	mux.Handle("GET /dashboard/", page)
+	if r.pprof {
+		profiles := http.NewServeMux()
+		profiles.HandleFunc("/debug/pprof/", pprof.Index)
+		profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
+		profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
+		mux.Handle("GET /debug/pprof/", localOnly(profiles))
+	}
+	return mux
+}
+
+// isLocal reports whether a request came over loopback and was addressed to it.
+// The Host header stops a web page that has pointed its own name at 127.0.0.1.
+func isLocal(req *http.Request) bool {
+	own, _ := req.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	peer, _ := netip.ParseAddrPort(req.RemoteAddr) // the zero address is not loopback
+	host := (&url.URL{Host: req.Host}).Hostname()
+	named, _ := netip.ParseAddr(host)
+	return own != nil && own.IP.IsLoopback() && peer.Addr().IsLoopback() && (named.IsLoopback() || strings.EqualFold(host, "localhost"))
+}
+
+const localHint = "open it as localhost, through kubectl port-forward if it runs in a cluster"
+
+func localOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !isLocal(req) {
+			writeText(w, http.StatusForbidden, "profiles are served only on loopback: "+localHint)
+			return
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// readersOnly guards what reveals the cluster.
+func (r *Replica) readersOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if !isLocal(req) {
+			if _, status, err := r.AuthenticateReader(req); err != nil {
+				if status == http.StatusUnauthorized {
+					w.Header().Set("WWW-Authenticate", "Bearer")
+				}
+				writeText(w, status, fmt.Sprintf("the dashboard reveals the cluster; %s, or send a reader's token (%v)", localHint, err))
+				return
+			}
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+func (r *Replica) readyz(w http.ResponseWriter, _ *http.Request) {
+	if err := r.Server.Ready(); err != nil {
+		writeText(w, http.StatusServiceUnavailable, "not ready: "+err.Error())
+	} else if s := r.Watcher.Status(); s.Degraded != nil {
+		writeText(w, http.StatusOK, fmt.Sprintf("ok, but stale by up to %v: %v", s.Staleness.Round(time.Second), s.Degraded))
+	} else {
+		writeText(w, http.StatusOK, "ok")
+	}
+}
+
+func writeText(w http.ResponseWriter, status int, text string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	fmt.Fprintln(w, text)
+}

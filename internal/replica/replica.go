@@ -1,0 +1,197 @@
+// Package replica wires a watcher, pushgen, a cache and a server into one running
+// replica, with its HTTP endpoints.
+package replica
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
+	"github.com/ambit-mesh/ambit/internal/replica/auth"
+	"github.com/ambit-mesh/ambit/internal/replica/balance"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/server"
+	"github.com/ambit-mesh/ambit/watcher"
+)
+
+// The addresses that a replica listens on unless told otherwise.
+const (
+	DefaultXDSAddr  = "127.0.0.1:15010"
+	DefaultHTTPAddr = "127.0.0.1:15014"
+)
+
+// Config describes a replica. An empty address turns its listener off.
+type Config struct {
+	XDSAddr  string
+	HTTPAddr string
+	// RemotePlaintext lets XDSAddr be other than loopback.
+	RemotePlaintext bool
+	// Pprof serves Go's profiles on HTTPAddr, to loopback only.
+	Pprof bool
+
+	TLS TLSConfig
+	// Balance is off without a Group, and is completed with Namespace, Unconfirmed and Log.
+	Balance balance.Options
+	// Cluster is needed for TLS and Balance.
+	Cluster *rest.Config
+
+	Pushgen pushgen.Options
+	Cache   cache.Options
+	// Server is completed with Ready and Log, and with Confirm unless it has one.
+	Server server.Options
+	Log    *slog.Logger
+}
+
+// A Replica is one ambit server.
+type Replica struct {
+	*Pipeline
+	Server *server.Server
+	Admin  *admin.Service
+
+	// CA is nil unless the replica is a certificate authority.
+	CA *ca.Authority
+
+	log            *slog.Logger
+	xds, tls, http net.Listener    // nil when off
+	api            *kubeapi.Client // nil without TLS and balancing
+	auth           *auth.Authenticator
+	certificate    func() (*tls.Certificate, error)
+	balance        balance.Options
+	pprof          bool
+}
+
+// Listen binds a replica's addresses. The caller must then call Run.
+func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
+	r := &Replica{log: cmp.Or(config.Log, slog.Default()), pprof: config.Pprof}
+	r.Pipeline = newPipeline(w, config, r.log)
+	config.Server.Ready, config.Server.Log = r.ready, r.log
+	if config.Server.Confirm == nil {
+		config.Server.Confirm = w.Confirm
+	}
+	r.observe(&config.Server)
+	r.Server = server.New(r.Cache, config.Server)
+	r.Admin = r.newAdmin(config)
+
+	err := r.connect(config)
+	if err != nil {
+		return nil, err
+	}
+	if r.xds, err = listen("xDS", config.XDSAddr); err != nil {
+		return nil, err
+	}
+	if r.xds != nil && !config.RemotePlaintext && !r.xds.Addr().(*net.TCPAddr).IP.IsLoopback() {
+		err = fmt.Errorf("%w: %s", ErrRemotePlaintext, config.XDSAddr)
+	} else if r.tls, err = listen("TLS", config.TLS.Addr); err == nil {
+		r.http, err = listen("HTTP", config.HTTPAddr)
+	}
+	if err != nil {
+		for _, l := range []net.Listener{r.xds, r.tls} {
+			if l != nil {
+				l.Close()
+			}
+		}
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Replica) ready() error {
+	if err := r.Watcher.Status().Unready; err != nil || r.CA == nil {
+		return err
+	}
+	return r.CA.Ready()
+}
+
+// ErrRemotePlaintext is the error for a plaintext xDS address that is not loopback.
+var ErrRemotePlaintext = errors.New("plaintext xDS shows the whole mesh to anyone who can connect, and this address is not loopback")
+
+func listen(what, addr string) (net.Listener, error) {
+	if addr == "" {
+		return nil, nil
+	}
+	l, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("cannot serve %s: %w", what, err)
+	}
+	return l, nil
+}
+
+// XDSAddr returns the address of plaintext xDS, or "" if that is off.
+func (r *Replica) XDSAddr() string { return addrOf(r.xds) }
+
+// HTTPAddr returns the address of the HTTP endpoints, or "" if they are off.
+func (r *Replica) HTTPAddr() string { return addrOf(r.http) }
+
+func addrOf(l net.Listener) string {
+	if l == nil {
+		return ""
+	}
+	return l.Addr().String()
+}
+
+// Run serves until ctx ends, and then drains. It returns nil after a clean stop.
+func (r *Replica) Run(ctx context.Context) error {
+	// The watcher and the HTTP endpoints go on until the last stream is drained.
+	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return r.run(drained) })
+	group.Go(func() error { return r.telemetry.Run(drained) })
+	group.Go(func() error {
+		defer markDrained()
+		var listeners []server.Listener
+		if r.xds != nil {
+			listeners = append(listeners, server.Listener{Listener: r.xds})
+		}
+		if r.tls != nil {
+			listeners = append(listeners, r.tlsListener())
+		}
+		return r.Server.Serve(ctx, listeners...)
+	})
+	group.Go(func() error {
+		r.logReleaseFindings(ctx)
+		return nil
+	})
+	if r.api != nil {
+		defer r.api.Close()
+	}
+	if r.CA != nil {
+		group.Go(func() error { return r.CA.Run(ctx) })
+	}
+	if r.balance.Group != "" {
+		group.Go(func() error {
+			balance.Run(ctx, r.api, r.Server, r.balance)
+			return nil
+		})
+	}
+	if r.http != nil {
+		web := &http.Server{
+			Handler:           r.routes(),
+			ReadHeaderTimeout: 10 * time.Second,
+			IdleTimeout:       2 * time.Minute,
+			MaxHeaderBytes:    64 << 10,
+			ErrorLog:          slog.NewLogLogger(r.log.Handler(), slog.LevelDebug),
+		}
+		context.AfterFunc(drained, func() { web.Close() })
+		group.Go(func() error {
+			if err := web.Serve(r.http); !errors.Is(err, http.ErrServerClosed) {
+				return err
+			}
+			return nil
+		})
+	}
+	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr(), "tls", r.TLSAddr())
+	return group.Wait()
+}

@@ -1,0 +1,103 @@
+package replica
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/replica/auth"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/server"
+)
+
+// TLSConfig describes the port for callers that authenticate.
+type TLSConfig struct {
+	// Addr turns the port on.
+	Addr string
+	// CertFile and KeyFile hold the serving certificate, unless CA is set.
+	CertFile, KeyFile string
+	// CA makes the replica a certificate authority, which issues its own
+	// certificate for Hosts and reads its Secret every CAInterval, if that is set.
+	CA         bool
+	Hosts      []string
+	CAInterval time.Duration
+	// RootsConfigMap is where the CA publishes its roots, if not in the usual place.
+	RootsConfigMap string
+	// Accounts gives the role of each "namespace/name" that gets in.
+	Accounts  map[string]server.Role
+	Audiences []string
+}
+
+// connect sets up the parts that talk to the API server, other than the watcher.
+func (r *Replica) connect(config Config) (err error) {
+	if config.TLS.Addr == "" && config.Balance.Group == "" {
+		return nil
+	}
+	if config.Cluster == nil {
+		return errors.New("TLS and balancing need a cluster")
+	}
+	if r.api, err = kubeapi.New(config.Cluster); err != nil {
+		return err
+	}
+	namespace, cluster := cmp.Or(config.Pushgen.SystemNamespace, "istio-system"), cmp.Or(config.Pushgen.ClusterID, "Kubernetes")
+	r.balance = config.Balance
+	r.balance.Namespace, r.balance.Unconfirmed, r.balance.Log = namespace, r.Watcher.Unconfirmed, r.log
+
+	t := config.TLS
+	if t.Addr == "" {
+		return nil
+	}
+	r.auth = auth.New(r.api, auth.Options{Accounts: t.Accounts, Audiences: t.Audiences, ClusterID: cluster, Pod: r.Pod, Log: r.log})
+	if !t.CA {
+		files, err := ca.OpenFiles(t.CertFile, t.KeyFile, r.log)
+		if err != nil {
+			return err
+		}
+		r.certificate = files.Certificate
+		return nil
+	}
+	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r.Pipeline, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
+	for account := range t.Accounts {
+		namespace, _, _ := strings.Cut(account, "/")
+		opts.Publish = append(opts.Publish, namespace)
+	}
+	r.CA = ca.New(r.api, opts)
+	r.CA.Register(r.Server)
+	r.certificate = r.CA.Certificate
+	return nil
+}
+
+func (r *Replica) tlsListener() server.Listener {
+	return server.Listener{Listener: r.tls, Authenticate: r.auth.Call, TLS: &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return r.certificate() },
+		// A resumed session would skip a certificate that has been replaced.
+		SessionTicketsDisabled: true,
+	}}
+}
+
+// TLSAddr returns the address of the TLS port, or "" if that is off.
+func (r *Replica) TLSAddr() string { return addrOf(r.tls) }
+
+// ServingExpiry returns when the serving certificate expires, or zero if there is none.
+func (r *Replica) ServingExpiry() time.Time {
+	if r.certificate != nil {
+		if cert, err := r.certificate(); err == nil {
+			return cert.Leaf.NotAfter
+		}
+	}
+	return time.Time{}
+}
+
+// AuthenticateReader checks that a request has the bearer token of a reader. With
+// an error, whose text the client may be shown, it returns the HTTP status for it.
+func (r *Replica) AuthenticateReader(req *http.Request) (server.Caller, int, error) {
+	if r.auth == nil {
+		return server.Caller{}, http.StatusForbidden, errors.New("this server has no readers: it needs --tls-addr and --reader-accounts")
+	}
+	return r.auth.Reader(req)
+}

@@ -1,0 +1,172 @@
+// Package kubetest gives a test a real etcd and kube-apiserver. Every method
+// fails the test on error, so call them from the test's own goroutine.
+package kubetest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	authenticationv1 "k8s.io/api/authentication/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
+)
+
+// timeout bounds each operation, on a machine that may be overloaded.
+const timeout = 5 * time.Minute
+
+// A Cluster is an API server with RBAC on and, at first, no CRDs. A start costs
+// seconds of CPU, so share one between subtests, through For.
+type Cluster struct {
+	t      testing.TB
+	server *apiserver.Server
+}
+
+// Start returns a Cluster that lasts until the test ends. If a program is
+// missing it skips the test, or fails it when CI is "true".
+func Start(t testing.TB) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	c.do(func(ctx context.Context) (err error) {
+		c.server, err = apiserver.Start(ctx)
+		return err
+	})
+	t.Cleanup(c.server.Close)
+	return c
+}
+
+// Binary returns the path of a program such as kubectl, and treats its absence as Start does.
+func Binary(t testing.TB, name string) string {
+	t.Helper()
+	path, err := apiserver.Find(name)
+	check(t, err)
+	return path
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, apiserver.ErrNotInstalled) && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (c *Cluster) do(f func(context.Context) error) {
+	c.t.Helper()
+	// Not the test's context, which has ended by the time that cleanups run.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.t.Context()), timeout)
+	defer cancel()
+	check(c.t, f(ctx))
+}
+
+// For returns the same cluster, reporting failures to a subtest.
+func (c *Cluster) For(t testing.TB) *Cluster { return &Cluster{t, c.server} }
+
+// Config returns a new copy of an administrator's configuration, without a rate limit.
+func (c *Cluster) Config() *rest.Config { return c.server.Config() }
+
+// Kubeconfig returns the path of an administrator's kubeconfig file.
+func (c *Cluster) Kubeconfig() string { return c.server.Kubeconfig() }
+
+// KubeconfigFor saves a configuration, such as one from User, and returns its path.
+func (c *Cluster) KubeconfigFor(config *rest.Config) string {
+	c.t.Helper()
+	path := filepath.Join(c.t.TempDir(), "kubeconfig")
+	check(c.t, apiserver.WriteKubeconfig(path, config))
+	return path
+}
+
+// Dynamic returns an administrator's client.
+func (c *Cluster) Dynamic() dynamic.Interface { return c.server.Dynamic() }
+
+// InstallCRDs installs the given definitions or, with none, the six that ambit reads.
+func (c *Cluster) InstallCRDs(crds ...*unstructured.Unstructured) {
+	c.t.Helper()
+	c.do(func(ctx context.Context) (err error) {
+		if len(crds) == 0 {
+			if crds, err = apiserver.CRDs(); err != nil {
+				return err
+			}
+		}
+		return c.server.InstallCRDs(ctx, crds)
+	})
+}
+
+// Sync makes the cluster equal to a whole state; see apiserver.Server.Sync.
+func (c *Cluster) Sync(state []*unstructured.Unstructured) {
+	c.t.Helper()
+	c.do(func(ctx context.Context) error { return c.server.Sync(ctx, state) })
+}
+
+// SyncYAML is Sync for a state in YAML documents.
+func (c *Cluster) SyncYAML(state string) {
+	c.t.Helper()
+	objects, err := apiserver.Parse([]byte(state))
+	check(c.t, err)
+	c.Sync(objects)
+}
+
+// Stop kills the API server. etcd keeps running.
+func (c *Cluster) Stop() { c.server.Stop() }
+
+// Resume starts a stopped API server on its old address, and waits until it is ready.
+func (c *Cluster) Resume() {
+	c.t.Helper()
+	c.do(c.server.Resume)
+}
+
+// Compact drops etcd's history. Call it between Stop and Resume to make old watches expire.
+func (c *Cluster) Compact() {
+	c.t.Helper()
+	c.do(c.server.Compact)
+}
+
+// RestartEtcd kills etcd and starts it again.
+func (c *Cluster) RestartEtcd() {
+	c.t.Helper()
+	c.do(c.server.RestartEtcd)
+}
+
+// Backup saves etcd's data, and restarts it.
+func (c *Cluster) Backup() {
+	c.t.Helper()
+	c.do(c.server.Backup)
+}
+
+// Restore takes etcd back to the last Backup, and restarts the API server.
+func (c *Cluster) Restore() {
+	c.t.Helper()
+	c.Stop()
+	c.do(c.server.Restore)
+	c.Resume()
+}
+
+// User returns the configuration of a user who may do only what rules allow.
+// Another call with the same name replaces the rules. They hold a moment later.
+func (c *Cluster) User(name string, rules ...rbacv1.PolicyRule) (config *rest.Config) {
+	c.t.Helper()
+	c.do(func(ctx context.Context) (err error) {
+		config, err = c.server.User(ctx, name, rules...)
+		return err
+	})
+	return config
+}
+
+// Token issues a token for a service account, which it creates if need be.
+func (c *Cluster) Token(namespace, name string, spec authenticationv1.TokenRequestSpec) (token string) {
+	c.t.Helper()
+	c.do(func(ctx context.Context) (err error) {
+		token, err = c.server.Token(ctx, namespace, name, spec)
+		return err
+	})
+	return token
+}
