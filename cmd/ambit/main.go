@@ -7,6 +7,8 @@ import (
 	"os/signal"
 	"syscall"
 
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // a kubeconfig may name any auth provider that kubectl has
+
 	"github.com/ambit-mesh/ambit/internal/cli"
 )
 

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // as the programs do
 )
 
 func TestKubeconfigsThatLogIn(t *testing.T) {

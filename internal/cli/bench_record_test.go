@@ -18,9 +18,9 @@ func TestBenchRecord(t *testing.T) {
 	cluster, path := kubetest.Start(t), filepath.Join(t.TempDir(), "churn.jsonl.gz")
 	record := func(ctx context.Context, kubeconfig string, args ...string) (string, error) {
 		var out strings.Builder
-		cmd := newBenchRecordCommand()
+		cmd := newRoot()
 		cmd.SilenceUsage = true
-		cmd.SetArgs(append(args, "--duration=100ms", "--kubeconfig", kubeconfig))
+		cmd.SetArgs(append([]string{"bench", "record", "--duration=100ms", "--kubeconfig", kubeconfig}, args...))
 		cmd.SetOut(&out)
 		cmd.SetErr(io.Discard)
 		err := cmd.ExecuteContext(ctx)

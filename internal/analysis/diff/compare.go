@@ -1,5 +1,4 @@
-// Package diff compares what two xDS servers serve: two sets of resources with
-// [Compare], or two live servers with [Shadow].
+// Package diff compares what two xDS servers serve, field by field.
 package diff
 
 import (
@@ -79,7 +78,7 @@ func Compare(ours, theirs []client.Resource) []Difference {
 	pairs := map[ID][2]proto.Message{}
 	for side, resources := range [][]client.Resource{ours, theirs} {
 		for _, r := range resources {
-			id := idOf(r)
+			id := IDOf(r)
 			pair := pairs[id]
 			pair[side] = r.Message()
 			pairs[id] = pair
@@ -87,24 +86,26 @@ func Compare(ours, theirs []client.Resource) []Difference {
 	}
 	var out []Difference
 	for id, pair := range pairs {
-		if d := compare(id, pair[0], pair[1]); d.Only != "" || len(d.Fields) > 0 {
+		if d := CompareOne(id, pair[0], pair[1]); d.Only != "" || len(d.Fields) > 0 {
 			out = append(out, d)
 		}
 	}
-	slices.SortFunc(out, byID)
+	slices.SortFunc(out, ByID)
 	return out
 }
 
-func idOf(r client.Resource) ID {
+// IDOf returns the ID of a resource.
+func IDOf(r client.Resource) ID {
 	return ID{string(r.Message().ProtoReflect().Descriptor().Name()), r.Name}
 }
 
-func byID(a, b Difference) int {
+// ByID orders differences by kind and name.
+func ByID(a, b Difference) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 }
 
-// compare takes nil for a side that lacks the resource.
-func compare(id ID, ours, theirs proto.Message) Difference {
+// CompareOne compares one resource. It takes nil for a side that lacks the resource.
+func CompareOne(id ID, ours, theirs proto.Message) Difference {
 	d := Difference{ID: id}
 	switch {
 	case proto.Equal(ours, theirs):
@@ -137,11 +138,11 @@ func (d *Difference) messages(prefix string, a, b protoreflect.Message) {
 		case !f.IsList() && f.Message() != nil && a.Has(f) && b.Has(f):
 			d.messages(path+".", a.Get(f).Message(), b.Get(f).Message())
 		default:
-			d.add(path, fieldText(a, f), fieldText(b, f))
+			d.add(path, FieldText(a, f), FieldText(b, f))
 		}
 	}
 	// Fields of a newer protocol than ours are a difference too.
-	d.add(prefix+unknownFields, unknownText(a), unknownText(b))
+	d.add(prefix+unknownFields, UnknownText(a), UnknownText(b))
 }
 
 func (d *Difference) maps(path string, value protoreflect.FieldDescriptor, a, b map[string]protoreflect.Value) {
@@ -176,14 +177,16 @@ func without(a, b []string) []string {
 
 const unknownFields = "(unknown fields)"
 
-func unknownText(m protoreflect.Message) string {
+// UnknownText is the canonical text of the fields that the descriptor lacks.
+func UnknownText(m protoreflect.Message) string {
 	if len(m.GetUnknown()) == 0 {
 		return unset
 	}
 	return fmt.Sprintf("%#x", []byte(m.GetUnknown()))
 }
 
-func fieldText(m protoreflect.Message, f protoreflect.FieldDescriptor) string {
+// FieldText is the canonical text of one field.
+func FieldText(m protoreflect.Message, f protoreflect.FieldDescriptor) string {
 	switch {
 	case f.IsMap():
 		var parts []string
@@ -221,10 +224,10 @@ func valueText(f protoreflect.FieldDescriptor, value protoreflect.Value) string 
 		fields := v.Descriptor().Fields()
 		for i := range fields.Len() {
 			if f := fields.Get(i); v.Has(f) {
-				parts = append(parts, string(f.Name())+": "+fieldText(v, f))
+				parts = append(parts, string(f.Name())+": "+FieldText(v, f))
 			}
 		}
-		if text := unknownText(v); text != unset {
+		if text := UnknownText(v); text != unset {
 			parts = append(parts, unknownFields+": "+text)
 		}
 		return "{" + strings.Join(parts, ", ") + "}"

@@ -68,12 +68,13 @@ func unpack(packed *anypb.Any) (proto.Message, error) {
 	return packed.UnmarshalNew()
 }
 
-func (e Expected) reason(id ID) Reason { return cmp.Or(e.departures[id].reason, OlderIstiod) }
+// Reason says why a resource is expected to differ.
+func (e Expected) Reason(id ID) Reason { return cmp.Or(e.departures[id].reason, OlderIstiod) }
 
-// asTheirs returns what istiod should serve in the place of m, which is nil for no
+// AsTheirs returns what istiod should serve in the place of m, which is nil for no
 // resource. Only a field with the very value that ambit should give it is replaced,
 // so any other value, on either side, still shows as a difference.
-func (e Expected) asTheirs(id ID, m proto.Message) proto.Message {
+func (e Expected) AsTheirs(id ID, m proto.Message) proto.Message {
 	if d, departs := e.departures[id]; departs {
 		m = d.asTheirs(id, m)
 	}
@@ -98,7 +99,7 @@ func (e Expected) asTheirs(id ID, m proto.Message) proto.Message {
 
 func (d departure) asTheirs(id ID, m proto.Message) proto.Message {
 	if m == nil || d.ours == nil || d.theirs == nil {
-		if rest := compare(id, m, d.ours); rest.Only == "" && len(rest.Fields) == 0 {
+		if rest := CompareOne(id, m, d.ours); rest.Only == "" && len(rest.Fields) == 0 {
 			return d.theirs
 		}
 		return m
@@ -107,7 +108,7 @@ func (d departure) asTheirs(id ID, m proto.Message) proto.Message {
 	fields := out.Descriptor().Fields()
 	for i := range fields.Len() {
 		switch f := fields.Get(i); {
-		case fieldText(out, f) != fieldText(ours, f):
+		case FieldText(out, f) != FieldText(ours, f):
 		case theirs.Has(f):
 			out.Set(f, theirs.Get(f))
 		default:

@@ -9,6 +9,9 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
+// MaxBytes bounds the manifests of a preview.
+const MaxBytes = 4 << 20
+
 // An edit is an object as a manifest has it.
 type edit watcher.Document
 

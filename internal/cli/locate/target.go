@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -101,6 +102,28 @@ func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.Admin
 	default:
 		return err
 	}
+}
+
+// A Method is a unary method of the admin API, such as ambitv1.AdminServiceClient.Status.
+type Method[Req, Resp any] func(ambitv1.AdminServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error)
+
+// Call connects to a replica for one call. The error is a gRPC status.
+func Call[Req, Resp any](ctx context.Context, t Target, timeout time.Duration, method Method[Req, Resp], req Req) (resp Resp, err error) {
+	ctx, cancel := WithTimeout(ctx, timeout)
+	defer cancel()
+	err = t.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) (err error) {
+		resp, err = method(c, ctx, req)
+		return err
+	})
+	return resp, err
+}
+
+// WithTimeout is context.WithTimeout, except that 0 means no timeout.
+func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
 }
 
 func secure(ctx context.Context, c client.Config) (context.Context, credentials.TransportCredentials, error) {

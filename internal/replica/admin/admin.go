@@ -2,7 +2,7 @@
 //
 // A [Service] reads the live generator only in short looks under the pipeline's
 // lock, and does anything long on a copy of the facts. Replicas do not know each
-// other, so putting their answers together is left to the caller; see merge.go.
+// other, so putting their answers together is left to the caller and package status.
 package admin
 
 import (

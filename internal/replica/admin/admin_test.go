@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/preview"
 	"github.com/ambit-mesh/ambit/internal/replica"
-	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -42,7 +42,7 @@ func TestEveryMethodRefusesAForeignAuthority(t *testing.T) {
 func TestRequestsAreBounded(t *testing.T) {
 	conn, _, _ := connect(t, "localhost")
 	c := ambitv1.NewAdminServiceClient(conn)
-	if _, err := c.Preview(t.Context(), &ambitv1.PreviewRequest{Manifests: make([]byte, admin.MaxPreviewBytes+1)}); status.Code(err) != codes.InvalidArgument {
+	if _, err := c.Preview(t.Context(), &ambitv1.PreviewRequest{Manifests: make([]byte, preview.MaxBytes+1)}); status.Code(err) != codes.InvalidArgument {
 		t.Errorf("a large preview: got %v", err)
 	}
 	for i := range 65 {

@@ -12,9 +12,6 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// MaxPreviewBytes bounds the manifests of a preview.
-const MaxPreviewBytes = 4 << 20
-
 // takeTurn waits until no other caller is building a copy of the mesh.
 func (s *Service) takeTurn(ctx context.Context) (done func(), err error) {
 	if err := s.loaded(); err != nil {
@@ -30,8 +27,8 @@ func (s *Service) takeTurn(ctx context.Context) (done func(), err error) {
 
 // Preview builds the whole mesh once more, so it serves one caller at a time.
 func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
-	if n := len(req.GetManifests()); n > MaxPreviewBytes {
-		return nil, status.Errorf(codes.InvalidArgument, "the manifests are %d bytes; the limit is %d MiB", n, MaxPreviewBytes>>20)
+	if n := len(req.GetManifests()); n > preview.MaxBytes {
+		return nil, status.Errorf(codes.InvalidArgument, "the manifests are %d bytes; the limit is %d MiB", n, preview.MaxBytes>>20)
 	}
 	if len(req.GetName()) > 4096 {
 		return nil, status.Error(codes.InvalidArgument, "the name of the manifests is longer than 4096 bytes")

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/version"
-	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
@@ -63,7 +63,7 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 		node(c.Key.Name)
 	}
 	for _, st := range streams {
-		switch telemetry.KindOf(st) {
+		switch status.KindOf(st) {
 		case ambitv1.Client_KIND_PROXY:
 			node(st.Node).Proxies++
 		case ambitv1.Client_KIND_AGENT:
@@ -73,17 +73,17 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 			out.Clients = append(out.Clients, describe(st, head, head))
 		}
 	}
-	slices.SortFunc(out.Clients, compareClients)
+	slices.SortFunc(out.Clients, status.CompareClients)
 
 	switch name := req.GetNode(); {
 	case name == "":
-		out.Nodes = slices.SortedFunc(maps.Values(nodes), compareNodes)
+		out.Nodes = slices.SortedFunc(maps.Values(nodes), status.CompareNodes)
 	case nodes[name] != nil:
 		out.Nodes = []*ambitv1.Node{nodes[name]}
 	case head == 0:
 		out.Nodes = nil
 	default:
-		return nil, status.Errorf(codes.NotFound, "there is no node %.253q%s", name, suggest(name, slices.Collect(maps.Keys(nodes))))
+		return nil, grpcstatus.Errorf(codes.NotFound, "there is no node %.253q%s", name, suggest(name, slices.Collect(maps.Keys(nodes))))
 	}
 	return out, nil
 }
@@ -115,17 +115,17 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 		}
 	})
 	if out == nil {
-		return nil, status.Errorf(codes.NotFound, "there is no unfinished pod %.320q%s", pathOf(key), s.suggestObjects(key))
+		return nil, grpcstatus.Errorf(codes.NotFound, "there is no unfinished pod %.320q%s", pathOf(key), s.suggestObjects(key))
 	}
 	if node := out.GetEnrollment().GetNode(); node != "" {
 		head := s.parts.Cache.Stats().Revision
 		for _, st := range s.parts.Server.Streams() {
-			if st.Node == node && telemetry.KindOf(st) != ambitv1.Client_KIND_OTHER {
+			if st.Node == node && status.KindOf(st) != ambitv1.Client_KIND_OTHER {
 				out.Clients = append(out.Clients, describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
 			}
 		}
-		slices.SortFunc(out.Clients, compareClients)
-		out.Delivery, _ = nodeDelivery(proxiesOf(out.Clients))
+		slices.SortFunc(out.Clients, status.CompareClients)
+		out.Delivery, _ = status.NodeDelivery(status.ProxiesOf(out.Clients))
 	}
 	return out, nil
 }
@@ -173,7 +173,7 @@ func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revi
 // rejected none of some others.
 func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
 	c := &ambitv1.Client{
-		Id: valid(st.ID), Node: st.Node, Version: st.Version, Kind: telemetry.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Id: valid(st.ID), Node: st.Node, Version: st.Version, Kind: status.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
 		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
 	}
 	if !st.Waiting.IsZero() {
@@ -191,32 +191,4 @@ func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client 
 		c.Delivery = ambitv1.Delivery_DELIVERY_BEHIND
 	}
 	return c
-}
-
-func compareClients(a, b *ambitv1.Client) int {
-	return cmp.Or(cmp.Compare(a.GetNode(), b.GetNode()), cmp.Compare(a.GetKind(), b.GetKind()), cmp.Compare(a.GetId(), b.GetId()),
-		a.GetConnected().AsTime().Compare(b.GetConnected().AsTime()))
-}
-
-func compareNodes(a, b *ambitv1.Node) int { return cmp.Compare(a.GetName(), b.GetName()) }
-
-func proxiesOf(clients []*ambitv1.Client) []*ambitv1.Client {
-	return slices.DeleteFunc(slices.Clone(clients), func(c *ambitv1.Client) bool { return c.GetKind() != ambitv1.Client_KIND_PROXY })
-}
-
-// nodeDelivery returns the worst state among the sorted clients of one node, and
-// the client that is in it. A client that has reconnected may leave a dead stream
-// behind for a while, so only its newest counts.
-func nodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client) {
-	var worst *ambitv1.Client
-	for i, c := range clients {
-		superseded := i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind()
-		if !superseded && c.GetDelivery() > worst.GetDelivery() {
-			worst = c
-		}
-	}
-	if len(proxiesOf(clients)) == 0 {
-		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
-	}
-	return worst.GetDelivery(), worst
 }

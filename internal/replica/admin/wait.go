@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -44,16 +44,16 @@ type goal struct {
 func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(*ambitv1.WaitResponse) error) error {
 	key, err := ParseKey(req.GetKind(), pathOf(fact.Key{Namespace: req.GetNamespace(), Name: req.GetName()}))
 	if err != nil {
-		return status.Error(codes.InvalidArgument, err.Error())
+		return grpcstatus.Error(codes.InvalidArgument, err.Error())
 	}
 	if mesh := s.parts.Watcher.Reader().MeshKey(); key.Kind == fact.KindMesh && key != mesh {
-		return status.Errorf(codes.InvalidArgument, "ambit does not read %s, only %s", key, mesh)
+		return grpcstatus.Errorf(codes.InvalidArgument, "ambit does not read %s, only %s", key, mesh)
 	}
 	select {
 	case s.waits <- struct{}{}:
 		defer func() { <-s.waits }()
 	default:
-		return status.Errorf(codes.ResourceExhausted, "the server is busy with its limit of %d waits", maxWaits)
+		return grpcstatus.Errorf(codes.ResourceExhausted, "the server is busy with its limit of %d waits", maxWaits)
 	}
 
 	var g *goal
@@ -64,7 +64,7 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 	for pause := firstPause; ; pause = min(2*pause, lastPause) {
 		if g == nil {
 			if g, err = s.aim(ctx, key, req.GetDeleted()); errors.Is(err, watcher.ErrUnreadable) {
-				return status.Error(codes.InvalidArgument, errorText(err))
+				return grpcstatus.Error(codes.InvalidArgument, errorText(err))
 			}
 			out = &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: errorText(err)}
 		}
@@ -77,7 +77,7 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			return status.FromContextError(ctx.Err()).Err()
+			return grpcstatus.FromContextError(ctx.Err()).Err()
 		}
 	}
 }
@@ -100,7 +100,7 @@ func (s *Service) whyBehind(key fact.Key) string {
 // aim catches up with the source, and works out the goal. The error says why not yet.
 func (s *Service) aim(ctx context.Context, key fact.Key, wantGone bool) (*goal, error) {
 	if err := s.loaded(); err != nil {
-		return nil, errors.New(status.Convert(err).Message())
+		return nil, errors.New(grpcstatus.Convert(err).Message())
 	}
 	ctx, cancel := context.WithTimeout(ctx, syncPatience)
 	defer cancel()
@@ -158,7 +158,7 @@ func (s *Service) progress(key fact.Key, g *goal) *ambitv1.WaitResponse {
 	out := &ambitv1.WaitResponse{Phase: g.phase, Detail: g.detail, Nodes: g.nodes}
 	enrolls := key.Kind == fact.KindPod || key.Kind == fact.KindNamespace || key.Kind == fact.KindRuntimeClass
 	for _, st := range s.parts.Server.Streams() {
-		kind := telemetry.KindOf(st)
+		kind := status.KindOf(st)
 		if kind == ambitv1.Client_KIND_OTHER || kind == ambitv1.Client_KIND_AGENT && !enrolls || isPolicy(key) && !slices.Contains(st.Types, cache.Authorization) {
 			continue
 		}

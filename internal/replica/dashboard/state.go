@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -121,7 +122,7 @@ func stateOf(r *telemetry.Recorder, unserved []string) state {
 		s.Changes = append(s.Changes, changeOf(c, streams, now))
 	}
 	for _, stream := range streams {
-		switch telemetry.KindOf(stream) {
+		switch status.KindOf(stream) {
 		case ambitv1.Client_KIND_PROXY:
 			s.Proxies++
 		case ambitv1.Client_KIND_AGENT:
@@ -186,7 +187,7 @@ func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
 	for _, s := range streams {
 		name := nodeOf(s)
 		n := nodes[name]
-		n.Name, n.Lag, n.Latency = name, max(n.Lag, millisOf(telemetry.Lag(s, now))), max(n.Latency, millisOf(s.Latency))
+		n.Name, n.Lag, n.Latency = name, max(n.Lag, millisOf(status.Lag(s, now))), max(n.Latency, millisOf(s.Latency))
 		n.Syncing = n.Syncing || !s.Synced
 		n.Rejecting = n.Rejecting || s.Rejection != nil && now.Sub(s.Rejection.At) < rejectionFades
 		nodes[name] = n
@@ -199,7 +200,7 @@ func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
 }
 
 func nodeOf(s server.Stream) string {
-	if telemetry.KindOf(s) == ambitv1.Client_KIND_OTHER {
+	if status.KindOf(s) == ambitv1.Client_KIND_OTHER {
 		return ""
 	}
 	return s.Node

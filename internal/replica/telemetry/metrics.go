@@ -20,13 +20,11 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 const scope = "github.com/ambit-mesh/ambit"
-
-// LaggingAfter is the lag from which a stream counts as lagging.
-const LaggingAfter = time.Second
 
 // Metrics returns the handler for Prometheus. It sets nothing up until the first scrape.
 func (r *Recorder) Metrics() http.Handler {
@@ -109,12 +107,12 @@ func (r *Recorder) register(provider metric.MeterProvider) error {
 		now := time.Now()
 		releases := map[ztunnel.Release]float64{}
 		for _, s := range open {
-			kind := KindOf(s)
+			kind := status.KindOf(s)
 			if kinds[kind]++; kind == ambitv1.Client_KIND_PROXY {
 				releases[s.Release]++
 			}
-			lag := Lag(s, now)
-			if worst = max(worst, lag); lag > LaggingAfter {
+			lag := status.Lag(s, now)
+			if worst = max(worst, lag); lag > status.LaggingAfter {
 				behind++
 			}
 		}

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
-	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -206,27 +205,5 @@ func (r *Recorder) Run(ctx context.Context) error {
 			}
 			return nil
 		}
-	}
-}
-
-// Lag returns for how long a stream has owed an answer.
-func Lag(s server.Stream, now time.Time) time.Duration {
-	if s.Waiting.IsZero() {
-		return 0
-	}
-	return max(now.Sub(s.Waiting), 0)
-}
-
-// KindOf tells a node's proxy and agent from a stream that serves no node, such as that of "ambit get --node".
-func KindOf(s server.Stream) ambitv1.Client_Kind {
-	switch {
-	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || s.ReadOnly:
-		return ambitv1.Client_KIND_OTHER
-	case slices.Equal(s.Types, []cache.Type{cache.Enrollment}):
-		return ambitv1.Client_KIND_AGENT
-	case s.Ztunnel:
-		return ambitv1.Client_KIND_PROXY
-	default:
-		return ambitv1.Client_KIND_OTHER
 	}
 }

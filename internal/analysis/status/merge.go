@@ -1,0 +1,99 @@
+package status
+
+import (
+	"maps"
+	"slices"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+// An Answer is what one replica said. Merging may change it.
+type Answer[T any] struct {
+	Replica string
+	Value   T
+}
+
+func fromReplica(name string, clients []*ambitv1.Client) []*ambitv1.Client {
+	for _, c := range clients {
+		c.Replica = name
+	}
+	return clients
+}
+
+// MergeStatus joins the clients of all replicas.
+func MergeStatus(answers []Answer[*ambitv1.StatusResponse]) *ambitv1.StatusResponse {
+	out, nodes := &ambitv1.StatusResponse{}, map[string]*ambitv1.Node{}
+	for _, a := range answers {
+		for _, r := range a.Value.GetReplicas() {
+			r.Name, out.Replicas = a.Replica, append(out.Replicas, r)
+		}
+		out.Clients = append(out.Clients, fromReplica(a.Replica, a.Value.GetClients())...)
+		for _, n := range a.Value.GetNodes() {
+			if old := nodes[n.GetName()]; old != nil {
+				n.Pods, n.AmbientPods = max(n.GetPods(), old.GetPods()), max(n.GetAmbientPods(), old.GetAmbientPods())
+				n.Proxies, n.Agents = n.GetProxies()+old.GetProxies(), n.GetAgents()+old.GetAgents()
+			}
+			nodes[n.GetName()] = n
+		}
+	}
+	slices.SortFunc(out.Clients, CompareClients)
+	out.Nodes = slices.SortedFunc(maps.Values(nodes), CompareNodes)
+	return out
+}
+
+// MergeExplanations takes the word of the replica that serves the pod's node, or
+// else of the first. There must be an answer.
+func MergeExplanations(answers []Answer[*ambitv1.ExplainPodResponse]) *ambitv1.ExplainPodResponse {
+	out := answers[0].Value
+	var clients []*ambitv1.Client
+	for _, a := range answers {
+		if len(ProxiesOf(a.Value.GetClients())) > 0 {
+			out = a.Value
+		}
+		clients = append(clients, fromReplica(a.Replica, a.Value.GetClients())...)
+	}
+	// Replicas can disagree on the node, while a pod is being replaced under its name.
+	node := out.GetEnrollment().GetNode()
+	out.Clients = slices.DeleteFunc(clients, func(c *ambitv1.Client) bool { return c.GetNode() != node })
+	if slices.SortFunc(out.Clients, CompareClients); node != "" {
+		out.Delivery, _ = NodeDelivery(ProxiesOf(out.Clients))
+	}
+	return out
+}
+
+// MergeWaits judges each affected node by the latest report of each replica. It is
+// not done while a replica is catching up, since a node could move to that one.
+func MergeWaits(answers []Answer[*ambitv1.WaitResponse]) *ambitv1.WaitResult {
+	out := &ambitv1.WaitResult{}
+	var known, guessed []string
+	byNode := map[string][]*ambitv1.Client{}
+	present, remembered := false, false
+	for _, a := range answers {
+		switch phase := a.Value.GetPhase(); phase {
+		case ambitv1.WaitResponse_PHASE_PRESENT, ambitv1.WaitResponse_PHASE_DELETED:
+			present, remembered = present || phase == ambitv1.WaitResponse_PHASE_PRESENT, true
+			known = append(known, a.Value.GetNodes()...)
+		case ambitv1.WaitResponse_PHASE_UNKNOWN:
+			guessed = append(guessed, a.Value.GetNodes()...)
+		default:
+			out.Unreachable = append(out.Unreachable, &ambitv1.Unreachable{Kind: "replica", Name: a.Replica, Error: a.Value.GetDetail()})
+		}
+		for _, c := range fromReplica(a.Replica, a.Value.GetClients()) {
+			byNode[c.GetNode()] = append(byNode[c.GetNode()], c)
+		}
+	}
+	if !remembered {
+		known = guessed
+	}
+	slices.Sort(known)
+	for _, node := range slices.Compact(known) {
+		out.AffectedNodes++
+		slices.SortFunc(byNode[node], CompareClients)
+		if delivery, client := NodeDelivery(byNode[node]); delivery != ambitv1.Delivery_DELIVERY_ACKNOWLEDGED {
+			out.Pending = append(out.Pending, &ambitv1.PendingNode{Node: node, Delivery: delivery, Client: client})
+		}
+	}
+	out.Deleted = !present && len(answers) > len(out.GetUnreachable())
+	out.Done = len(answers) > 0 && len(out.GetPending()) == 0 && len(out.GetUnreachable()) == 0
+	return out
+}

@@ -1,0 +1,70 @@
+// Package status judges what replicas and agents report: what a stream is, whether a
+// node holds the latest config, and whether a pod is captured as intended. The
+// commands, the dashboard and the metrics only put its verdicts into words.
+package status
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/server"
+)
+
+// LaggingAfter is the lag from which a stream counts as lagging.
+const LaggingAfter = time.Second
+
+// KindOf tells a node's proxy and agent from a stream that serves no node, such as that of "ambit get --node".
+func KindOf(s server.Stream) ambitv1.Client_Kind {
+	switch {
+	case s.Node == "" || s.Node == cache.AllNodes || len(s.Types) == 0 || s.ReadOnly:
+		return ambitv1.Client_KIND_OTHER
+	case slices.Equal(s.Types, []cache.Type{cache.Enrollment}):
+		return ambitv1.Client_KIND_AGENT
+	case s.Ztunnel:
+		return ambitv1.Client_KIND_PROXY
+	default:
+		return ambitv1.Client_KIND_OTHER
+	}
+}
+
+// Lag returns for how long a stream has owed an answer.
+func Lag(s server.Stream, now time.Time) time.Duration {
+	if s.Waiting.IsZero() {
+		return 0
+	}
+	return max(now.Sub(s.Waiting), 0)
+}
+
+// CompareClients orders by node, kind and ID, and then oldest first.
+func CompareClients(a, b *ambitv1.Client) int {
+	return cmp.Or(cmp.Compare(a.GetNode(), b.GetNode()), cmp.Compare(a.GetKind(), b.GetKind()), cmp.Compare(a.GetId(), b.GetId()),
+		a.GetConnected().AsTime().Compare(b.GetConnected().AsTime()))
+}
+
+// CompareNodes orders by name.
+func CompareNodes(a, b *ambitv1.Node) int { return cmp.Compare(a.GetName(), b.GetName()) }
+
+// ProxiesOf returns the clients that are proxies.
+func ProxiesOf(clients []*ambitv1.Client) []*ambitv1.Client {
+	return slices.DeleteFunc(slices.Clone(clients), func(c *ambitv1.Client) bool { return c.GetKind() != ambitv1.Client_KIND_PROXY })
+}
+
+// NodeDelivery returns the worst state among the sorted clients of one node, and
+// the client that is in it. A client that has reconnected may leave a dead stream
+// behind for a while, so only its newest counts.
+func NodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client) {
+	var worst *ambitv1.Client
+	for i, c := range clients {
+		superseded := i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind()
+		if !superseded && c.GetDelivery() > worst.GetDelivery() {
+			worst = c
+		}
+	}
+	if len(ProxiesOf(clients)) == 0 {
+		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
+	}
+	return worst.GetDelivery(), worst
+}

@@ -1,0 +1,91 @@
+package cmdutil
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
+)
+
+// Printable escapes whatever a terminal would not show as text.
+func Printable(text string) string {
+	var b strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
+}
+
+// PrintableLines is Printable for a message that may have several indented lines.
+func PrintableLines(text string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	for i, line := range lines {
+		lines[i] = Printable(strings.ReplaceAll(line, "\t", "  "))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// A Table prints aligned rows. Unlike a tabwriter it remembers its widths, so
+// rows that come later line up with the earlier ones.
+type Table struct {
+	widths []int
+}
+
+// Empty reports whether nothing has been written yet.
+func (t *Table) Empty() bool { return t.widths == nil }
+
+// Write prints rows, with each cell made printable and "<none>" for an empty one.
+func (t *Table) Write(w io.Writer, rows [][]string) error {
+	for _, row := range rows {
+		for i := range row {
+			row[i] = cmp.Or(Printable(row[i]), "<none>")
+			if i == len(t.widths) {
+				t.widths = append(t.widths, 0)
+			}
+			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
+		}
+	}
+	var b strings.Builder
+	for _, row := range rows {
+		for i, cell := range row {
+			b.WriteString(cell)
+			if i < len(row)-1 {
+				b.WriteString(strings.Repeat(" ", t.widths[i]-utf8.RuneCountInString(cell)+3))
+			}
+		}
+		b.WriteByte('\n')
+	}
+	_, err := io.WriteString(w, b.String())
+	return err
+}
+
+// WriteDocument writes a value as "json" or "yaml". One of a stream is a single
+// line of JSON, or YAML after a separator. Encoding again also evens out the
+// whitespace that protojson varies on purpose.
+func WriteDocument(w io.Writer, format string, value any, stream bool) error {
+	if format == "yaml" {
+		text, err := yaml.Marshal(value)
+		if err != nil {
+			return err
+		}
+		if stream {
+			text = append([]byte("---\n"), text...)
+		}
+		_, err = w.Write(text)
+		return err
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	if !stream {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(value)
+}

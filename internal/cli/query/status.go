@@ -1,0 +1,215 @@
+package query
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+// maxAgentsAsked bounds the port-forwards of one status.
+const maxAgentsAsked = 200
+
+// NewStatusCommand returns "ambit status".
+func NewStatusCommand() *cobra.Command {
+	var a asker
+	cmd := &cobra.Command{
+		Use:   "status [NODE]",
+		Short: "Show whether config is reaching the nodes",
+		Long: `Show each replica's staleness and what it fails closed on, every proxy and agent with
+its version, its replica, its lag and its last NACK, and the nodes that have none.`,
+		Example: `  ambit status
+  ambit status worker-1 -o json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			node := strings.Join(args, "")
+			if len(args) > 0 && node == "" {
+				return cmdutil.Usagef("NODE is empty")
+			}
+			answers, err := askAll(cmd, &a, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
+			if err != nil {
+				return err
+			}
+			s := status.MergeStatus(answers)
+			addObservations(cmd, &a, s, node)
+			s.Unreachable = a.unreachable
+			return a.print(cmd, s, func(p *page) { printStatus(p, s, node != "") })
+		},
+	}
+	a.add(cmd)
+	a.addAgents(cmd)
+	a.addTimeout(cmd, eachTimeout)
+	return cmd
+}
+
+// addObservations asks first the agents that no replica hears from.
+func addObservations(cmd *cobra.Command, a *asker, s *ambitv1.StatusResponse, only string) {
+	nodes := map[string]*ambitv1.Node{}
+	for _, n := range s.GetNodes() {
+		nodes[n.GetName()] = n
+	}
+	agents := a.agents(cmd.Context(), only)
+	if len(agents) > maxAgentsAsked {
+		slices.SortStableFunc(agents, func(x, y locate.Target) int { return cmp.Compare(nodes[x.Node].GetAgents(), nodes[y.Node].GetAgents()) })
+		fmt.Fprintf(cmd.ErrOrStderr(), "ambit: asking only %d of the %d agents directly; name a node to ask its own\n", maxAgentsAsked, len(agents))
+		agents = agents[:maxAgentsAsked]
+	}
+	for _, observed := range a.observe(cmd.Context(), agents) {
+		observed.Pods = slices.DeleteFunc(observed.Pods, func(p *ambitv1.ObservedPod) bool {
+			return p.GetState() != ambitv1.ObservedPod_PENDING && p.GetState() != ambitv1.ObservedPod_BROKEN
+		})
+		if n := nodes[observed.GetNode()]; n != nil {
+			n.Observed = observed
+		} else if only == "" {
+			s.Nodes = append(s.Nodes, &ambitv1.Node{Name: observed.GetNode(), Observed: observed})
+		}
+	}
+}
+
+func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
+	rows := [][]string{{"REPLICA", "VERSION", "STREAMS", "STALENESS", "STATE"}}
+	for _, r := range s.GetReplicas() {
+		state := "ready"
+		if r.GetUnready() != "" {
+			state = "not ready: " + r.GetUnready()
+		} else if r.GetDegraded() != "" {
+			state = "degraded: " + r.GetDegraded()
+		}
+		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), roughly(r.GetStaleness().AsDuration()), state})
+	}
+	p.table("", rows)
+	printReplicaFindings(p, s.GetReplicas())
+
+	if p.gap(); len(s.GetClients()) == 0 {
+		p.line("No client is connected.")
+	} else {
+		p.table("", clientRows(s.GetClients(), inFull))
+	}
+
+	var noProxy, noAgent []string
+	rows = [][]string{{"NODE", "AGENT'S ZTUNNELS", "AGENT'S SERVER", "PODS IN TROUBLE"}}
+	for _, n := range s.GetNodes() {
+		if n.GetProxies() == 0 {
+			noProxy = append(noProxy, fmt.Sprintf("%s (%s)", n.GetName(), counted(n.GetAmbientPods(), "ambient pod")))
+		}
+		if n.GetAgents() == 0 {
+			noAgent = append(noAgent, n.GetName())
+		}
+		if o := n.GetObserved(); o != nil {
+			link := "disconnected"
+			if o.GetServerConnected() {
+				link = "connected"
+			}
+			rows = append(rows, []string{n.GetName(), strconv.Itoa(int(o.GetZtunnels())), link, join(o.GetPods(), func(pod *ambitv1.ObservedPod) string {
+				return fmt.Sprintf("%s/%s (%s)", pod.GetNamespace(), pod.GetName(), inWords(pod.GetState(), ""))
+			})})
+		}
+	}
+	if len(rows) > 1 {
+		p.gap()
+		p.table("", rows)
+	}
+	var behind, rejecting []string
+	for _, c := range s.GetClients() {
+		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLag().AsDuration() > status.LaggingAfter {
+			behind = append(behind, c.GetNode())
+		}
+		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLastNack() != nil {
+			rejecting = append(rejecting, c.GetNode())
+		}
+	}
+	if len(behind)+len(rejecting)+len(noProxy)+len(noAgent) > 0 {
+		p.gap()
+	}
+	if len(behind) > 0 {
+		p.line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(slices.Compact(behind), ", "))
+	}
+	if len(rejecting) > 0 {
+		p.line("Nodes that have sent a NACK: %s", strings.Join(slices.Compact(rejecting), ", "))
+	}
+	if len(noProxy) > 0 {
+		p.line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))
+	}
+	if len(noAgent) > 1 && len(noAgent) == len(s.GetNodes()) {
+		p.line("No agent is connected.")
+	} else if len(noAgent) > 0 {
+		p.line("Nodes with no agent: %s", strings.Join(noAgent, ", "))
+	}
+}
+
+// printReplicaFindings prints each once, with the replicas that have it unless all do.
+func printReplicaFindings(p *page, replicas []*ambitv1.Replica) {
+	type finding struct{ heading, effect, fix string }
+	var order []finding
+	holders, more := map[finding][]string{}, uint32(0)
+	for _, r := range replicas {
+		more = max(more, r.GetMoreFindings())
+		for _, f := range r.GetFindings() {
+			key := finding{fmt.Sprintf("%s (%s)", f.GetObject(), f.GetCode()), f.GetEffect(), f.GetFix()}
+			if f.GetClosed() {
+				key.heading = "Failing closed: " + key.heading
+			}
+			if holders[key] == nil {
+				order = append(order, key)
+			}
+			holders[key] = append(holders[key], r.GetName())
+		}
+	}
+	for _, f := range order {
+		if p.gap(); len(holders[f]) < len(replicas) {
+			p.line("%s, on %s", f.heading, strings.Join(holders[f], ", "))
+		} else {
+			p.line("%s", f.heading)
+		}
+		p.line("  %s", f.effect)
+		p.line("  Fix: %s", f.fix)
+	}
+	if more > 0 {
+		p.gap()
+		p.line("There are %d more; ambit check lists them.", more)
+	}
+}
+
+func clientRows(clients []*ambitv1.Client, inFull bool) [][]string {
+	rows := [][]string{{"NODE", "KIND", "CLIENT", "VERSION", "REPLICA", "STATE", "LAG", "LAST NACK"}}
+	for _, c := range clients {
+		nack := nackText(c.GetLastNack())
+		if short := fmt.Sprintf("%.100s", nack); !inFull && short != nack {
+			nack = short + "..."
+		}
+		rows = append(rows, []string{
+			c.GetNode(), inWords(c.GetKind(), "KIND_"), clientName(c), c.GetVersion(), c.GetReplica(),
+			inWords(c.GetDelivery(), "DELIVERY_"), roughly(c.GetLag().AsDuration()), nack,
+		})
+	}
+	if !slices.ContainsFunc(clients, func(c *ambitv1.Client) bool { return c.GetVersion() != "" }) {
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], 3, 4)
+		}
+	}
+	return rows
+}
+
+// clientName picks the pod out of an id such as "ztunnel~10.0.0.1~pod.namespace~domain".
+func clientName(c *ambitv1.Client) string {
+	if parts := strings.Split(c.GetId(), "~"); len(parts) == 4 {
+		return strings.TrimSuffix(parts[2], ".")
+	}
+	return cmp.Or(c.GetId(), c.GetPeer())
+}
+
+func nackText(n *ambitv1.Nack) string {
+	if n == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s ago: %s", max(time.Since(n.GetTime().AsTime()), 0).Round(time.Second), n.GetReason())
+}

@@ -1,0 +1,104 @@
+// Package serve has the commands that read a cluster or manifests themselves: serve and check.
+package serve
+
+import (
+	"context"
+	"errors"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/watcher"
+)
+
+// NewCommand returns "ambit serve".
+func NewCommand() *cobra.Command {
+	var (
+		source     sourceFlags
+		logs       cmdutil.LogFlags
+		production productionFlags
+		config     replica.Config
+		watch      watcher.Options
+		scope      = "node"
+		history    int
+	)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve a cluster, or manifests, to proxies and node agents",
+		Example: `  # The cluster of the current kubeconfig context
+  ambit serve
+
+  # A folder of manifests, reloaded as it changes
+  ambit serve --manifests examples/shop
+
+  # Give every proxy every policy, as istiod does
+  ambit serve --kubeconfig ~/.kube/config --policy-scope mesh`,
+		Args: cmdutil.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := errors.Join(source.validate(cmd), cmdutil.ValidateAddrs(cmd, "xds-addr", "http-addr")); err != nil {
+				return err
+			}
+			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 {
+				return cmdutil.Usagef("--debounce-max, --stall-timeout and --history-mib must be above zero")
+			}
+			if err := production.apply(cmd, &source, &config); err != nil {
+				return err
+			}
+			if !config.Pprof {
+				runtime.MemProfileRate = 0
+			}
+			config.Log = logs.Logger(cmd)
+			config.Pushgen, config.Cache.LogBytes = source.pushgen, history<<20
+			config.Server.AllPolicies, config.Server.MaxDelay = scope == "mesh", watch.DebounceMax
+			watch.Log = config.Log
+			w, err := source.open(watch)
+			if err != nil {
+				return err
+			}
+			server, err := replica.Listen(w, config)
+			if errors.Is(err, replica.ErrRemotePlaintext) {
+				return cmdutil.Usagef("%w; give --allow-remote-plaintext if that is meant", err)
+			} else if err != nil {
+				return err
+			}
+			go tuneGC(cmd.Context(), server.Synced())
+			return server.Run(cmd.Context())
+		},
+	}
+	source.add(cmd)
+	logs.Add(cmd)
+	production.add(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
+	flags.StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")
+	flags.BoolVar(&config.RemotePlaintext, "allow-remote-plaintext", false, "let --xds-addr be other than loopback, though it has no authentication")
+	flags.BoolVar(&config.Pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ of --http-addr, to loopback only")
+	flags.Var(cmdutil.Choice(&scope, "node", "mesh"), "policy-scope",
+		"`SCOPE` of the policies that a proxy is given: node for those it enforces, mesh for all")
+	flags.IntVar(&history, "history-mib", 64, "`MIB` of changes to keep for slow clients, for each type; one further behind must reconnect")
+	cmdutil.AddDurationFlag(cmd, &watch.DebounceMax, "debounce-max", 100*time.Millisecond, "longest wait for a batch, and for the tick that reaches other nodes")
+	cmdutil.AddDurationFlag(cmd, &watch.StaleAfter, "stale-after", 2*time.Minute, "list a kind again when its watch has been silent this long")
+	cmdutil.AddDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
+	cmdutil.AddDurationFlag(cmd, &config.Server.Drain, "drain", 5*time.Second, "on shutdown, close streams gradually over at most this long")
+	return cmd
+}
+
+// tuneGC waits for the first state, and returns the garbage of listing to the
+// system. From then on nearly all of the heap is long-lived and a push makes little
+// garbage, so unless GOGC is set it collects well before the heap has doubled.
+func tuneGC(ctx context.Context, synced <-chan struct{}) {
+	select {
+	case <-synced:
+	case <-ctx.Done():
+		return
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25)
+	}
+	debug.FreeOSMemory()
+}

@@ -1,0 +1,250 @@
+// Package shadow is "ambit diff": it follows two live xDS servers and compares what they serve.
+package shadow
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+// defaultGrace is above the 10 s for which istiod may hold back changes under churn.
+const defaultGrace = 15 * time.Second
+
+// NewCommand returns "ambit diff".
+func NewCommand() *cobra.Command {
+	var (
+		shadow          Shadow
+		ours, theirs    client.Config
+		format, release string
+	)
+	cmd := &cobra.Command{
+		Use:   "diff --against HOST:PORT",
+		Short: "Compare ambit's full view with another server's, live",
+		Long: `Compare the workloads, services and policies of ambit ("ours") with those of
+another server such as istiod ("theirs"), field by field.
+
+Order that means nothing to a proxy is ignored, and so is a difference that
+passes within --grace. Without --watch, only the differences present at the
+start are judged, so the command ends within --grace however busy the cluster is.
+
+ambit works out what istiod would serve from the same objects. Differences that
+--strict-policy makes on purpose, and with --against-version those that an older
+istiod is known for, are listed apart as expected and do not count.
+
+With --watch it runs until interrupted, reports which server delivered each
+change first and by how much, and ends with a summary.
+
+JSON is an array of differences, in which an expected one has the field
+"expected". With --watch it is one line for each event, whose "type" is
+DIFFERENCE, EXPECTED, RESOLVED, CHANGE or SUMMARY.
+
+The exit status is 1 if a difference that is not expected lasted, or if a server
+could not be reached.`,
+		Example: `  # Compare with istiod's plaintext port
+  kubectl -n istio-system port-forward deploy/istiod 25010:15010 &
+  ambit diff --against 127.0.0.1:25010
+
+  # Compare with an older istiod
+  ambit diff --against 127.0.0.1:25010 --against-version 1.28
+
+  # Keep comparing, and see which server is faster
+  ambit diff --against 127.0.0.1:25010 --watch
+
+  # Reach istiod over TLS
+  ambit diff --against istiod.istio-system.svc:15012 \
+    --against-ca-file root-cert.pem --against-token-file istio-token`,
+		Args: cmdutil.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if shadow.Ours, err = cmdutil.NewClient(ours, "--server"); err != nil {
+				return err
+			}
+			if shadow.Theirs, err = cmdutil.NewClient(theirs, "--against"); err != nil {
+				return err
+			}
+			var req ambitv1.DeparturesRequest
+			if cmd.Flag("against-version").Changed {
+				istiod := ztunnel.ReleaseOf(release)
+				if istiod == ztunnel.Newest || istiod < ztunnel.Oldest {
+					return cmdutil.Usagef("--against-version %q is not a version of Istio from %s on, such as 1.28 or 1.28.3", release, ztunnel.Oldest)
+				}
+				req.IstiodMinor = uint32(istiod)
+			}
+			shadow.Ask = func(ctx context.Context) (diff.Expected, error) { return askExpected(ctx, ours, shadow.Timeout, &req) }
+			return runDiff(cmd.Context(), shadow, &diffReport{
+				out: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), json: format == "json", watch: shadow.Watch,
+				address: map[diff.Side]string{diff.Ours: ours.Server, diff.Theirs: theirs.Server},
+			})
+		},
+	}
+	cmd.Flags().StringVar(&theirs.Server, "against", "", "xDS address of the other server, as `HOST:PORT`")
+	_ = cmd.MarkFlagRequired("against")
+	cmd.Flags().StringVar(&release, "against-version", "", "the other server is istiod of this `VERSION`, such as 1.28 (default: the newest)")
+	cmdutil.AddTLSFlags(cmd, &theirs, "against-", "the other server")
+	cmdutil.AddServerFlags(cmd, &ours)
+	cmd.Flags().BoolVarP(&shadow.Watch, "watch", "w", false, "keep comparing, and time each change")
+	cmdutil.AddDurationFlag(cmd, &shadow.Grace, "grace", defaultGrace, "ignore a difference that passes within this time")
+	cmdutil.AddDurationFlag(cmd, &shadow.Timeout, "timeout", cmdutil.DefaultTimeout, "how long to wait for each server's state; 0 waits for ever")
+	cmdutil.AddOutputFlag(cmd, &format, "text", "json")
+	return cmd
+}
+
+// askExpected asks ambit where istiod would serve otherwise.
+func askExpected(ctx context.Context, server client.Config, timeout time.Duration, req *ambitv1.DeparturesRequest) (diff.Expected, error) {
+	replicas, err := locate.New(locate.Options{Servers: []string{server.Server}, Security: server}).Replicas(ctx)
+	if err != nil {
+		return diff.Expected{}, err
+	}
+	answer, err := locate.Call(ctx, replicas[0], timeout, ambitv1.AdminServiceClient.Departures, req)
+	if err != nil {
+		return diff.Expected{}, fmt.Errorf("%s: %s", server.Server, status.Convert(err).Message())
+	}
+	return diff.NewExpected(answer)
+}
+
+func runDiff(ctx context.Context, shadow Shadow, report *diffReport) error {
+	ctx, report.stop = context.WithCancel(ctx)
+	defer report.stop()
+	shadow.Observer = report
+	summary, err := shadow.Run(ctx)
+	if summary.Started && (err == nil || shadow.Watch) {
+		report.finish(summary)
+	}
+	switch {
+	case report.writeErr != nil:
+		return report.writeErr
+	case err == nil && summary.Lasting > 0:
+		return cmdutil.ErrReported
+	default:
+		return err
+	}
+}
+
+// A diffReport prints what a comparison finds.
+type diffReport struct {
+	out, stderr io.Writer
+	json, watch bool
+	address     map[diff.Side]string
+	found       []diff.Difference // for the one JSON array of a run that does not watch
+	stop        func()
+	writeErr    error
+}
+
+// emit prints one result, and stops the run if the output is gone.
+func (r *diffReport) emit(text string, value any) {
+	if r.writeErr != nil {
+		return
+	}
+	if r.json {
+		r.writeErr = cmdutil.WriteDocument(r.out, "json", value, r.watch)
+	} else {
+		_, r.writeErr = fmt.Fprintln(r.out, text)
+	}
+	if r.writeErr != nil {
+		r.stop()
+	}
+}
+
+func (r *diffReport) side(s diff.Side) string { return fmt.Sprintf("%s (%s)", s, r.address[s]) }
+
+func title(id diff.ID) string { return id.Kind + " " + cmdutil.Printable(id.Name) }
+
+type differenceEvent struct {
+	Type string `json:"type"`
+	diff.Difference
+}
+
+func (r *diffReport) Lasting(d diff.Difference) { r.difference("DIFFERENCE", d) }
+
+func (r *diffReport) Expected(d diff.Difference) { r.difference("EXPECTED", d) }
+
+var expectedBecause = map[diff.Reason]string{
+	diff.StrictPolicy: "Intended, by --strict-policy: ",
+	diff.OlderIstiod:  "Expected of this istiod's version: ",
+}
+
+func (r *diffReport) difference(event string, d diff.Difference) {
+	if r.json && !r.watch {
+		r.found = append(r.found, d)
+		return
+	}
+	lines := []string{title(d.ID) + " differs"}
+	if d.Only != "" {
+		lines[0] = title(d.ID) + " is only in " + r.side(d.Only)
+	}
+	lines[0] = expectedBecause[d.Expected] + lines[0]
+	for _, f := range d.Fields {
+		lines = append(lines, "  "+f.Path, "    ours:   "+f.Ours, "    theirs: "+f.Theirs)
+	}
+	r.emit(strings.Join(lines, "\n"), differenceEvent{event, d})
+}
+
+func (r *diffReport) Resolved(id diff.ID) {
+	r.emit(title(id)+" no longer differs", differenceEvent{"RESOLVED", diff.Difference{ID: id}})
+}
+
+func (r *diffReport) Raced(race Race) {
+	verb := "changed"
+	if race.Removed {
+		verb = "removed"
+	}
+	r.emit(fmt.Sprintf("%s %s: %s was first by %s", title(race.ID), verb, r.side(race.First), rounded(race.Lead)), struct {
+		Type string `json:"type"`
+		diff.ID
+		Removed     bool      `json:"removed"`
+		First       diff.Side `json:"first"`
+		LeadSeconds float64   `json:"leadSeconds"`
+	}{"CHANGE", race.ID, race.Removed, race.First, race.Lead.Seconds()})
+}
+
+func (r *diffReport) Notice(text string) { fmt.Fprintln(r.stderr, "ambit:", cmdutil.Printable(text)) }
+
+func (r *diffReport) finish(s Summary) {
+	verdict := fmt.Sprintf("Resources compared: %d. Lasting differences: %d.", s.Resources, s.Lasting)
+	if s.Expected > 0 {
+		verdict += fmt.Sprintf(" Expected differences: %d.", s.Expected)
+	}
+	if !r.watch {
+		if r.json {
+			r.emit("", append([]diff.Difference{}, r.found...))
+		}
+		fmt.Fprintln(r.stderr, verdict)
+		return
+	}
+	verdict += fmt.Sprintf(" Still within grace: %d.", s.Pending)
+	type wins struct {
+		First int     `json:"first"`
+		Mean  float64 `json:"meanLeadSeconds"`
+		Max   float64 `json:"maxLeadSeconds"`
+	}
+	total := func(side diff.Side, w Wins) wins {
+		verdict += fmt.Sprintf("\n%s was first for %d of %d changes", r.side(side), w.Count, s.Ours.Count+s.Theirs.Count)
+		if w.Count > 0 {
+			verdict += fmt.Sprintf(", by %s on average and %s at most", rounded(w.Mean()), rounded(w.Max))
+		}
+		return wins{w.Count, w.Mean().Seconds(), w.Max.Seconds()}
+	}
+	ours, theirs := total(diff.Ours, s.Ours), total(diff.Theirs, s.Theirs)
+	r.emit(verdict, struct {
+		Type      string `json:"type"`
+		Resources int    `json:"resources"`
+		Lasting   int    `json:"lasting"`
+		Pending   int    `json:"pending"`
+		Expected  int    `json:"expected,omitempty"`
+		Ours      wins   `json:"ours"`
+		Theirs    wins   `json:"theirs"`
+	}{"SUMMARY", s.Resources, s.Lasting, s.Pending, s.Expected, ours, theirs})
+}
+
+func rounded(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }

@@ -1,0 +1,321 @@
+package shadow
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+)
+
+const (
+	// checkInterval is how often the clocks are compared with the grace period.
+	checkInterval = 100 * time.Millisecond
+	// maxEvents bounds the responses that wait to be compared. Past it, the clients stop reading.
+	maxEvents = 256
+	// A watch asks what is expected at most once in minAskInterval, and while
+	// anything is, at least once in maxAskInterval.
+	minAskInterval, maxAskInterval = time.Second, time.Minute
+)
+
+// A Shadow compares two live servers.
+type Shadow struct {
+	// Ours and Theirs are clients that have not run yet.
+	Ours, Theirs *client.Client
+	// Grace is how long a difference may last before it counts.
+	Grace time.Duration
+	// Timeout bounds the wait for both first states. Zero means no bound.
+	Timeout time.Duration
+	// Watch keeps comparing until the context ends. Otherwise only the differences
+	// present at the start are judged, which takes Grace at most, whatever the churn.
+	Watch bool
+	// Ask, if not nil, returns the differences that are expected as things stand. It
+	// is called only while the servers differ, and before any difference is reported.
+	Ask func(context.Context) (diff.Expected, error)
+	// Observer is told what is found.
+	Observer Observer
+}
+
+// An Observer is called from one goroutine.
+type Observer interface {
+	// Lasting is called when a difference has outlived the grace period.
+	Lasting(diff.Difference)
+	// Expected is called with a difference that is no fault: at the end or, when
+	// watching, whenever it is new or has changed.
+	Expected(diff.Difference)
+	// Resolved is called, when watching, once a lasting difference has ended.
+	Resolved(diff.ID)
+	// Raced is called, when watching, once both servers have delivered a change.
+	Raced(Race)
+	// Notice is called with news of the connections.
+	Notice(string)
+}
+
+// A Race is a change that both servers delivered.
+type Race struct {
+	diff.ID
+	Removed bool
+	First   diff.Side
+	Lead    time.Duration
+}
+
+// A Summary totals a run.
+type Summary struct {
+	// Started says that both first states arrived.
+	Started bool
+	// Resources counts those that either side held at the end.
+	Resources int
+	// Lasting counts the calls of Observer.Lasting.
+	Lasting int
+	// Expected counts the resources that had an expected difference at the end.
+	Expected int
+	// Pending counts the resources that differed at the end, but not yet lastingly.
+	Pending int
+	// Ours and Theirs total the races that each side won.
+	Ours, Theirs Wins
+}
+
+// Wins totals the races that one side won.
+type Wins struct {
+	Count      int
+	Total, Max time.Duration
+}
+
+// Mean is the average lead.
+func (w Wins) Mean() time.Duration { return w.Total / time.Duration(max(w.Count, 1)) }
+
+// An event is an update, a failure or, with neither, a sync.
+type event struct {
+	side   int
+	update *client.Update
+	err    error
+}
+
+type run struct {
+	Shadow
+	*tracker
+	summary Summary
+	synced  [2]bool
+	lost    [2]error // why a side is away
+	start   time.Time
+
+	asked, nextAsk time.Time // when Ask last returned, and when it may be called again
+	askErr         string    // its last failure
+	// shown has the expected differences as they were reported, and changed the
+	// resources that may have others since.
+	shown   map[diff.ID]string
+	changed map[diff.ID]struct{}
+}
+
+// Run compares the servers. It fails if one cannot be reached at the start or
+// is away at the end; only a watch outlives a reconnection.
+func (s Shadow) Run(ctx context.Context) (Summary, error) {
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	events := make(chan event, maxEvents)
+	for side, c := range []*client.Client{s.Ours, s.Theirs} {
+		post := func(e event) {
+			select {
+			case events <- e:
+			case <-ctx.Done():
+			}
+		}
+		clients.Go(func() {
+			_ = c.Run(ctx, client.Handler{ // it returns when ctx ends
+				OnUpdate:     func(u client.Update) { post(event{side: side, update: &u}) },
+				OnSync:       func() { post(event{side: side}) },
+				OnDisconnect: func(err error) { post(event{side: side, err: err}) },
+			})
+		})
+	}
+	r := &run{Shadow: s, tracker: newTracker(), shown: map[diff.ID]string{}, changed: map[diff.ID]struct{}{}}
+	err := r.loop(ctx, events)
+	r.count()
+	return r.summary, err
+}
+
+func (r *run) loop(ctx context.Context, events <-chan event) error {
+	began := time.Now()
+	ticker := time.NewTicker(checkInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			if !r.Watch || !r.summary.Started {
+				return fmt.Errorf("stopped before the comparison was complete: %w", context.Cause(ctx))
+			}
+			return r.away()
+		case e := <-events:
+			if err := r.handle(e); err != nil {
+				return err
+			}
+		case now := <-ticker.C:
+			for range len(events) { // what has arrived already is not late
+				if err := r.handle(<-events); err != nil {
+					return err
+				}
+			}
+			if !r.summary.Started && r.Timeout > 0 && now.Sub(began) >= r.Timeout {
+				return fmt.Errorf("%w within %s", r.away(), r.Timeout)
+			}
+			if r.live() && r.judge(ctx, now) {
+				return nil
+			}
+		}
+	}
+}
+
+func (r *run) live() bool { return r.synced[0] && r.synced[1] }
+
+// away says why the first side that is not synced is not.
+func (r *run) away() error {
+	for side, name := range []string{"our", "the other"} {
+		switch {
+		case r.lost[side] != nil:
+			return r.lost[side]
+		case !r.synced[side]:
+			return fmt.Errorf("%s server sent no complete state", name)
+		}
+	}
+	return nil
+}
+
+// judge reports lasting differences, and says whether the run is over.
+func (r *run) judge(ctx context.Context, now time.Time) (done bool) {
+	cutoff := now.Add(-r.Grace)
+	waiting := !r.Watch && cutoff.Before(r.start)
+	if !r.Watch {
+		cutoff = r.start
+	}
+	switch due := !waiting && r.due(cutoff); {
+	case r.Ask == nil:
+	case due && r.Watch && now.Before(r.nextAsk):
+		return false
+	case due, r.asked.IsZero() && r.due(r.start), len(r.shown) > 0 && now.Sub(r.asked) > maxAskInterval:
+		r.ask(ctx)
+	}
+	if ctx.Err() != nil || waiting && r.due(cutoff) {
+		return false
+	}
+	for _, d := range r.lasting(cutoff) {
+		r.summary.Lasting++
+		r.Observer.Lasting(d)
+	}
+	r.showExpected()
+	return !r.Watch
+}
+
+// ask learns what is expected. If it cannot, what was expected last still is.
+func (r *run) ask(ctx context.Context) {
+	began, first := time.Now(), r.asked.IsZero()
+	expected, err := r.Ask(ctx)
+	r.asked = time.Now()
+	r.nextAsk = r.asked.Add(max(minAskInterval, 4*r.asked.Sub(began))) // the server builds the mesh again for it
+	if err != nil {
+		if ctx.Err() == nil && err.Error() != r.askErr {
+			r.askErr = err.Error()
+			r.Observer.Notice("cannot tell intended differences from real ones: " + r.askErr)
+		}
+		return
+	}
+	for _, id := range r.expect(expected, !first, r.asked) {
+		r.Observer.Resolved(id)
+	}
+	for _, id := range r.unequal() {
+		r.changed[id] = struct{}{}
+	}
+}
+
+func (r *run) showExpected() {
+	var news []diff.Difference
+	for id := range r.changed {
+		if d, found := r.expectedIn(id); found && d.String() != r.shown[id] {
+			r.shown[id], news = d.String(), append(news, d)
+		} else if !found && r.open[id] == nil {
+			delete(r.shown, id)
+		}
+	}
+	clear(r.changed)
+	slices.SortFunc(news, diff.ByID)
+	for _, d := range news {
+		r.Observer.Expected(d)
+	}
+}
+
+func (r *run) handle(e event) error {
+	switch {
+	case e.err != nil:
+		if !r.Watch || !r.summary.Started {
+			return e.err
+		}
+		if r.synced[e.side] {
+			r.Observer.Notice(e.err.Error() + "; reconnecting")
+		}
+		r.synced[e.side], r.lost[e.side] = false, e.err
+	case e.update == nil:
+		r.synced[e.side], r.lost[e.side] = true, nil
+		if r.live() {
+			r.start, r.summary.Started = time.Now(), true
+			r.compareAll(r.start)
+			if r.Watch {
+				r.Observer.Notice("both servers are synced; comparing")
+			}
+		}
+	case e.update.Rejected != nil:
+		return fmt.Errorf("%s: %w", sides[e.side], e.update.Rejected)
+	default:
+		r.apply(e.side, e.update)
+	}
+	return nil
+}
+
+func (r *run) apply(side int, u *client.Update) {
+	for _, resource := range u.Removed {
+		r.deliver(side, diff.IDOf(resource), nil, u.Received)
+	}
+	for _, list := range [][]client.Resource{u.Added, u.Changed} {
+		for _, resource := range list {
+			r.deliver(side, diff.IDOf(resource), resource.Message(), u.Received)
+		}
+	}
+}
+
+func (r *run) deliver(side int, id diff.ID, m proto.Message, now time.Time) {
+	race, resolved := r.set(side, id, m, now)
+	if !r.asked.IsZero() {
+		r.changed[id] = struct{}{}
+	}
+	if resolved != nil {
+		r.Observer.Resolved(*resolved)
+	}
+	if race == nil || !r.Watch || !r.live() {
+		return
+	}
+	wins := &r.summary.Ours
+	if race.First == diff.Theirs {
+		wins = &r.summary.Theirs
+	}
+	*wins = Wins{wins.Count + 1, wins.Total + race.Lead, max(wins.Max, race.Lead)}
+	r.Observer.Raced(*race)
+}
+
+func (r *run) count() {
+	r.summary.Resources, r.summary.Expected = len(r.held[0]), len(r.shown)
+	for id := range r.held[1] {
+		if r.held[0][id] == nil {
+			r.summary.Resources++
+		}
+	}
+	for _, d := range r.open {
+		if !d.reported() {
+			r.summary.Pending++
+		}
+	}
+}
