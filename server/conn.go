@@ -10,17 +10,17 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
-	"github.com/ambit-mesh/ambit/server/internal/admit"
-	"github.com/ambit-mesh/ambit/server/internal/lobby"
+	"github.com/ambit-mesh/ambit/server/internal/preauth"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 )
 
 // A conn is a client's connection, which grpc-go hands to each of its streams.
 type conn struct {
 	credentials.AuthInfo
-	raw     *admit.Conn
+	raw     *transfer.Conn
 	streams atomic.Int32
 	// guest is nil unless the listener authenticates.
-	guest *lobby.Guest
+	guest *preauth.Guest
 	// retired says that the connection is about to be closed, and takes no new stream.
 	retired atomic.Bool
 	// clogged says that a stream was closed with bytes that its client never read.
@@ -31,11 +31,11 @@ type conn struct {
 // connCreds are transport credentials that let streams reach their connection.
 type connCreds struct {
 	credentials.TransportCredentials
-	reading *admit.Gate
+	reading *transfer.Gate
 }
 
 func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	guest, _ := raw.(*lobby.Guest)
+	guest, _ := raw.(*preauth.Guest)
 	metered := c.reading.Meter(raw)
 	if guest != nil {
 		metered.Exempt = guest.Stranger // the lobby bounds it, and it must hold nobody up

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -43,7 +43,7 @@ type inbox struct {
 	// borrowed are the messages that the requests' versions point into, and passes
 	// the places that they hold at the reading gate.
 	borrowed []*wire.Incoming
-	passes   []*admit.Pass
+	passes   []*transfer.Pass
 	// opened has a bit for each type that has had its first request, and resumed
 	// for each of those that listed versions. These two outlast take.
 	opened, resumed typeSet
@@ -94,7 +94,7 @@ type receiver struct {
 	unknown []string
 	logged  time.Time // when a rejection last was
 	// pass is the place that the message at hand holds at the reading gate, if any.
-	pass *admit.Pass
+	pass *transfer.Pass
 }
 
 func (st *stream) receive() {

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -123,7 +123,7 @@ func (s *sender) progress() progress {
 // step answers requests and brings the client to the head. It reports false if
 // the stream has ended.
 func (s *sender) step(in inbox) bool {
-	var pass *admit.Pass
+	var pass *transfer.Pass
 	if s.wantsSnapshot(in) {
 		if pass = s.server.sending.Enter(s.ctx, s.conn.raw); pass == nil {
 			return false
@@ -173,7 +173,7 @@ func (s *sender) step(in inbox) bool {
 func (s *sender) wantsSnapshot(in inbox) bool {
 	return slices.ContainsFunc(in.requests, func(r cache.Request) bool {
 		return (r.Type == cache.Address || r.Type == cache.Workload) && r.Versions == nil && r.Wildcard(!s.started.has(r.Type))
-	}) && s.server.cache.Stats().Bytes[cache.Address] >= admit.Large
+	}) && s.server.cache.Stats().Bytes[cache.Address] >= transfer.Large
 }
 
 func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {

@@ -32,8 +32,8 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/server/internal/admit"
-	"github.com/ambit-mesh/ambit/server/internal/lobby"
+	"github.com/ambit-mesh/ambit/server/internal/preauth"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -91,8 +91,8 @@ type Server struct {
 	cache   *cache.Cache
 	opts    Options
 	pacer   pacer
-	reading *admit.Gate
-	sending *admit.Gate
+	reading *transfer.Gate
+	sending *transfer.Gate
 	health  *health.Server
 
 	services   map[string]service
@@ -113,8 +113,8 @@ func New(c *cache.Cache, opts Options) *Server {
 	return &Server{
 		cache:   c,
 		opts:    opts,
-		reading: admit.NewGate(transfers, readPatience),
-		sending: admit.NewGate(transfers, sendPatience),
+		reading: transfer.NewGate(transfers, readPatience),
+		sending: transfer.NewGate(transfers, sendPatience),
 		health:  health.NewServer(),
 		streams: map[*stream]struct{}{},
 
@@ -154,7 +154,7 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	servers := make([]*grpc.Server, len(listeners))
 	for i, l := range listeners {
 		if l.Authenticate != nil {
-			l.Listener = lobby.New(l.Listener, strangers)
+			l.Listener = preauth.New(l.Listener, strangers)
 		}
 		servers[i] = s.newGRPC(l)
 		group.Go(func() error {

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
 
@@ -21,7 +21,7 @@ type endless struct{ net.Conn }
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // newReceiver returns that of a ztunnel whose first request for addresses has been read.
-func newReceiver(t *testing.T, gate *admit.Gate) *receiver {
+func newReceiver(t *testing.T, gate *transfer.Gate) *receiver {
 	st := &stream{ctx: t.Context(), conn: &conn{raw: gate.Meter(endless{})}, who: identity{id: "ztunnel~"}, nudge: make(chan struct{}, 1)}
 	r := &receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
 	r.hear(t, cache.Address)
@@ -36,12 +36,12 @@ func (r *receiver) hear(t *testing.T, typ cache.Type, subscribe ...string) {
 
 func TestS9_AddressesWaitForALargePolicyRequestThatQueuesAtTheGate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		gate := admit.NewGate(1, 3*ztunnelPairWait)
+		gate := transfer.NewGate(1, 3*ztunnelPairWait)
 		gate.Enter(t.Context(), gate.Meter(nil))
 		r := newReceiver(t, gate)
 		go func() {
 			for range 2 {
-				_, _ = r.conn.raw.Read(make([]byte, admit.Large)) // it never fails
+				_, _ = r.conn.raw.Read(make([]byte, transfer.Large)) // it never fails
 			}
 			r.hear(t, cache.Authorization)
 			r.conn.raw.Claim().Leave()
@@ -55,7 +55,7 @@ func TestS9_AddressesWaitForALargePolicyRequestThatQueuesAtTheGate(t *testing.T)
 
 func TestS6_AFloodIsPacedByItsNames(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, start := newReceiver(t, admit.NewGate(1, time.Second)), time.Now()
+		r, start := newReceiver(t, transfer.NewGate(1, time.Second)), time.Now()
 		r.hear(t, cache.Address, make([]string, 3*requestRate*namesPerRequest)...)
 		if got := time.Since(start).Round(time.Second); got != 2*time.Second {
 			t.Errorf("the next request was read after %v, want 2s", got)
@@ -64,10 +64,10 @@ func TestS6_AFloodIsPacedByItsNames(t *testing.T) {
 }
 
 func TestManySmallCallsAreNotOneLargeMessage(t *testing.T) {
-	c := &conn{raw: admit.NewGate(1, time.Hour).Meter(endless{})}
+	c := &conn{raw: transfer.NewGate(1, time.Hour).Meter(endless{})}
 	ctx := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: c})
 	for i := range 4 {
-		if _, err := c.raw.Read(make([]byte, admit.Large/2)); err != nil || c.raw.Transferring() {
+		if _, err := c.raw.Read(make([]byte, transfer.Large/2)); err != nil || c.raw.Transferring() {
 			t.Fatalf("call %d took a place (%v)", i, err)
 		}
 		if _, err := claim(ctx, nil, nil, func(context.Context, any) (any, error) { return c, nil }); err != nil {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/server/internal/admit"
+	"github.com/ambit-mesh/ambit/server/internal/transfer"
 )
 
 const (
@@ -48,7 +48,7 @@ type sent struct {
 	// last marks the last response of its step, and pass, if not nil, is the place
 	// that it holds at the sending gate.
 	last bool
-	pass *admit.Pass
+	pass *transfer.Pass
 }
 
 func (w *window) full() bool { return w.acks && len(w.sent) >= maxUnacked }

@@ -1,6 +1,6 @@
-// Package admit lets a few large transfers run at a time, so that a crowd of new
+// Package transfer lets a few large transfers run at a time, so that a crowd of new
 // clients neither fills the memory nor starves the established ones.
-package admit
+package transfer
 
 import (
 	"context"

@@ -1,10 +1,10 @@
-// Package lobby bounds the connections that have not yet shown who they are, in
+// Package preauth bounds the connections that have not yet shown who they are, in
 // number, time, bytes and calls.
 //
 // A full lobby makes room by closing a connection that has had its chance. If none
 // has, the newcomer waits, and those behind it wait in the kernel's backlog. So idle
 // connections cannot hold the places, and busy ones do not throw each other out.
-package lobby
+package preauth
 
 import (
 	"container/list"

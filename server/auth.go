@@ -13,14 +13,14 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
-	"github.com/ambit-mesh/ambit/server/internal/lobby"
+	"github.com/ambit-mesh/ambit/server/internal/preauth"
 )
 
 // recheckInterval is how often the caller of an open stream is checked again.
 const recheckInterval = 5 * time.Second
 
 // strangers bounds the connections on which no call has been authenticated yet.
-var strangers = lobby.Limits{
+var strangers = preauth.Limits{
 	Conns: 2048,
 	Stay:  15 * time.Second,
 	// A handshake, a token, and one stream's window of a reconnect request.
