@@ -1,16 +1,16 @@
-// Package cache holds encoded xDS resources, and works out what each client has
-// yet to be sent.
+// Package cache holds encoded xDS resources, and works out what each client has yet to be
+// sent.
 //
-// One goroutine commits and any number of subscriptions read. A resource is
-// encoded once, and copied into frames that never change and that clients
-// share. Its version is a hash of its content, so a client can
-// resume on any cache that was given the same resources.
+// One goroutine commits and any number of subscriptions read. Each commit is a numbered
+// revision. A resource is encoded once, and clients share those bytes, which never change. Its
+// version is a hash of its content, so a client can resume on any replica.
 //
-// A subscription to a whole type is a cursor in a log of changes. Those at the
-// same place share one merged frame, and one that falls off the log must start
-// over. A subscription to a part of a type (a node's policies or enrollments,
-// or names) keeps the list of what it holds, and is found through an index when
-// any of that changes.
+// A client that is given a whole type has a cursor in that type's log of revisions. Clients
+// with the same cursor share one merged frame, and one that falls off the log must reconnect.
+// A client that is given part of a type (its node's policies or enrollments, or named
+// resources) has a list of what it holds, and an index finds it when any of that changes.
+//
+// "Local" means on the client's own node.
 package cache
 
 import (
@@ -116,15 +116,15 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 	return result
 }
 
-// notify marks the feeds that an edit concerns, other than those that will find
-// it in the log, and collects the subscriptions whose own node it touches.
+// notify marks the subscriptions that an edit concerns, other than those that will find it in
+// the log, and collects those to which it is local.
 func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]struct{}) {
 	watchers := &c.tables[typ].watchers
 	touch := func(key string) {
 		for f := range watchers.All(key) {
 			f.touch(e.name)
 			f.sub.touchedBy(stamp)
-			// A policy that a node holds is its own business, unless all nodes hold it.
+			// Few nodes hold a policy that is not mesh-wide, so they are woken at once.
 			if typ == Authorization && f.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
 				urgent[f.sub] = struct{}{}
 			}
@@ -135,16 +135,16 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]
 		for _, key := range r.traits.Aliases {
 			touch(key)
 		}
-		for _, key := range r.traits.Parents {
+		for _, key := range r.traits.Services {
 			touch(key)
 		}
-		if r.traits.Broad {
+		if r.traits.ScopeWide {
 			touch(r.traits.Scope)
 		}
 	}
 	touchNode := func(node string) {
 		for sub := range c.onNode.All(node) {
-			if sub.touchHome(typ, e) {
+			if sub.touchLocal(typ, e) {
 				sub.touchedBy(stamp)
 				urgent[sub] = struct{}{}
 			}
@@ -156,7 +156,7 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]
 	}
 }
 
-func (r *Resource) meshWide() bool { return r != nil && r.traits.Broad && r.traits.Scope == "" }
+func (r *Resource) meshWide() bool { return r != nil && r.traits.ScopeWide && r.traits.Scope == "" }
 
 // Changed receives after a commit, when Sweep may have something to do.
 func (c *Cache) Changed() <-chan struct{} { return c.changed }
@@ -174,7 +174,7 @@ func (c *Cache) Sweep(now time.Time) int {
 	oldest := [Workload]uint64{c.revision, c.revision, c.revision}
 	for _, sub := range c.subs {
 		behind := false
-		for _, f := range sub.feeds {
+		for _, f := range sub.typeSubs {
 			if f == nil {
 				continue
 			}
@@ -183,7 +183,7 @@ func (c *Cache) Sweep(now time.Time) int {
 				continue
 			}
 			behind = true
-			if f.shared() && f.cursor >= f.table.log.floor {
+			if f.whole() && f.cursor >= f.table.log.floor {
 				oldest[f.typ.stored()] = min(oldest[f.typ.stored()], f.cursor)
 			}
 		}

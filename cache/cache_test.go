@@ -39,7 +39,7 @@ func buffers(responses []cache.Response) int {
 	return len(distinct)
 }
 
-func TestS2_OnePodChangeIsEncodedOnceForAllClients(t *testing.T) {
+func TestOnePodChangeIsEncodedOnceForAllClients(t *testing.T) {
 	m := newMesh(t, cache.Options{}, spread(100, 20)...)
 	proxies := connectAll(m, 20)
 	pod := fixture.Unready(fixture.Pod("a/p3", "node-3", fixture.IP(3), "app=app3"))
@@ -63,7 +63,7 @@ func TestS2_OnePodChangeIsEncodedOnceForAllClients(t *testing.T) {
 	}
 }
 
-func TestS1_TheOwnNodeHearsFirstAndBacklogMerges(t *testing.T) {
+func TestTheOwnNodeHearsFirstAndBacklogMerges(t *testing.T) {
 	m := newMesh(t, cache.Options{}, spread(6, 3)...)
 	proxies := connectAll(m, 3)
 	for i := range 1000 {
@@ -120,7 +120,7 @@ func TestAPolicyEditWakesOnlyTheNodesThatHoldOrNeedIt(t *testing.T) {
 	proxies[1].expect("Address -p1; Authorization -a/p")
 }
 
-func TestS9_PoliciesComeBeforeWorkloadsAndLeaveAfter(t *testing.T) {
+func TestPoliciesComeBeforeWorkloadsAndLeaveAfter(t *testing.T) {
 	for _, node := range []string{"", "n"} {
 		m := newMesh(t, cache.Options{})
 		p := m.connect(node)
@@ -145,7 +145,7 @@ func TestS9_PoliciesComeBeforeWorkloadsAndLeaveAfter(t *testing.T) {
 	}
 }
 
-func TestS5_NewcomersShareOneSnapshotEvenUnderChurn(t *testing.T) {
+func TestNewClientsShareOneSnapshotEvenUnderChurn(t *testing.T) {
 	const nodes, clients = 10, 50
 	m := newMesh(t, cache.Options{}, spread(100, nodes)...)
 	var all []cache.Response
@@ -154,7 +154,7 @@ func TestS5_NewcomersShareOneSnapshotEvenUnderChurn(t *testing.T) {
 		p := m.proxy("")
 		responses := p.step(cache.Request{Type: cache.Address})
 		if p.apply(responses...); len(p.Workloads) != 100 {
-			t.Fatalf("a newcomer has %d workloads", len(p.Workloads))
+			t.Fatalf("a new client has %d workloads", len(p.Workloads))
 		}
 		all = append(all, responses...)
 	}
@@ -163,7 +163,7 @@ func TestS5_NewcomersShareOneSnapshotEvenUnderChurn(t *testing.T) {
 	}
 }
 
-func TestS6_AClientThatFallsOffTheLogMustStartOver(t *testing.T) {
+func TestAClientThatFallsOffTheLogMustStartOver(t *testing.T) {
 	const limit = 8 << 10
 	m := newMesh(t, cache.Options{LogBytes: limit}, spread(2, 2)...)
 	stuck, healthy := m.connect("node-0"), m.connect("node-1")
@@ -192,7 +192,7 @@ func TestAVIPThatChangesHandsIsGivenUpFirst(t *testing.T) {
 	resumed.expect(swap, resumed.first(cache.Address))
 	cutOff.apply(cutOff.step()[0])
 	if cutOff.CheckIndexes() == nil {
-		t.Fatal("half of a swap was expected to leave a slot empty")
+		t.Fatal("half of a swap was expected to lose a VIP")
 	}
 	cutOff.attach(m, "")
 	cutOff.expect(swap, cutOff.first(cache.Address))
@@ -223,7 +223,7 @@ func TestEndpointsAreSentAgainWhenZtunnelHasDiscardedThem(t *testing.T) {
 	live.expect("Address +down +svc:web +up", live.first(cache.Address))
 }
 
-func TestW2_AReusedIPLeadsToTheNewPod(t *testing.T) {
+func TestAReusedIPLeadsToTheNewPod(t *testing.T) {
 	old, reused := fixture.Pod("a/old", "n", fixture.IP(1), "app=web"), fixture.Pod("a/new", "n", fixture.IP(1), "app=web")
 	finished := old.DeepCopy()
 	finished.Status.Phase = corev1.PodSucceeded
@@ -250,7 +250,7 @@ func TestW2_AReusedIPLeadsToTheNewPod(t *testing.T) {
 	}
 }
 
-func TestW1_APodWithNoIPYetIsGivenToItsOwnNodeOnly(t *testing.T) {
+func TestAPodWithNoIPYetIsGivenToItsOwnNodeOnly(t *testing.T) {
 	for _, allPolicies := range []bool{false, true} {
 		m := newMesh(t, cache.Options{}, fixture.Namespace("a", "istio.io/dataplane-mode=ambient"), fixture.Policy("a/p", "app=web", "80"))
 		home, other, full := m.proxy(""), m.connect("other"), m.connect("")

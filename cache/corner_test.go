@@ -9,7 +9,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 )
 
-func TestS6_OneHugeRevisionPushesNobodyOffTheLog(t *testing.T) {
+func TestOneHugeRevisionPushesNobodyOffTheLog(t *testing.T) {
 	m := newMesh(t, cache.Options{LogBytes: 4 << 10})
 	p := m.connect("")
 	m.set(fixture.Pod("b/before", "n", fixture.IP(1000), "app=web"))
@@ -20,7 +20,7 @@ func TestS6_OneHugeRevisionPushesNobodyOffTheLog(t *testing.T) {
 	}
 }
 
-func TestS10_AMissingNameStaysSubscribedBesideManyThatExist(t *testing.T) {
+func TestAMissingNameStaysSubscribedBesideManyThatExist(t *testing.T) {
 	const n = 1<<14 + 1
 	c := cache.New(cache.Options{})
 	set := func(name string) cache.Change {
@@ -43,7 +43,7 @@ func TestS10_AMissingNameStaysSubscribedBesideManyThatExist(t *testing.T) {
 	}
 }
 
-func TestS10_AKeyDroppedAsTheWildcardComesLeavesTheIndex(t *testing.T) {
+func TestAKeyDroppedAsTheWildcardComesLeavesTheIndex(t *testing.T) {
 	m := newMesh(t, cache.Options{})
 	m.proxy("") // with no subscription at all, a commit would not look at the index
 	sub := m.Subscribe(cache.View{Node: "n", AllPolicies: true})
@@ -61,7 +61,7 @@ func TestS10_AKeyDroppedAsTheWildcardComesLeavesTheIndex(t *testing.T) {
 	}
 }
 
-func TestS10_WhatWasSentUnaskedCanBeUnsubscribed(t *testing.T) {
+func TestWhatWasSentUnaskedCanBeUnsubscribed(t *testing.T) {
 	m := newMesh(t, cache.Options{}, append(spread(1, 1), fixture.Service("a/web", "10.96.0.1", "app=app0"))...)
 	p := m.proxy("")
 	p.expect("Address +p0 +svc:web", subscribe(fixture.ServiceKey("a/web")))
@@ -85,7 +85,7 @@ func TestAClientOfPoliciesAloneIsAnsweredInOneResponse(t *testing.T) {
 	p.expect("Authorization +a/q -a/p", p.first(cache.Authorization))
 }
 
-func TestS5_ClientsWithAnotherServersVersionsShareTheSnapshot(t *testing.T) {
+func TestClientsWithAnotherServersVersionsShareTheSnapshot(t *testing.T) {
 	m := newMesh(t, cache.Options{}, spread(3, 1)...)
 	resume := func() []byte {
 		p := m.connect("")

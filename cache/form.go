@@ -18,8 +18,8 @@ const (
 type form uint8
 
 const (
-	stripped form = 1 << iota // other nodes' resources have their ReducedBody
-	bare                      // only Wrappers, unwrapped
+	nodeView  form = 1 << iota // other nodes' resources have their ReducedBody
+	unwrapped                  // only workloads, as the type Workload
 
 	numViewForms = 4
 	numForms     = numViewForms * (form(allFeatures) + 1)
@@ -32,18 +32,18 @@ func (f form) lacks() Features { return Features(f / numViewForms) }
 // view returns the form of the same view for a client that lacks nothing.
 func (f form) view() form { return f % numViewForms }
 
-// seenBy returns what a client is given of r, which is nil for nothing. The
-// client is on r's own node if home is set. r may be nil.
-func (r *Resource) seenBy(f form, home bool) *encoding {
+// seenBy returns what a client is given of r, or nil for nothing. local says that the client
+// is on r's node. r may be nil.
+func (r *Resource) seenBy(f form, local bool) *encoding {
 	switch {
-	case r == nil, f&bare != 0 && !r.traits.Wrapper, r.traits.HomeOnly && !home:
+	case r == nil, f&unwrapped != 0 && !r.traits.IsWorkload, r.traits.NodeOnly && !local:
 		return nil
 	case r.traits.Uses&f.lacks() != 0:
 		if r.reduced == &r.full {
 			return nil
 		}
 		return r.reduced
-	case f&stripped != 0 && !home && r.traits.Uses == 0:
+	case f&nodeView != 0 && !local && r.traits.Uses == 0:
 		return r.reduced
 	default:
 		return &r.full

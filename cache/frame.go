@@ -4,18 +4,18 @@ import "slices"
 
 // A frame is a merged range of the log, encoded once for all clients of one form.
 //
-// Its main part is grouped by node. A client whose own node's group reads
-// differently at home sends what comes before the group, its own version of the
-// group, and what comes after.
+// Its main part is grouped by node. A client that is given more about its own node, such as
+// policy names, is sent what precedes that node's group, its own encoding of the group, and
+// what follows.
 type frame struct {
 	typ                 Type
 	form                form
 	before, main, after part
-	homes               map[string]homeGroup
+	locals              map[string]localGroup
 	stamps              []*Stamp // of the revisions that matter on any node
 }
 
-type homeGroup struct {
+type localGroup struct {
 	start, end int // in main.data
 	items      int // between them
 	edits      []edit
@@ -23,15 +23,15 @@ type homeGroup struct {
 
 func newFrame(edits []edit, t Type, f form) *frame {
 	for _, e := range edits {
-		// When a resource that only its home sees moves, its old home must lose it.
-		if e.prev != nil && e.prev.traits.HomeOnly && e.next != nil && e.next.traits.HomeOnly && e.prev.traits.Node != e.node() {
+		// When a NodeOnly resource moves, its old node must be sent a removal.
+		if e.prev != nil && e.prev.traits.NodeOnly && e.next != nil && e.next.traits.NodeOnly && e.prev.traits.Node != e.node() {
 			edits = append(edits, edit{name: e.name, prev: e.prev})
 		}
 	}
 	p := order(edits, t, f)
 	fr := &frame{typ: t, form: f, before: encode(p.before, t, f, ""), after: encode(p.after, t, f, "")}
 
-	fr.main = roomFor(p.main, t, f, "")
+	fr.main = allocPart(p.main, t, f, "")
 	for rest := p.main; len(rest) > 0; {
 		node := rest[0].node()
 		n := slices.IndexFunc(rest, func(e edit) bool { return e.node() != node })
@@ -45,7 +45,7 @@ func newFrame(edits []edit, t Type, f form) *frame {
 }
 
 func (fr *frame) addGroup(node string, edits []edit) {
-	group := homeGroup{start: len(fr.main.data), items: -fr.main.items, edits: edits}
+	group := localGroup{start: len(fr.main.data), items: -fr.main.items, edits: edits}
 	f, differs := fr.form, false
 	for _, e := range edits {
 		fr.main.add(e, fr.typ, f, false)
@@ -55,15 +55,15 @@ func (fr *frame) addGroup(node string, edits []edit) {
 		return
 	}
 	group.end, group.items = len(fr.main.data), group.items+fr.main.items
-	if fr.homes == nil {
-		fr.homes = map[string]homeGroup{}
+	if fr.locals == nil {
+		fr.locals = map[string]localGroup{}
 	}
-	fr.homes[node] = group
+	fr.locals[node] = group
 }
 
 // mainFor returns the main part as a client on a node is given it.
 func (fr *frame) mainFor(node string) []part {
-	group, ok := fr.homes[node]
+	group, ok := fr.locals[node]
 	if !ok {
 		return []part{fr.main}
 	}
@@ -76,15 +76,15 @@ func (fr *frame) mainFor(node string) []part {
 
 // encode returns edits as a client on a node is given them.
 func encode(edits []edit, t Type, f form, node string) part {
-	p := roomFor(edits, t, f, node)
+	p := allocPart(edits, t, f, node)
 	for _, e := range edits {
 		p.add(e, t, f, node != "" && e.node() == node)
 	}
 	return p
 }
 
-// roomFor returns an empty part that edits fit in.
-func roomFor(edits []edit, t Type, f form, node string) part {
+// allocPart returns an empty part with the capacity for edits.
+func allocPart(edits []edit, t Type, f form, node string) part {
 	size := 0
 	for _, e := range edits {
 		size += e.size(t, f, node != "" && e.node() == node)

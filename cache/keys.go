@@ -24,9 +24,9 @@ func (s *keySet) add(key string) {
 	(*s)[key] = struct{}{}
 }
 
-// A feed is a subscription to one type. It is either shared, and follows the
-// log, or tracked, and keeps a list.
-type feed struct {
+// A typeSub is a client's subscription to one type. If it is whole it follows the log, and
+// otherwise it keeps a list of what the client holds.
+type typeSub struct {
 	sub   *Subscription
 	typ   Type
 	form  form
@@ -37,16 +37,15 @@ type feed struct {
 	keys     keySet
 	keyLimit int
 
-	// For a shared feed: the revision that it has been sent, and whether something
-	// on its own node has changed since.
-	cursor      uint64
-	homeChanged bool
+	// For a whole type: the last revision sent, and whether something local has changed since.
+	cursor       uint64
+	localChanged bool
 
-	tracking
+	partial
 }
 
-// shared reports whether the client is given the whole of its type.
-func (f *feed) shared() bool {
+// whole reports whether the client is given every resource of the type.
+func (f *typeSub) whole() bool {
 	switch f.typ {
 	case Authorization:
 		return f.wildcard && !f.sub.nodeView
@@ -58,25 +57,25 @@ func (f *feed) shared() bool {
 }
 
 // behind reports whether the client may have something to be sent.
-func (f *feed) behind() bool {
-	if f.shared() {
-		return f.homeChanged || f.table.log.changedAt[f.form] > f.cursor
+func (f *typeSub) behind() bool {
+	if f.whole() {
+		return f.localChanged || f.table.log.changedAt[f.form] > f.cursor
 	}
 	return f.rescan || len(f.dirty) > 0
 }
 
 // seen returns what the client is given of r, if it subscribes to it.
-func (f *feed) seen(r *Resource) *encoding {
-	home := r.isOn(f.sub.node)
-	if f.typ == Enrollment && !home && !f.sub.allNodes {
+func (f *typeSub) seen(r *Resource) *encoding {
+	local := r.isOn(f.sub.node)
+	if f.typ == Enrollment && !local && !f.sub.allNodes {
 		return nil
 	}
-	return r.seenBy(f.form, home)
+	return r.seenBy(f.form, local)
 }
 
 // editKeys applies a request to the keys, and returns those that are due an
 // answer: each one subscribed to, even again, and each dropped under a wildcard.
-func (f *feed) editKeys(req Request) (asked keySet) {
+func (f *typeSub) editKeys(req Request) (asked keySet) {
 	for _, key := range req.Subscribe {
 		if key != wildcardKey {
 			f.keys.add(key)
@@ -84,7 +83,7 @@ func (f *feed) editKeys(req Request) (asked keySet) {
 		}
 	}
 	for _, key := range req.Unsubscribe {
-		// Without a wildcard, what was sent unasked is a subscription too.
+		// Without a wildcard, a resource that was sent without a request is subscribed to as well.
 		if !f.keys.has(key) && (f.wildcard || f.held[key] == nil) {
 			continue
 		}
@@ -100,20 +99,21 @@ func (f *feed) editKeys(req Request) (asked keySet) {
 	return asked
 }
 
-// apply handles a request other than the first. A shared feed is at the head.
-func (f *feed) apply(d *draft, req Request) {
+// apply handles a request other than the first. A whole subscription must be at the end of the
+// log.
+func (f *typeSub) apply(d *stepBuilder, req Request) {
 	if f.wildcard && slices.Contains(req.Unsubscribe, wildcardKey) {
 		f.dropWildcard(d)
 	}
 	if req.Wildcard(false) {
 		// The client may have forgotten anything, so it is sent everything.
-		if !f.shared() {
+		if !f.whole() {
 			f.reconcile(d)
 		}
 		f.wildcard = true
 		asked := f.editKeys(req)
-		if f.shared() {
-			f.untrack()
+		if f.whole() {
+			f.dropPartial()
 			f.start(d, nil, asked)
 		} else {
 			f.ask(asked)
@@ -122,7 +122,7 @@ func (f *feed) apply(d *draft, req Request) {
 		}
 		return
 	}
-	if asked := f.editKeys(req); f.shared() {
+	if asked := f.editKeys(req); f.whole() {
 		d.send(f, f.answer(asked), false)
 	} else {
 		f.ask(asked)
@@ -131,12 +131,12 @@ func (f *feed) apply(d *draft, req Request) {
 
 // dropWildcard leaves the client with what its keys match. It forgets the rest
 // by itself.
-func (f *feed) dropWildcard(d *draft) {
-	if !f.shared() {
+func (f *typeSub) dropWildcard(d *stepBuilder) {
+	if !f.whole() {
 		f.reconcile(d)
 	}
 	held, onlyHeld := f.held, f.typ == Authorization && f.sub.confined
-	f.untrack()
+	f.dropPartial()
 	f.wildcard, f.rescan = false, true
 	for key := range f.keys {
 		f.watch(key)
@@ -149,8 +149,8 @@ func (f *feed) dropWildcard(d *draft) {
 }
 
 // forgetIdleKeys drops the keys that match nothing, once there are too many.
-func (f *feed) forgetIdleKeys() {
-	if len(f.keys)+len(f.implied) <= f.keyLimit {
+func (f *typeSub) forgetIdleKeys() {
+	if len(f.keys)+len(f.implicit) <= f.keyLimit {
 		return
 	}
 	var idle []string
@@ -165,8 +165,8 @@ func (f *feed) forgetIdleKeys() {
 			f.watch(key)
 		}
 	}
-	f.rescan = !f.shared() // which works out the implied keys afresh
-	f.keyLimit = len(f.keys) + len(f.implied) + maxIdleKeys
+	f.rescan = !f.whole() // which works out the implicit keys afresh
+	f.keyLimit = len(f.keys) + len(f.implicit) + maxIdleKeys
 }
 
 func keysOf(held map[string]*Resource) (keys keySet) {

@@ -11,7 +11,7 @@ import (
 const (
 	// editOverhead is what a logged edit costs besides the bytes it keeps alive.
 	editOverhead = 400
-	// maxFrames bounds the merged ranges that are kept for one head.
+	// maxFrames bounds the merged ranges that are kept until the next commit.
 	maxFrames = 64
 )
 
@@ -24,20 +24,20 @@ type revision struct {
 	visible [numForms]bool
 }
 
-// A changeLog holds the revisions that some wildcard feed has yet to be sent.
-// The cache's lock guards all of it but frames.
+// A changeLog holds the revisions that some whole subscription has yet to be sent. The cache's
+// lock guards all of it but frames.
 type changeLog struct {
 	revisions []*revision
 	bytes     int
-	// largest is the one revision that does not count towards the limit, so that
-	// a huge one does not cost every client its place. It may be nil.
+	// largest is the one revision that does not count towards the limit, so that a huge one
+	// does not push every client off the log. It may be nil.
 	largest *revision
 	// floor is the newest revision that was dropped. A cursor below it is lost.
 	floor uint64
 	// changedAt is, by form, the newest revision that matters to clients on any node.
 	changedAt [numForms]uint64
 
-	// frames has the ranges that end at the head, each merged when first wanted.
+	// frames has the ranges that end at the newest revision, each merged when first wanted.
 	framesMu sync.Mutex
 	frames   *simplelru.LRU[frameKey, func() *frame]
 }

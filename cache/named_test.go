@@ -19,7 +19,7 @@ func moved(i int) *corev1.Pod {
 	return fixture.Pod(fmt.Sprint("a/p", i), "elsewhere", fixture.IP(100+i), "app=moved")
 }
 
-func TestS10_NamesAndTheWildcardAreSeparateStates(t *testing.T) {
+func TestNamesAndTheWildcardAreSeparateStates(t *testing.T) {
 	p0, p1, p2 := fixture.UID("a/p0"), fixture.UID("a/p1"), fixture.UID("a/p2")
 	m := newMesh(t, cache.Options{}, spread(3, 3)...)
 

@@ -27,18 +27,17 @@ func order(edits []edit, t Type, f form) plan {
 	case Authorization:
 		return orderPolicies(edits)
 	case Address:
-		return orderSlots(edits, f)
+		return orderVIPs(edits, f)
 	default:
 		return plan{main: edits}
 	}
 }
 
-// rank puts services before workloads, since ztunnel judges an endpoint by the
-// service that it holds at that moment. Changed services, which may empty a slot,
-// go before new ones.
+// rank puts services before workloads, since ztunnel judges an endpoint by the service that it
+// holds at that moment. Changed services, which may give up a VIP, go before new ones.
 func (e edit) rank() int {
 	switch {
-	case !e.next.exclusive():
+	case !e.next.isService():
 		return 2
 	case e.prev == nil:
 		return 1
@@ -47,13 +46,13 @@ func (e edit) rank() int {
 	}
 }
 
-// orderPolicies holds back what takes a policy away from workloads until those
-// workloads have been sent: a removal, and a Broad policy that has narrowed.
-// ztunnel skips a policy that it lacks, so the other order would fail open.
+// orderPolicies delays what takes a policy away from workloads until those workloads have been
+// sent: a removal, and a scope-wide policy that has gained a selector. ztunnel skips a policy
+// that it lacks, so the other order would fail open.
 func orderPolicies(edits []edit) plan {
 	p := plan{main: edits[:0]}
 	for _, e := range edits {
-		if e.next == nil || e.prev != nil && e.prev.traits.Broad && !e.next.traits.Broad {
+		if e.next == nil || e.prev != nil && e.prev.traits.ScopeWide && !e.next.traits.ScopeWide {
 			p.after = append(p.after, e)
 		} else {
 			p.main = append(p.main, e)
@@ -62,26 +61,26 @@ func orderPolicies(edits []edit) plan {
 	return p
 }
 
-// orderSlots sends first, in a response of their own, the Exclusive resources
-// that give up a slot which another one is to fill. The client empties a slot
-// whoever holds it, and applies removals last, so the same response will not do.
+// orderVIPs sends first, in a response of their own, the services that give up a VIP which
+// another one takes. ztunnel indexes one service for each VIP. When a service changes or goes,
+// it drops that service's old VIPs from the index, whoever has them now. It applies removals
+// last, so one response will not do.
 //
-// Those that still exist are sent again in the main response, since two can have
-// swapped slots. They go first under a provisional version, so that a client that
-// is cut off between the two responses is mended when it resumes.
+// Services that still exist are sent again in the main response, since two can have swapped
+// VIPs. They go first under a provisional version, so that a client which is cut off between
+// the two responses is sent them when it resumes.
 //
-// Sending every service twice would be too much for a client that gives no
-// versions. Its services are taken to have had the slots that this cache has seen
-// them give up. Any other slot that one empties is filled again by the workloads,
-// which follow, of the service that has it now.
-func orderSlots(edits []edit, f form) plan {
+// For a client that gives no versions, that would send every service twice. So its services
+// are taken to have had only the VIPs that this cache has seen them give up. Any other VIP
+// that is dropped is indexed again when the workloads of its service arrive.
+func orderVIPs(edits []edit, f form) plan {
 	var claimed keySet
 	claimants := 0
 	for _, e := range edits {
-		if slots := e.next.slots(f); len(slots) > 0 && e.visible(f, false) {
+		if vips := e.next.vips(f); len(vips) > 0 && e.visible(f, false) {
 			claimants++
-			for _, slot := range slots {
-				claimed.add(slot)
+			for _, vip := range vips {
+				claimed.add(vip)
 			}
 		}
 	}
@@ -91,12 +90,12 @@ func orderSlots(edits []edit, f form) plan {
 
 	p := plan{main: edits[:0]}
 	for _, e := range edits {
-		kept, stays := e.next.slots(f), e.next.seenBy(f, true) != nil
+		kept, stays := e.next.vips(f), e.next.seenBy(f, true) != nil
 		var early bool
-		if e.prev.isStale() && (!e.prev.unversioned || !stays) { // its old slots are unknown, so they may be anyone's
-			early = mayBeExclusive(e.name) && claimants > min(len(kept), 1)
+		if e.prev.isStale() && (!e.prev.unversioned || !stays) { // its old VIPs are unknown, so they may be anyone's
+			early = mayBeService(e.name) && claimants > min(len(kept), 1)
 		} else {
-			early = slices.ContainsFunc(e.prev.slots(f), func(slot string) bool { return claimed.has(slot) && !slices.Contains(kept, slot) })
+			early = slices.ContainsFunc(e.prev.vips(f), func(vip string) bool { return claimed.has(vip) && !slices.Contains(kept, vip) })
 		}
 		if early {
 			p.before = append(p.before, edit{name: e.name, prev: e.prev, next: e.next, force: e.force, provisional: true})
@@ -108,12 +107,12 @@ func orderSlots(edits []edit, f form) plan {
 	return p
 }
 
-// exclusive reports whether r, which may be nil, is Exclusive.
-func (r *Resource) exclusive() bool { return r != nil && r.traits.Exclusive }
+// isService reports whether r, which may be nil, is a service.
+func (r *Resource) isService() bool { return r != nil && r.traits.IsService }
 
-// slots returns the slots that r, which may be nil, fills in the clients of a form.
-func (r *Resource) slots(f form) []string {
-	if !r.exclusive() || r.seenBy(f, false) == nil {
+// vips returns the VIPs of r, which may be nil, as the clients of a form know it.
+func (r *Resource) vips(f form) []string {
+	if !r.isService() || r.seenBy(f, false) == nil {
 		return nil
 	}
 	return r.traits.Aliases
@@ -122,6 +121,6 @@ func (r *Resource) slots(f form) []string {
 // waitsForPolicies reports whether a workload that is new to a client must follow
 // the policies that the client holds without versions. Those go after the
 // workloads that it has, since any of them may have narrowed.
-func (f *feed) waitsForPolicies(d *draft, r *Resource) bool {
-	return d.unversionedPolicies && r != nil && len(r.traits.Needs) > 0 && (f.sub.node == "" || r.isOn(f.sub.node))
+func (f *typeSub) waitsForPolicies(d *stepBuilder, r *Resource) bool {
+	return d.unversionedPolicies && r != nil && len(r.traits.Policies) > 0 && (f.sub.node == "" || r.isOn(f.sub.node))
 }

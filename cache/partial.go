@@ -6,24 +6,23 @@ import (
 	"slices"
 )
 
-// maxDirty bounds the names marked on a feed, beyond those it holds. Past it
-// the marks give way to a rescan.
+// maxDirty bounds the dirty names of a subscription, beyond those that it holds. Past it they
+// are replaced by a rescan.
 const maxDirty = 1 << 10
 
-// tracking is the state of a feed whose client is given only a part of its type.
-// The table's watchers index has the feed under each of its keys, each implied
-// key and each name that it holds.
-type tracking struct {
+// partial is the state of a subscription to part of a type. The table's watchers index has it
+// under each of its keys, each implicit key and each name that it holds.
+type partial struct {
 	// held is what the client has been sent.
 	held map[string]*Resource
-	// implied are the keys that the client is subscribed to unasked: the Links of
-	// what it holds, or the scopes and policies that its node's workloads bring,
-	// with the number of those that do.
-	implied keyCounts
-	// claimed are the policies that a confined client has only said that it holds.
-	// Its word does not entitle it to any other version of them.
+	// implicit are the keys that the server subscribes the client to: the waypoints of what it
+	// holds, or the scopes and policies of its node's workloads, with the number of workloads
+	// for each.
+	implicit keyCounts
+	// claimed are the policies that a confined client only says it holds. It is sent no other
+	// version of them.
 	claimed keySet
-	// dirty are the names to look at again, and rescan stands for all of them.
+	// dirty are the names to check again. rescan makes all of them dirty.
 	dirty  keySet
 	rescan bool
 	// asked are the keys that the client is waiting for.
@@ -36,11 +35,11 @@ type keyCounts map[string]int
 
 func (c keyCounts) has(key string) bool { return c[key] > 0 }
 
-// touch notes that a resource which may concern the feed has changed.
-func (f *feed) touch(name string) {
+// touch notes that a resource which may concern the client has changed.
+func (f *typeSub) touch(name string) {
 	switch {
-	case f.shared():
-		f.homeChanged = true
+	case f.whole():
+		f.localChanged = true
 	case f.rescan:
 	case len(f.dirty) > len(f.held)+maxDirty:
 		f.dirty, f.rescan = nil, true
@@ -49,11 +48,11 @@ func (f *feed) touch(name string) {
 	}
 }
 
-// watch brings the index up to date for one key.
-func (f *feed) watch(key string) {
+// watch updates the watchers index for one key.
+func (f *typeSub) watch(key string) {
 	f.table.watchMu.Lock()
 	defer f.table.watchMu.Unlock()
-	if !f.shared() && (f.held[key] != nil || f.keys.has(key) || f.implied.has(key)) {
+	if !f.whole() && (f.held[key] != nil || f.keys.has(key) || f.implicit.has(key)) {
 		f.table.watchers.Add(key, f)
 	} else {
 		f.table.watchers.Remove(key, f)
@@ -61,7 +60,7 @@ func (f *feed) watch(key string) {
 }
 
 // hold records what the client has under a name, which may be nothing.
-func (f *feed) hold(name string, r *Resource) {
+func (f *typeSub) hold(name string, r *Resource) {
 	had := f.held[name] != nil
 	delete(f.claimed, name)
 	switch {
@@ -77,8 +76,8 @@ func (f *feed) hold(name string, r *Resource) {
 	}
 }
 
-// track starts a tracked feed from the versions that its client holds.
-func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
+// startPartial starts a partial subscription from the versions that its client holds.
+func (f *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet) {
 	f.rescan, f.due = true, true
 	onDemand := f.typ.stored() == Address
 	if versions == nil {
@@ -97,12 +96,12 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 		}
 		switch {
 		case len(version) == 0:
-			// It may also be a lookup that was never answered, which an alias must be.
+			// Or it is a lookup that was never answered. An alias can only be that.
 			if onDemand {
 				asked.add(name)
 			}
 			if !onDemand || r != nil || f.table.relations().byAlias.Len(name) == 0 {
-				f.hold(name, f.table.former.unversioned(name))
+				f.hold(name, f.table.past.unversioned(name))
 			}
 		case r.hasVersion(f.seen(r), version):
 			f.hold(name, r)
@@ -113,7 +112,7 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 	}
 	if f.typ == Authorization && f.sub.confined {
 		addresses := f.sub.cache.tables[Address]
-		needed := addresses.former.neededBy(addresses.on(f.sub.node))
+		needed := addresses.past.neededBy(addresses.on(f.sub.node))
 		for name := range f.held {
 			if !needed.has(name) {
 				f.claimed.add(name)
@@ -123,28 +122,28 @@ func (f *feed) track(versions iter.Seq2[[]byte, []byte], asked keySet) {
 	f.ask(asked)
 }
 
-// untrack takes the feed out of the index and forgets what its client holds.
-func (f *feed) untrack() {
+// dropPartial takes the subscription out of the index and forgets what its client holds.
+func (f *typeSub) dropPartial() {
 	f.table.watchMu.Lock()
 	defer f.table.watchMu.Unlock()
-	for _, keys := range []iter.Seq[string]{maps.Keys(f.keys), maps.Keys(f.implied), maps.Keys(f.held)} {
+	for _, keys := range []iter.Seq[string]{maps.Keys(f.keys), maps.Keys(f.implicit), maps.Keys(f.held)} {
 		for key := range keys {
 			f.table.watchers.Remove(key, f)
 		}
 	}
-	f.tracking = tracking{}
+	f.partial = partial{}
 }
 
-func (f *feed) ask(keys keySet) {
+func (f *typeSub) ask(keys keySet) {
 	for key := range keys {
 		f.asked.add(key)
 		f.watch(key)
 	}
 }
 
-// release forgets what a dropped key brought, as the client does. Whatever it
-// is still given for another reason is sent again.
-func (f *feed) release(key string) {
+// release forgets the resources of an unsubscribed key, as the client does. Any that it is
+// still to hold for another reason is sent again.
+func (f *typeSub) release(key string) {
 	delete(f.asked, key)
 	for r := range f.table.lookup(key) {
 		if !f.keys.has(r.name) {
@@ -157,8 +156,8 @@ func (f *feed) release(key string) {
 }
 
 // wants reports whether the client should hold r.
-func (f *feed) wants(r *Resource) bool {
-	if r.seenBy(f.form&^bare, r.isOn(f.sub.node)) == nil {
+func (f *typeSub) wants(r *Resource) bool {
+	if r.seenBy(f.form&^unwrapped, r.isOn(f.sub.node)) == nil {
 		return false
 	}
 	held := f.held[r.name] != nil
@@ -166,10 +165,10 @@ func (f *feed) wants(r *Resource) bool {
 	case Enrollment:
 		return f.seen(r) != nil && (f.wildcard || f.keys.has(r.name))
 	case Authorization:
-		// A selector policy outstays the workloads that named it, because ztunnel
+		// A selector policy is kept after workloads stop naming it, because ztunnel
 		// checks open connections against the names they had when they opened.
 		retained := held && (f.held[r.name] == r || !f.claimed.has(r.name))
-		inView := f.implied.has(r.name) || (r.traits.Broad || retained) && f.implied.has(r.traits.Scope)
+		inView := f.implicit.has(r.name) || (r.traits.ScopeWide || retained) && f.implicit.has(r.traits.Scope)
 		if f.sub.confined {
 			return inView && (f.wildcard || f.keys.has(r.name))
 		}
@@ -177,25 +176,26 @@ func (f *feed) wants(r *Resource) bool {
 	default:
 		// ztunnel never refreshes an address, so whatever was sent stays current.
 		return held || r.isOn(f.sub.node) || f.subscribes(r.name) || slices.ContainsFunc(r.traits.Aliases, f.subscribes) ||
-			slices.ContainsFunc(r.traits.Parents, func(parent string) bool { return f.held[parent] != nil })
+			slices.ContainsFunc(r.traits.Services, func(service string) bool { return f.held[service] != nil })
 	}
 }
 
-// followsNode reports whether a feed of policies depends on what its node runs.
-func (f *feed) followsNode() bool { return f.wildcard && f.sub.nodeView || f.sub.confined }
+// followsNode reports whether a subscription to policies depends on its node's workloads.
+func (f *typeSub) followsNode() bool { return f.wildcard && f.sub.nodeView || f.sub.confined }
 
-func (f *feed) subscribes(key string) bool { return f.keys.has(key) || f.implied.has(key) }
+func (f *typeSub) subscribes(key string) bool { return f.keys.has(key) || f.implicit.has(key) }
 
-// brings yields the keys of the policies that an Address brings to its node.
-func (r *Resource) brings(yield func(string) bool) {
+// policyKeys yields what a workload's node must be subscribed to: its scope, and the policies
+// that it names.
+func (r *Resource) policyKeys(yield func(string) bool) {
 	if yield(r.traits.Scope) {
-		slices.Values(r.traits.Needs)(yield)
+		slices.Values(r.traits.Policies)(yield)
 	}
 }
 
-// recount follows an edit to an Address in a feed of policies. It marks what
-// comes with a key that is new to the node, or goes with one that has left it.
-func (f *feed) recount(e edit) {
+// recount updates a subscription to policies for an edit to a workload. It marks the policies
+// of each key that is new to the node, or has left it.
+func (f *typeSub) recount(e edit) {
 	if f.rescan {
 		return
 	}
@@ -203,18 +203,18 @@ func (f *feed) recount(e edit) {
 		if !r.isOn(f.sub.node) {
 			return
 		}
-		for key := range r.brings {
-			if f.implied[key] += by; f.implied[key] == 0 {
-				delete(f.implied, key)
+		for key := range r.policyKeys {
+			if f.implicit[key] += by; f.implicit[key] == 0 {
+				delete(f.implicit, key)
 				for name, held := range f.held {
 					if held.traits.Scope == key || name == key {
 						f.touch(name)
 					}
 				}
 				f.watch(key)
-			} else if f.implied[key] == 1 && by > 0 {
+			} else if f.implicit[key] == 1 && by > 0 {
 				f.touch(key)
-				for name := range f.table.broadIn.All(key) {
+				for name := range f.table.scopeWideIn.All(key) {
 					f.touch(name)
 				}
 				f.watch(key)

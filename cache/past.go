@@ -7,38 +7,38 @@ import (
 )
 
 const (
-	// maxFormerServices bounds the names whose former slots are remembered.
-	maxFormerServices = 1 << 14
-	// maxFormer bounds the slots, or the policies, that are remembered for one name.
-	maxFormer = 256
+	// maxPastServices bounds the names whose former VIPs are remembered.
+	maxPastServices = 1 << 14
+	// maxPastKeys bounds the VIPs, or the policies, that are remembered for one name.
+	maxPastKeys = 256
 )
 
-// A former remembers what Addresses had in their earlier versions, for resuming
-// clients whose own word is not enough. The cache's lock guards it.
-type former struct {
-	// slots are those that each Exclusive resource has given up, if only by its removal.
-	slots *simplelru.LRU[string, []string]
+// past remembers parts of earlier versions of Addresses, for resuming clients that give no
+// versions or cannot be trusted. The cache's lock guards it.
+type past struct {
+	// vips are those that each service has given up, by an edit or by its removal.
+	vips *simplelru.LRU[string, []string]
 	// needs are the policies that each current Address has stopped naming while on its node.
 	needs map[string][]string
 }
 
-func newFormer() former {
-	slots, _ := simplelru.NewLRU[string, []string](maxFormerServices, nil) // fails only for a size of 0
-	return former{slots, map[string][]string{}}
+func newPast() past {
+	vips, _ := simplelru.NewLRU[string, []string](maxPastServices, nil) // fails only for a size of 0
+	return past{vips, map[string][]string{}}
 }
 
 // note follows the replacement of an Address by next, which may be nil.
-func (h former) note(prev, next *Resource) {
+func (h past) note(prev, next *Resource) {
 	switch {
-	case prev.traits.Exclusive:
-		old, _ := h.slots.Peek(prev.name)
-		if slots, grew := withDropped(old, prev.slots(0), next.slots(0)); grew {
-			h.slots.Add(prev.name, slots)
+	case prev.traits.IsService:
+		old, _ := h.vips.Peek(prev.name)
+		if vips, grew := withDropped(old, prev.vips(0), next.vips(0)); grew {
+			h.vips.Add(prev.name, vips)
 		}
 	case !next.isOn(prev.traits.Node):
 		delete(h.needs, prev.name)
 	default:
-		if needs, grew := withDropped(h.needs[prev.name], prev.traits.Needs, next.traits.Needs); grew {
+		if needs, grew := withDropped(h.needs[prev.name], prev.traits.Policies, next.traits.Policies); grew {
 			h.needs[prev.name] = needs
 		}
 	}
@@ -59,20 +59,20 @@ func withDropped(old, before, after []string) (keys []string, grew bool) {
 			keys, grew = append(keys, key), true
 		}
 	}
-	return keys[max(0, len(keys)-maxFormer):], grew
+	return keys[max(0, len(keys)-maxPastKeys):], grew
 }
 
 // unversioned stands for what a client holds under a name for which it gives no version.
-func (h former) unversioned(name string) *Resource {
-	slots, ok := h.slots.Peek(name)
+func (h past) unversioned(name string) *Resource {
+	vips, ok := h.vips.Peek(name)
 	if !ok {
 		return unversioned
 	}
-	return &Resource{traits: &Traits{Exclusive: true, Aliases: slots}, reduced: &encoding{}, unversioned: true}
+	return &Resource{traits: &Traits{IsService: true, Aliases: vips}, reduced: &encoding{}, unversioned: true}
 }
 
 // neededBy returns the policies that some Addresses have stopped naming.
-func (h former) neededBy(addresses []*Resource) (names keySet) {
+func (h past) neededBy(addresses []*Resource) (names keySet) {
 	for _, r := range addresses {
 		for _, name := range h.needs[r.name] {
 			names.add(name)

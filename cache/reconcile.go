@@ -2,20 +2,20 @@ package cache
 
 import "slices"
 
-// A pass is one run of reconcile.
-type pass struct {
-	*feed
+// A reconciliation is one run of reconcile.
+type reconciliation struct {
+	*typeSub
 	queue  []string
 	forced keySet
 	edits  map[string]edit
 }
 
 // reconcile sends the client whatever has come to differ from what it should hold.
-func (f *feed) reconcile(d *draft) {
+func (f *typeSub) reconcile(d *stepBuilder) {
 	if !f.behind() && len(f.asked) == 0 && !f.due {
 		return
 	}
-	p := pass{feed: f, edits: map[string]edit{}}
+	p := reconciliation{typeSub: f, edits: map[string]edit{}}
 	for name := range f.dirty {
 		p.queue = append(p.queue, name)
 	}
@@ -47,17 +47,17 @@ func (f *feed) reconcile(d *draft) {
 	f.dirty, f.asked, f.rescan, f.due = nil, nil, false, false
 }
 
-func (p *pass) force(name string) {
+func (p *reconciliation) force(name string) {
 	p.forced.add(name)
 	p.queue = append(p.queue, name)
 }
 
 // settle decides one name, and queues whatever follows from it.
-func (p *pass) settle(name string) {
+func (p *reconciliation) settle(name string) {
 	prev, next := p.held[name], p.table.byName[name]
 	if !p.wants(next) {
 		next = nil
-	} else if p.implied.has(name) {
+	} else if p.implicit.has(name) {
 		delete(p.claimed, name)
 	}
 	force := p.forced.has(name) && p.seen(next) != nil
@@ -75,41 +75,42 @@ func (p *pass) settle(name string) {
 		return
 	}
 	if prev == nil || prev.isStale() {
-		// The client derives a parent's members only as they arrive, so they go again.
-		for member := range p.table.relations().byParent.All(name) {
+		// ztunnel adds an endpoint to a service only when the workload arrives, so those are
+		// sent again.
+		for member := range p.table.relations().byService.All(name) {
 			p.force(member)
 		}
 	}
 	p.follow(next)
 }
 
-// follow subscribes the client to the Links of a resource.
-func (p *pass) follow(r *Resource) {
-	for _, key := range r.traits.Links {
-		if !p.implied.has(key) {
-			p.implied[key] = 1
+// follow subscribes the client to the waypoints of a resource.
+func (p *reconciliation) follow(r *Resource) {
+	for _, key := range r.traits.Waypoints {
+		if !p.implicit.has(key) {
+			p.implicit[key] = 1
 			p.watch(key)
 			p.queueMatches(key)
 		}
 	}
 }
 
-func (p *pass) queueMatches(key string) {
+func (p *reconciliation) queueMatches(key string) {
 	for r := range p.table.lookup(key) {
 		p.queue = append(p.queue, r.name)
 	}
 }
 
-// queueAll works out the implied keys afresh, and queues every name that the
+// queueAll works out the implicit keys afresh, and queues every name that the
 // client holds or may want.
-func (p *pass) queueAll() {
-	old := p.implied
-	p.implied = make(keyCounts, len(old))
+func (p *reconciliation) queueAll() {
+	old := p.implicit
+	p.implicit = make(keyCounts, len(old))
 	if p.typ == Authorization && p.followsNode() {
-		p.implyPolicies()
+		p.subscribeToPolicies()
 	}
 	for name := range p.held {
-		p.queue = slices.AppendSeq(append(p.queue, name), p.table.relations().byParent.All(name))
+		p.queue = slices.AppendSeq(append(p.queue, name), p.table.relations().byService.All(name))
 		if r := p.table.byName[name]; r != nil {
 			p.follow(r)
 		}
@@ -122,23 +123,23 @@ func (p *pass) queueAll() {
 		p.queue = append(p.queue, r.name)
 	}
 	for key := range old {
-		if !p.implied.has(key) {
+		if !p.implicit.has(key) {
 			p.watch(key)
 		}
 	}
 }
 
-// implyPolicies subscribes the client to the mesh's scope, and to the scopes
-// and policies that the workloads of its node bring.
-func (p *pass) implyPolicies() {
-	p.implied[""] = 1
+// subscribeToPolicies subscribes the client to the mesh's scope, and to the scopes and
+// policies of its node's workloads.
+func (p *reconciliation) subscribeToPolicies() {
+	p.implicit[""] = 1
 	for _, r := range p.sub.cache.tables[Address].on(p.sub.node) {
-		for key := range r.brings {
-			p.implied[key]++
+		for key := range r.policyKeys {
+			p.implicit[key]++
 		}
 	}
-	for key := range p.implied {
+	for key := range p.implicit {
 		p.watch(key)
-		p.queue = slices.AppendSeq(append(p.queue, key), p.table.broadIn.All(key))
+		p.queue = slices.AppendSeq(append(p.queue, key), p.table.scopeWideIn.All(key))
 	}
 }

@@ -45,37 +45,36 @@ func TypeOf(url string) (Type, bool) {
 	return 0, false
 }
 
-// Traits say who is given a resource, and in what order. They are all that the
-// cache knows of it.
+// Traits say who is given a resource, and in what order. The cache never decodes a resource.
 type Traits struct {
-	// Node is the home of an Address or an Enrollment. The body must name it too.
+	// Node is that of a workload or an Enrollment. The body must name it too.
 	Node string
-	// Scope, on an Address, brings that scope's policies to its Node. On an
-	// Authorization it is the scope that it belongs to, or "" for the whole mesh.
+	// Scope is the namespace of a workload or a policy, and "" for a policy of the root
+	// namespace. A node is given the ScopeWide policies of "" and of its workloads' scopes.
 	Scope string
-	// Needs are the Authorizations that an Address brings to its Node by name.
-	Needs []string
+	// Policies are the Authorizations that a workload names. Its node is given them.
+	Policies []string
 	// Aliases are further keys by which an Address can be looked up.
 	Aliases []string
-	// Parents are the Addresses that this one is a member of. Whoever holds a
-	// parent is given its members.
-	Parents []string
-	// Links are the keys of Addresses without which this one is of no use.
-	Links []string
-	// Broad marks an Authorization that applies to all of its Scope unasked.
-	Broad bool
-	// HomeOnly marks an Address that only its Node is given.
-	HomeOnly bool
-	// Wrapper marks an Address whose only field is served as a Workload.
-	Wrapper bool
-	// Exclusive marks an Address whose Aliases are slots in the client, one for each
-	// in the whole mesh. The client fills a slot when such a resource arrives, and
-	// empties it when any that named it changes. Its name has exactly one slash.
-	Exclusive bool
-	// Contested marks an Exclusive Address that shares a slot with another.
-	Contested bool
-	// Uses are the Features without which a client cannot take an Exclusive Address.
-	// Such a client is given its ReducedBody, or nothing if there is none.
+	// Services are those of which a workload is an endpoint. A client that holds a service is
+	// given its endpoints.
+	Services []string
+	// Waypoints are the keys of the Addresses through which this one is reached. A client that
+	// holds it is given those too.
+	Waypoints []string
+	// ScopeWide marks an Authorization with no selector.
+	ScopeWide bool
+	// NodeOnly marks an Address that only its Node is given.
+	NodeOnly bool
+	// IsWorkload marks an Address that holds a workload.
+	IsWorkload bool
+	// IsService marks an Address that holds a service. Its Aliases are its VIPs, and its name
+	// has exactly one slash.
+	IsService bool
+	// SharesVIP marks a service that has a VIP in common with another.
+	SharesVIP bool
+	// Uses are the Features without which a client cannot take a service. Such a client is
+	// given its ReducedBody, or nothing if there is none.
 	Uses Features
 }
 
@@ -143,9 +142,9 @@ func (e *encoding) same(o *encoding) bool { return e != nil && o != nil && e.has
 
 const (
 	versionLen = 16
-	// broadMark begins the version of a Broad policy, so that any replica can tell
+	// scopeWideMark begins the version of a scope-wide policy, so that any replica can tell
 	// from a resuming client's versions that a policy has narrowed since.
-	broadMark = 'w'
+	scopeWideMark = 'w'
 	// provisional is the version of a resource that is about to be sent again.
 	provisional = "provisional-----"
 )
@@ -155,8 +154,8 @@ func (r *Resource) version(e *encoding) (version [versionLen]byte) {
 	var raw [8]byte
 	binary.BigEndian.PutUint64(raw[:], e.hash)
 	hex.Encode(version[:], raw[:])
-	if r.traits.Broad {
-		version[0] = broadMark
+	if r.traits.ScopeWide {
+		version[0] = scopeWideMark
 	}
 	return version
 }
@@ -169,22 +168,22 @@ func (r *Resource) hasVersion(e *encoding, version []byte) bool {
 // These stand for something that a resuming client holds and that is not known
 // to be the current resource of that name.
 var (
-	stale      = staleResource(false, false)
-	staleBroad = staleResource(true, false)
-	// ztunnel up to 1.30 gives no versions, so any policy of its may have been Broad.
+	stale          = staleResource(false, false)
+	staleScopeWide = staleResource(true, false)
+	// ztunnel up to 1.30 gives no versions, so any policy of its may have been scope-wide.
 	unversioned = staleResource(true, true)
 )
 
-func staleResource(broad, unversioned bool) *Resource {
-	return &Resource{traits: &Traits{Broad: broad, Wrapper: true}, reduced: &encoding{}, unversioned: unversioned}
+func staleResource(scopeWide, unversioned bool) *Resource {
+	return &Resource{traits: &Traits{ScopeWide: scopeWide, IsWorkload: true}, reduced: &encoding{}, unversioned: unversioned}
 }
 
 func staleFor(version []byte) *Resource {
 	switch {
 	case len(version) == 0:
 		return unversioned
-	case len(version) != versionLen || version[0] == broadMark:
-		return staleBroad
+	case len(version) != versionLen || version[0] == scopeWideMark:
+		return staleScopeWide
 	default:
 		return stale
 	}
@@ -198,13 +197,13 @@ func (r *Resource) same(o *Resource) bool {
 	if r == nil || o == nil {
 		return r == o
 	}
-	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.HomeOnly == o.traits.HomeOnly
+	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.NodeOnly == o.traits.NodeOnly
 }
 
-// isOn reports whether r, which may be nil, is at home on a node.
+// isOn reports whether r, which may be nil, is on a node.
 func (r *Resource) isOn(node string) bool {
 	return r != nil && node != "" && r.traits.Node == node
 }
 
-// mayBeExclusive reports whether an Exclusive resource could have this name.
-func mayBeExclusive(name string) bool { return strings.Count(name, "/") == 1 }
+// mayBeService reports whether a service could have this name.
+func mayBeService(name string) bool { return strings.Count(name, "/") == 1 }

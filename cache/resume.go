@@ -7,31 +7,31 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// A holding says what a client has under the name of a current resource. For one
-// of its encodings, that is outdated together with a bit for each view in which
-// the encoding is current.
-type holding uint16
+// A heldState says what a client has under the name of a current resource. If that is one of
+// the resource's encodings, it is outdated plus a bit for each view in which that encoding is
+// the current one.
+type heldState uint16
 
 const (
-	absent        holding = 0
-	outdated      holding = 1 << (2 * numViewForms)
-	outdatedBroad holding = outdated << 1
-	noVersion     holding = outdated << 2
+	absent            heldState = 0
+	outdated          heldState = 1 << (2 * numViewForms)
+	outdatedScopeWide heldState = outdated << 1
+	noVersion         heldState = outdated << 2
 )
 
-func currentIn(f form, home bool) holding {
-	if home {
+func currentIn(f form, local bool) heldState {
+	if local {
 		return 1 << (numViewForms + f.view())
 	}
 	return 1 << f.view()
 }
 
-func (r *Resource) holding(e *encoding) holding {
+func (r *Resource) heldState(e *encoding) heldState {
 	h := outdated
 	for f := range form(numViewForms) {
-		for _, home := range []bool{false, true} {
-			if r.seenBy(f, home) == e {
-				h |= currentIn(f, home)
+		for _, local := range []bool{false, true} {
+			if r.seenBy(f, local) == e {
+				h |= currentIn(f, local)
 			}
 		}
 	}
@@ -40,33 +40,33 @@ func (r *Resource) holding(e *encoding) holding {
 
 // A resume compares what a client says it holds with the current resources.
 //
-// Equal versions are not quite enough. A client that was cut off after the
-// early response of orderSlots has lost slots and members that it will not get
-// back if the cluster has since returned to how it was.
+// Equal versions are not quite enough. A client that was cut off after the early response of
+// orderVIPs has lost VIPs and endpoints, which it would not get back if the cluster had since
+// returned to how it was.
 type resume struct {
-	held []holding // by resource id; nil if the client listed nothing
+	held []heldState // by resource id; nil if the client listed nothing
 	gone []string
-	// missing has the Exclusive resources that the client lacks or holds provisionally.
-	// Either may have cost it their members, so those are sent again.
+	// missing has the services that the client lacks or holds provisionally. It may have lost
+	// their endpoints, so those are sent again.
 	missing keySet
-	// disturbed says that it lacks one. The Contested resources are sent again.
-	disturbed bool
-	// torn says that it holds a provisional version. All Exclusive resources are sent again.
-	torn bool
+	// lacksService has the services that share a VIP sent again.
+	lacksService bool
+	// hasProvisional has every service sent again.
+	hasProvisional bool
 }
 
-func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
+func (r *resume) compare(f *typeSub, versions iter.Seq2[[]byte, []byte]) {
 	for name, version := range versions {
 		if r.held == nil {
-			r.held = make([]holding, f.table.idLimit()+1)
+			r.held = make([]heldState, f.table.idLimit()+1)
 		}
 		if v, ok := f.table.byVersion[versionKey(xxhash.Sum64(name), version)]; ok {
-			r.held[v.id] = v.holding
+			r.held[v.id] = v.heldState
 			continue
 		}
 		res := f.table.byName[string(name)]
 		if string(version) == provisional {
-			r.torn = true
+			r.hasProvisional = true
 			r.missing.add(string(name))
 		}
 		switch {
@@ -76,41 +76,40 @@ func (r *resume) compare(f *feed, versions iter.Seq2[[]byte, []byte]) {
 			r.held[res.id] = noVersion
 		case res.hasVersion(f.seen(res), version):
 			r.held[res.id] = outdated | currentIn(f.form, res.isOn(f.sub.node))
-		case staleFor(version) == staleBroad:
-			r.held[res.id] = outdatedBroad
+		case staleFor(version) == staleScopeWide:
+			r.held[res.id] = outdatedScopeWide
 		default:
 			r.held[res.id] = outdated
 		}
 	}
 	if b := f.table.byNode[""]; b != nil && r.held != nil && f.typ == Address {
 		for _, res := range b.members {
-			if res.traits.Exclusive && r.held[res.id] == absent && f.seen(res) != nil {
+			if res.traits.IsService && r.held[res.id] == absent && f.seen(res) != nil {
 				r.missing.add(res.name)
-				r.disturbed = true
+				r.lacksService = true
 			}
 		}
 	}
 }
 
-// needsAll reports whether a bucket's chunk is just what the client lacks: it has
-// nothing there that is current, or that its view leaves out. So it is for a whole
-// fleet that comes with the versions of another kind of server.
-func (r *resume) needsAll(d *draft, f *feed, b *bucket, home bool) bool {
+// needsAll reports whether a bucket's shared chunk is exactly what the client lacks, as when
+// it gives no versions, or those of istiod.
+func (r *resume) needsAll(d *stepBuilder, f *typeSub, b *bucket, local bool) bool {
 	if r.held == nil {
 		return true
 	}
 	for i, id := range b.ids {
 		held, res := r.held[id], b.members[i]
-		if held&currentIn(f.form, home) != 0 || held != absent && res.seenBy(f.form, home) == nil || held == absent && f.waitsForPolicies(d, res) {
+		if held&currentIn(f.form, local) != 0 || held != absent && res.seenBy(f.form, local) == nil || held == absent && f.waitsForPolicies(d, res) {
 			return false
 		}
 	}
 	return true
 }
 
-// appendEdits appends those for one bucket, given the bit that says that the
-// client has a member as its view has it now.
-func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current holding) []edit {
+// appendEdits appends the edits for one bucket. current is the heldState bit of the client's
+// view.
+func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current heldState) []edit {
 	for i, id := range b.ids {
 		held := absent
 		if r.held != nil {
@@ -122,9 +121,9 @@ func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current holding)
 			continue
 		case held&current != 0, held == absent:
 		case held == noVersion:
-			prev = t.former.unversioned(b.members[i].name)
-		case held == outdatedBroad:
-			prev = staleBroad
+			prev = t.past.unversioned(b.members[i].name)
+		case held == outdatedScopeWide:
+			prev = staleScopeWide
 		default:
 			prev = stale
 		}
@@ -134,8 +133,8 @@ func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current holding)
 }
 
 func (r *resume) mayHaveLost(res *Resource) bool {
-	if res.traits.Exclusive {
-		return r.torn || res.traits.Contested && r.disturbed
+	if res.traits.IsService {
+		return r.hasProvisional || res.traits.SharesVIP && r.lacksService
 	}
-	return slices.ContainsFunc(res.traits.Parents, r.missing.has)
+	return slices.ContainsFunc(res.traits.Services, r.missing.has)
 }

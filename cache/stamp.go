@@ -11,16 +11,16 @@ import (
 // The oldest are kept, so its lag is still right.
 const maxTouches = 64
 
-// A Stamp goes with a revision to each client that it concerns, so that its
-// journey can be timed.
+// A Stamp has the number and the times of a revision. It goes to each client that the revision
+// concerns, so that push latency can be measured.
 type Stamp struct {
 	Revision uint64
 	// Observed is when its oldest change reached the watcher, Started when computing
 	// began, and Committed when the cache had it.
 	Observed, Started, Committed time.Time
 
-	// Whoever delivers the revision keeps these: the clients that have answered
-	// it, and how long after Committed the latest of them was sent it and answered.
+	// The server sets these: how many clients have answered, and how long after Committed the
+	// last one was sent the revision and answered it.
 	Acknowledged, Rejected atomic.Int32
 	LastSent, LastAnswered atomic.Int64
 }
@@ -35,11 +35,11 @@ func (s *Subscription) touchedBy(stamp *Stamp) {
 // Oldest returns the oldest revision that concerns the client and that Next has
 // not returned yet, or nil. Any goroutine may call it.
 func (s *Subscription) Oldest() *Stamp {
-	s.cache.mu.Lock() // the owner changes its feeds under the read lock
+	s.cache.mu.Lock() // the owner changes its typeSubs under the read lock
 	defer s.cache.mu.Unlock()
 	stamps := s.touches
-	for _, f := range s.feeds {
-		if f != nil && f.shared() && f.behind() {
+	for _, f := range s.typeSubs {
+		if f != nil && f.whole() && f.behind() {
 			revisions := f.table.log.after(f.cursor)
 			if i := slices.IndexFunc(revisions, func(r *revision) bool { return r.visible[f.form] }); i >= 0 {
 				stamps = union(stamps, []*Stamp{revisions[i].Stamp})

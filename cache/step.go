@@ -20,7 +20,7 @@ func (r Response) Size() (n int) {
 	return n
 }
 
-// A Step brings one client from where it was to a revision.
+// A Step is the responses that take one client to a revision.
 type Step struct {
 	Revision uint64
 	// Responses must be sent in order: new and changed policies, addresses, the
@@ -30,7 +30,7 @@ type Step struct {
 	Changes []*Stamp
 }
 
-// A phase is a place in the order of a Step.
+// A phase orders the responses of a Step.
 type phase uint8
 
 const (
@@ -43,9 +43,9 @@ const (
 
 var mainPhase = [numTypes]phase{Address: addresses, Workload: addresses, Authorization: policiesFirst, Enrollment: enrollments}
 
-// A draft is a Step in the making. Feeds decide what to send under the cache's
-// lock, and leave the encoding as work to be done after it.
-type draft struct {
+// A stepBuilder collects a Step. What to send is decided under the cache's lock, and the
+// encoding is left as work to be done after it.
+type stepBuilder struct {
 	work      []func()
 	responses []Response
 	phases    []phase // of each response, ascending
@@ -57,7 +57,7 @@ type draft struct {
 }
 
 // add appends a response to its phase, unless it is empty and no answer is due.
-func (d *draft) add(t Type, ph phase, due bool, parts ...part) {
+func (d *stepBuilder) add(t Type, ph phase, due bool, parts ...part) {
 	r := Response{Type: t, Parts: make([][]byte, 0, len(parts))}
 	for _, p := range parts {
 		if r.Items += p.items; len(p.data) > 0 {
@@ -72,7 +72,7 @@ func (d *draft) add(t Type, ph phase, due bool, parts ...part) {
 }
 
 // addPlanned adds the three responses of a plan. An answer that is due is the main one.
-func (d *draft) addPlanned(t Type, due bool, before part, main []part, after part) {
+func (d *stepBuilder) addPlanned(t Type, due bool, before part, main []part, after part) {
 	if before.items > 0 {
 		d.add(t, mainPhase[t], false, before)
 	}
@@ -87,9 +87,9 @@ func (d *draft) addPlanned(t Type, due bool, before part, main []part, after par
 	}
 }
 
-// send plans and encodes edits that are for this feed alone. Shared parts end
-// the main response.
-func (d *draft) send(f *feed, edits []edit, due bool, shared ...part) {
+// send orders and encodes edits that are for this client alone. Shared parts end the main
+// response.
+func (d *stepBuilder) send(f *typeSub, edits []edit, due bool, shared ...part) {
 	if len(edits) == 0 && len(shared) == 0 && !due {
 		return
 	}
@@ -107,7 +107,7 @@ func (d *draft) send(f *feed, edits []edit, due bool, shared ...part) {
 	})
 }
 
-func (d *draft) finish(revision uint64) Step {
+func (d *stepBuilder) finish(revision uint64) Step {
 	for _, work := range d.work {
 		work()
 	}

@@ -64,8 +64,8 @@ func (r Request) listsUnversionedPolicies() bool {
 // Its client must reconnect and resume by version.
 var ErrTooFarBehind = errors.New("the client is further behind than the log reaches")
 
-// A Subscription is one client's place in a cache. One goroutine at a time may
-// call Next and Close.
+// A Subscription is one client's state in a cache. One goroutine at a time may call Next and
+// Close.
 type Subscription struct {
 	cache    *Cache
 	node     string
@@ -74,13 +74,14 @@ type Subscription struct {
 	allNodes bool
 	lacks    Features
 	woken    chan time.Time
-	// feeds is nil for a type until its first request. The owner changes them under
+	// typeSubs is nil for a type until its first request. The owner changes them under
 	// the cache's read lock; Commit and Sweep do so under the write lock.
-	feeds [numTypes]*feed
-	// touches are the revisions that have marked a feed since the last Next, guarded likewise.
+	typeSubs [numTypes]*typeSub
+	// touches are the revisions that have marked the subscription since the last Next, under
+	// the same lock.
 	touches []*Stamp
 	// scratch is empty between two calls of Next, and spares each an allocation.
-	scratch draft
+	scratch stepBuilder
 }
 
 // Subscribe returns a subscription to nothing. The caller must close it.
@@ -107,9 +108,9 @@ func (s *Subscription) Close() {
 	defer c.mu.Unlock()
 	c.subs = slices.DeleteFunc(c.subs, func(other *Subscription) bool { return other == s })
 	c.onNode.Remove(s.node, s)
-	for _, f := range s.feeds {
+	for _, f := range s.typeSubs {
 		if f != nil {
-			f.untrack()
+			f.dropPartial()
 		}
 	}
 	if len(c.subs) == 0 {
@@ -130,10 +131,10 @@ func (s *Subscription) wake(tick time.Time) {
 	}
 }
 
-// touchHome notes an edit on the subscription's own node, and reports whether
-// it concerns any feed.
-func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
-	for _, f := range s.feeds {
+// touchLocal notes an edit on the client's own node, and reports whether it concerns the
+// client.
+func (s *Subscription) touchLocal(typ Type, e edit) (concerned bool) {
+	for _, f := range s.typeSubs {
 		switch {
 		case f == nil:
 		case f.typ.stored() == typ:
@@ -152,38 +153,38 @@ func (s *Subscription) touchHome(typ Type, e edit) (concerned bool) {
 // it after an error.
 func (s *Subscription) Next(requests ...Request) (Step, error) {
 	d := &s.scratch
-	defer func() { *d = draft{} }()
-	revision, err := s.draft(d, requests)
+	defer func() { *d = stepBuilder{} }()
+	revision, err := s.stepBuilder(d, requests)
 	if err != nil {
 		return Step{}, err
 	}
 	return d.finish(revision), nil
 }
 
-func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
+func (s *Subscription) stepBuilder(d *stepBuilder, requests []Request) (uint64, error) {
 	c := s.cache
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	d.stamps, s.touches = s.touches, nil
-	for _, f := range s.feeds {
-		if f != nil && f.shared() {
+	for _, f := range s.typeSubs {
+		if f != nil && f.whole() {
 			if err := f.advance(d); err != nil {
 				return 0, err
 			}
 		}
 	}
-	d.noAddresses = s.feeds[Address] == nil && s.feeds[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
-	d.unversionedPolicies = !d.noAddresses && s.feeds[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
+	d.noAddresses = s.typeSubs[Address] == nil && s.typeSubs[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
+	d.unversionedPolicies = !d.noAddresses && s.typeSubs[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
 	for _, req := range requests {
-		if f := s.feeds[req.Type]; f != nil {
+		if f := s.typeSubs[req.Type]; f != nil {
 			f.apply(d, req)
 		} else {
-			s.feeds[req.Type] = s.open(d, req)
+			s.typeSubs[req.Type] = s.open(d, req)
 		}
 	}
-	for _, f := range s.feeds {
+	for _, f := range s.typeSubs {
 		if f != nil {
-			if !f.shared() {
+			if !f.whole() {
 				f.reconcile(d)
 			}
 			f.forgetIdleKeys()
@@ -192,23 +193,23 @@ func (s *Subscription) draft(d *draft, requests []Request) (uint64, error) {
 	return c.revision, nil
 }
 
-// open starts a feed with its first request, which is always answered.
-func (s *Subscription) open(d *draft, req Request) *feed {
-	f := &feed{sub: s, typ: req.Type, table: s.cache.tables[req.Type.stored()], keyLimit: maxIdleKeys}
+// open subscribes to a type with its first request, which is always answered.
+func (s *Subscription) open(d *stepBuilder, req Request) *typeSub {
+	f := &typeSub{sub: s, typ: req.Type, table: s.cache.tables[req.Type.stored()], keyLimit: maxIdleKeys}
 	if s.nodeView && req.Type.stored() == Address {
-		f.form |= stripped
+		f.form |= nodeView
 	}
 	if req.Type == Workload {
-		f.form |= bare
+		f.form |= unwrapped
 	} else if req.Type == Address {
 		f.form |= formLacking(s.lacks)
 	}
 	f.wildcard = req.Wildcard(true)
 	asked := f.editKeys(req)
-	if f.shared() {
+	if f.whole() {
 		f.start(d, req.Versions, asked)
 	} else {
-		f.track(req.Versions, asked)
+		f.startPartial(req.Versions, asked)
 	}
 	return f
 }

@@ -20,8 +20,8 @@ type table struct {
 	// byVersion finds a resource that a resuming client holds in one probe. Going by
 	// name and then comparing versions costs four cache misses for each. It lacks those
 	// that use a feature, whose current version depends on the client.
-	byVersion map[uint64]variant
-	broadIn   multimap.Map[string, string] // names, by scope
+	byVersion   map[uint64]variant
+	scopeWideIn multimap.Map[string, string] // names, by scope
 	// related is nil until a client first subscribes by name.
 	related     *relations
 	relatedOnce sync.Once
@@ -29,32 +29,32 @@ type table struct {
 	bytes   int // of the bodies in the full view
 	freeIDs []int32
 
-	log    changeLog
-	former former
+	log  changeLog
+	past past
 
-	// watchers has the tracked feeds that each key concerns. Holders of the read
+	// watchers has the partial subscriptions that each key concerns. Holders of the read
 	// lock change it under watchMu; Commit, with the write lock, needs no other.
 	watchMu  sync.Mutex
-	watchers multimap.Map[string, *feed]
+	watchers multimap.Map[string, *typeSub]
 
 	chunkMu sync.Mutex // guards the chunks of every bucket
 }
 
-// A bucket holds the resources that are at home on one node, or on none.
+// A bucket holds the resources of one node, or those that have no node.
 type bucket struct {
 	members []*Resource
 	// ids are those of the members, so that a resume need not visit each.
 	ids []int32
 	// chunks has the members as other nodes are given them, by form. Each is built
 	// when first wanted and dropped on any change. A snapshot is a list of chunks,
-	// so newcomers share one even under churn.
+	// so new clients share one even under churn.
 	chunks [numForms]*part
 }
 
 // A variant is one of the two encodings of a resource.
 type variant struct {
-	id      int32
-	holding holding
+	id        int32
+	heldState heldState
 }
 
 func versionKey(nameHash uint64, version []byte) uint64 { return 31*nameHash + xxhash.Sum64(version) }
@@ -66,15 +66,15 @@ func (r *Resource) versionKey(e *encoding) uint64 {
 
 // relations index the names of resources by what a subscription to names needs.
 type relations struct {
-	byAlias, byParent multimap.Map[string, string]
+	byAlias, byService multimap.Map[string, string]
 }
 
 func (x *relations) update(r *Resource, op func(*multimap.Map[string, string], string, string)) {
 	for _, alias := range r.traits.Aliases {
 		op(&x.byAlias, alias, r.name)
 	}
-	for _, parent := range r.traits.Parents {
-		op(&x.byParent, parent, r.name)
+	for _, service := range r.traits.Services {
+		op(&x.byService, service, r.name)
 	}
 }
 
@@ -90,7 +90,7 @@ func (t *table) relations() *relations {
 }
 
 func newTable(t Type) *table {
-	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), former: newFormer()}
+	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), past: newPast()}
 	if t == Address { // only these are listed by the thousand
 		tab.byVersion = map[uint64]variant{}
 	}
@@ -107,7 +107,7 @@ func (t *table) replace(prev, next *Resource) {
 		if t.byVersion != nil {
 			delete(t.byVersion, prev.versionKey(prev.reduced))
 			delete(t.byVersion, prev.versionKey(&prev.full))
-			t.former.note(prev, next)
+			t.past.note(prev, next)
 		}
 		t.bytes -= len(prev.full.body)
 		t.freeIDs = append(t.freeIDs, prev.id)
@@ -131,8 +131,8 @@ func (t *table) replace(prev, next *Resource) {
 		}
 		t.byName[next.name] = next
 		if t.byVersion != nil && next.traits.Uses == 0 {
-			t.byVersion[next.versionKey(next.reduced)] = variant{next.id, next.holding(next.reduced)}
-			t.byVersion[next.versionKey(&next.full)] = variant{next.id, next.holding(&next.full)}
+			t.byVersion[next.versionKey(next.reduced)] = variant{next.id, next.heldState(next.reduced)}
+			t.byVersion[next.versionKey(&next.full)] = variant{next.id, next.heldState(&next.full)}
 		}
 
 		b := t.byNode[next.traits.Node]
@@ -152,12 +152,12 @@ func (t *table) index(r *Resource, op func(*multimap.Map[string, string], string
 	if t.related != nil {
 		t.related.update(r, op)
 	}
-	if r.traits.Broad {
-		op(&t.broadIn, r.traits.Scope, r.name)
+	if r.traits.ScopeWide {
+		op(&t.scopeWideIn, r.traits.Scope, r.name)
 	}
 }
 
-// on returns the resources at home on a node, and none for the node "".
+// on returns the resources of a node, and none for the node "".
 func (t *table) on(node string) []*Resource {
 	if b := t.byNode[node]; b != nil && node != "" {
 		return b.members
@@ -181,8 +181,8 @@ func (t *table) lookup(key string) iter.Seq[*Resource] {
 }
 
 // chunk returns all of a bucket as one client is given it.
-func (t *table) chunk(b *bucket, typ Type, f form, home bool) part {
-	if home {
+func (t *table) chunk(b *bucket, typ Type, f form, local bool) part {
+	if local {
 		return *b.encode(typ, f, true)
 	}
 	if b.members[0].traits.Node != "" {
@@ -196,16 +196,16 @@ func (t *table) chunk(b *bucket, typ Type, f form, home bool) part {
 	return *b.chunks[f]
 }
 
-func (b *bucket) encode(typ Type, f form, home bool) *part {
+func (b *bucket) encode(typ Type, f form, local bool) *part {
 	size := 0
 	for _, r := range b.members {
-		size += edit{name: r.name, next: r}.size(typ, f, home)
+		size += edit{name: r.name, next: r}.size(typ, f, local)
 	}
 	members := slices.Clone(b.members)
 	slices.SortFunc(members, func(a, b *Resource) int { return cmp.Compare(a.name, b.name) })
 	p := &part{data: make([]byte, 0, size)}
 	for _, r := range members {
-		p.add(edit{name: r.name, next: r}, typ, f, home)
+		p.add(edit{name: r.name, next: r}, typ, f, local)
 	}
 	return p
 }

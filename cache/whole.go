@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// advance brings a shared feed to the head of the log.
-func (f *feed) advance(d *draft) error {
+// advance takes a whole subscription to the end of the log.
+func (f *typeSub) advance(d *stepBuilder) error {
 	if f.behind() {
 		if f.cursor < f.table.log.floor {
 			return ErrTooFarBehind
@@ -18,12 +18,12 @@ func (f *feed) advance(d *draft) error {
 			d.addPlanned(f.typ, false, fr.before, fr.mainFor(f.sub.node), fr.after)
 		})
 	}
-	f.cursor, f.homeChanged = f.sub.cache.revision, false
+	f.cursor, f.localChanged = f.sub.cache.revision, false
 	return nil
 }
 
 // answer returns the replies to keys that were asked for beside a wildcard.
-func (f *feed) answer(asked keySet) []edit {
+func (f *typeSub) answer(asked keySet) []edit {
 	var edits []edit
 	var sent keySet
 	for key := range asked {
@@ -40,10 +40,10 @@ func (f *feed) answer(asked keySet) []edit {
 	return edits
 }
 
-// start puts a shared feed at the head, sending what differs from the versions
-// that the client holds. With none, that is the shared snapshot.
-func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet) {
-	f.cursor, f.homeChanged = f.sub.cache.revision, false
+// start puts a whole subscription at the end of the log, and sends what differs from the
+// versions that the client holds. With none, that is the shared snapshot.
+func (f *typeSub) start(d *stepBuilder, versions iter.Seq2[[]byte, []byte], asked keySet) {
+	f.cursor, f.localChanged = f.sub.cache.revision, false
 	var r resume
 	if versions != nil {
 		r.compare(f, versions)
@@ -62,13 +62,13 @@ func (f *feed) start(d *draft, versions iter.Seq2[[]byte, []byte], asked keySet)
 
 	chunks := make([]part, 0, len(f.table.byNode)+1)
 	for node, b := range f.table.byNode {
-		home := node != "" && node == f.sub.node
-		// Exclusive resources, which have no node, must be ordered against removals.
-		if r.needsAll(d, f, b, home) && (node != "" || len(edits) == 0 && r.held == nil) {
-			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, home))
+		local := node != "" && node == f.sub.node
+		// Services, which have no node, must be ordered against removals.
+		if r.needsAll(d, f, b, local) && (node != "" || len(edits) == 0 && r.held == nil) {
+			chunks = append(chunks, f.table.chunk(b, f.typ, f.form, local))
 			continue
 		}
-		edits = r.appendEdits(edits, f.table, b, currentIn(f.form, home))
+		edits = r.appendEdits(edits, f.table, b, currentIn(f.form, local))
 	}
 	d.send(f, edits, true, chunks...)
 }

@@ -71,18 +71,18 @@ type edit struct {
 }
 
 // add appends what the edit means to one client, if anything.
-func (p *part) add(e edit, t Type, f form, home bool) {
-	if !e.visible(f, home) {
+func (p *part) add(e edit, t Type, f form, local bool) {
+	if !e.visible(f, local) {
 		return
 	}
 	p.items++
-	after := e.next.seenBy(f, home)
+	after := e.next.seenBy(f, local)
 	if after == nil {
 		p.data = appendField(p.data, responseRemoved, e.name)
 		return
 	}
 	body, version := after.body, e.next.version(after)
-	if f&bare != 0 {
+	if f&unwrapped != 0 {
 		body, _ = protowire.ConsumeBytes(body[1:]) // the wrapper's one field has a tag of one byte
 	}
 	if e.provisional {
@@ -96,8 +96,8 @@ func (p *part) add(e edit, t Type, f form, home bool) {
 }
 
 // size returns about how many bytes add appends, to spare a part from growing.
-func (e edit) size(t Type, f form, home bool) int {
-	if after := e.next.seenBy(f, home); after != nil {
+func (e edit) size(t Type, f form, local bool) int {
+	if after := e.next.seenBy(f, local); after != nil {
 		size, _ := sizes(t, e.name, after.body)
 		return fieldSize(size)
 	}
@@ -105,12 +105,12 @@ func (e edit) size(t Type, f form, home bool) int {
 }
 
 // visible reports whether the edit means anything to one client.
-func (e edit) visible(f form, home bool) bool {
-	before, after := e.prev.seenBy(f, home), e.next.seenBy(f, home)
+func (e edit) visible(f form, local bool) bool {
+	before, after := e.prev.seenBy(f, local), e.next.seenBy(f, local)
 	return e.force || (before != nil || after != nil) && !after.same(before)
 }
 
-// node returns the home of the resource as it is now, or as it last was.
+// node returns the node of the resource as it is now, or as it last was.
 func (e edit) node() string {
 	if e.next != nil {
 		return e.next.traits.Node

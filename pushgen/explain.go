@@ -7,8 +7,7 @@ import (
 	"strings"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/proto/istio/security"
-	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -18,13 +17,6 @@ func (g *Generator) NodePods(node string) (pods []*ambitv1.Enrollment) {
 		pods = append(pods, g.enrollmentOf(o))
 	}
 	return pods
-}
-
-func (g *Generator) enrollmentOf(o *object) *ambitv1.Enrollment {
-	pod := as[fact.Pod](o.fact)
-	return g.opts.Enrollment.Decide(enroll.Input{
-		Pod: pod, NamespaceLabels: o.ns.labels, Discovered: o.ns.discovered, RuntimeHandler: g.handlers[pod.RuntimeClass],
-	})
 }
 
 // ExplainPod says what is built from a pod and why, or returns nil if there is no
@@ -47,11 +39,7 @@ func (g *Generator) ExplainPod(namespace, name string) *ambitv1.ExplainPodRespon
 		x.services()
 		x.authorizations()
 		x.peerAuthentications()
-		if own := pod.Labels.Get(fact.LabelGatewayName); own != "" && g.waypoint(ref{namespace, own}) != nil {
-			x.out.Waypoint = &ambitv1.Waypoint{Reason: "the pod is itself part of the Gateway " + own}
-		} else {
-			x.out.Waypoint = g.explainWaypoint(o, pod.Labels, workloadTraffic, false)
-		}
+		x.out.Waypoint = g.bindWorkload(runOf(o), &workload.Workload{}, pod.Labels).explain()
 	}
 	x.collectFindings()
 	return x.out
@@ -108,32 +96,26 @@ func (x *explanation) services() {
 		for _, p := range s.offer.targets(x.pod.Ports, false).GetPorts() {
 			out.Ports = append(out.Ports, fmt.Sprintf("%d:%d", p.GetServicePort(), p.GetTargetPort()))
 		}
-		if out.Waypoint = x.explainWaypoint(owner, s.offer.meta().Labels, serviceTraffic, s.offer.confined); managedByGateway(s.offer.meta()) {
-			out.Waypoint = &ambitv1.Waypoint{Reason: "the service belongs to a Gateway"}
-		}
+		out.Waypoint = x.bindPrimary(runOf(owner), s.offer.meta(), s.offer.confined).explain()
 		x.out.Services, x.subjects = append(x.out.Services, out), append(x.subjects, owner.key)
 	}
 }
 
-// explainWaypoint puts the outcome of bind into words.
-func (g *Generator) explainWaypoint(o *object, own fact.Labels, traffic string, confined bool) *ambitv1.Waypoint {
-	labels, whose := own, "its own label "+fact.LabelUseWaypoint
-	if !own.Has(fact.LabelUseWaypoint) {
-		labels, whose = o.ns.labels, "its namespace's label "+fact.LabelUseWaypoint
+// runOf returns a run whose findings and dependencies go nowhere.
+func runOf(o *object) *run { return &run{job: job{object: o}} }
+
+func (b binding) explain() *ambitv1.Waypoint {
+	if b.none != "" {
+		return &ambitv1.Waypoint{Reason: b.none}
 	}
-	switch value, set := labels.Lookup(fact.LabelUseWaypoint); {
-	case !set:
-		return &ambitv1.Waypoint{Reason: "neither it nor its namespace has the label " + fact.LabelUseWaypoint}
-	case value == "none":
-		return &ambitv1.Waypoint{Reason: whose + " is none"}
+	out := &ambitv1.Waypoint{Gateway: b.name.String(), Reason: "named by " + ownLabel, Used: b.why == "", Closed: b.closed}
+	if b.inherited {
+		out.Reason = "named by " + namespaceLabel
 	}
-	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, o.ns.name)
-	out := &ambitv1.Waypoint{Gateway: name.String(), Reason: "named by " + whose}
-	b := g.bind(&run{job: job{object: o}}, own, traffic, confined)
-	if out.Used = b.why == ""; !out.Used {
+	if b.why != "" {
 		out.Reason += ", but it " + b.why
 	}
-	if out.Closed = b.closed; b.closed {
+	if b.closed {
 		out.Reason += ", so calls fail rather than skip its policies"
 	}
 	return out
@@ -173,7 +155,7 @@ func (x *explanation) whyCovered(o *object, selector fact.Labels) string {
 }
 
 func (x *explanation) authorizations() {
-	listed := x.attachedPolicies(&run{job: job{object: x.object}}, x.pod.Labels, x.pod.Labels.Empty())
+	listed := x.attachedPolicies(runOf(x.object), x.pod.Labels, x.pod.Labels.Empty())
 	for _, o := range x.candidates(fact.KindAuthorizationPolicy) {
 		f := as[fact.AuthorizationPolicy](o.fact)
 		selects := x.pod.Labels.Contains(f.Selector.Labels)
@@ -182,20 +164,15 @@ func (x *explanation) authorizations() {
 			continue
 		}
 		action, reason := f.Action.String(), x.whyCovered(o, f.Selector.Labels)
-		switch p, _ := x.converter().Authorization(o.key, f); {
+		switch why := x.converter().WhyNotEnforced(f); {
 		case !selects:
 			x.addPolicy(o, action, true, "the pod has no labels, so every selector policy in reach applies")
-		case f.DryRun:
-			x.addPolicy(o, action, false, "it is a dry run")
-		case p == nil:
-			x.addPolicy(o, action, false, "ztunnel has no such action")
-		case isListed || p.GetScope() != security.Scope_WORKLOAD_SELECTOR:
-			if f.Action == fact.Custom {
-				reason += "; ztunnel can ask no provider, so it refuses what the rules match"
-			}
-			x.addPolicy(o, action, true, reason)
+		case why != "":
+			x.addPolicy(o, action, false, why)
+		case f.Action == fact.Custom:
+			x.addPolicy(o, action, true, reason+"; ztunnel can ask no provider, so it refuses what the rules match")
 		default:
-			x.addPolicy(o, action, false, "its selector has no matchLabels, so it selects nothing")
+			x.addPolicy(o, action, true, reason)
 		}
 	}
 }
@@ -203,25 +180,19 @@ func (x *explanation) authorizations() {
 // peerAuthentications goes from the workload's level to the mesh's. At each the
 // oldest counts, and the first to set a mode decides.
 func (x *explanation) peerAuthentications() {
-	var levels [3][]*object
+	ns := x.object.ns
+	levels := [][]*object{x.workloadPeerAuths(ns, x.pod.Labels), ns.defaults.all, x.meshDefaults(ns).all}
 	for _, o := range x.candidates(fact.KindPeerAuthentication) {
 		switch f := as[fact.PeerAuthentication](o.fact); {
-		case !x.pod.Labels.Contains(f.Selector.Labels):
-		case !f.Selector.Labels.Empty() && o.ns == x.root():
-			x.addPolicy(o, f.Mode.String(), false, "a selector has no effect in the root namespace")
-		case !f.Selector.Labels.Empty():
-			levels[0] = append(levels[0], o)
-		case o.ns == x.object.ns:
-			levels[1] = append(levels[1], o)
-		case f.Selector.Present && x.opts.MatchIstiod:
+		case !x.pod.Labels.Contains(f.Selector.Labels), slices.Contains(slices.Concat(levels...), o):
+		case f.Selector.Labels.Empty():
 			x.addPolicy(o, f.Mode.String(), false, "its empty selector confines it to the root namespace")
 		default:
-			levels[2] = append(levels[2], o)
+			x.addPolicy(o, f.Mode.String(), false, "a selector has no effect in the root namespace")
 		}
 	}
 	var decider *object
 	for _, level := range levels {
-		slices.SortFunc(level, comparePeerAuths)
 		for i, o := range level {
 			f := as[fact.PeerAuthentication](o.fact)
 			effect := f.Mode.String()

@@ -67,18 +67,18 @@ var (
 	strictMesh = peerDoc("istio-system/mesh", strictMode)
 )
 
-// A findingCase is a cluster, rest, with an object that is broken and then mended.
+// A findingCase is a cluster, rest, with an object that is broken and then corrected.
 type findingCase struct {
 	name, code, object, says string
-	rest, broken, mended     string
+	rest, broken, corrected  string
 }
 
-func authzCase(name, code, says, broken, mended string) findingCase {
-	return findingCase{name, code, "AuthorizationPolicy shop/p", says, webPod, authzDoc(broken), authzDoc(mended)}
+func authzCase(name, code, says, broken, corrected string) findingCase {
+	return findingCase{name, code, "AuthorizationPolicy shop/p", says, webPod, authzDoc(broken), authzDoc(corrected)}
 }
 
-func peerCase(name, code, says, rest, path, broken, mended string) findingCase {
-	return findingCase{name, code, "PeerAuthentication " + path, says, webPod + rest, peerDoc(path, broken), peerDoc(path, mended)}
+func peerCase(name, code, says, rest, path, broken, corrected string) findingCase {
+	return findingCase{name, code, "PeerAuthentication " + path, says, webPod + rest, peerDoc(path, broken), peerDoc(path, corrected)}
 }
 
 func findingCases() []findingCase {
@@ -98,42 +98,42 @@ func findingCases() []findingCase {
 		return doc("EndpointSlice shop/s", "labels: {kubernetes.io/service-name: web}", "addressType: IPv4\nendpoints: [{addresses: ["+ip+"]}]")
 	}
 	return []findingCase{
-		{"Q1", "unlabelled-workload", "Pod shop/web", "applies to it: shop/p.", authzDoc("selector: {matchLabels: {app: db}}"), podDoc(""), webPod},
-		{"Q1 inline", "unlabelled-workload", "ServiceEntry shop/a", "no labels", authzDoc(selectWeb),
+		{"pod", "unlabelled-workload", "Pod shop/web", "applies to it: shop/p.", authzDoc("selector: {matchLabels: {app: db}}"), podDoc(""), webPod},
+		{"inline", "unlabelled-workload", "ServiceEntry shop/a", "no labels", authzDoc(selectWeb),
 			doc("ServiceEntry shop/a", "", "spec: {hosts: [a.example.com], resolution: DNS}"), entryDoc("a", 2020, "hosts: [a.example.com], resolution: DNS")},
-		authzCase("Q2 selector", "empty-selector", "not enforced", "selector: {}", ""),
-		authzCase("Q2 matchLabels", "empty-selector", "every workload", "selector: {matchLabels: {}}", selectWeb),
-		authzCase("Q3 W5", "trust-domain-dropped", "every trust domain", "rules: [{from: [{source: {namespaces: [a], trustDomains: [example.org]}}]}]", port80),
-		authzCase("Q4 port", "invalid-value", `"80-90"`, `rules: [{to: [{operation: {ports: ["80-90"]}}]}]`, port80),
-		authzCase("Q4 IP", "invalid-value", "other values still apply", "rules: [{from: [{source: {ipBlocks: [10.0.0.300, 10.0.0.1]}}]}]", port80),
+		authzCase("selector", "empty-selector", "not enforced", "selector: {}", ""),
+		authzCase("matchLabels", "empty-selector", "every workload", "selector: {matchLabels: {}}", selectWeb),
+		authzCase("trust domain", "trust-domain-dropped", "every trust domain", "rules: [{from: [{source: {namespaces: [a], trustDomains: [example.org]}}]}]", port80),
+		authzCase("port", "invalid-value", `"80-90"`, `rules: [{to: [{operation: {ports: ["80-90"]}}]}]`, port80),
+		authzCase("IP", "invalid-value", "other values still apply", "rules: [{from: [{source: {ipBlocks: [10.0.0.300, 10.0.0.1]}}]}]", port80),
 		authzCase("principal with a scheme", "invalid-value", "matches no caller", deny+"rules: [{from: [{source: {principals: ['spiffe://td/ns/a/sa/b']}}]}]", port80),
 		authzCase("star as a segment", "invalid-value", "td/ns/*/sa/b", "rules: [{when: [{key: source.principal, notValues: [td/ns/*/sa/b]}]}]", port80),
 		authzCase("star as an account", "invalid-value", `"a/*"`, deny+"rules: [{from: [{source: {serviceAccounts: [a/*]}}]}]", port80),
-		authzCase("Q4 account", "unsupported-attribute", "source.serviceAccount", "rules: [{when: [{key: source.serviceAccount, values: [a]}]}]", port80),
-		peerCase("Q5", "mtls-not-enforced", "[80] accept plaintext", strictMesh, "shop/p",
+		authzCase("account", "unsupported-attribute", "source.serviceAccount", "rules: [{when: [{key: source.serviceAccount, values: [a]}]}]", port80),
+		peerCase("strict port", "mtls-not-enforced", "[80] accept plaintext", strictMesh, "shop/p",
 			selectWeb+`mtls: {mode: PERMISSIVE}, portLevelMtls: {"80": {mode: STRICT}}`, selectWeb+strictMode),
-		{"Q6", "mtls-not-enforced", "PeerAuthentication shop/p", "inherit STRICT accept plaintext",
+		{"permissive port", "mtls-not-enforced", "PeerAuthentication shop/p", "inherit STRICT accept plaintext",
 			webPod + strictMesh + peerDoc("shop/p", selectWeb+`portLevelMtls: {"80": {mode: PERMISSIVE}}`), peerDoc("shop/ns", ""), peerDoc("shop/ns", strictMode)},
-		peerCase("Q7", "port-stays-closed", "[80]", strictMesh, "shop/p",
+		peerCase("disabled port", "port-stays-closed", "[80]", strictMesh, "shop/p",
 			selectWeb+`portLevelMtls: {"80": {mode: DISABLE}}`, selectWeb+`portLevelMtls: {"80": {mode: PERMISSIVE}}`),
-		peerCase("Q8 root", "empty-selector", "rest of the mesh", "", "istio-system/p", "selector: {}, "+strictMode, strictMode),
-		peerCase("Q8 namespace", "empty-selector", "port-level", "", "shop/p", "selector: {matchLabels: {}}, "+strictMode, strictMode),
-		{"Q9", "network-carried-over", "ServiceEntry shop/a", `"far"`, "",
+		peerCase("root", "empty-selector", "rest of the mesh", "", "istio-system/p", "selector: {}, "+strictMode, strictMode),
+		peerCase("namespace", "empty-selector", "port-level", "", "shop/p", "selector: {matchLabels: {}}, "+strictMode, strictMode),
+		{"network", "network-carried-over", "ServiceEntry shop/a", `"far"`, "",
 			entryDoc("a", 2020, static+"endpoints: [{address: 10.0.0.7, network: far}, {address: 10.0.0.8}]"),
 			entryDoc("a", 2020, static+"endpoints: [{address: 10.0.0.8}, {address: 10.0.0.7, network: far}]")},
-		{"Q10", "shared-port-number", "Service shop/web", "53", webPod,
+		{"TCP and UDP", "shared-port-number", "Service shop/web", "53", webPod,
 			serviceDoc("", "{name: tcp, port: 53, targetPort: a}, {name: udp, port: 53, protocol: UDP, targetPort: b}"), serviceDoc("", "{port: 53}")},
-		authzCase("Q11 W5", "deny-has-no-effect", "no effect", deny+"rules: [{to: [{operation: {methods: [GET]}}]}]", deny+port80),
+		authzCase("L7 DENY", "deny-has-no-effect", "no effect", deny+"rules: [{to: [{operation: {methods: [GET]}}]}]", deny+port80),
 		authzCase("empty source", "empty-item", "allows nothing", "rules: [{from: [{source: {}}]}]", "rules: [{}]"),
-		authzCase("W5 mixed DENY", "unsupported-attribute", "denies more", deny+`rules: [{to: [{operation: {ports: ["80"], paths: [/a]}}]}]`, deny+port80),
-		authzCase("W5 L7 ALLOW", "unsupported-attribute", "no effect", "rules: [{to: [{operation: {methods: [GET]}}]}]", port80),
-		authzCase("W5 mixed ALLOW", "unsupported-attribute", "allows nothing", `rules: [{to: [{operation: {ports: ["80"], paths: [/a]}}]}]`, port80),
-		{"Q12 missing", "waypoint-bypassed", "Service shop/web", "does not exist", "", bound, serviceDoc("", "{port: 80}")},
-		{"Q12 unready", "waypoint-bypassed", "Service shop/web", "no address", bound, waypointDoc("shop/wp", "service", ""), waypoint},
-		{"Q12 traffic", "waypoint-bypassed", "Service shop/web", "does not serve service", bound, waypointDoc("shop/wp", "workload", waypointIP), waypoint},
-		{"Q12 refusing", "waypoint-bypassed", "Service shop/web", "does not admit", waypoint + waypointDoc("infra/wp", "all", waypointIP),
+		authzCase("mixed DENY", "unsupported-attribute", "denies more", deny+`rules: [{to: [{operation: {ports: ["80"], paths: [/a]}}]}]`, deny+port80),
+		authzCase("L7 ALLOW", "unsupported-attribute", "no effect", "rules: [{to: [{operation: {methods: [GET]}}]}]", port80),
+		authzCase("mixed ALLOW", "unsupported-attribute", "allows nothing", `rules: [{to: [{operation: {ports: ["80"], paths: [/a]}}]}]`, port80),
+		{"missing", "waypoint-bypassed", "Service shop/web", "does not exist", "", bound, serviceDoc("", "{port: 80}")},
+		{"unready", "waypoint-bypassed", "Service shop/web", "no address", bound, waypointDoc("shop/wp", "service", ""), waypoint},
+		{"traffic", "waypoint-bypassed", "Service shop/web", "does not serve service", bound, waypointDoc("shop/wp", "workload", waypointIP), waypoint},
+		{"refusing", "waypoint-bypassed", "Service shop/web", "does not admit", waypoint + waypointDoc("infra/wp", "all", waypointIP),
 			serviceDoc("labels: {istio.io/use-waypoint: wp, istio.io/use-waypoint-namespace: infra}", "{port: 80}"), bound},
-		{"Q12 namespace", "waypoint-bypassed", "Namespace shop", "shop/wp", webPod + serviceDoc("", "{port: 80}") + doc("Namespace shop", useWaypoint, ""),
+		{"namespace", "waypoint-bypassed", "Namespace shop", "shop/wp", webPod + serviceDoc("", "{port: 80}") + doc("Namespace shop", useWaypoint, ""),
 			waypointDoc("shop/wp", "all", ""), waypoint},
 		{"canary", "canary-ignored", "Service shop/web", `"110"`, waypoint + waypointDoc("shop/next", "service", waypointIP), canary("110"), canary("10")},
 		authzCase("audit", "policy-not-enforced", "AUDIT", "action: AUDIT", deny),
@@ -142,9 +142,9 @@ func findingCases() []findingCase {
 		peerCase("selector in root", "policy-not-enforced", "root namespace", "", "istio-system/p", selectWeb+strictMode, strictMode),
 		peerCase("two defaults", "conflict", "shop/a", peerDoc("shop/a", strictMode), "shop/b", "", selectWeb),
 		peerCase("two selectors", "conflict", "shop/a", peerDoc("shop/a", selectWeb), "shop/b", selectWeb, "selector: {matchLabels: {app: db}}"),
-		{"W6 entries", "conflict", "ServiceEntry shop/a", "ServiceEntry shop/b wins", entryDoc("b", 2020, static),
+		{"entries", "conflict", "ServiceEntry shop/a", "ServiceEntry shop/b wins", entryDoc("b", 2020, static),
 			entryDoc("a", 2021, static), entryDoc("a", 2021, "hosts: [b.example.com]")},
-		{"W6 Service", "conflict", "ServiceEntry shop/a", "Service shop/web wins", serviceDoc("", "{port: 80}"),
+		{"Service", "conflict", "ServiceEntry shop/a", "Service shop/web wins", serviceDoc("", "{port: 80}"),
 			entryDoc("a", 2001, "hosts: [web.shop.svc.cluster.local]"), entryDoc("a", 2001, static)},
 		{"endpoint twice", "conflict", "ServiceEntry shop/a", "10.0.0.7", "",
 			entryDoc("a", 2020, static+"endpoints: [{address: 10.0.0.7}, {address: 10.0.0.7}]"), entryDoc("a", 2020, static)},
@@ -168,8 +168,8 @@ func ambientCases() []findingCase {
 	service := func(metadata, spec string) string {
 		return doc("Service shop/web", metadata, "spec: {ports: [{port: 80}], "+spec+"}")
 	}
-	unreached := func(name, says, broken, mended string) findingCase {
-		return findingCase{name, "waypoint-bypassed", "ServiceEntry shop/a", says, waypoint, broken, mended}
+	unreached := func(name, says, broken, corrected string) findingCase {
+		return findingCase{name, "waypoint-bypassed", "ServiceEntry shop/a", says, waypoint, broken, corrected}
 	}
 	pod := doc("Pod shop/web", "uid: u1", "status: {podIP: 10.0.0.1, conditions: [{type: Ready, status: 'True'}]}")
 	slice := func(labels string, port int, endpoint string) string {
@@ -178,12 +178,12 @@ func ambientCases() []findingCase {
 	}
 	const toPod = "addresses: [10.0.0.1], targetRef: {kind: Pod, namespace: shop, name: web, uid: u1}"
 	noUID, stale, good := strings.Replace(toPod, ", uid: u1", "", 1), strings.Replace(toPod, "u1", "u0", 1), slice("", 80, toPod)
-	written := func(name, says, broken, mended string) findingCase {
-		return findingCase{name, "endpoint-ignored", "EndpointSlice shop/s", says, pod + service("", "clusterIP: 10.96.0.9"), broken, mended}
+	written := func(name, says, broken, corrected string) findingCase {
+		return findingCase{name, "endpoint-ignored", "EndpointSlice shop/s", says, pod + service("", "clusterIP: 10.96.0.9"), broken, corrected}
 	}
 	const controller, mirror = "endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io", "endpointslice.kubernetes.io/managed-by: endpointslicemirroring-controller.k8s.io"
-	ignored := func(object, says, broken, mended string) findingCase {
-		return findingCase{says, "setting-ignored", object, says, ambientPod, broken, mended}
+	ignored := func(object, says, broken, corrected string) findingCase {
+		return findingCase{says, "setting-ignored", object, says, ambientPod, broken, corrected}
 	}
 	const mesh, dns = "ConfigMap istio-system/istio", "hosts: [a.example], resolution: DNS"
 	annotated := func(annotation string) string {
@@ -256,7 +256,7 @@ func (c findingCase) check(t *testing.T, opts pushgen.Options) {
 		}
 	}
 	raise(broken)
-	if g.Apply(fixture.YAML(t, c.mended)); len(g.Findings()) > 0 {
+	if g.Apply(fixture.YAML(t, c.corrected)); len(g.Findings()) > 0 {
 		t.Fatalf("mending it left %+v", g.Findings())
 	}
 	raise(fixture.YAML(t, c.broken))
@@ -343,7 +343,7 @@ func TestThePodsOfADeploymentShareAFinding(t *testing.T) {
 	}
 }
 
-func TestW6_OneClaimWinsInAnyOrderAndTheNextReturnsAtOnce(t *testing.T) {
+func TestOneClaimWinsInAnyOrderAndTheNextReturnsAtOnce(t *testing.T) {
 	const host = "web.shop.svc.cluster.local"
 	spec := "hosts: [" + host + "], resolution: STATIC, endpoints: [{address: 10.0.0.7}]"
 	// In order of precedence: a Service, then by age, then by name.

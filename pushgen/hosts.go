@@ -24,10 +24,10 @@ type service struct {
 	traits  cache.Traits
 }
 
-// vips returns the service's slots in ztunnel's index of services by address.
+// vips returns the service's single addresses, by which ztunnel indexes it.
 func (s *service) vips() (vips []string) {
 	for _, a := range s.traits.Aliases {
-		if strings.Count(a, "/") == 1 { // a range has a length too, and no slot
+		if strings.Count(a, "/") == 1 { // a range has a length too
 			vips = append(vips, a)
 		}
 	}
@@ -90,13 +90,13 @@ func (g *Generator) newService(o *offer, host string, canonical bool) *service {
 	// makeOffer has encoded the same text already.
 	address := &workload.Address{Type: &workload.Address_Service{Service: message}}
 	s.content.Body, _ = deterministic.Marshal(address)
-	s.traits = cache.Traits{Exclusive: true, Uses: o.uses(), Links: appendLink(nil, message.GetWaypoint())}
+	s.traits = cache.Traits{IsService: true, Uses: o.uses(), Waypoints: appendWaypointKey(nil, message.GetWaypoint())}
 	if s.traits.Uses == cache.Passthrough {
 		message.LoadBalancing = nil
 		s.content.ReducedBody, _ = deterministic.Marshal(address)
 	}
 	for _, w := range message.GetWeightedWaypoints() {
-		s.traits.Links = appendLink(s.traits.Links, w.GetDestination())
+		s.traits.Waypoints = appendWaypointKey(s.traits.Waypoints, w.GetDestination())
 	}
 	for _, prefix := range o.addresses(host) {
 		key := alias(g.network, prefix.Addr())
@@ -198,7 +198,7 @@ func (g *Generator) emitServices(changed map[*service]struct{}) {
 		for s := range group {
 			delete(changed, s)
 			content, traits := s.content, s.traits
-			content.Salt, traits.Contested = salt, salt != ""
+			content.Salt, traits.SharesVIP = salt, salt != ""
 			g.emit(cache.Encode(cache.Address, s.name, content, traits))
 		}
 	}

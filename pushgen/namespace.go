@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
-	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -28,9 +27,9 @@ type namespace struct {
 
 	authzSelectors selectorIndex[*object]
 	peerSelectors  selectorIndex[*object]
-	// mtls is set by the oldest PeerAuthentication that selects no labels, and
-	// plainMTLS by the oldest that has no selector at all.
-	mtls, plainMTLS policy.Default
+	// defaults are the PeerAuthentications that select no labels, and plainDefaults
+	// those of them that have no selector at all.
+	defaults, plainDefaults defaults
 }
 
 // settings are what a namespace's objects take from it and from the mesh.

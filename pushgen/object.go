@@ -172,8 +172,8 @@ func (g *Generator) markObject(o *object) {
 	case fact.KindService:
 		g.mark(o, services)
 	case fact.KindAuthorizationPolicy:
-		if g.mark(o, policies); len(guardedBy(as[fact.AuthorizationPolicy](o.fact))) > 0 {
-			g.guards.changed = true
+		if g.mark(o, policies); len(enforcedTargets(as[fact.AuthorizationPolicy](o.fact))) > 0 {
+			g.waypointPolicies.changed = true
 		}
 	case fact.KindPeerAuthentication:
 		g.mark(o, policies)

@@ -38,6 +38,13 @@ func (g *Generator) pod(r fact.PodRef) *object {
 	return nil
 }
 
+func (g *Generator) enrollmentOf(o *object) *ambitv1.Enrollment {
+	pod := as[fact.Pod](o.fact)
+	return g.opts.Enrollment.Decide(enroll.Input{
+		Pod: pod, NamespaceLabels: o.ns.labels, Discovered: o.ns.discovered, RuntimeHandler: g.handlers[pod.RuntimeClass],
+	})
+}
+
 func (g *Generator) buildEnrollment(r *run) {
 	pod := as[fact.Pod](r.fact)
 	if pod == nil || pod.Node == "" {
@@ -46,12 +53,7 @@ func (g *Generator) buildEnrollment(r *run) {
 		g.rename(cache.Enrollment, &r.served, "")
 		return
 	}
-	e := g.opts.Enrollment.Decide(enroll.Input{
-		Pod:             pod,
-		NamespaceLabels: r.ns.labels,
-		Discovered:      r.ns.discovered,
-		RuntimeHandler:  g.handlers[pod.RuntimeClass],
-	})
+	e := g.enrollmentOf(r.object)
 	if ambient := e.GetMode() == ambitv1.Enrollment_AMBIENT; ambient != r.ambient {
 		if r.ambient = ambient; len(pod.IPs) == 0 {
 			g.mark(r.object, workloads)
@@ -87,7 +89,7 @@ func (g *Generator) podWorkloads(r *run, pod *fact.Pod) []*draft {
 		return nil
 	}
 	d := g.newDraft(r.object, "//Pod/"+pod.Namespace+"/"+pod.Name)
-	d.Node, d.ServiceAccount, d.traits.HomeOnly = pod.Node, pod.ServiceAccount, early
+	d.Node, d.ServiceAccount, d.traits.NodeOnly = pod.Node, pod.ServiceAccount, early
 	if !pod.Ready || early {
 		d.Status = workload.WorkloadStatus_UNHEALTHY
 	}

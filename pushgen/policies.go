@@ -21,7 +21,7 @@ func (g *Generator) attachment(p *fact.AuthorizationPolicy) (selector fact.Label
 
 func (g *Generator) fileAuthorization(o *object, old *fact.AuthorizationPolicy) {
 	g.mark(o, policies)
-	g.fileGuard(o, old)
+	g.fileWaypointPolicy(o, old)
 	before, was := g.attachment(old)
 	after, is := g.attachment(as[fact.AuthorizationPolicy](o.fact))
 	if before == after && was == is {
@@ -62,37 +62,47 @@ func comparePeerAuths(a, b *object) int {
 	return compareAge(as[fact.PeerAuthentication](a.fact).Age, a.key, as[fact.PeerAuthentication](b.fact).Age, b.key)
 }
 
+// defaults are the PeerAuthentications that could set a namespace's mTLS mode.
+type defaults struct {
+	all []*object // oldest first
+	// mode is that of the first.
+	mode policy.Default
+}
+
+func defaultsOf(sorted []*object) defaults {
+	if len(sorted) == 0 {
+		return defaults{}
+	}
+	return defaults{sorted, policy.Default{Present: true, Mode: as[fact.PeerAuthentication](sorted[0].fact).Mode}}
+}
+
 // resolveDefaults finds the PeerAuthentications that set a namespace's default,
 // and marks what a change of default reaches.
 func (g *Generator) resolveDefaults(ns *namespace) {
-	var candidates []*object
+	var all, plain []*object
 	if ns.policiesCount {
-		candidates = slices.SortedFunc(ns.peerSelectors.matching(fact.Labels{}), comparePeerAuths)
+		all = slices.SortedFunc(ns.peerSelectors.matching(fact.Labels{}), comparePeerAuths)
 	}
-	var mtls, plain policy.Default
 	var shadowed []fact.Finding
-	for _, o := range candidates {
-		p := as[fact.PeerAuthentication](o.fact)
-		if !mtls.Present {
-			mtls = policy.Default{Present: true, Mode: p.Mode}
-		} else {
-			shadowed = append(shadowed, shadowedPeerAuth(o, candidates[0], "this namespace"))
+	for i, o := range all {
+		if i > 0 {
+			shadowed = append(shadowed, shadowedPeerAuth(o, all[0], "this namespace"))
 		}
-		if !plain.Present && !p.Selector.Present {
-			plain = policy.Default{Present: true, Mode: p.Mode}
+		if !as[fact.PeerAuthentication](o.fact).Selector.Present {
+			plain = append(plain, o)
 		}
 	}
 	g.findings.set(subject{fact.Key{Kind: fact.KindNamespace, Name: ns.name}, policies}, shadowed)
-	if mtls == ns.mtls && plain == ns.plainMTLS {
-		return
-	}
 
-	reached := g.reach(ns.name)
+	var reached []*namespace
+	if defaultsOf(all).mode != ns.defaults.mode || defaultsOf(plain).mode != ns.plainDefaults.mode {
+		reached = g.reach(ns.name)
+	}
 	wasStrict := make([]bool, len(reached))
 	for i, other := range reached {
 		wasStrict[i] = g.inherited(other).Strict()
 	}
-	ns.mtls, ns.plainMTLS = mtls, plain
+	ns.defaults, ns.plainDefaults = defaultsOf(all), defaultsOf(plain)
 	for i, other := range reached {
 		g.markKinds(other, policies, fact.KindPeerAuthentication)
 		if g.inherited(other).Strict() != wasStrict[i] {
@@ -113,22 +123,31 @@ func shadowedPeerAuth(loser, winner *object, what string) fact.Finding {
 // inheritance returns the defaults above the workloads of a namespace.
 func (g *Generator) inheritance(ns *namespace) policy.Inheritance {
 	above := policy.Inheritance{
-		Written:   policy.Parents{Namespace: ns.mtls},
-		Attached:  policy.Parents{Namespace: ns.mtls},
-		Converted: policy.Parents{Namespace: ns.plainMTLS},
+		Written:   policy.Parents{Namespace: ns.defaults.mode},
+		Attached:  policy.Parents{Namespace: ns.defaults.mode},
+		Converted: policy.Parents{Namespace: ns.plainDefaults.mode},
 	}
 	if root := g.root(); root != nil && root != ns {
-		above.Written.Mesh, above.Attached.Mesh, above.Converted.Mesh = root.mtls, root.plainMTLS, root.plainMTLS
+		above.Written.Mesh, above.Attached.Mesh, above.Converted.Mesh = root.defaults.mode, root.plainDefaults.mode, root.plainDefaults.mode
 	}
 	return above
 }
 
+// meshDefaults returns those of the root namespace that are served for another namespace.
+func (g *Generator) meshDefaults(ns *namespace) defaults {
+	switch root := g.root(); {
+	case root == nil || root == ns:
+		return defaults{}
+	case g.opts.MatchIstiod:
+		return root.plainDefaults
+	default:
+		return root.defaults
+	}
+}
+
 // inherited returns the defaults that are served.
 func (g *Generator) inherited(ns *namespace) policy.Parents {
-	if g.opts.MatchIstiod {
-		return g.inheritance(ns).Attached
-	}
-	return g.inheritance(ns).Written
+	return policy.Parents{Namespace: ns.defaults.mode, Mesh: g.meshDefaults(ns).mode}
 }
 
 func (g *Generator) buildPolicy(r *run) {
@@ -186,7 +205,7 @@ func (g *Generator) buildStatic() {
 		return
 	}
 	if p := g.converter().Static(); g.staticName != policyName(p) {
-		g.servePolicy(&run{job: job{object: &object{}}}, &g.staticName, p)
+		g.servePolicy(runOf(&object{}), &g.staticName, p)
 	}
 }
 
@@ -202,7 +221,7 @@ func (g *Generator) servePolicy(r *run, served *string, p *security.Authorizatio
 	if !ok {
 		return
 	}
-	traits := cache.Traits{Broad: p.GetScope() != security.Scope_WORKLOAD_SELECTOR}
+	traits := cache.Traits{ScopeWide: p.GetScope() != security.Scope_WORKLOAD_SELECTOR}
 	if p.GetNamespace() != g.mesh.RootNamespace {
 		traits.Scope = p.GetNamespace()
 	}
@@ -259,20 +278,26 @@ func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
 	})
 }
 
-func (g *Generator) mtlsPolicy(r *run, labels fact.Labels) string {
-	var matches []*object
-	if r.ns.name != g.mesh.RootNamespace {
-		for o := range r.ns.peerSelectors.matching(labels) {
-			if !as[fact.PeerAuthentication](o.fact).Selector.Labels.Empty() {
-				matches = append(matches, o)
-			}
+// workloadPeerAuths returns the PeerAuthentications that select a workload by its labels, oldest first.
+func (g *Generator) workloadPeerAuths(ns *namespace, labels fact.Labels) (matches []*object) {
+	if ns.name == g.mesh.RootNamespace {
+		return nil
+	}
+	for o := range ns.peerSelectors.matching(labels) {
+		if !as[fact.PeerAuthentication](o.fact).Selector.Labels.Empty() {
+			matches = append(matches, o)
 		}
 	}
+	slices.SortFunc(matches, comparePeerAuths)
+	return matches
+}
+
+func (g *Generator) mtlsPolicy(r *run, labels fact.Labels) string {
+	matches := g.workloadPeerAuths(r.ns, labels)
 	parentStrict := g.inherited(r.ns).Strict()
 	if len(matches) == 0 {
 		return g.converter().Listed(fact.Key{}, nil, parentStrict)
 	}
-	slices.SortFunc(matches, comparePeerAuths)
 	for _, loser := range matches[1:] {
 		r.findings = append(r.findings, shadowedPeerAuth(loser, matches[0], "some of its workloads"))
 	}

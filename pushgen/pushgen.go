@@ -63,9 +63,9 @@ type Generator struct {
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the static policy, while it is served
 
-	guards       guards
-	writtenLinks multimap.Map[ref, *object] // the slices that list a pod by hand
-	ignored      ignored
+	waypointPolicies waypointPolicies
+	writtenLinks     multimap.Map[ref, *object] // the slices that list a pod by hand
+	ignored          ignored
 
 	findings findings
 	batch
@@ -184,7 +184,7 @@ func (g *Generator) build(a aspect, build builder) {
 		r := run{job: job{o, a}}
 		build(&r)
 		g.setWaypointsUsed(r.job, r.waypoints)
-		g.guards.setLost(r.job, r.lost)
+		g.waypointPolicies.setLost(r.job, r.lost)
 		g.findings.set(subject{o.key, a}, r.findings)
 	}
 }

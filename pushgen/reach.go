@@ -55,8 +55,7 @@ func (g *Generator) coverage(key fact.Key) (selector fact.Labels, covers bool) {
 	}
 	switch f := g.factOf(key).(type) {
 	case *fact.AuthorizationPolicy:
-		c := g.converter()
-		return f.Selector.Labels, c.Enforced(f) && (c.Strict || f.Selector.HasLabels || !f.Selector.Present)
+		return f.Selector.Labels, g.converter().WhyNotEnforced(f) == ""
 	case *fact.PeerAuthentication:
 		return f.Selector.Labels, key.Namespace != g.mesh.RootNamespace || f.Selector.Labels.Empty()
 	default:

@@ -68,7 +68,7 @@ var (
 	plaintext = access.Identity{}
 	friend    = access.Identity{TrustDomain: "cluster.local", Namespace: "ns-a", ServiceAccount: "web"}
 	foreigner = access.Identity{TrustDomain: "example.org", Namespace: "ns-a", ServiceAccount: "web"}
-	stranger  = access.Identity{TrustDomain: "cluster.local", Namespace: "ns-b", ServiceAccount: "api"}
+	outsider  = access.Identity{TrustDomain: "cluster.local", Namespace: "ns-b", ServiceAccount: "api"}
 )
 
 func principal(text string) string { return "principals: ['" + text + "']" }
@@ -103,7 +103,7 @@ func under(domain string, id access.Identity) access.Connection {
 func TestTheDefaultRefusesWhatIstiodLetsIn(t *testing.T) {
 	const deny, fromA = "action: DENY, ", "from: [{source: {namespaces: [ns-a]}}]"
 	const closed, asWritten = true, false
-	a, b, plain := call(friend, 80), call(stranger, 80), call(plaintext, 80)
+	a, b, plain := call(friend, 80), call(outsider, 80), call(plaintext, 80)
 	acme, aliased := meshDoc("trustDomain: acme.example"), meshDoc("{trustDomain: acme.example, trustDomainAliases: [old.example]}")
 	hiddenRoot := meshDoc("discoverySelectors: [{matchLabels: {kubernetes.io/metadata.name: shop}}]")
 	for name, c := range map[string]struct {
@@ -219,7 +219,7 @@ func TestAPolicyCannotGrowWithoutBound(t *testing.T) {
 	if size := proto.Size(m.Policies["shop/p"]); size > 2<<20 {
 		t.Errorf("the policy has %d bytes", size)
 	}
-	if m.admits(call(friend, 80)) || m.admits(call(stranger, 64000)) || !m.admits(call(friend, 60001)) {
+	if m.admits(call(friend, 80)) || m.admits(call(outsider, 64000)) || !m.admits(call(friend, 60001)) {
 		t.Error("want each rule to deny at least what it says, and no more than its other clause allows")
 	}
 	if found := m.gen.Findings(); !slices.ContainsFunc(found, func(f fact.Finding) bool { return f.Code == "policy-too-large" && f.Closed }) {
@@ -291,7 +291,7 @@ func narrowest(modes ...string) string {
 	return cmp.Or(slices.DeleteFunc(modes, func(mode string) bool { return mode == "UNSET" })...)
 }
 
-func TestW4_PeerAuthenticationFollowsTheNarrowestMode(t *testing.T) {
+func TestPeerAuthenticationFollowsTheNarrowestMode(t *testing.T) {
 	pod := fixture.YAML(t, webPod)
 	lax, strict := newMesh(t, false, ""), newMesh(t, true, "")
 	for _, s := range peerSetups() {

@@ -143,8 +143,8 @@ func (g *Generator) address(w *waypoint) *workload.GatewayAddress {
 	return address
 }
 
-// appendLink appends the key by which a client looks up a waypoint, if there is one.
-func appendLink(links []string, address *workload.GatewayAddress) []string {
+// appendWaypointKey appends the key by which a client looks up a waypoint, if there is one.
+func appendWaypointKey(links []string, address *workload.GatewayAddress) []string {
 	if host := address.GetHostname(); host != nil {
 		return append(links, host.GetNamespace()+"/"+host.GetHostname())
 	}
@@ -176,9 +176,11 @@ func refusal(w *waypoint, ns *namespace, traffic string) string {
 	}
 }
 
-// A binding is what comes of an object's choice of waypoint.
+// A binding is the outcome of an object's choice of waypoint, with the reasons.
 type binding struct {
-	// name is that of the Gateway which it asks for, if any, and inherited says that its namespace asks.
+	// none says why it asks for no waypoint. The other fields are then empty.
+	none string
+	// name is that of the Gateway which it asks for, and inherited says that its namespace asks.
 	name      ref
 	inherited bool
 	// waypoint is nil unless the Gateway takes the object's traffic.
@@ -190,23 +192,37 @@ type binding struct {
 	closed bool
 }
 
-// bind finds the waypoint that an object with these labels uses, if any. Its
-// own label decides, or failing that its namespace's. confined keeps it to the
-// waypoints of its own namespace.
+const (
+	ownLabel       = "its own label " + fact.LabelUseWaypoint
+	namespaceLabel = "its namespace's label " + fact.LabelUseWaypoint
+)
+
+// askedWaypoint returns the waypoint that an object asks for. Its own label decides, or
+// failing that its namespace's.
+func askedWaypoint(own fact.Labels, ns *namespace) binding {
+	labels, inherited := having(fact.LabelUseWaypoint, own, ns.labels), !own.Has(fact.LabelUseWaypoint)
+	switch name, set := labels.Lookup(fact.LabelUseWaypoint); {
+	case !set:
+		return binding{none: "neither it nor its namespace has the label " + fact.LabelUseWaypoint}
+	case name == "none" && inherited:
+		return binding{none: namespaceLabel + " is none"}
+	case name == "none":
+		return binding{none: ownLabel + " is none"}
+	}
+	return binding{name: chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, ns.name), inherited: inherited}
+}
+
+// bind finds the waypoint that an object with these labels uses, if any. confined
+// keeps it to the waypoints of its own namespace.
 func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bool) binding {
-	own := labels
-	b := binding{inherited: !labels.Has(fact.LabelUseWaypoint)}
-	if b.inherited {
-		labels = r.ns.labels
+	b := askedWaypoint(labels, r.ns)
+	if b.none != "" {
+		return b
 	}
-	if name, set := labels.Lookup(fact.LabelUseWaypoint); !set || name == "none" {
-		return binding{}
-	}
-	b.name = chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
-	w := g.use(r, b.name)
+	w, namespaceAtFault := g.use(r, b.name), b.inherited
 	switch b.why = refusal(w, r.ns, traffic); {
 	case b.why == "" && confined && w.namespace != r.ns.name:
-		b.why, b.inherited = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
+		b.why, namespaceAtFault = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
 	case b.why == "":
 		if b.waypoint, b.address = w, g.address(w); b.address != nil {
 			return b
@@ -214,7 +230,7 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		b.why = "has neither a hostname nor an IP in its status"
 	}
 	title := r.title()
-	if b.inherited {
+	if namespaceAtFault {
 		// It is usual for a namespace's waypoint to serve only one of the two kinds.
 		if d := g.declared(b.name); d != nil && !d.serves(traffic) && (d.serves(serviceTraffic) || d.serves(workloadTraffic)) {
 			return b
@@ -222,16 +238,16 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
 	}
 
-	f := fact.Finding{Object: title, Fix: "Mend the Gateway, or correct the label " + fact.LabelUseWaypoint + "."}
-	var guard *object
+	f := fact.Finding{Object: title, Fix: "Correct the Gateway, or the label " + fact.LabelUseWaypoint + "."}
+	var skipped *object
 	// The pods of a waypoint that has no address yet are not behind it.
-	if partOf, set := own.Lookup(fact.LabelGatewayName); !g.opts.MatchIstiod && (!set || b.name != ref{r.ns.name, partOf}) {
-		guard = g.guardOf(r, b.name, traffic)
+	if partOf, set := labels.Lookup(fact.LabelGatewayName); !g.opts.MatchIstiod && (!set || b.name != ref{r.ns.name, partOf}) {
+		skipped = g.skippedPolicy(r, b.name, traffic)
 	}
-	if guard != nil {
+	if skipped != nil {
 		b.waypoint, b.address, b.closed = nil, unresolvable(b.name), true
 		f.Code, f.Closed, f.Departs = "waypoint-unavailable", true, true
-		f.Effect = fmt.Sprintf("Its waypoint %s %s. Calls fail, because they would skip %s. istiod lets them through.", b.name, b.why, guard.key)
+		f.Effect = fmt.Sprintf("Its waypoint %s %s. Calls fail, because they would skip %s. istiod lets them through.", b.name, b.why, skipped.key)
 	} else {
 		f.Code = "waypoint-bypassed"
 		f.Effect = fmt.Sprintf("Its waypoint %s %s, so traffic skips the waypoint and its policies.", b.name, b.why)
@@ -241,20 +257,18 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 }
 
 // bindWorkload sets a workload's waypoint or, if it is part of one, its tunnel.
-func (g *Generator) bindWorkload(r *run, w *workload.Workload, labels fact.Labels) {
+func (g *Generator) bindWorkload(r *run, w *workload.Workload, labels fact.Labels) binding {
 	if name := labels.Get(fact.LabelGatewayName); name != "" {
 		if own := g.use(r, ref{r.ns.name, name}); own != nil {
 			w.ApplicationTunnel = own.tunnel
-			return
+			return binding{none: "the pod is itself part of the Gateway " + name}
 		}
 	}
 	b := g.bind(r, labels, workloadTraffic, false)
-	if w.Waypoint = b.address; b.waypoint == nil || b.inherited {
-		return
-	}
-	if w.NetworkMode == workload.NetworkMode_HOST_NETWORK || w.Hostname != "" {
+	if w.Waypoint = b.address; b.waypoint != nil && !b.inherited && (w.NetworkMode == workload.NetworkMode_HOST_NETWORK || w.Hostname != "") {
 		r.reportNoAddress("It has no IP of its own", b.name, "Put the waypoint on a service in front of it.")
 	}
+	return b
 }
 
 // serviceWaypoints are the waypoint fields of a service.
@@ -271,17 +285,16 @@ func (o *offer) meta() fact.ServiceMeta {
 	return o.entry.Meta
 }
 
-// managedByGateway reports whether a service is a waypoint's own, which never uses one.
-func managedByGateway(meta fact.ServiceMeta) bool {
-	by := meta.Labels.Get(fact.LabelGatewayManaged)
-	return by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller"
+// bindPrimary is bind for a service. A waypoint's own never uses one.
+func (g *Generator) bindPrimary(r *run, meta fact.ServiceMeta, confined bool) binding {
+	if by := meta.Labels.Get(fact.LabelGatewayManaged); by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller" {
+		return binding{none: "the service belongs to a Gateway"}
+	}
+	return g.bind(r, meta.Labels, serviceTraffic, confined)
 }
 
 func (g *Generator) bindService(r *run, meta fact.ServiceMeta, confined bool) serviceWaypoints {
-	if managedByGateway(meta) {
-		return serviceWaypoints{}
-	}
-	primary := g.bind(r, meta.Labels, serviceTraffic, confined)
+	primary := g.bindPrimary(r, meta, confined)
 	if primary.waypoint == nil {
 		return serviceWaypoints{primary: primary.address}
 	}
@@ -322,7 +335,7 @@ func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*w
 	}
 	if why != "" {
 		r.report("canary-ignored", r.title(), fmt.Sprintf("Its canary waypoint %s %s, so all traffic goes to the primary.", name, why),
-			"Mend the Gateway, or correct the label "+fact.LabelCanary+" and its weight.")
+			"Correct the Gateway, or the label "+fact.LabelCanary+" and its weight.")
 		return nil
 	}
 	return []*workload.WeightedWaypoint{

@@ -13,19 +13,19 @@ import (
 
 const waypointClass = "istio-waypoint"
 
-// guards indexes the policies that waypoints enforce. Traffic that one of them
+// waypointPolicies indexes the policies that waypoints enforce. Traffic that one of them
 // should judge is refused while its waypoint cannot take it.
-type guards struct {
+type waypointPolicies struct {
 	// byTarget has each policy under its targets. One that targets a Gateway is
 	// also under that key with no name, and with no namespace.
 	byTarget multimap.Map[fact.Key, *object]
-	// lost has the jobs that asked for a guard, and that any change to one marks.
+	// lost has the jobs whose waypoint is unusable. Any change to these policies marks them.
 	lost map[job]struct{}
 	// changed says that the batch at hand has such a change.
 	changed bool
 }
 
-func (x *guards) setLost(j job, lost bool) {
+func (x *waypointPolicies) setLost(j job, lost bool) {
 	if lost {
 		include(&x.lost, j)
 	} else {
@@ -33,16 +33,16 @@ func (x *guards) setLost(j job, lost bool) {
 	}
 }
 
-// guardedBy returns the targets of a policy that can refuse a request. p may be nil.
-func guardedBy(p *fact.AuthorizationPolicy) []fact.Key {
+// enforcedTargets returns the targets of a policy that can refuse a request. p may be nil.
+func enforcedTargets(p *fact.AuthorizationPolicy) []fact.Key {
 	if p == nil || !policy.Decides(p) {
 		return nil
 	}
 	return p.Targets
 }
 
-func (g *Generator) fileGuard(o *object, old *fact.AuthorizationPolicy) {
-	before, after := guardedBy(old), guardedBy(as[fact.AuthorizationPolicy](o.fact))
+func (g *Generator) fileWaypointPolicy(o *object, old *fact.AuthorizationPolicy) {
+	before, after := enforcedTargets(old), enforcedTargets(as[fact.AuthorizationPolicy](o.fact))
 	if slices.Equal(before, after) {
 		return
 	}
@@ -54,31 +54,31 @@ func (g *Generator) fileGuard(o *object, old *fact.AuthorizationPolicy) {
 			}
 		}
 	}
-	index(before, g.guards.byTarget.Remove)
-	index(after, g.guards.byTarget.Add)
-	g.guards.changed = true
+	index(before, g.waypointPolicies.byTarget.Remove)
+	index(after, g.waypointPolicies.byTarget.Add)
+	g.waypointPolicies.changed = true
 }
 
 func (g *Generator) markLost() {
-	if !g.guards.changed {
+	if !g.waypointPolicies.changed {
 		return
 	}
-	g.guards.changed = false
-	for j := range g.guards.lost {
+	g.waypointPolicies.changed = false
+	for j := range g.waypointPolicies.lost {
 		g.mark(j.object, j.aspect)
 	}
 }
 
 // targeting returns the policies in force that target an object, in key order.
 func (g *Generator) targeting(target fact.Key) []*object {
-	found := slices.DeleteFunc(slices.Collect(g.guards.byTarget.All(target)), func(o *object) bool { return o.policy() == nil })
+	found := slices.DeleteFunc(slices.Collect(g.waypointPolicies.byTarget.All(target)), func(o *object) bool { return o.policy() == nil })
 	slices.SortFunc(found, func(a, b *object) int { return a.key.Compare(b.key) })
 	return found
 }
 
-// guardOf returns a policy that would judge an object's traffic at the waypoint
-// that it names, or nil if there is none.
-func (g *Generator) guardOf(r *run, name ref, traffic string) *object {
+// skippedPolicy returns a policy that would judge an object's traffic at the waypoint that it
+// names, or nil if there is none.
+func (g *Generator) skippedPolicy(r *run, name ref, traffic string) *object {
 	r.lost = true
 	targets := []fact.Key{
 		{Kind: fact.KindGateway, Namespace: name.namespace, Name: name.name},
@@ -135,8 +135,7 @@ func unresolvable(name ref) *workload.GatewayAddress {
 // keepsForWaypoint reports whether an entry with a bad address is served all the
 // same. Without it, calls to its other addresses would skip its waypoint.
 func (g *Generator) keepsForWaypoint(r *run, e *fact.ServiceEntry) bool {
-	name, asks := having(fact.LabelUseWaypoint, e.Meta.Labels, r.ns.labels).Lookup(fact.LabelUseWaypoint)
-	if g.opts.MatchIstiod || !asks || name == "none" {
+	if g.opts.MatchIstiod || askedWaypoint(e.Meta.Labels, r.ns).none != "" {
 		return false
 	}
 	r.findings = append(r.findings, fact.Finding{
@@ -153,11 +152,10 @@ func (g *Generator) checkReachesWaypoint(r *run) {
 	if o == nil || o.waypoints.primary == nil || r.lost {
 		return
 	}
-	labels := having(fact.LabelUseWaypoint, o.meta().Labels, r.ns.labels)
-	name := chosen(labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
+	name := askedWaypoint(o.meta().Labels, r.ns).name
 	if o.service != nil {
 		// Calls go to the pods' addresses, and so to the pods' waypoint.
-		podsUse := chosen(r.ns.labels, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, r.ns.name)
+		podsUse := askedWaypoint(fact.Labels{}, r.ns).name
 		if w := g.waypoint(name); o.service.Headless && (podsUse != name || w == nil || !w.serves(workloadTraffic)) {
 			r.reportNoAddress("It is headless", name,
 				"Give it a cluster IP, or give its pods a waypoint for workloads and label the Service "+fact.LabelUseWaypoint+"=none.")

@@ -50,7 +50,7 @@ func podSlice(service string, pods ...*corev1.Pod) *discoveryv1.EndpointSlice {
 	return s
 }
 
-func TestS2_AChangeRebuildsOnlyWhatItTouches(t *testing.T) {
+func TestAChangeRebuildsOnlyWhatItTouches(t *testing.T) {
 	zoned := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1", Labels: map[string]string{corev1.LabelTopologyZone: "a"}}}
 	for name, tc := range map[string]struct {
 		change metav1.Object
@@ -93,7 +93,7 @@ func applyTo(t *testing.T, g *pushgen.Generator, state xdstest.State, changes []
 	}
 }
 
-func TestW3_APolicyMatchesOnlyInItsReach(t *testing.T) {
+func TestAPolicyMatchesOnlyInItsReach(t *testing.T) {
 	g, state := pushgen.New(pushgen.Options{}), xdstest.NewState()
 	applyTo(t, g, state, fixture.Set(t,
 		fixture.Pod("a/web", "n", fixture.IP(1), "app=web"), fixture.Pod("a/db", "n", fixture.IP(2), "app=db"),
@@ -129,7 +129,7 @@ func TestOptionsNameWorkloadsAndServices(t *testing.T) {
 
 // Every way of getting the work done for an event allocates, so allocations
 // stand in for its cost.
-func TestW8_TheCostOfAPodDoesNotGrowWithItsNamespace(t *testing.T) {
+func TestTheCostOfAPodDoesNotGrowWithItsNamespace(t *testing.T) {
 	cost := func(apps int) float64 {
 		g := crowded(t, apps)
 		states := [][]fact.Change{fixture.Set(t, crowdedPod(1, 9)), fixture.Delete(crowdedPod(1, 9))}
@@ -161,7 +161,7 @@ func liveObjects() uint64 {
 	return stats.HeapObjects
 }
 
-func TestW8_ReplacedPodsLeaveNothingBehind(t *testing.T) {
+func TestReplacedPodsLeaveNothingBehind(t *testing.T) {
 	const replacements = 10_000
 	g, c := crowded(t, 10), cache.New(cache.Options{})
 	for i := range 200 {

@@ -111,7 +111,7 @@ func (d *draft) join(s *service, ports *workload.PortList) {
 		d.Services = map[string]*workload.PortList{}
 	}
 	d.Services[s.name] = ports
-	d.traits.Parents = append(d.traits.Parents, s.name)
+	d.traits.Services = append(d.traits.Services, s.name)
 	if s.offer.keepsUnhealthy() {
 		d.keptBy = append(d.keptBy, s.name)
 	}
@@ -128,9 +128,9 @@ func (g *Generator) emitWorkload(r *run, d *draft) {
 		return
 	}
 	traits := d.traits
-	traits.Wrapper, traits.Node, traits.Scope = true, d.Node, d.Namespace
-	traits.Needs, traits.Links = d.AuthorizationPolicies, appendLink(nil, d.Waypoint)
-	if len(traits.Needs) > 0 {
+	traits.IsWorkload, traits.Node, traits.Scope = true, d.Node, d.Namespace
+	traits.Policies, traits.Waypoints = d.AuthorizationPolicies, appendWaypointKey(nil, d.Waypoint)
+	if len(traits.Policies) > 0 {
 		d.AuthorizationPolicies = nil
 		content.ReducedBody, _ = r.marshal(address)
 	}

@@ -19,10 +19,10 @@ import (
 // recheckInterval is how often the caller of an open stream is checked again.
 const recheckInterval = 5 * time.Second
 
-// strangers bounds the connections on which no call has been authenticated yet.
-var strangers = preauth.Limits{
-	Conns: 2048,
-	Stay:  15 * time.Second,
+// preauthLimits bounds the connections on which no call has been authenticated yet.
+var preauthLimits = preauth.Limits{
+	Conns:    2048,
+	Lifetime: 15 * time.Second,
 	// A handshake, a token, and one stream's window of a reconnect request.
 	Bytes: 96 << 10,
 	// ztunnel asks for eight certificates at once.
@@ -45,34 +45,34 @@ func (s *Server) Register(desc *grpc.ServiceDesc, impl any, roles ...Role) {
 	s.services[desc.ServiceName] = service{desc, impl, roles}
 }
 
-// A guard authenticates the calls of one listener.
-type guard struct {
+// An authenticator has the interceptors that authenticate the calls of one listener.
+type authenticator struct {
 	server       *Server
 	authenticate func(context.Context) (Caller, error)
 }
 
-func (g guard) options() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.InTapHandle(g.tap), grpc.ChainUnaryInterceptor(g.unary), grpc.ChainStreamInterceptor(g.stream)}
+func (a authenticator) options() []grpc.ServerOption {
+	return []grpc.ServerOption{grpc.InTapHandle(a.tap), grpc.ChainUnaryInterceptor(a.unary), grpc.ChainStreamInterceptor(a.stream)}
 }
 
 // tap runs before a call has a goroutine.
-func (guard) tap(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	if !connOf(ctx).guest.MayCall() {
-		return ctx, status.Errorf(codes.Unavailable, "a connection may make %d calls before one is authenticated", strangers.Calls)
+func (authenticator) tap(ctx context.Context, _ *tap.Info) (context.Context, error) {
+	if !connOf(ctx).preauth.MayCall() {
+		return ctx, status.Errorf(codes.Unavailable, "a connection may make %d calls before one is authenticated", preauthLimits.Calls)
 	}
 	return ctx, nil
 }
 
-func (g guard) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	ctx, err := g.admit(ctx, info.FullMethod)
+func (a authenticator) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	ctx, err := a.authorize(ctx, info.FullMethod)
 	if err != nil {
 		return nil, err
 	}
 	return handle(ctx, req)
 }
 
-func (g guard) stream(impl any, rpc grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	ctx, err := g.admit(rpc.Context(), info.FullMethod)
+func (a authenticator) stream(impl any, rpc grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+	ctx, err := a.authorize(rpc.Context(), info.FullMethod)
 	if err != nil {
 		return err
 	}
@@ -80,46 +80,46 @@ func (g guard) stream(impl any, rpc grpc.ServerStream, info *grpc.StreamServerIn
 		var end context.CancelCauseFunc
 		ctx, end = context.WithCancelCause(ctx)
 		defer end(nil)
-		go g.recheck(ctx, caller, end)
+		go a.recheck(ctx, caller, end)
 	}
-	return handle(impl, admitted{rpc, ctx})
+	return handle(impl, streamWithContext{rpc, ctx})
 }
 
 // recheck ends a stream once its caller has lost the right to it.
-func (g guard) recheck(ctx context.Context, caller *Caller, end context.CancelCauseFunc) {
+func (a authenticator) recheck(ctx context.Context, caller *Caller, end context.CancelCauseFunc) {
 	for pause.For(ctx, recheckInterval) {
 		if err := caller.Recheck(ctx); err != nil {
-			g.server.opts.Log.Info("ending a stream whose caller may read no more",
+			a.server.opts.Log.Info("ending a stream whose caller has lost its access",
 				"account", caller.Account(), "node", caller.Node, "reason", status.Convert(err).Message())
 			end(err)
 		}
 	}
 }
 
-type admitted struct {
+type streamWithContext struct {
 	grpc.ServerStream
 	ctx context.Context
 }
 
-func (a admitted) Context() context.Context { return a.ctx }
+func (s streamWithContext) Context() context.Context { return s.ctx }
 
-// admit returns the context of a call that may go on.
-func (g guard) admit(ctx context.Context, method string) (context.Context, error) {
+// authorize returns the context of a call that may go on.
+func (a authenticator) authorize(ctx context.Context, method string) (context.Context, error) {
 	name, _, _ := strings.Cut(strings.TrimPrefix(method, "/"), "/")
 	if name == grpc_health_v1.Health_ServiceDesc.ServiceName {
 		return ctx, nil
 	}
 	conn := connOf(ctx)
 	var caller Caller
-	err := conn.guest.Check(func() (err error) {
-		caller, err = g.authenticate(ctx)
+	err := conn.preauth.Check(func() (err error) {
+		caller, err = a.authenticate(ctx)
 		return err
 	})
-	if svc, registered := g.server.services[name]; err == nil && registered && !slices.Contains(svc.roles, caller.Role) {
+	if svc, registered := a.server.services[name]; err == nil && registered && !slices.Contains(svc.roles, caller.Role) {
 		err = deniedf("%s has the role %s, which may not call %s", caller.Account(), caller.Role, name)
 	}
 	if err != nil {
-		return nil, g.server.refuse(conn, err)
+		return nil, a.server.refuse(conn, err)
 	}
 	return context.WithValue(ctx, callerKey{}, &caller), nil
 }

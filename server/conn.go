@@ -19,29 +19,29 @@ type conn struct {
 	credentials.AuthInfo
 	raw     *transfer.Conn
 	streams atomic.Int32
-	// guest is nil unless the listener authenticates.
-	guest *preauth.Guest
-	// retired says that the connection is about to be closed, and takes no new stream.
-	retired atomic.Bool
-	// clogged says that a stream was closed with bytes that its client never read.
+	// preauth is nil unless the listener authenticates.
+	preauth *preauth.Conn
+	// closing says that the connection is about to be closed, and takes no new stream.
+	closing atomic.Bool
+	// unread says that a stream was closed with bytes that its client never read.
 	// Only closing the connection frees those.
-	clogged atomic.Bool
+	unread atomic.Bool
 }
 
 // connCreds are transport credentials that let streams reach their connection.
 type connCreds struct {
 	credentials.TransportCredentials
-	reading *transfer.Gate
+	reading *transfer.Limiter
 }
 
 func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	guest, _ := raw.(*preauth.Guest)
-	metered := c.reading.Meter(raw)
-	if guest != nil {
-		metered.Exempt = guest.Stranger // the lobby bounds it, and it must hold nobody up
+	bounded, _ := raw.(*preauth.Conn)
+	limited := c.reading.Wrap(raw)
+	if bounded != nil {
+		limited.Exempt = func() bool { return !bounded.Authenticated() } // it must hold nobody up
 	}
-	secured, info, err := c.TransportCredentials.ServerHandshake(metered)
-	return secured, &conn{AuthInfo: info, raw: metered, guest: guest}, err
+	secured, info, err := c.TransportCredentials.ServerHandshake(limited)
+	return secured, &conn{AuthInfo: info, raw: limited, preauth: bounded}, err
 }
 
 func (c connCreds) Clone() credentials.TransportCredentials {
@@ -53,16 +53,16 @@ func connOf(ctx context.Context) *conn {
 	return p.AuthInfo.(*conn)
 }
 
-// claim keeps the requests of many unary calls from adding up to one large message.
-func claim(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	connOf(ctx).raw.Claim().Leave()
+// endMessage keeps the requests of many unary calls from counting as one large message.
+func endMessage(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	connOf(ctx).raw.EndMessage().Release()
 	return handle(ctx, req)
 }
 
-// streamEnded closes a clogged connection that has no stream left, after a grace
-// in which the client can still read why.
+// streamEnded closes a connection with unread bytes once it has no stream left, after a grace
+// period in which the client can still read why.
 func (c *conn) streamEnded(grace time.Duration) {
-	if c.streams.Add(-1) == 0 && c.clogged.Load() {
+	if c.streams.Add(-1) == 0 && c.unread.Load() {
 		time.AfterFunc(grace, func() {
 			if c.streams.Load() == 0 {
 				c.raw.Close()

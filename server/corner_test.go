@@ -39,7 +39,7 @@ func TestAHalfClosedStreamOwesNoACKs(t *testing.T) {
 	}
 }
 
-func TestS6_AQueueOfWildcardRequestsIsNotEncodedAllAtOnce(t *testing.T) {
+func TestAQueueOfWildcardRequestsIsNotEncodedAllAtOnce(t *testing.T) {
 	const requests = 200
 	r := start(t, server.Options{StallTimeout: time.Hour}, pods(3, 3, 0)...)
 	p := r.connect("node-0")

@@ -21,9 +21,9 @@ const (
 	flushTime = time.Second
 )
 
-// goodbye ends a stream in a way that ztunnel takes as routine: it looks for
+// routineClose ends a stream in a way that ztunnel takes as routine: it checksPerTimeout for
 // these very words, and then reconnects at once without a warning.
-func goodbye(why string) error {
+func routineClose(why string) error {
 	return status.Error(codes.Unavailable, "transport is closing: "+why)
 }
 
@@ -48,8 +48,8 @@ func (s *Server) shutDown(servers []*grpc.Server) {
 	stopped.Wait()
 }
 
-// HandOver closes the open streams as on shutdown, so that their clients find a replica
-// that is well. It returns when all are closed, or when ctx ends.
+// HandOver closes the open streams as on shutdown, so that their clients find a healthy
+// replica. It returns when all are closed, or when ctx ends.
 func (s *Server) HandOver(ctx context.Context) {
 	s.drain(ctx, "this replica cannot keep up with the cluster, and another can")
 }
@@ -61,7 +61,7 @@ func (s *Server) drain(ctx context.Context, why string) {
 		if !pause.For(ctx, time.Until(start.Add(time.Duration(i)*step))) {
 			return
 		}
-		st.end(goodbye(why))
+		st.end(routineClose(why))
 	}
 }
 

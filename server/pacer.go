@@ -8,10 +8,10 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 )
 
-// restFactor is the time between two ticks, as a multiple of the time that the
+// intervalFactor is the time between two ticks, as a multiple of the time that the
 // first took to reach its streams. The writes and the ACKs cost about twice that
-// again, so fan-out is held to under a fifth of the machine until the ceiling is reached.
-const restFactor = 16
+// again, so fan-out is held to under a fifth of the machine until MaxDelay is reached.
+const intervalFactor = 16
 
 // A pacer runs the shared tick.
 type pacer struct {
@@ -47,7 +47,7 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 }
 
 func (p *pacer) wait(last time.Time, maxDelay time.Duration) time.Duration {
-	return min(restFactor*time.Duration(p.reached.Load()), maxDelay) - time.Since(last)
+	return min(intervalFactor*time.Duration(p.reached.Load()), maxDelay) - time.Since(last)
 }
 
 // note records that a tick has only now reached someone who was waiting for it.

@@ -10,10 +10,10 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 )
 
-func TestS7_TheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T) {
+func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T) {
 	const ceiling = 100 * time.Millisecond
 	for cost, wantGap := range map[time.Duration]time.Duration{
-		2 * time.Millisecond:  2 * time.Millisecond * restFactor,
+		2 * time.Millisecond:  2 * time.Millisecond * intervalFactor,
 		60 * time.Millisecond: ceiling,
 	} {
 		synctest.Test(t, func(t *testing.T) {

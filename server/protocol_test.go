@@ -51,7 +51,7 @@ func TestPolicyScopeMeshGivesANodeTheFullView(t *testing.T) {
 	}
 }
 
-func TestS3_AnyReplicaResumesByVersion(t *testing.T) {
+func TestAnyReplicaResumesByVersion(t *testing.T) {
 	state := append(pods(5, 2, 0), fixture.Policy("a/p", "app=web", "80"), fixture.Service("a/web", "10.96.0.1", "app=web"))
 	first, second := start(t, server.Options{}, state...), start(t, server.Options{}, pods(9, 3, 4)...)
 	second.apply(fixture.Delete(pods(9, 1, 0)...))
@@ -78,7 +78,7 @@ func TestS3_AnyReplicaResumesByVersion(t *testing.T) {
 	p.Await(func() error { return errors.Join(p.Differences(want), p.CheckIndexes()) })
 }
 
-func TestS4_ALargeStateComesWholeAndResumes(t *testing.T) {
+func TestALargeStateComesWholeAndResumes(t *testing.T) {
 	const n = 16_000
 	var objects []metav1.Object
 	for i := range n {
@@ -99,7 +99,7 @@ func TestS4_ALargeStateComesWholeAndResumes(t *testing.T) {
 	}
 }
 
-func TestS10_ASubscriptionCountsUnderAnyNonce(t *testing.T) {
+func TestASubscriptionCountsUnderAnyNonce(t *testing.T) {
 	p := xdstest.Dial(t, start(t, server.Options{}, pods(3, 3, 0)...).addr, "node-0")
 	first := p.First(cache.Address)
 	first.ResourceNamesSubscribe, first.ResourceNamesUnsubscribe = []string{"*"}, []string{"*"}
@@ -118,7 +118,7 @@ func TestS10_ASubscriptionCountsUnderAnyNonce(t *testing.T) {
 	}
 }
 
-func TestS11_ARejectionIsVisibleAndNotSentAgain(t *testing.T) {
+func TestARejectionIsVisibleAndNotSentAgain(t *testing.T) {
 	r := start(t, server.Options{})
 	p := r.connect("node-0")
 	r.set(pods(1, 1, 0)...)
@@ -172,7 +172,7 @@ func TestABadRequestIsRefusedWithItsCause(t *testing.T) {
 	}
 }
 
-func TestW7_NothingIsServedWhileUnready(t *testing.T) {
+func TestNothingIsServedWhileUnready(t *testing.T) {
 	var stale atomic.Bool
 	r := launch(t, cache.Options{}, server.Options{Ready: func() error {
 		if stale.Load() {
@@ -212,7 +212,7 @@ func TestW7_NothingIsServedWhileUnready(t *testing.T) {
 	}
 }
 
-func TestS8_ATerminatingPodIsUnhealthyAtOnceAndStaysUntilGone(t *testing.T) {
+func TestATerminatingPodIsUnhealthyAtOnceAndStaysUntilGone(t *testing.T) {
 	pod := fixture.Pod("a/web", "home", fixture.IP(1<<20), "app=web")
 	r := start(t, server.Options{}, pod, fixture.Service("a/web", "10.96.0.1", "app=web"))
 	p := r.connect("far")
@@ -240,7 +240,7 @@ func TestShutdownEndsStreamsAsZtunnelExpects(t *testing.T) {
 	expectEnd(t, p, codes.Unavailable, "transport is closing")
 }
 
-func TestO2_AStreamSaysWhichRevisionsItHasAnswered(t *testing.T) {
+func TestAStreamSaysWhichRevisionsItHasAnswered(t *testing.T) {
 	var deliveries atomic.Int32
 	r := start(t, server.Options{OnDelivery: func(d server.Delivery) { deliveries.Add(int32(len(d.Changes))) }}, pods(2, 2, 0)...)
 	near, far := r.connect("node-0"), r.connect("node-1")

@@ -40,10 +40,10 @@ type inbox struct {
 	lastIsLookup bool
 	// unknown has the type URLs that are due their one empty response.
 	unknown []string
-	// borrowed are the messages that the requests' versions point into, and passes
-	// the places that they hold at the reading gate.
-	borrowed []*wire.Incoming
-	passes   []*transfer.Pass
+	// retained are the messages that the requests' versions point into, and permits those
+	// under which they were read.
+	retained []*wire.Incoming
+	permits  []*transfer.Permit
 	// opened has a bit for each type that has had its first request, and resumed
 	// for each of those that listed versions. These two outlast take.
 	opened, resumed typeSet
@@ -78,11 +78,11 @@ func (in *inbox) take(started typeSet) inbox {
 }
 
 func (in *inbox) release() {
-	for _, msg := range in.borrowed {
+	for _, msg := range in.retained {
 		msg.Release()
 	}
-	for _, pass := range in.passes {
-		pass.Leave()
+	for _, permit := range in.permits {
+		permit.Release()
 	}
 }
 
@@ -93,27 +93,27 @@ type receiver struct {
 	limiter *rate.Limiter
 	unknown []string
 	logged  time.Time // when a rejection last was
-	// pass is the place that the message at hand holds at the reading gate, if any.
-	pass *transfer.Pass
+	// permit is the one under which the current message was read, if any.
+	permit *transfer.Permit
 }
 
 func (st *stream) receive() {
 	r := receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
 	msg, err := r.first()
 	for err == nil {
-		var borrowed bool
-		if borrowed, err = r.handle(msg); err != nil {
+		var retained bool
+		if retained, err = r.handle(msg); err != nil {
 			break
 		}
-		if borrowed {
+		if retained {
 			msg = new(wire.Incoming)
 		} else {
 			msg.Release()
-			r.pass.Leave()
+			r.permit.Release()
 		}
 		err = r.read(msg)
 	}
-	r.pass.Leave()
+	r.permit.Release()
 	if !errors.Is(err, io.EOF) {
 		st.end(err)
 		return
@@ -129,7 +129,7 @@ func (r *receiver) read(msg *wire.Incoming) error {
 	if err := r.rpc.RecvMsg(msg); err != nil {
 		return err
 	}
-	if r.pass = r.conn.raw.Claim(); msg.Err != nil {
+	if r.permit = r.conn.raw.EndMessage(); msg.Err != nil {
 		return invalid(msg.Err)
 	}
 	return nil
@@ -167,19 +167,19 @@ func (r *receiver) first() (*wire.Incoming, error) {
 
 // expectRequest closes the stream unless a request arrives, or is on its way.
 func (st *stream) expectRequest(arrived <-chan struct{}) {
-	patience := st.server.opts.StallTimeout
+	stallTimeout := st.server.opts.StallTimeout
 	for waiting := true; waiting; waiting = st.conn.raw.Transferring() {
 		select {
 		case <-arrived:
 			return
-		case <-time.After(patience):
+		case <-time.After(stallTimeout):
 		}
 	}
-	st.evict(codes.DeadlineExceeded, "no complete request came within %v", patience)
+	st.evict(codes.DeadlineExceeded, "no complete request came within %v", stallTimeout)
 }
 
-// handle acts on one request, and reports whether the inbox now holds on to it.
-func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
+// handle acts on one request, and reports whether the inbox has retained it.
+func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 	if len(msg.TypeURL) == 0 {
 		return false, invalid(errors.New("it has no type_url"))
 	}
@@ -199,12 +199,12 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 		queued, err = r.queueUnknown(string(msg.TypeURL))
 	case !r.inbox.opened.has(typ):
 		r.queueFirst(typ, msg)
-		queued, borrowed = true, true
+		queued, retained = true, true
 	case len(msg.Subscribe)+len(msg.Unsubscribe) > 0:
 		queued, err = true, r.queueChange(typ, msg)
 		cost = (len(msg.Subscribe) + len(msg.Unsubscribe)) / namesPerRequest
 	}
-	// The sender may release a borrowed message as soon as the lock is free.
+	// The sender may release a retained message as soon as the lock is free.
 	var rejection *Rejection
 	if msg.Rejected {
 		rejection = &Rejection{TypeURL: string(msg.TypeURL), Reason: clip(msg.Reason), At: time.Now()}
@@ -228,7 +228,7 @@ func (r *receiver) handle(msg *wire.Incoming) (borrowed bool, err error) {
 	for ; cost > 0 && err == nil; cost -= requestRate {
 		err = r.limiter.WaitN(r.ctx, min(cost, requestRate))
 	}
-	return borrowed, err
+	return retained, err
 }
 
 func (r *receiver) delivered(d Delivery) {
@@ -273,8 +273,8 @@ func (r *receiver) queueFirst(typ cache.Type, msg *wire.Incoming) {
 	}
 	in.opened |= setOf(typ)
 	in.lastIsLookup = false
-	in.requests, in.borrowed = append(in.requests, req), append(in.borrowed, msg)
-	in.passes, r.pass = append(in.passes, r.pass), nil
+	in.requests, in.retained = append(in.requests, req), append(in.retained, msg)
+	in.permits, r.permit = append(in.permits, r.permit), nil
 }
 
 func (r *receiver) queueChange(typ cache.Type, msg *wire.Incoming) error {

@@ -7,8 +7,8 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// maxConfirmHold bounds how long a request keeps its place at the reading gate
-// while it waits for a confirmation.
+// maxConfirmHold bounds how long a request keeps its read permit while it waits for a
+// confirmation.
 const maxConfirmHold = time.Minute
 
 // confirm holds back a client that holds a state until the cache is known to be no
@@ -21,8 +21,8 @@ func (s *sender) confirm(in inbox) bool {
 		return true
 	}
 	// The other large requests would wait for the same, so they stay unread.
-	for _, pass := range in.passes {
-		pass.Keep(maxConfirmHold)
+	for _, permit := range in.permits {
+		permit.Extend(maxConfirmHold)
 	}
 	err := s.server.opts.Confirm(s.ctx, s.opened)
 	if s.confirmed = err == nil; s.confirmed {

@@ -33,9 +33,9 @@ func (st *stream) send() {
 	s := sender{stream: st, sub: st.server.cache.Subscribe(view)}
 	defer s.sub.Close()
 	st.sub.Store(s.sub)
-	patience := st.server.opts.StallTimeout
+	stallTimeout := st.server.opts.StallTimeout
 	s.stall = newWatchdog(st.ctx, s.progress, func() {
-		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", patience)
+		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", stallTimeout)
 	})
 
 	for {
@@ -74,7 +74,7 @@ func (s *sender) awaitTurn() (inbox, bool) {
 		}
 		if full && !stalling {
 			stalling = true
-			s.stall.start(s.patience())
+			s.stall.start(s.stallTimeout())
 			defer s.stall.stop()
 		}
 		s.mu.Unlock()
@@ -105,27 +105,27 @@ func (s *sender) unpaired() bool {
 		fresh.has(cache.Authorization) && !opened.has(cache.Address)
 }
 
-// patience needs the stream's lock.
-func (s *sender) patience() time.Duration {
+// stallTimeout is how long the client may make no progress. The caller holds s.mu.
+func (s *sender) stallTimeout() time.Duration {
 	return s.server.opts.StallTimeout + time.Duration(s.window.bytes()>>20)*time.Second
 }
 
 func (s *sender) progress() progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p := progress{unanswered: len(s.window.sent), patience: s.patience()}
+	p := progress{unanswered: len(s.window.sent), stallTimeout: s.stallTimeout()}
 	if s.conn.streams.Load() == 1 {
 		p.written = s.conn.raw.Written()
 	}
 	return p
 }
 
-// step answers requests and brings the client to the head. It reports false if
+// step answers requests and takes the client to the newest revision. It reports false if
 // the stream has ended.
 func (s *sender) step(in inbox) bool {
-	var pass *transfer.Pass
+	var permit *transfer.Permit
 	if s.wantsSnapshot(in) {
-		if pass = s.server.sending.Enter(s.ctx, s.conn.raw); pass == nil {
+		if permit = s.server.sending.Acquire(s.ctx, s.conn.raw); permit == nil {
 			return false
 		}
 	}
@@ -149,7 +149,7 @@ func (s *sender) step(in inbox) bool {
 			return false
 		}
 		if i == len(step.Responses)-1 {
-			record.last, record.pass = true, pass
+			record.last, record.permit = true, permit
 		}
 		s.server.counts.resources.Add(uint64(r.Items))
 		if !s.write(step.Revision, record, &wire.Response{TypeURL: r.Type.URL(), Parts: r.Parts}) {
@@ -167,9 +167,9 @@ func (s *sender) step(in inbox) bool {
 	return true
 }
 
-// wantsSnapshot reports whether the requests ask for all addresses from nothing,
-// and there are many. The place is taken before the snapshot is, so that those
-// who wait keep no old one alive.
+// wantsSnapshot reports whether the requests ask for all addresses from nothing, and there are
+// many. The permit is acquired before the snapshot is taken, so that waiting clients keep no
+// old one in memory.
 func (s *sender) wantsSnapshot(in inbox) bool {
 	return slices.ContainsFunc(in.requests, func(r cache.Request) bool {
 		return (r.Type == cache.Address || r.Type == cache.Workload) && r.Versions == nil && r.Wildcard(!s.started.has(r.Type))
@@ -179,7 +179,7 @@ func (s *sender) wantsSnapshot(in inbox) bool {
 func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {
 	s.mu.Lock()
 	r.Nonce = s.window.add(revision, record)
-	s.stall.start(s.patience())
+	s.stall.start(s.stallTimeout())
 	s.mu.Unlock()
 
 	err := s.rpc.SendMsg(r)

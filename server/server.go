@@ -5,8 +5,8 @@
 // can cost is bounded, and past those bounds it is closed with a reason.
 //
 // A stream is woken at once by a change on its own node. Every other change
-// waits for a shared tick, which fires at once after a quiet spell and slows down
-// as fan-out gets dearer.
+// waits for a shared tick, which fires at once after a quiet period and slows down
+// as fan-out costs more.
 package server
 
 import (
@@ -46,10 +46,10 @@ const (
 	// transfers is how many large requests are read at once, and how many first
 	// states are sent at once.
 	transfers = 4
-	// A transfer that stands still for this long loses its place. A half-read
-	// request keeps its memory, whereas a first state is shared and costs little.
-	readPatience = time.Second
-	sendPatience = 50 * time.Millisecond
+	// A transfer that makes no progress for this long loses its permit. A half-read request
+	// keeps its memory, whereas a first state is shared and costs little.
+	readProgressPeriod = time.Second
+	sendProgressPeriod = 50 * time.Millisecond
 )
 
 // Options configure a Server. The zero value is usable.
@@ -91,8 +91,8 @@ type Server struct {
 	cache   *cache.Cache
 	opts    Options
 	pacer   pacer
-	reading *transfer.Gate
-	sending *transfer.Gate
+	reading *transfer.Limiter
+	sending *transfer.Limiter
 	health  *health.Server
 
 	services   map[string]service
@@ -113,8 +113,8 @@ func New(c *cache.Cache, opts Options) *Server {
 	return &Server{
 		cache:   c,
 		opts:    opts,
-		reading: transfer.NewGate(transfers, readPatience),
-		sending: transfer.NewGate(transfers, sendPatience),
+		reading: transfer.NewLimiter(transfers, readProgressPeriod),
+		sending: transfer.NewLimiter(transfers, sendProgressPeriod),
 		health:  health.NewServer(),
 		streams: map[*stream]struct{}{},
 
@@ -154,7 +154,7 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	servers := make([]*grpc.Server, len(listeners))
 	for i, l := range listeners {
 		if l.Authenticate != nil {
-			l.Listener = preauth.New(l.Listener, strangers)
+			l.Listener = preauth.New(l.Listener, preauthLimits)
 		}
 		servers[i] = s.newGRPC(l)
 		group.Go(func() error {
@@ -174,9 +174,9 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 	if l.TLS != nil {
 		creds = credentials.NewTLS(l.TLS)
 	}
-	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(claim)}
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(endMessage)}
 	if l.Authenticate != nil {
-		options = append(options, guard{s, l.Authenticate}.options()...)
+		options = append(options, authenticator{s, l.Authenticate}.options()...)
 	}
 	g := grpc.NewServer(append(options,
 		grpc.Creds(connCreds{creds, s.reading}),

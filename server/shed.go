@@ -9,8 +9,8 @@ func (s *Server) Shed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for st := range s.streams {
-		if c := st.conn; c.streams.Load() == 1 && !c.retired.Swap(true) {
-			st.end(goodbye("this replica has more than its share of streams"))
+		if c := st.conn; c.streams.Load() == 1 && !c.closing.Swap(true) {
+			st.end(routineClose("this replica has more than its share of streams"))
 			// A client that kept its connection would come straight back.
 			time.AfterFunc(flushTime, func() { c.raw.Close() })
 			return true

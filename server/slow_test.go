@@ -16,7 +16,7 @@ import (
 	"github.com/ambit-mesh/ambit/server"
 )
 
-func TestS1_ASlowClientsBacklogMerges(t *testing.T) {
+func TestASlowClientsBacklogMerges(t *testing.T) {
 	const changes = 200
 	r := start(t, server.Options{})
 	slow, fast := r.connect("node-0"), r.connect("node-0")
@@ -36,7 +36,7 @@ func TestS1_ASlowClientsBacklogMerges(t *testing.T) {
 	}
 }
 
-func TestS6_AClientThatStopsReadingIsClosedAndDelaysNobody(t *testing.T) {
+func TestAClientThatStopsReadingIsClosedAndDelaysNobody(t *testing.T) {
 	for name, acknowledges := range map[string]bool{"after acknowledging": true, "having never acknowledged": false} {
 		t.Run(name, func(t *testing.T) {
 			r := start(t, server.Options{StallTimeout: 2 * time.Second})
@@ -64,7 +64,7 @@ func TestS6_AClientThatStopsReadingIsClosedAndDelaysNobody(t *testing.T) {
 	}
 }
 
-func TestS6_AClientThatFallsOffTheLogIsToldToResume(t *testing.T) {
+func TestAClientThatFallsOffTheLogIsToldToResume(t *testing.T) {
 	r := launch(t, cache.Options{LogBytes: 1}, server.Options{})
 	r.set()
 	slow, fast := r.connect("node-0"), r.connect("node-0")
@@ -90,7 +90,7 @@ func TestS6_AClientThatFallsOffTheLogIsToldToResume(t *testing.T) {
 	slow.Await(func() error { return errors.Join(slow.Differences(fast.State), slow.CheckIndexes()) })
 }
 
-func TestS6_AFloodIsReadWhileSendingIsBlockedAndThenClosed(t *testing.T) {
+func TestAFloodIsReadWhileSendingIsBlockedAndThenClosed(t *testing.T) {
 	r := start(t, server.Options{}, pods(2000, 2, 0)...)
 	healthy, flooder := r.connect("node-1"), xdstest.Dial(t, r.addr, "node-0")
 	flooder.Subscribe(cache.Address, cache.Authorization)
@@ -110,7 +110,7 @@ func TestS6_AFloodIsReadWhileSendingIsBlockedAndThenClosed(t *testing.T) {
 	r.barrier(healthy)
 }
 
-func TestS5_SilentAndStalledNewcomersLockNobodyOut(t *testing.T) {
+func TestSilentAndStalledNewClientsLockNobodyOut(t *testing.T) {
 	r := start(t, server.Options{StallTimeout: time.Hour}, pods(2000, 10, 0)...)
 	established := r.connect("node-0")
 	for range 24 {

@@ -60,10 +60,10 @@ func (s *Server) register(st *stream) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopping.Load() { // read under the lock, so that shutDown misses no stream
-		return goodbye("this replica is shutting down")
+		return routineClose("this replica is shutting down")
 	}
-	if st.conn.retired.Load() {
-		return goodbye("this connection has been shed")
+	if st.conn.closing.Load() {
+		return routineClose("this connection has been shed")
 	}
 	if err != nil {
 		return status.Errorf(codes.Unavailable, "ambit is not ready: %v", err)
@@ -166,7 +166,7 @@ func (st *stream) evict(code codes.Code, format string, args ...any) {
 	st.mu.Unlock()
 	st.server.counts.evictions.Add(1)
 	st.server.opts.Log.Warn("closing a stream", "client", who.id, "node", who.node, "peer", st.conn.raw.RemoteAddr().String(), "reason", reason)
-	st.conn.clogged.Store(true)
+	st.conn.unread.Store(true)
 	st.end(status.Error(code, reason))
 }
 

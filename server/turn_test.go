@@ -21,8 +21,8 @@ type endless struct{ net.Conn }
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // newReceiver returns that of a ztunnel whose first request for addresses has been read.
-func newReceiver(t *testing.T, gate *transfer.Gate) *receiver {
-	st := &stream{ctx: t.Context(), conn: &conn{raw: gate.Meter(endless{})}, who: identity{id: "ztunnel~"}, nudge: make(chan struct{}, 1)}
+func newReceiver(t *testing.T, limiter *transfer.Limiter) *receiver {
+	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{})}, who: identity{id: "ztunnel~"}, nudge: make(chan struct{}, 1)}
 	r := &receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
 	r.hear(t, cache.Address)
 	return r
@@ -34,17 +34,17 @@ func (r *receiver) hear(t *testing.T, typ cache.Type, subscribe ...string) {
 	}
 }
 
-func TestS9_AddressesWaitForALargePolicyRequestThatQueuesAtTheGate(t *testing.T) {
+func TestAddressesWaitForALargePolicyRequestThatQueuesForAPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		gate := transfer.NewGate(1, 3*ztunnelPairWait)
-		gate.Enter(t.Context(), gate.Meter(nil))
-		r := newReceiver(t, gate)
+		limiter := transfer.NewLimiter(1, 3*ztunnelPairWait)
+		limiter.Acquire(t.Context(), limiter.Wrap(nil))
+		r := newReceiver(t, limiter)
 		go func() {
 			for range 2 {
 				_, _ = r.conn.raw.Read(make([]byte, transfer.Large)) // it never fails
 			}
 			r.hear(t, cache.Authorization)
-			r.conn.raw.Claim().Leave()
+			r.conn.raw.EndMessage().Release()
 		}()
 		if in, _ := (&sender{stream: r.stream}).awaitTurn(); len(in.requests) != 2 {
 			t.Error("the addresses were answered alone")
@@ -53,9 +53,9 @@ func TestS9_AddressesWaitForALargePolicyRequestThatQueuesAtTheGate(t *testing.T)
 	})
 }
 
-func TestS6_AFloodIsPacedByItsNames(t *testing.T) {
+func TestAFloodIsPacedByItsNames(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r, start := newReceiver(t, transfer.NewGate(1, time.Second)), time.Now()
+		r, start := newReceiver(t, transfer.NewLimiter(1, time.Second)), time.Now()
 		r.hear(t, cache.Address, make([]string, 3*requestRate*namesPerRequest)...)
 		if got := time.Since(start).Round(time.Second); got != 2*time.Second {
 			t.Errorf("the next request was read after %v, want 2s", got)
@@ -64,13 +64,13 @@ func TestS6_AFloodIsPacedByItsNames(t *testing.T) {
 }
 
 func TestManySmallCallsAreNotOneLargeMessage(t *testing.T) {
-	c := &conn{raw: transfer.NewGate(1, time.Hour).Meter(endless{})}
+	c := &conn{raw: transfer.NewLimiter(1, time.Hour).Wrap(endless{})}
 	ctx := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: c})
 	for i := range 4 {
 		if _, err := c.raw.Read(make([]byte, transfer.Large/2)); err != nil || c.raw.Transferring() {
-			t.Fatalf("call %d took a place (%v)", i, err)
+			t.Fatalf("call %d took a permit (%v)", i, err)
 		}
-		if _, err := claim(ctx, nil, nil, func(context.Context, any) (any, error) { return c, nil }); err != nil {
+		if _, err := endMessage(ctx, nil, nil, func(context.Context, any) (any, error) { return c, nil }); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -7,17 +7,17 @@ import (
 	"time"
 )
 
-func TestS6_OnlyAClientThatStandsStillIsGivenUpOn(t *testing.T) {
-	const patience, wait = 32 * time.Second, 320 * time.Second
+func TestOnlyAClientThatStandsStillIsGivenUpOn(t *testing.T) {
+	const stallTimeout, wait = 32 * time.Second, 320 * time.Second
 	for name, c := range map[string]struct {
 		at   func(seconds int) progress
 		want time.Duration
 	}{
-		"stuck":           {func(int) progress { return progress{} }, patience},
-		"only pings":      {func(s int) progress { return progress{written: int64(s)} }, patience},
+		"stuck":           {func(int) progress { return progress{} }, stallTimeout},
+		"only pings":      {func(s int) progress { return progress{written: int64(s)} }, stallTimeout},
 		"reads slowly":    {func(s int) progress { return progress{written: int64(s) << 10} }, wait},
 		"answers slowly":  {func(s int) progress { return progress{unanswered: 64 - s/20} }, wait},
-		"stops after 1 m": {func(s int) progress { return progress{written: int64(min(s, 60)) << 20} }, time.Minute + patience},
+		"stops after 1 m": {func(s int) progress { return progress{written: int64(min(s, 60)) << 20} }, time.Minute + stallTimeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, giveUp := context.WithCancel(t.Context())
@@ -25,10 +25,10 @@ func TestS6_OnlyAClientThatStandsStillIsGivenUpOn(t *testing.T) {
 			start := time.Now()
 			w := newWatchdog(ctx, func() progress {
 				p := c.at(int(time.Since(start).Seconds()))
-				p.patience = patience
+				p.stallTimeout = stallTimeout
 				return p
 			}, giveUp)
-			w.start(patience)
+			w.start(stallTimeout)
 			select {
 			case <-ctx.Done():
 			case <-time.After(wait):

@@ -31,8 +31,8 @@ type window struct {
 	answered uint64
 	// rejected has the steps of which the client has rejected a part.
 	rejected []Span
-	// spoiled says that it has rejected a part of the step that it is answering.
-	spoiled bool
+	// nacked says that it has rejected a part of the step that it is answering.
+	nacked bool
 }
 
 // A Span is the revisions from First to Last. First is 0 for a first state.
@@ -45,10 +45,10 @@ type sent struct {
 	at       time.Time
 	span     Span // of its step; the zero Span if that brought no revision
 	changes  []*cache.Stamp
-	// last marks the last response of its step, and pass, if not nil, is the place
-	// that it holds at the sending gate.
-	last bool
-	pass *transfer.Pass
+	// last marks the last response of its step, and permit, if not nil, is the one under which
+	// the step is sent.
+	last   bool
+	permit *transfer.Permit
 }
 
 func (w *window) full() bool { return w.acks && len(w.sent) >= maxUnacked }
@@ -87,17 +87,17 @@ func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
 	n, now := 0, time.Now()
 	for ; n < len(w.sent) && w.sent[n].sequence <= sequence; n++ {
 		s := &w.sent[n]
-		w.spoiled = w.spoiled || rejected && s.sequence == sequence
+		w.nacked = w.nacked || rejected && s.sequence == sequence
 		if !s.last {
 			continue
 		}
-		s.pass.Leave()
+		s.permit.Release()
 		w.answered = max(w.answered, s.span.Last)
-		if w.spoiled && s.span != (Span{}) {
+		if w.nacked && s.span != (Span{}) {
 			w.noteRejected(s.span)
 		}
-		done(Delivery{Changes: s.changes, Sent: s.at, Answered: now, Rejected: w.spoiled})
-		w.spoiled = false
+		done(Delivery{Changes: s.changes, Sent: s.at, Answered: now, Rejected: w.nacked})
+		w.nacked = false
 	}
 	w.sent, w.acks = slices.Delete(w.sent, 0, n), true
 	return n > 0

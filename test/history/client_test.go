@@ -163,7 +163,7 @@ func (c *client) read(requests ...cache.Request) {
 			c.fatalf("a response has %d items and claims %d", n, r.Items)
 		}
 		if r.Type == cache.Address && answered[r.Type] {
-			c.seen["slots first"]++
+			c.seen["VIPs given up first"]++
 		}
 		answered[r.Type] = true
 		c.apply(r.Type, response, len(requests) > 1)

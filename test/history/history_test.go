@@ -31,7 +31,7 @@ func TestRandomHistories(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { play(t, seed, total) })
 	}
 	// A generator that stopped reaching these would leave the test passing in vain.
-	for _, event := range []string{"cut off", "evicted", "retained", "slots first", "narrowed", "lookup hit", "early pod", "withheld", "resumed without versions"} {
+	for _, event := range []string{"cut off", "evicted", "retained", "VIPs given up first", "narrowed", "lookup hit", "early pod", "withheld", "resumed without versions"} {
 		if total[event] == 0 && !t.Failed() {
 			t.Errorf("no history had the case %q", event)
 		}

@@ -155,7 +155,7 @@ func TestStockZtunnel(t *testing.T) {
 		must(t, m.api(peerAuths, "shop").Delete(t.Context(), "strict", metav1.DeleteOptions{}))
 		eventually(t, func() error { return outsider.call(web.port(0), web) })
 	})
-	step("W1 the first connection of a pod with no IP in its status works", func(t *testing.T) {
+	step("the first connection of a pod with no IP in its status works", func(t *testing.T) {
 		early := m.a.runPod(t, "shop", "early")
 		must(t, errors.Join(early.callOver(true, vip, web), early.callOver(true, far.port(0), far)))
 	})

@@ -50,6 +50,26 @@ func (c Converter) Enforced(p *fact.AuthorizationPolicy) bool {
 	return Decides(p) && len(p.Targets) == 0 && (c.Strict || p.Action == fact.Allow || p.Action == fact.Deny)
 }
 
+// WhyNotEnforced says why a policy covers none of the workloads that its selector
+// matches, or is "" if it covers them.
+func (c Converter) WhyNotEnforced(p *fact.AuthorizationPolicy) string {
+	switch {
+	case p.DryRun:
+		return "it is a dry run"
+	case len(p.Targets) > 0:
+		return "it is for a waypoint or a gateway"
+	case !c.Enforced(p):
+		return "ztunnel has no such action"
+	case c.selectsNothing(p.Selector):
+		return "its selector has no matchLabels, so it selects nothing"
+	default:
+		return ""
+	}
+}
+
+// selectsNothing reports whether s is a "selector: {}" that is read as istiod reads it.
+func (c Converter) selectsNothing(s fact.Selector) bool { return s.Present && !s.HasLabels && !c.Strict }
+
 // Authorization converts an AuthorizationPolicy. The result is nil for one that
 // is not enforced.
 func (c Converter) Authorization(key fact.Key, p *fact.AuthorizationPolicy) (*security.Authorization, []fact.Finding) {
@@ -149,7 +169,7 @@ func (v *conversion) scope(s fact.Selector) security.Scope {
 			v.report(f)
 		}
 		return security.Scope_WORKLOAD_SELECTOR
-	case s.Present && !v.Strict:
+	case v.selectsNothing(s):
 		f.Effect = `Its "selector: {}" attaches it to no workload, so it is not enforced.`
 		v.report(f)
 		return security.Scope_WORKLOAD_SELECTOR

@@ -1,9 +1,9 @@
-// Package preauth bounds the connections that have not yet shown who they are, in
-// number, time, bytes and calls.
+// Package preauth bounds the connections that have not authenticated yet, in number, time,
+// bytes and calls.
 //
-// A full lobby makes room by closing a connection that has had its chance. If none
-// has, the newcomer waits, and those behind it wait in the kernel's backlog. So idle
-// connections cannot hold the places, and busy ones do not throw each other out.
+// At the limit, the oldest connection past its grace period is closed. If there is none, new
+// ones wait in the kernel's backlog. So idle connections cannot lock others out, and busy ones
+// do not evict each other.
 package preauth
 
 import (
@@ -14,158 +14,160 @@ import (
 	"time"
 )
 
-// Limits are a lobby's bounds.
+// Limits are a Listener's bounds.
 type Limits struct {
 	Conns int
-	// Stay, Bytes and Calls bound each connection. Past Bytes it is not read.
-	Stay  time.Duration
-	Bytes int
-	Calls int32
-	// SilentGrace is how long a connection that has sent nothing is safe from making
-	// room, and Grace how long any other is. One whose token is being checked always is.
+	// Lifetime, Bytes and Calls bound each connection. Past Bytes it is not read.
+	Lifetime time.Duration
+	Bytes    int
+	Calls    int32
+	// SilentGrace is the grace period of a connection that has sent nothing, and Grace that of
+	// any other. One whose token is being checked is never evicted.
 	SilentGrace, Grace time.Duration
 }
 
-// recheck is how often a newcomer looks for room.
-const recheck = 10 * time.Millisecond
+// pollInterval is how often Accept tries to make room.
+const pollInterval = 10 * time.Millisecond
 
-// A Lobby is a listener whose connections are of type *Guest.
-type Lobby struct {
+// A Listener returns connections of type *Conn.
+type Listener struct {
 	net.Listener
 	limits Limits
 
 	mu     sync.Mutex
-	guests list.List // oldest first
+	conns  list.List // oldest first
 	closed bool
 }
 
-// New puts a lobby in front of a listener.
-func New(l net.Listener, limits Limits) *Lobby { return &Lobby{Listener: l, limits: limits} }
+// New applies limits to a listener.
+func New(l net.Listener, limits Limits) *Listener { return &Listener{Listener: l, limits: limits} }
 
 // Accept returns the next connection once there is room for it.
-func (l *Lobby) Accept() (net.Conn, error) {
+func (l *Listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for !l.closed && l.guests.Len() >= l.limits.Conns && !l.makeRoom() {
+	for !l.closed && l.conns.Len() >= l.limits.Conns && !l.makeRoom() {
 		l.mu.Unlock()
-		time.Sleep(recheck)
+		time.Sleep(pollInterval)
 		l.mu.Lock()
 	}
 	if l.closed {
 		conn.Close()
 		return nil, net.ErrClosed
 	}
-	g := &Guest{Conn: conn, lobby: l, arrived: time.Now(), left: make(chan struct{})}
-	g.place = l.guests.PushBack(g)
-	g.timer = time.AfterFunc(l.limits.Stay, func() {
+	c := &Conn{Conn: conn, listener: l, arrived: time.Now(), released: make(chan struct{})}
+	c.element = l.conns.PushBack(c)
+	c.timer = time.AfterFunc(l.limits.Lifetime, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		g.expel()
+		c.evict()
 	})
-	return g, nil
+	return c, nil
 }
 
-func (l *Lobby) makeRoom() bool {
+func (l *Listener) makeRoom() bool {
 	now := time.Now()
-	for e := l.guests.Front(); e != nil; e = e.Next() {
-		g := e.Value.(*Guest)
-		age := now.Sub(g.arrived)
+	for e := l.conns.Front(); e != nil; e = e.Next() {
+		c := e.Value.(*Conn)
+		age := now.Sub(c.arrived)
 		if age < l.limits.SilentGrace {
 			break
 		}
-		if g.read.Load() == 0 || age >= l.limits.Grace && g.checks.Load() == 0 {
-			g.expel()
+		if c.read.Load() == 0 || age >= l.limits.Grace && c.checks.Load() == 0 {
+			c.evict()
 			return true
 		}
 	}
 	return false
 }
 
-// Close closes the listener and the connections that have not been admitted.
-func (l *Lobby) Close() error {
+// Close closes the listener and the connections that have not authenticated.
+func (l *Listener) Close() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	for l.guests.Len() > 0 {
-		l.guests.Front().Value.(*Guest).expel()
+	for l.conns.Len() > 0 {
+		l.conns.Front().Value.(*Conn).evict()
 	}
 	return l.Listener.Close()
 }
 
-// A Guest is a connection that is bounded until it is admitted.
-type Guest struct {
+// A Conn is a connection that is bounded until it has authenticated.
+type Conn struct {
 	net.Conn
-	lobby   *Lobby
-	arrived time.Time
-	// left is closed when the guest is admitted or closed.
-	left          chan struct{}
-	admitted      atomic.Bool
+	listener *Listener
+	arrived  time.Time
+	// released is closed when the connection authenticates or is closed.
+	released      chan struct{}
+	authenticated atomic.Bool
 	read          atomic.Int64
 	calls, checks atomic.Int32
 
-	// These need the lobby's lock. place is nil once the guest has left.
-	place *list.Element
-	timer *time.Timer
+	// The listener's lock guards these. element is nil once released.
+	element *list.Element
+	timer   *time.Timer
 }
 
-func (g *Guest) Read(p []byte) (int, error) {
-	if g.admitted.Load() {
-		return g.Conn.Read(p)
+func (c *Conn) Read(p []byte) (int, error) {
+	if c.authenticated.Load() {
+		return c.Conn.Read(p)
 	}
-	allowed := g.lobby.limits.Bytes - int(g.read.Load())
+	allowed := c.listener.limits.Bytes - int(c.read.Load())
 	if allowed <= 0 {
-		<-g.left
-		return g.Conn.Read(p)
+		<-c.released
+		return c.Conn.Read(p)
 	}
-	n, err := g.Conn.Read(p[:min(len(p), allowed)])
-	g.read.Add(int64(n))
+	n, err := c.Conn.Read(p[:min(len(p), allowed)])
+	c.read.Add(int64(n))
 	return n, err
 }
 
-// Close closes the connection and frees its place.
-func (g *Guest) Close() error {
-	err := g.Conn.Close()
-	g.lobby.mu.Lock()
-	defer g.lobby.mu.Unlock()
-	g.leave()
+// Close closes the connection, which then stops counting towards the limit.
+func (c *Conn) Close() error {
+	err := c.Conn.Close()
+	c.listener.mu.Lock()
+	defer c.listener.mu.Unlock()
+	c.release()
 	return err
 }
 
-// Stranger reports whether the guest has yet to be admitted.
-func (g *Guest) Stranger() bool { return !g.admitted.Load() }
+// Authenticated reports whether a Check has succeeded.
+func (c *Conn) Authenticated() bool { return c.authenticated.Load() }
 
 // MayCall counts a new call, and reports whether it is within the bound.
-func (g *Guest) MayCall() bool { return g.admitted.Load() || g.calls.Add(1) <= g.lobby.limits.Calls }
+func (c *Conn) MayCall() bool {
+	return c.authenticated.Load() || c.calls.Add(1) <= c.listener.limits.Calls
+}
 
-// Check runs a check of the guest's credentials, and lifts its bounds if that succeeds.
-func (g *Guest) Check(check func() error) error {
-	g.checks.Add(1)
-	defer g.checks.Add(-1)
+// Check runs a check of the client's credentials, and lifts the bounds if that succeeds.
+func (c *Conn) Check(check func() error) error {
+	c.checks.Add(1)
+	defer c.checks.Add(-1)
 	err := check()
-	if err == nil && !g.admitted.Swap(true) {
-		g.lobby.mu.Lock()
-		defer g.lobby.mu.Unlock()
-		g.leave()
+	if err == nil && !c.authenticated.Swap(true) {
+		c.listener.mu.Lock()
+		defer c.listener.mu.Unlock()
+		c.release()
 	}
 	return err
 }
 
-func (g *Guest) expel() {
-	if g.place != nil {
-		g.Conn.Close()
-		g.leave()
+func (c *Conn) evict() {
+	if c.element != nil {
+		c.Conn.Close()
+		c.release()
 	}
 }
 
-func (g *Guest) leave() {
-	if g.place != nil {
-		g.lobby.guests.Remove(g.place)
-		g.place = nil
-		g.timer.Stop()
-		close(g.left)
+func (c *Conn) release() {
+	if c.element != nil {
+		c.listener.conns.Remove(c.element)
+		c.element = nil
+		c.timer.Stop()
+		close(c.released)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-var limits = Limits{Conns: 4, Stay: 15 * time.Second, Bytes: 10, Calls: 2, SilentGrace: time.Second, Grace: 3 * time.Second}
+var limits = Limits{Conns: 4, Lifetime: 15 * time.Second, Bytes: 10, Calls: 2, SilentGrace: time.Second, Grace: 3 * time.Second}
 
 // pipes is a listener that always has another connection, whose client sends text.
 type pipes struct {
@@ -25,7 +25,7 @@ func (p *pipes) Accept() (net.Conn, error) {
 
 func (*pipes) Close() error { return nil }
 
-func enter(t *testing.T, l *Lobby, text string) *Guest {
+func enter(t *testing.T, l *Listener, text string) *Conn {
 	t.Helper()
 	l.Listener.(*pipes).text = text
 	conn, err := l.Accept()
@@ -38,22 +38,22 @@ func enter(t *testing.T, l *Lobby, text string) *Guest {
 			t.Fatal(err)
 		}
 	}
-	return conn.(*Guest)
+	return conn.(*Conn)
 }
 
-func closed(g *Guest) bool { return g.SetDeadline(time.Time{}) != nil }
+func closed(c *Conn) bool { return c.SetDeadline(time.Time{}) != nil }
 
-func pass() error { return nil }
+func accept() error { return nil }
 
 func TestRoomIsMadeByThoseWhoHadTheirChance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := New(&pipes{}, limits), time.Now()
-		checked, talker, silent, admitted := enter(t, l, "x"), enter(t, l, "x"), enter(t, l, ""), enter(t, l, "x")
+		checked, talker, silent, authenticated := enter(t, l, "x"), enter(t, l, "x"), enter(t, l, ""), enter(t, l, "x")
 		go func() { _ = checked.Check(func() error { <-t.Context().Done(); return io.EOF }) }()
-		_ = admitted.Check(pass)
+		_ = authenticated.Check(accept)
 		enter(t, l, "x")
 		if time.Since(start) != 0 {
-			t.Error("an admitted connection kept its place")
+			t.Error("an authenticated connection kept its element")
 		}
 		enter(t, l, "x")
 		if !closed(silent) || closed(talker) || time.Since(start) != limits.SilentGrace {
@@ -63,25 +63,25 @@ func TestRoomIsMadeByThoseWhoHadTheirChance(t *testing.T) {
 		if !closed(talker) || closed(checked) || time.Since(start) != limits.Grace {
 			t.Errorf("after %v the idle one is closed: %v, and the one being checked: %v", time.Since(start), closed(talker), closed(checked))
 		}
-		time.Sleep(limits.Stay)
-		if !closed(checked) || closed(admitted) {
-			t.Error("the time limit must hold for all but the admitted")
+		time.Sleep(limits.Lifetime)
+		if !closed(checked) || closed(authenticated) {
+			t.Error("the time limit must hold for all but the authenticated")
 		}
 	})
 }
 
-func TestACrowdLargerThanTheLobbyAllGetsIn(t *testing.T) {
+func TestMoreClientsThanTheLimitAllAuthenticate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := New(&pipes{}, limits)
-		var guests []*Guest
+		var conns []*Conn
 		for range 1000 {
-			g := enter(t, l, "x")
-			guests = append(guests, g)
-			time.AfterFunc(2*time.Second, func() { _ = g.Check(func() error { time.Sleep(5 * time.Second); return nil }) })
+			c := enter(t, l, "x")
+			conns = append(conns, c)
+			time.AfterFunc(2*time.Second, func() { _ = c.Check(func() error { time.Sleep(5 * time.Second); return nil }) })
 		}
 		time.Sleep(time.Minute)
-		for i, g := range guests {
-			if closed(g) {
+		for i, c := range conns {
+			if closed(c) {
 				t.Fatalf("connection %d was thrown out", i)
 			}
 		}
@@ -99,7 +99,7 @@ func TestBytesAndCallsAreBoundedUntilAdmission(t *testing.T) {
 				t.Errorf("call %d is allowed: %v", i, got)
 			}
 		}
-		time.AfterFunc(time.Second, func() { _ = late.Check(pass) })
+		time.AfterFunc(time.Second, func() { _ = late.Check(accept) })
 		if _, err := io.ReadFull(late, make([]byte, len(text)-1)); err != nil {
 			t.Errorf("after admission: %v", err)
 		}

@@ -19,25 +19,25 @@ func wait(c *Conn, n int) time.Duration {
 	return time.Since(start)
 }
 
-func TestTheSecondOfTwoLargeRequestsUsesThePlaceOfTheFirst(t *testing.T) {
+func TestTheSecondOfTwoLargeRequestsUsesThePermitOfTheFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := NewGate(1, time.Second).Meter(endless{})
+		c := NewLimiter(1, time.Second).Wrap(endless{})
 		wait(c, Large)
 		wait(c, Large)
-		defer c.Claim().Leave()
+		defer c.EndMessage().Release()
 		if d := wait(c, Large) + wait(c, Large); d > 0 || !c.Transferring() {
-			t.Errorf("it waited %v for a place that it holds, and transferring is %v", d, c.Transferring())
+			t.Errorf("it waited %v for a permit that it holds, and transferring is %v", d, c.Transferring())
 		}
 	})
 }
 
 func TestAConnectionStopsWaitingOnceItsMessageTurnsOutComplete(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate(1, time.Second)
-		defer g.Enter(t.Context(), g.Meter(endless{})).Leave()
-		c := g.Meter(endless{})
+		l := NewLimiter(1, time.Second)
+		defer l.Acquire(t.Context(), l.Wrap(endless{})).Release()
+		c := l.Wrap(endless{})
 		wait(c, Large)
-		time.AfterFunc(time.Millisecond, func() { c.Claim() })
+		time.AfterFunc(time.Millisecond, func() { c.EndMessage() })
 		if d := wait(c, 1); d > time.Millisecond {
 			t.Errorf("what followed the message waited %v", d)
 		}
@@ -46,33 +46,33 @@ func TestAConnectionStopsWaitingOnceItsMessageTurnsOutComplete(t *testing.T) {
 
 func TestYearsOfPingsDoNotMakeALargeMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := NewGate(1, time.Second).Meter(endless{})
+		c := NewLimiter(1, time.Second).Wrap(endless{})
 		wait(c, Large)
-		places := 0
+		permits := 0
 		for range 10 {
 			if wait(c, 17); c.Transferring() {
-				places++
+				permits++
 			}
 			time.Sleep(30 * time.Second)
 		}
-		if places > 1 {
-			t.Errorf("%d of 10 pings took a place", places)
+		if permits > 1 {
+			t.Errorf("%d of 10 pings took a permit", permits)
 		}
 	})
 }
 
-func TestAnExemptConnectionTakesNoPlace(t *testing.T) {
+func TestAnExemptConnectionTakesNoPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, exempt := NewGate(1, time.Second).Meter(endless{}), true
+		c, exempt := NewLimiter(1, time.Second).Wrap(endless{}), true
 		c.Exempt = func() bool { return exempt }
-		defer func() { c.Claim().Leave() }()
+		defer func() { c.EndMessage().Release() }()
 		wait(c, Large)
-		if wait(c, Large); c.placed() {
-			t.Error("it took a place while exempt")
+		if wait(c, Large); c.permitted() {
+			t.Error("it took a permit while exempt")
 		}
 		exempt = false
-		if wait(c, 1); !c.placed() {
-			t.Error("it read on without a place")
+		if wait(c, 1); !c.permitted() {
+			t.Error("it read on without a permit")
 		}
 	})
 }

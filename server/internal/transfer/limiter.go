@@ -1,5 +1,5 @@
-// Package transfer lets a few large transfers run at a time, so that a crowd of new
-// clients neither fills the memory nor starves the established ones.
+// Package transfer lets only a few large messages be read or written at a time, so that many
+// new clients neither fill the memory nor starve the established ones.
 package transfer
 
 import (
@@ -9,68 +9,68 @@ import (
 )
 
 const (
-	// A holder keeps its place while it moves at least minProgress bytes in each of
-	// its gate's periods, and for maxHold at most. So one that is stalled or slow
-	// holds others up only briefly.
+	// A permit is kept while its connection moves at least minProgress bytes in each of the
+	// limiter's periods, and for maxHold at most. So a stalled or slow client delays others
+	// only briefly.
 	minProgress = 16 << 10
 	maxHold     = 5 * time.Second
 )
 
-// A Gate has a fixed number of places, given out in the order of asking.
-type Gate struct {
-	places chan struct{}
-	period time.Duration
+// A Limiter has a fixed number of permits, given out in the order of asking.
+type Limiter struct {
+	permits chan struct{}
+	period  time.Duration
 }
 
-// NewGate returns a gate whose holders must make progress in every period.
-func NewGate(places int, period time.Duration) *Gate {
-	return &Gate{make(chan struct{}, places), period}
+// NewLimiter returns a limiter whose holders must make progress in every period.
+func NewLimiter(permits int, period time.Duration) *Limiter {
+	return &Limiter{make(chan struct{}, permits), period}
 }
 
-// A Pass is a place at a gate. A nil Pass holds none.
-type Pass struct {
-	gate *Gate
-	conn *Conn
+// A Permit allows one large transfer. The methods of a nil Permit do nothing.
+type Permit struct {
+	limiter *Limiter
+	conn    *Conn
 
 	mu    sync.Mutex
-	timer *time.Timer // nil once the place is given up
+	timer *time.Timer // nil once released
 	moved int64
 	until time.Time
-	// kept is until when it holds its place without progress.
-	kept time.Time
+	// extended is until when it is kept without progress.
+	extended time.Time
 }
 
-// Enter waits for a place for a transfer on conn. It returns nil if ctx ends first.
-func (g *Gate) Enter(ctx context.Context, conn *Conn) *Pass {
+// Acquire waits for a permit for a transfer on conn. It returns nil if ctx ends first.
+func (l *Limiter) Acquire(ctx context.Context, conn *Conn) *Permit {
 	select {
-	case g.places <- struct{}{}:
+	case l.permits <- struct{}{}:
 	case <-ctx.Done():
 		return nil
 	}
-	p := &Pass{gate: g, conn: conn, moved: conn.moved(), until: time.Now().Add(maxHold)}
+	p := &Permit{limiter: l, conn: conn, moved: conn.moved(), until: time.Now().Add(maxHold)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.timer = time.AfterFunc(g.period, p.check)
+	p.timer = time.AfterFunc(l.period, p.check)
 	return p
 }
 
-func (p *Pass) check() {
+func (p *Permit) check() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	moved := p.conn.moved()
 	progressed := moved >= p.moved+minProgress
-	if !progressed && p.conn.pass.Load() == p {
-		p.conn.unclaimed.Store(0) // it may only be pings and the like that have added up
+	if !progressed && p.conn.permit.Load() == p {
+		p.conn.partial.Store(0) // it may only be pings and the like that have added up
 	}
-	if now := time.Now(); p.timer != nil && (progressed && now.Before(p.until) || now.Before(p.kept)) {
+	if now := time.Now(); p.timer != nil && (progressed && now.Before(p.until) || now.Before(p.extended)) {
 		p.moved = moved
-		p.timer.Reset(p.gate.period)
+		p.timer.Reset(p.limiter.period)
 	} else {
-		p.leave()
+		p.release()
 	}
 }
 
-func (p *Pass) held() bool {
+func (p *Permit) held() bool {
 	if p == nil {
 		return false
 	}
@@ -79,28 +79,29 @@ func (p *Pass) held() bool {
 	return p.timer != nil
 }
 
-// Keep lets the pass hold its place for a time in which the wait is not its client's doing.
-func (p *Pass) Keep(d time.Duration) {
+// Extend keeps the permit without progress for a time in which the server is the one that
+// waits.
+func (p *Permit) Extend(d time.Duration) {
 	if p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.kept = time.Now().Add(d)
+		p.extended = time.Now().Add(d)
 	}
 }
 
-// Leave gives up the place, if the pass still holds it.
-func (p *Pass) Leave() {
+// Release returns the permit, unless it has expired or been released.
+func (p *Permit) Release() {
 	if p != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.leave()
+		p.release()
 	}
 }
 
-func (p *Pass) leave() {
+func (p *Permit) release() {
 	if p.timer != nil {
 		p.timer.Stop()
 		p.timer = nil
-		<-p.gate.places
+		<-p.limiter.permits
 	}
 }

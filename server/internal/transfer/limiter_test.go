@@ -12,46 +12,46 @@ import (
 
 const period = time.Second
 
-func TestAPlaceIsFreedByLeavingOrByStandingStill(t *testing.T) {
+func TestAPermitIsReleasedOrExpiresWithoutProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, start := NewGate(2, period), time.Now()
-		idle := g.Meter(nil)
-		first := g.Enter(t.Context(), idle)
-		g.Enter(t.Context(), idle)
-		first.Leave()
-		first.Leave() // which must not free the other's place
-		if g.Enter(t.Context(), idle); time.Since(start) != 0 {
-			t.Errorf("waited %v for a free place", time.Since(start))
+		l, start := NewLimiter(2, period), time.Now()
+		idle := l.Wrap(nil)
+		first := l.Acquire(t.Context(), idle)
+		l.Acquire(t.Context(), idle)
+		first.Release()
+		first.Release() // which must not free the other's permit
+		if l.Acquire(t.Context(), idle); time.Since(start) != 0 {
+			t.Errorf("waited %v for a free permit", time.Since(start))
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), period/2)
 		defer cancel()
-		if g.Enter(ctx, idle) != nil {
-			t.Error("a third place was given out")
+		if l.Acquire(ctx, idle) != nil {
+			t.Error("a third permit was given out")
 		}
-		if g.Enter(t.Context(), idle).Leave(); time.Since(start) != period {
-			t.Errorf("idle holders kept their places for %v, want %v", time.Since(start), period)
+		if l.Acquire(t.Context(), idle).Release(); time.Since(start) != period {
+			t.Errorf("idle holders extended their permits for %v, want %v", time.Since(start), period)
 		}
 	})
 }
 
-func TestOnlyAsManyLargeMessagesAreReadAsThereArePlaces(t *testing.T) {
+func TestOnlyAsManyLargeMessagesAreReadAsThereArePermits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := NewGate(2, period)
+		l := NewLimiter(2, period)
 		var complete atomic.Int32
 		release := make(chan struct{})
 		transfer := func(size int) {
 			near, far := net.Pipe()
-			conn := g.Meter(near)
+			conn := l.Wrap(near)
 			go func() { _, _ = far.Write(make([]byte, size)) }() // the reader notices a failure
 			go func() {
 				defer conn.Close()
 				if _, err := io.CopyN(io.Discard, conn, int64(size)); err != nil {
 					t.Error(err)
 				}
-				pass := conn.Claim()
+				permit := conn.EndMessage()
 				complete.Add(1)
 				<-release
-				pass.Leave()
+				permit.Release()
 			}()
 		}
 		for range 10 {
@@ -68,13 +68,13 @@ func TestOnlyAsManyLargeMessagesAreReadAsThereArePlaces(t *testing.T) {
 	})
 }
 
-func TestAKeptPlaceOutlastsStandingStill(t *testing.T) {
+func TestAnExtendedPermitNeedsNoProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g, start := NewGate(1, period), time.Now()
-		idle := g.Meter(nil)
-		g.Enter(t.Context(), idle).Keep(10 * period)
-		if g.Enter(t.Context(), idle).Leave(); time.Since(start) != 10*period {
-			t.Errorf("the place was kept for %v, want %v", time.Since(start), 10*period)
+		l, start := NewLimiter(1, period), time.Now()
+		idle := l.Wrap(nil)
+		l.Acquire(t.Context(), idle).Extend(10 * period)
+		if l.Acquire(t.Context(), idle).Release(); time.Since(start) != 10*period {
+			t.Errorf("the permit was extended for %v, want %v", time.Since(start), 10*period)
 		}
 	})
 }
