@@ -2,23 +2,19 @@ package client
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/ambit-mesh/ambit/internal/base/grpccreds"
 )
 
 const (
@@ -33,11 +29,11 @@ const (
 
 // open connects and starts a stream, which lives as long as ctx.
 func (c Config) open(ctx context.Context) (*grpc.ClientConn, discovery.AggregatedDiscoveryService_DeltaAggregatedResourcesClient, error) {
-	transport, err := c.transport()
+	transport, err := grpccreds.Transport(c.CAFile, c.ServerName)
 	if err != nil {
 		return nil, nil, err
 	}
-	if ctx, err = c.withToken(ctx); err != nil {
+	if ctx, err = grpccreds.WithToken(ctx, c.TokenFile, c.ClusterID); err != nil {
 		return nil, nil, err
 	}
 	// gRPC flattens a dial error into text, so keep the original. A dialer of
@@ -74,34 +70,4 @@ func (c Config) open(ctx context.Context) (*grpc.ClientConn, discovery.Aggregate
 		protocol = "gRPC over TLS"
 	}
 	return nil, nil, fmt.Errorf("cannot talk to %s in %s: %s", c.Server, protocol, status.Convert(err).Message())
-}
-
-func (c Config) transport() (credentials.TransportCredentials, error) {
-	if c.CAFile == "" {
-		return insecure.NewCredentials(), nil
-	}
-	pem, err := os.ReadFile(c.CAFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the CA file: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("CA file %s holds no PEM certificate", c.CAFile)
-	}
-	return credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: c.ServerName, MinVersion: tls.VersionTLS12}), nil
-}
-
-func (c Config) withToken(ctx context.Context) (context.Context, error) {
-	if c.TokenFile == "" {
-		return ctx, nil
-	}
-	content, err := os.ReadFile(c.TokenFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the token file: %w", err)
-	}
-	token := strings.TrimSpace(string(content))
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("token file %s does not hold one token", c.TokenFile)
-	}
-	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "clusterid", c.ClusterID), nil
 }

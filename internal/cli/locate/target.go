@@ -3,15 +3,12 @@ package locate
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,13 +16,11 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/base/grpccreds"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -81,7 +76,11 @@ func (l *line) explain(err error) error { return *cmp.Or(l.cause.Load(), &err) }
 
 // Ask connects to a replica for the length of one call of ask. The error is a gRPC status.
 func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
-	ctx, transport, err := secure(ctx, t.security)
+	c := t.security
+	transport, err := grpccreds.Transport(c.CAFile, c.ServerName)
+	if err == nil && c.CAFile != "" { // a token is never sent in plaintext
+		ctx, err = grpccreds.WithToken(ctx, c.TokenFile, cmp.Or(c.ClusterID, "Kubernetes"))
+	}
 	if err != nil {
 		return status.Error(codes.Unauthenticated, err.Error())
 	}
@@ -124,32 +123,6 @@ func WithTimeout(ctx context.Context, timeout time.Duration) (context.Context, c
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeout(ctx, timeout)
-}
-
-func secure(ctx context.Context, c client.Config) (context.Context, credentials.TransportCredentials, error) {
-	if c.CAFile == "" {
-		return ctx, insecure.NewCredentials(), nil
-	}
-	pem, err := os.ReadFile(c.CAFile)
-	if err != nil {
-		return nil, nil, fmt.Errorf("reading the CA file: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, nil, fmt.Errorf("CA file %s holds no PEM certificate", c.CAFile)
-	}
-	if c.TokenFile != "" {
-		content, err := os.ReadFile(c.TokenFile)
-		if err != nil {
-			return nil, nil, fmt.Errorf("reading the token file: %w", err)
-		}
-		token := strings.TrimSpace(string(content))
-		if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-			return nil, nil, fmt.Errorf("token file %s does not hold one token", c.TokenFile)
-		}
-		ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "clusterid", cmp.Or(c.ClusterID, "Kubernetes"))
-	}
-	return ctx, credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: c.ServerName, MinVersion: tls.VersionTLS12}), nil
 }
 
 // Observe asks an agent about its node.
