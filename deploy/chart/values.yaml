@@ -128,7 +128,7 @@ agent:
   resources:
     requests: {cpu: 100m, memory: 64Mi}
     limits: {memory: 256Mi}
-  # Other flags of `ambit agent`.
+  # Other flags of `ambit-agent`.
   extraArgs: []
   env: []
   podLabels: {}

@@ -18,7 +18,7 @@ func TestBenchRecord(t *testing.T) {
 	cluster, path := kubetest.Start(t), filepath.Join(t.TempDir(), "churn.jsonl.gz")
 	record := func(ctx context.Context, kubeconfig string, args ...string) (string, error) {
 		var out strings.Builder
-		cmd := newRoot()
+		cmd := NewCommand()
 		cmd.SilenceUsage = true
 		cmd.SetArgs(append([]string{"bench", "record", "--duration=100ms", "--kubeconfig", kubeconfig}, args...))
 		cmd.SetOut(&out)

@@ -44,7 +44,7 @@ func reference() string {
 	var index, sections strings.Builder
 	cell := strings.NewReplacer("|", `\|`, "*", `\*`, "<", "&lt;", "\n", " ").Replace
 	code := func(text string) string { return "`" + strings.ReplaceAll(text, "|", `\|`) + "`" }
-	for _, cmd := range commands(newRoot()) {
+	for _, cmd := range commands(NewCommand()) {
 		path := cmd.CommandPath()
 		fmt.Fprintf(&index, "| [%s](#%s) | %s |\n", code(path), strings.ReplaceAll(path, " ", "-"), cell(cmd.Short))
 		fmt.Fprintf(&sections, "\n## %s\n\n```\n%s\n```\n", path, cmd.UseLine())
@@ -99,7 +99,7 @@ var (
 func manual(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("../../docs/*.md")
 	pages := map[string]string{}
-	for _, path := range append(paths, "../../README.md") {
+	for _, path := range append(paths, "../../README.md", "../../CONTRIBUTING.md", "../../CHANGELOG.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -110,7 +110,7 @@ func manual(t *testing.T) map[string]string {
 }
 
 func TestExamplesUseCommandsAndFlagsThatExist(t *testing.T) {
-	root, examples, calls := newRoot(), map[string]string{}, 0
+	root, examples, calls := NewCommand(), map[string]string{}, 0
 	for path, text := range manual(t) {
 		examples[path] = strings.Join(fencePattern.FindAllString(text, -1), "\n")
 	}

@@ -20,10 +20,11 @@ import (
 
 // Run runs the command line, without the program's name, and returns the exit status.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	return cmdutil.Run(ctx, newRoot(), args, stdout, stderr)
+	return cmdutil.Run(ctx, NewCommand(), args, stdout, stderr)
 }
 
-func newRoot() *cobra.Command {
+// NewCommand returns "ambit".
+func NewCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "ambit",
 		Short: "The config distribution server for an Istio ambient mesh",
@@ -38,7 +39,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		demo.NewCommand(),
 		serve.NewCommand(),
-		agent.NewCommand(),
+		agent.NewCommand("ambit agent"),
 		serve.NewCheckCommand(),
 		query.NewGetCommand(),
 		query.NewStatusCommand(),

@@ -12,21 +12,25 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
 
+	"path"
+
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
 )
 
 // agentFlags has the program parse the DaemonSet's arguments. With --help it
 // then stops, before it could touch this machine.
 func agentFlags(w world) {
 	w.helm("install", "ambit", chart, "-n", system, "-f", "testdata/everything.yaml")
-	args := w.agent().Spec.Containers[0].Args
+	container := w.agent().Spec.Containers[0]
+	program, args := path.Base(container.Command[0]), container.Args
 	for i, arg := range args {
 		args[i] = strings.NewReplacer("$(NODE_NAME)", "node-1", "$(POD_IP)", "127.0.0.1").Replace(arg)
 	}
-	help := w.run(exec.Command(w.ambit, append(args, "--help")...))
-	for _, arg := range args[1:] {
+	help := w.run(exec.Command(proctest.Build(w.t, program), append(args, "--help")...))
+	for _, arg := range args {
 		if flag, _, _ := strings.Cut(arg, "="); !strings.Contains(help, flag+" ") {
-			w.t.Errorf("ambit %s has no %s", args[0], flag)
+			w.t.Errorf("%s has no %s", program, flag)
 		}
 	}
 }

@@ -33,8 +33,8 @@ spec:
       containers:
         - name: agent
           {{- include "ambit.image" . | nindent 10 }}
+          command: [/usr/local/bin/ambit-agent]
           args:
-            - agent
             - --node=$(NODE_NAME)
             - --server={{ include "ambit.host" . }}:15012
             - --ca-file=/var/run/secrets/istio/root-cert.pem

@@ -18,13 +18,13 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/meshflags"
 )
 
-// NewCommand returns "ambit agent".
-func NewCommand() *cobra.Command {
+// NewCommand returns the command. path is what a user types to run it.
+func NewCommand(path string) *cobra.Command {
 	cmd := agentCommand(&cobra.Command{
-		Use:   "agent",
+		Use:   strings.TrimPrefix(path, "ambit "),
 		Short: "Capture the traffic of a node's pods, in place of istio-cni",
 		Example: `  # As root on a node, installing the plugin too
-  ambit agent --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin
+  ` + path + ` --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin
 
   # What it has found there
   curl localhost:15016/pods`,
@@ -40,13 +40,14 @@ func NewCommand() *cobra.Command {
 		Use:   "cleanup",
 		Short: "Take ambit off a node whose agent has stopped; give it the agent's flags",
 		Example: `  # Remove the plugin, and take the ambient pods out of the mesh
-  ambit agent cleanup --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin
+  ` + path + ` cleanup --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin
 
   # The same, once istio-cni runs there, with no pod left uncaptured
-  ambit agent cleanup --hand-back --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin`,
+  ` + path + ` cleanup --hand-back --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin`,
 	}, func(cmd *cobra.Command, c agent.Config) error { return agent.Cleanup(cmd.Context(), c, handBack) })
 	cleanup.Flags().BoolVar(&handBack, "hand-back", false, "leave captured, and list, the ambient pods that do not have istio-cni's rules yet")
 	cmd.AddCommand(cleanup)
+	cmd.CompletionOptions.DisableDefaultCmd = true
 	return cmd
 }
 

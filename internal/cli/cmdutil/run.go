@@ -12,8 +12,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"runtime"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -35,6 +38,13 @@ func NoArgs(_ *cobra.Command, args []string) error {
 		return Usagef("unexpected argument %q", args[0])
 	}
 	return nil
+}
+
+// Main runs a program's root command, and exits.
+func Main(root *cobra.Command) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(Run(ctx, root, os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // Run runs the command line, without the program's name, and returns the exit
