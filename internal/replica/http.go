@@ -2,14 +2,11 @@ package replica
 
 import (
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/pprof"
-	"net/netip"
-	"net/url"
-	"strings"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/replica/dashboard"
 )
 
@@ -31,21 +28,11 @@ func (r *Replica) routes() http.Handler {
 	return mux
 }
 
-// isLocal reports whether a request came over loopback and was addressed to it.
-// The Host header stops a web page that has pointed its own name at 127.0.0.1.
-func isLocal(req *http.Request) bool {
-	own, _ := req.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-	peer, _ := netip.ParseAddrPort(req.RemoteAddr) // the zero address is not loopback
-	host := (&url.URL{Host: req.Host}).Hostname()
-	named, _ := netip.ParseAddr(host)
-	return own != nil && own.IP.IsLoopback() && peer.Addr().IsLoopback() && (named.IsLoopback() || strings.EqualFold(host, "localhost"))
-}
-
 const localHint = "open it as localhost, through kubectl port-forward if it runs in a cluster"
 
 func localOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !isLocal(req) {
+		if !loopback.Request(req) {
 			writeText(w, http.StatusForbidden, "profiles are served only on loopback: "+localHint)
 			return
 		}
@@ -56,7 +43,7 @@ func localOnly(next http.Handler) http.Handler {
 // readersOnly guards what reveals the cluster.
 func (r *Replica) readersOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if !isLocal(req) {
+		if !loopback.Request(req) {
 			if _, status, err := r.AuthenticateReader(req); err != nil {
 				if status == http.StatusUnauthorized {
 					w.Header().Set("WWW-Authenticate", "Bearer")

@@ -148,7 +148,10 @@ func (r *Replica) Run(ctx context.Context) error {
 	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.run(drained) })
-	group.Go(func() error { return r.telemetry.Run(drained) })
+	group.Go(func() error {
+		r.telemetry.Run(drained)
+		return nil
+	})
 	group.Go(func() error {
 		defer markDrained()
 		var listeners []server.Listener

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
@@ -67,8 +68,6 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 	groups := compare(out, before, after, len(moved) > 0)
 	return out, judge(ctx, out, groups, newCallers(groups, moved, before, after))
 }
-
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
 
 // apply makes the draft what the cluster would be after kubectl apply, and returns the changes.
 func apply(out *ambitv1.PreviewResponse, draft *watcher.Draft, documents []watcher.Document, reports []watcher.Object) []fact.Change {
@@ -138,7 +137,7 @@ func judged(f fact.Fact) bool {
 func exists(o watcher.Object) bool { return o.Fact != nil || o.Noted().Injector != nil }
 
 func note(out *ambitv1.PreviewResponse, key fact.Key, outcome string) {
-	out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: valid(fmt.Sprintf("%.400s", key)), Outcome: outcome})
+	out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: sanitize.UTF8(fmt.Sprintf("%.400s", key)), Outcome: outcome})
 }
 
 // A mesh holds decoded resources. One that an update leaves equal keeps its pointer.

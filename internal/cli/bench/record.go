@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
@@ -71,7 +72,7 @@ recording early, and leaves it complete.`,
 				return fmt.Errorf("%w; %s has what came before", err, path)
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Recorded %d objects and %d changes over %v to %s (%d bytes).\n",
-				r.Objects, r.Changes, r.Elapsed.Round(100*time.Millisecond), cmdutil.Printable(path), r.Bytes)
+				r.Objects, r.Changes, r.Elapsed.Round(100*time.Millisecond), sanitize.Printable(path), r.Bytes)
 			return err
 		},
 	}

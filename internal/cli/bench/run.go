@@ -17,6 +17,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench"
 	"github.com/ambit-mesh/ambit/bench/churn"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/internal/lab/istiod"
@@ -257,7 +258,7 @@ func (r *benchRun) save(cmd *cobra.Command, report *bench.Report) error {
 	}
 	err := errors.Join(save(r.json, report.WriteJSON), save(r.html, report.WriteHTML))
 	if len(written) > 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), "wrote", cmdutil.Printable(strings.Join(written, " and ")))
+		fmt.Fprintln(cmd.ErrOrStderr(), "wrote", sanitize.Printable(strings.Join(written, " and ")))
 	}
 	return err
 }

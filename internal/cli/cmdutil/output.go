@@ -4,31 +4,19 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
-	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
-)
 
-// Printable escapes whatever a terminal would not show as text.
-func Printable(text string) string {
-	var b strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
+)
 
 // PrintableLines is Printable for a message that may have several indented lines.
 func PrintableLines(text string) string {
 	lines := strings.Split(strings.TrimSpace(text), "\n")
 	for i, line := range lines {
-		lines[i] = Printable(strings.ReplaceAll(line, "\t", "  "))
+		lines[i] = sanitize.Printable(strings.ReplaceAll(line, "\t", "  "))
 	}
 	return strings.Join(lines, "\n")
 }
@@ -46,7 +34,7 @@ func (t *Table) Empty() bool { return t.widths == nil }
 func (t *Table) Write(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		for i := range row {
-			row[i] = cmp.Or(Printable(row[i]), "<none>")
+			row[i] = cmp.Or(sanitize.Printable(row[i]), "<none>")
 			if i == len(t.widths) {
 				t.widths = append(t.widths, 0)
 			}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -167,7 +168,7 @@ func askAny[Req, Resp any](cmd *cobra.Command, a *asker, q locate.Method[Req, Re
 	for _, t := range slices.Concat(sound, doubtful) {
 		if resp, err = locate.Call(cmd.Context(), t, a.timeout, q, req); err == nil {
 			if doubt := doubts[t.Name]; doubt != "" {
-				fmt.Fprintf(cmd.ErrOrStderr(), "ambit: the answer of replica %s may be out of date: %s\n", cmdutil.Printable(t.Name), cmdutil.Printable(doubt))
+				fmt.Fprintf(cmd.ErrOrStderr(), "ambit: the answer of replica %s may be out of date: %s\n", sanitize.Printable(t.Name), sanitize.Printable(doubt))
 			}
 			return resp, nil
 		} else if grpcstatus.Code(err) == codes.InvalidArgument {
@@ -231,7 +232,7 @@ func (a *asker) noAnswer() error {
 
 func (a *asker) warn(cmd *cobra.Command) {
 	for _, u := range a.unreachable {
-		fmt.Fprintf(cmd.ErrOrStderr(), "ambit: could not ask %s %s: %s\n", u.GetKind(), cmdutil.Printable(u.GetName()), cmdutil.Printable(u.GetError()))
+		fmt.Fprintf(cmd.ErrOrStderr(), "ambit: could not ask %s %s: %s\n", u.GetKind(), sanitize.Printable(u.GetName()), sanitize.Printable(u.GetError()))
 	}
 }
 
@@ -255,7 +256,7 @@ func (a *asker) print(cmd *cobra.Command, answer proto.Message, text func(*page)
 type page struct{ text strings.Builder }
 
 func (p *page) line(format string, args ...any) {
-	p.text.WriteString(cmdutil.Printable(fmt.Sprintf(format, args...)) + "\n")
+	p.text.WriteString(sanitize.Printable(fmt.Sprintf(format, args...)) + "\n")
 }
 
 // gap starts a new paragraph.

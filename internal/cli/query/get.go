@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
@@ -157,7 +158,7 @@ func (o *getOptions) run(parent context.Context, stderr io.Writer) error {
 			if !listed {
 				stop(err)
 			} else if connected {
-				fmt.Fprintf(stderr, "ambit: %s; reconnecting\n", cmdutil.Printable(err.Error()))
+				fmt.Fprintf(stderr, "ambit: %s; reconnecting\n", sanitize.Printable(err.Error()))
 			}
 			connected = false
 		},

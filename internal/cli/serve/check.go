@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -140,14 +141,14 @@ func writeFindings(w io.Writer, format string, findings []checked) error {
 	}
 	var b strings.Builder
 	for _, f := range findings {
-		fmt.Fprintf(&b, "%s (%s)\n  %s\n", cmdutil.Printable(f.Object), f.Code, cmdutil.Printable(f.Effect))
+		fmt.Fprintf(&b, "%s (%s)\n  %s\n", sanitize.Printable(f.Object), f.Code, sanitize.Printable(f.Effect))
 		if f.Count > len(f.Workloads) {
 			f.Workloads = append(slices.Clip(f.Workloads), fmt.Sprintf("and %d more", f.Count-len(f.Workloads)))
 		}
 		if f.Count > 0 {
-			fmt.Fprintf(&b, "  Workloads (%d): %s\n", f.Count, cmdutil.Printable(strings.Join(f.Workloads, ", ")))
+			fmt.Fprintf(&b, "  Workloads (%d): %s\n", f.Count, sanitize.Printable(strings.Join(f.Workloads, ", ")))
 		}
-		fmt.Fprintf(&b, "  Fix: %s\n\n", cmdutil.Printable(f.Fix))
+		fmt.Fprintf(&b, "  Fix: %s\n\n", sanitize.Printable(f.Fix))
 	}
 	_, err := io.WriteString(w, b.String())
 	return err

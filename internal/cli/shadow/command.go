@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -158,7 +159,7 @@ func (r *diffReport) emit(text string, value any) {
 
 func (r *diffReport) side(s diff.Side) string { return fmt.Sprintf("%s (%s)", s, r.address[s]) }
 
-func title(id diff.ID) string { return id.Kind + " " + cmdutil.Printable(id.Name) }
+func title(id diff.ID) string { return id.Kind + " " + sanitize.Printable(id.Name) }
 
 type differenceEvent struct {
 	Type string `json:"type"`
@@ -208,7 +209,7 @@ func (r *diffReport) Raced(race Race) {
 	}{"CHANGE", race.ID, race.Removed, race.First, race.Lead.Seconds()})
 }
 
-func (r *diffReport) Notice(text string) { fmt.Fprintln(r.stderr, "ambit:", cmdutil.Printable(text)) }
+func (r *diffReport) Notice(text string) { fmt.Fprintln(r.stderr, "ambit:", sanitize.Printable(text)) }
 
 func (r *diffReport) finish(s Summary) {
 	verdict := fmt.Sprintf("Resources compared: %d. Lasting differences: %d.", s.Resources, s.Lasting)

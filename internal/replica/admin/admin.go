@@ -8,9 +8,6 @@ package admin
 import (
 	"cmp"
 	"context"
-	"net"
-	"net/netip"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -18,6 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/loopback"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
@@ -100,21 +99,12 @@ func admit(ctx context.Context) error {
 	}
 	p, known := peer.FromContext(ctx)
 	authority := metadata.ValueFromIncomingContext(ctx, ":authority")
-	if known && isLoopback(p.Addr.String()) && len(authority) == 1 && isLoopback(authority[0]) {
+	if known && loopback.Host(p.Addr.String()) && len(authority) == 1 && loopback.Host(authority[0]) {
 		return nil
 	}
 	return status.Error(codes.PermissionDenied,
 		"the admin API reveals the cluster, so in plaintext it answers only on loopback, addressed as localhost or a loopback IP; "+
 			"use a port-forward, or the TLS port with a reader's token")
-}
-
-func isLoopback(hostPort string) bool {
-	host, _, err := net.SplitHostPort(hostPort)
-	if err != nil {
-		host = strings.Trim(hostPort, "[]")
-	}
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && ip.Unmap().IsLoopback()
 }
 
 // loaded returns an error until the replica has its first state.
@@ -130,7 +120,5 @@ func errorText(err error) string {
 	if err == nil {
 		return ""
 	}
-	return valid(err.Error())
+	return sanitize.UTF8(err.Error())
 }
-
-func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -16,6 +16,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -173,14 +174,14 @@ func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revi
 // rejected none of some others.
 func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
 	c := &ambitv1.Client{
-		Id: valid(st.ID), Node: st.Node, Version: st.Version, Kind: status.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Id: sanitize.UTF8(st.ID), Node: st.Node, Version: st.Version, Kind: status.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
 		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
 	}
 	if !st.Waiting.IsZero() {
 		c.Lag = durationpb.New(time.Since(st.Waiting))
 	}
 	if r := st.Rejection; r != nil {
-		c.LastNack = &ambitv1.Nack{TypeUrl: valid(r.TypeURL), Reason: valid(r.Reason), Time: timestamppb.New(r.At)}
+		c.LastNack = &ambitv1.Nack{TypeUrl: sanitize.UTF8(r.TypeURL), Reason: sanitize.UTF8(r.Reason), Time: timestamppb.New(r.At)}
 	}
 	switch {
 	case !st.Synced:

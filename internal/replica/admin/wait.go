@@ -13,6 +13,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -90,7 +91,7 @@ func (s *Service) whyBehind(key fact.Key) string {
 	for _, c := range s.parts.Watcher.Facts(fact.KindReport) {
 		for _, f := range c.Fact.(*fact.Report).Findings {
 			if f.Object == key.String() && f.Code == fact.CodeInvalidObject {
-				return why + ". " + valid(f.Effect)
+				return why + ". " + sanitize.UTF8(f.Effect)
 			}
 		}
 	}

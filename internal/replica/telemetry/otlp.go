@@ -26,6 +26,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/ambit-mesh/ambit/internal/base/metrics"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
@@ -138,10 +139,10 @@ type export struct {
 }
 
 // startOTLP only logs a pipeline that cannot start, since the control plane must go on.
-func (r *Recorder) startOTLP(ctx context.Context) (*export, error) {
+func (r *Recorder) startOTLP(ctx context.Context) *export {
 	e := &export{tracer: noop.Tracer{}}
 	if r.otlp.metrics == off && r.otlp.traces == off {
-		return e, nil
+		return e
 	}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { r.log.Warn("cannot export telemetry", "error", err) }))
 	if err := errors.Join(e.startMetrics(ctx, r), e.startTraces(ctx, r.otlp)); err != nil {
@@ -149,7 +150,7 @@ func (r *Recorder) startOTLP(ctx context.Context) (*export, error) {
 	} else {
 		r.log.Info("exporting over OTLP", "metrics", cmp.Or(r.otlp.metrics, "off"), "traces", cmp.Or(r.otlp.traces, "off"))
 	}
-	return e, nil
+	return e
 }
 
 func (e *export) startMetrics(ctx context.Context, r *Recorder) (err error) {
@@ -175,7 +176,7 @@ func (e *export) startMetrics(ctx context.Context, r *Recorder) (err error) {
 	if err := runtime.Start(runtime.WithMeterProvider(provider)); err != nil {
 		return err
 	}
-	return r.register(provider)
+	return r.register(metrics.NewSet(provider))
 }
 
 func (e *export) startTraces(ctx context.Context, c otlpConfig) (err error) {
@@ -196,7 +197,7 @@ func (e *export) startTraces(ctx context.Context, c otlpConfig) (err error) {
 		return err
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter, c.batching...), sdktrace.WithResource(identity()))
-	e.tracer, e.shutdowns = provider.Tracer(scope), append(e.shutdowns, provider.Shutdown)
+	e.tracer, e.shutdowns = provider.Tracer(metrics.Scope), append(e.shutdowns, provider.Shutdown)
 	return nil
 }
 

@@ -183,11 +183,8 @@ func (r *Recorder) Recent() []Change {
 }
 
 // Run samples, and exports over OTLP if that is asked for, until ctx ends.
-func (r *Recorder) Run(ctx context.Context) error {
-	export, err := r.startOTLP(ctx)
-	if err != nil {
-		return err
-	}
+func (r *Recorder) Run(ctx context.Context) {
+	export := r.startOTLP(ctx)
 	defer export.stop()
 	r.sample()
 	ticker := time.NewTicker(time.Second)
@@ -203,7 +200,7 @@ func (r *Recorder) Run(ctx context.Context) error {
 			if r.traces != nil {
 				r.traces.flush(export.tracer, func() []server.Stream { return nil })
 			}
-			return nil
+			return
 		}
 	}
 }

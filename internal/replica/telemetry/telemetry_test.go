@@ -124,7 +124,7 @@ func TestHistoryAndRecentAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		done := make(chan error)
-		go func() { done <- r.Run(ctx) }()
+		go func() { r.Run(ctx); close(done) }()
 		time.Sleep(10*time.Minute + time.Second/2)
 		r.latency[Total].counts[3].Add(7)
 		time.Sleep(time.Second)
