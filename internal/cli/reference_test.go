@@ -98,8 +98,9 @@ var (
 
 func manual(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("../../docs/*.md")
+	top, _ := filepath.Glob("../../*.md")
 	pages := map[string]string{}
-	for _, path := range append(paths, "../../README.md", "../../CONTRIBUTING.md", "../../CHANGELOG.md") {
+	for _, path := range append(paths, top...) {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

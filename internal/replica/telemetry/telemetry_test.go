@@ -123,14 +123,11 @@ func TestHistoryAndRecentAreBounded(t *testing.T) {
 	r.latency[Total].counts[3].Store(math.MaxUint32)
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		done := make(chan error)
-		go func() { r.Run(ctx); close(done) }()
+		defer cancel()
+		go r.Run(ctx)
 		time.Sleep(10*time.Minute + time.Second/2)
 		r.latency[Total].counts[3].Add(7)
 		time.Sleep(time.Second)
-		if cancel(); <-done != nil {
-			t.Error("Run failed")
-		}
 	})
 	history := r.History()
 	if n := len(history); n != maxSamples || history[n-1].Latency[Total].Count() != 7 || history[n-2].Latency[Total].Count() != 0 {
