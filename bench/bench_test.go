@@ -22,6 +22,7 @@ import (
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -32,6 +33,7 @@ import (
 
 // TestMain lets the test program stand in for ambit, or with --fault for a broken one.
 func TestMain(m *testing.M) {
+	kubeapi.RedirectKlog()
 	if len(os.Args) < 2 || os.Args[1] != "serve" && os.Args[1] != "bench" {
 		os.Exit(m.Run())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // The phases that every run has around those of its script.
@@ -80,7 +81,7 @@ func (b *Bench) arrange(script *churn.Script) *churn.Script {
 	for i, source := range phases {
 		p := phase{name: source.Name, first: next, at: make([]time.Duration, len(source.Events))}
 		for j, e := range source.Events {
-			if p.kinds = append(p.kinds, fact.KeyOf(e.Object).Kind); b.measures(p.name) {
+			if p.kinds = append(p.kinds, kinds.KeyOf(e.Object).Kind); b.measures(p.name) {
 				p.at[j], p.settle = e.At, source.Settle
 			}
 		}
@@ -105,7 +106,7 @@ func newState(objects []metav1.Object) *state {
 }
 
 func (s *state) apply(e churn.Event) {
-	key := fact.KeyOf(e.Object)
+	key := kinds.KeyOf(e.Object)
 	i, ok := s.index[key]
 	if !ok {
 		i, s.objects = len(s.objects), append(s.objects, nil)

@@ -13,6 +13,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 var apiVersions = map[string]string{
@@ -268,8 +269,8 @@ func (c findingCase) check(t *testing.T, opts pushgen.Options) {
 // read returns the facts of some objects. One that cannot be read has none.
 func read(objects ...metav1.Object) (changes []fact.Change) {
 	for _, obj := range objects {
-		f, _ := fact.Reader{}.Read(obj)
-		changes = append(changes, fact.Change{Key: fact.KeyOf(obj), Fact: f})
+		f, _ := kinds.Read(fact.Reader{}, obj)
+		changes = append(changes, fact.Change{Key: kinds.KeyOf(obj), Fact: f})
 	}
 	return changes
 }

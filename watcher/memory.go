@@ -7,6 +7,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // Memory is a cluster that a program fills by hand. It is safe for concurrent use.
@@ -37,7 +38,7 @@ func (m *Memory) Apply(objects ...metav1.Object) {
 func (m *Memory) Delete(objects ...metav1.Object) {
 	items := make([]store.Item, len(objects))
 	for i, obj := range objects {
-		items[i].Key = fact.KeyOf(obj)
+		items[i].Key = kinds.KeyOf(obj)
 	}
 	m.store.Put(items...)
 }
@@ -52,9 +53,11 @@ func (s memorySource) Run(ctx context.Context) error {
 	return nil
 }
 
-func (memorySource) Health() store.Health { return store.Health{} }
+func (memorySource) Status() Status { return Status{} }
 
-func (s memorySource) Injectors(context.Context) ([]Injector, error) { return s.store.Injectors(), nil }
+func (s memorySource) Injectors(context.Context) ([]fact.Injector, error) {
+	return s.store.Injectors(), nil
+}
 
 func (s memorySource) Fetch(_ context.Context, key fact.Key) (store.Item, bool, error) {
 	item, _ := s.store.Written(key)

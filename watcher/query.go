@@ -13,7 +13,7 @@ import (
 // A fetcher reads a source on demand, from any goroutine.
 type fetcher interface {
 	Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error)
-	Injectors(ctx context.Context) ([]store.Injector, error)
+	Injectors(ctx context.Context) ([]fact.Injector, error)
 }
 
 // Reader returns the Reader that the Watcher was made with.
@@ -85,9 +85,7 @@ func (w *Watcher) Sync(ctx context.Context, key fact.Key) (exists bool, err erro
 	return exists, nil
 }
 
-// An Injector is a webhook configuration or a Service that shows an Istio
-// revision to exist or, if it has a Tag, that tag to point at the Revision.
-type Injector = store.Injector
-
 // Injectors reads the source now. With an error it still returns those that it could read.
-func (w *Watcher) Injectors(ctx context.Context) ([]Injector, error) { return w.source.Injectors(ctx) }
+func (w *Watcher) Injectors(ctx context.Context) ([]fact.Injector, error) {
+	return w.source.Injectors(ctx)
+}

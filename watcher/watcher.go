@@ -56,27 +56,22 @@ type Batch struct {
 }
 
 // Status is the health of a Watcher's source.
-type Status struct {
-	// Unready, when not nil, says why the facts must not be given to a new
-	// client: a kind has not synced, is forbidden or has gone stale, or the mesh
-	// ConfigMap has been unreadable or missing since the start.
-	Unready error
-	// Degraded, when not nil, says why the source is not delivering, in a way
-	// that leaves readiness alone, such as an API server that is away.
-	Degraded error
-	// Staleness is how far the facts may lag behind the source. It is zero
-	// while every kind is being delivered.
-	Staleness time.Duration
-	// Events counts the objects received, and Irrelevant those that changed no fact.
-	Events, Irrelevant uint64
-}
+type Status = store.Status
+
+// The values of Status.Cause, besides "".
+const (
+	Forbidden       = store.Forbidden
+	Unauthenticated = store.Unauthenticated
+	Unreachable     = store.Unreachable
+	Untrusted       = store.Untrusted
+)
 
 // A source fills a store until its context ends.
 type source interface {
 	// Run returns nil when ctx ends, and an error if the source can never deliver.
 	Run(ctx context.Context) error
-	// Health may be called from any goroutine, before Run too, and does no I/O.
-	Health() store.Health
+	// Status may be called from any goroutine, before Run too, and does no I/O.
+	Status() Status
 	fetcher
 }
 
@@ -101,12 +96,8 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
 
 // Status may be called from any goroutine.
 func (w *Watcher) Status() Status {
-	health, counts := w.source.Health(), w.store.Counts()
-	return Status{
-		Unready:    cmp.Or(health.Unready, w.store.Unready()),
-		Degraded:   health.Degraded,
-		Staleness:  health.Staleness,
-		Events:     counts.Events,
-		Irrelevant: counts.Irrelevant,
-	}
+	status := w.source.Status()
+	status.Unready = cmp.Or(status.Unready, w.store.Unready())
+	status.Events, status.Irrelevant = w.store.Counts()
+	return status
 }

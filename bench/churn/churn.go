@@ -9,7 +9,7 @@ import (
 )
 
 // A Script is a cluster and what happens to it. Its objects are the typed v1
-// objects that fact.KeyOf knows, with the API's defaults and their UIDs filled in.
+// objects that kinds.KeyOf knows, with the API's defaults and their UIDs filled in.
 // Nobody may change them.
 type Script struct {
 	Name    string

@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // This fails when ambit starts to read a field, or to know a word, that recordings lose.
@@ -42,7 +43,7 @@ func TestScrubbingKeepsWhatIsServed(t *testing.T) {
 				w, memory := watcher.NewMemory(watcher.Options{Log: quietLog})
 				for _, obj := range objects {
 					e, content := entry{Kind: fact.Kind(obj.GetKind())}, obj.Object
-					if kindIndex(e.Kind) < 0 {
+					if kinds.Named(e.Kind) == nil {
 						continue
 					}
 					if s != nil {

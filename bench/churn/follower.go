@@ -20,6 +20,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
@@ -36,7 +37,7 @@ const (
 // A follower lists and watches one kind. It reads plain JSON, in which an empty
 // selector differs from none, and holds a page of whole objects at most.
 type follower struct {
-	kind
+	kind     *kinds.Kind
 	client   rest.Interface
 	scrubber *scrub.Scrubber
 	out      *writer
@@ -64,7 +65,7 @@ func (e writeError) Unwrap() error { return e.error }
 var errNoCRD = errors.New("its CRD is not installed")
 
 func (f *follower) run(ctx context.Context) error {
-	name := schema.GroupResource{Group: f.group, Resource: f.resource}.String()
+	name := schema.GroupResource{Group: f.kind.Group, Resource: f.kind.Resource}.String()
 	for failing, refusals := false, 0; ; {
 		err, pause := f.follow(ctx), retryAfter
 		_, unwritable := errors.AsType[writeError](err)
@@ -143,7 +144,7 @@ func (f *follower) follow(ctx context.Context) error {
 func keyOf(obj metav1.Object) string { return obj.GetNamespace() + "/" + obj.GetName() }
 
 func (f *follower) options() metav1.ListOptions {
-	if f.name == fact.KindMesh {
+	if f.kind.Name == fact.KindMesh {
 		return metav1.ListOptions{FieldSelector: "metadata.name=" + fact.Reader{}.MeshKey().Name}
 	}
 	return metav1.ListOptions{}
@@ -155,8 +156,8 @@ func (f *follower) list(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	api := dynamic.New(f.client).Resource(schema.GroupVersionResource{Group: f.group, Version: version, Resource: f.resource})
-	if f.api = api; f.name == fact.KindMesh {
+	api := dynamic.New(f.client).Resource(schema.GroupVersionResource{Group: f.kind.Group, Version: version, Resource: f.kind.Resource})
+	if f.api = api; f.kind.Name == fact.KindMesh {
 		f.api = api.Namespace(fact.Reader{}.MeshKey().Namespace)
 	}
 	seen, opts := map[string]bool{}, f.options()
@@ -195,11 +196,11 @@ func (f *follower) list(ctx context.Context) error {
 
 // servedVersion asks discovery, because RBAC forbids a missing kind like any other.
 func (f *follower) servedVersion(ctx context.Context) (string, error) {
-	if len(f.crdVersions) == 0 {
+	if len(f.kind.CRDVersions) == 0 {
 		return "v1", nil
 	}
-	for _, version := range f.crdVersions {
-		body, err := f.client.Get().AbsPath("/apis", f.group, version).Timeout(requestTimeout).DoRaw(ctx)
+	for _, version := range f.kind.CRDVersions {
+		body, err := f.client.Get().AbsPath("/apis", f.kind.Group, version).Timeout(requestTimeout).DoRaw(ctx)
 		if apierrors.IsNotFound(err) {
 			continue
 		}
@@ -207,7 +208,7 @@ func (f *follower) servedVersion(ctx context.Context) (string, error) {
 		if err == nil {
 			err = json.Unmarshal(body, &served)
 		}
-		if err != nil || slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == f.resource }) {
+		if err != nil || slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == f.kind.Resource }) {
 			return version, err
 		}
 	}
@@ -224,12 +225,12 @@ func (f *follower) put(obj *unstructured.Unstructured) error {
 	case ok && old.version == obj.GetResourceVersion():
 		return nil
 	}
-	object, err := json.Marshal(f.scrubber.Object(f.name, obj.Object))
+	object, err := json.Marshal(f.scrubber.Object(f.kind.Name, obj.Object))
 	if err == nil {
 		err = f.write(opPut, object)
 	}
 	if errors.Is(err, errUnreadable) {
-		f.log.Warn("leaving an object out", "kind", f.name, "object", key, "error", err)
+		f.log.Warn("leaving an object out", "kind", f.kind.Name, "object", key, "error", err)
 		return nil
 	}
 	f.held[key] = held{obj.GetUID(), obj.GetResourceVersion(), object}
@@ -246,7 +247,7 @@ func (f *follower) remove(key string) error {
 }
 
 func (f *follower) write(op op, object json.RawMessage) error {
-	if err := f.out.write(entry{Op: op, Kind: f.name, Object: object}); err != nil {
+	if err := f.out.write(entry{Op: op, Kind: f.kind.Name, Object: object}); err != nil {
 		return writeError{err}
 	}
 	return nil

@@ -5,19 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
 	"time"
 
-	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
-	securityv1 "istio.io/client-go/pkg/apis/security/v1"
-	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // A recording is lines of JSON in gzip: a header, entries that build the initial
@@ -58,53 +52,13 @@ type entry struct {
 	Object json.RawMessage `json:"object,omitempty"`
 }
 
-// A kind is a kind of object that a recording holds.
-type kind struct {
-	name            fact.Kind
-	group, resource string
-	empty           func() metav1.Object
-	// crdVersions is empty for a built-in kind. Otherwise it has the versions
-	// whose JSON fits the v1 type, best first.
-	crdVersions []string
-}
-
-func empty[T any, P interface {
-	*T
-	metav1.Object
-}]() metav1.Object {
-	return P(new(T))
-}
-
-var istioVersions, gatewayVersions = []string{"v1", "v1beta1", "v1alpha3"}, []string{"v1", "v1beta1"}
-
-// kinds are in an order in which an API server accepts their objects.
-var kinds = []kind{
-	{fact.KindNamespace, "", "namespaces", empty[corev1.Namespace], nil},
-	{fact.KindMesh, "", "configmaps", empty[corev1.ConfigMap], nil},
-	{fact.KindNode, "", "nodes", empty[corev1.Node], nil},
-	{fact.KindRuntimeClass, nodev1.GroupName, "runtimeclasses", empty[nodev1.RuntimeClass], nil},
-	{fact.KindService, "", "services", empty[corev1.Service], nil},
-	{fact.KindPod, "", "pods", empty[corev1.Pod], nil},
-	{fact.KindEndpointSlice, discoveryv1.GroupName, "endpointslices", empty[discoveryv1.EndpointSlice], nil},
-	{fact.KindAuthorizationPolicy, securityv1.GroupName, "authorizationpolicies", empty[securityv1.AuthorizationPolicy], istioVersions},
-	{fact.KindPeerAuthentication, securityv1.GroupName, "peerauthentications", empty[securityv1.PeerAuthentication], istioVersions},
-	{fact.KindServiceEntry, networkingv1.GroupName, "serviceentries", empty[networkingv1.ServiceEntry], istioVersions},
-	{fact.KindWorkloadEntry, networkingv1.GroupName, "workloadentries", empty[networkingv1.WorkloadEntry], istioVersions},
-	{fact.KindGatewayClass, gatewayv1.GroupName, "gatewayclasses", empty[gatewayv1.GatewayClass], gatewayVersions},
-	{fact.KindGateway, gatewayv1.GroupName, "gateways", empty[gatewayv1.Gateway], gatewayVersions},
-}
-
-func kindIndex(name fact.Kind) int {
-	return slices.IndexFunc(kinds, func(k kind) bool { return k.name == name })
-}
-
 // decode returns an entry's object, and what it counts towards maxWeight.
 func (e entry) decode() (obj metav1.Object, weight int64, err error) {
-	i := kindIndex(e.Kind)
-	if i < 0 {
+	k := kinds.Named(e.Kind)
+	if k == nil {
 		return nil, 0, fmt.Errorf("unknown kind %.64q", e.Kind)
 	}
-	obj = kinds[i].empty()
+	obj = k.New()
 	if err := utiljson.Unmarshal(e.Object, obj); err != nil {
 		return nil, 0, fmt.Errorf("bad %s: %w", e.Kind, err)
 	}

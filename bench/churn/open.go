@@ -2,7 +2,6 @@ package churn
 
 import (
 	"bufio"
-	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -17,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // Open reads a recording as a script with one phase, "replay", whose events come
@@ -149,9 +149,9 @@ func (r *replay) addObject(e entry) error {
 	case r.started:
 		r.events = append(r.events, Event{At: time.Duration(float64(e.At) / r.speed), Object: obj, Deleted: e.Op == opDelete})
 	case e.Op == opDelete:
-		delete(r.initial, fact.KeyOf(obj))
+		delete(r.initial, kinds.KeyOf(obj))
 	default:
-		r.initial[fact.KeyOf(obj)] = obj
+		r.initial[kinds.KeyOf(obj)] = obj
 	}
 	return nil
 }
@@ -166,18 +166,18 @@ func (r *replay) script(whole bool) (*Script, error) {
 	s := &Script{Name: "replay", Phases: []Phase{{Name: "replay", Events: r.events}}}
 	var reader fact.Reader
 	if mesh := r.initial[reader.MeshKey()]; mesh != nil {
-		if _, err := reader.Read(mesh); err != nil {
+		if _, err := kinds.Read(reader, mesh); err != nil {
 			delete(r.initial, reader.MeshKey())
 			s.Notes = append(s.Notes, "No server would start on the recording's mesh configuration, so it plays with the defaults: "+err.Error())
 		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(r.initial), func(a, b fact.Key) int {
-		if a.Kind == b.Kind {
-			return a.Compare(b)
+	keys := slices.SortedFunc(maps.Keys(r.initial), fact.Key.Compare)
+	for _, k := range kinds.All { // an API server accepts them in this order
+		for _, key := range keys {
+			if key.Kind == k.Name {
+				s.Initial = append(s.Initial, r.initial[key])
+			}
 		}
-		return cmp.Compare(kindIndex(a.Kind), kindIndex(b.Kind))
-	}) {
-		s.Initial = append(s.Initial, r.initial[key])
 	}
 	if !r.started {
 		s.Notes = append(s.Notes, fmt.Sprintf("The recording was cut off within its initial state, after %d objects, so it has no changes.", len(s.Initial)))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
@@ -193,11 +194,11 @@ func FuzzRead(f *testing.F) {
 		}
 		var last time.Duration
 		for _, obj := range script.Initial {
-			_, _ = fact.Reader{}.Read(obj) // it may refuse, but not panic
+			_, _ = kinds.Read(fact.Reader{}, obj) // it may refuse, but not panic
 		}
 		for _, e := range script.Phases[0].Events {
-			_, _ = fact.Reader{}.Read(e.Object)
-			if e.At < last || fact.KeyOf(e.Object).Kind == "" {
+			_, _ = kinds.Read(fact.Reader{}, e.Object)
+			if e.At < last || kinds.KeyOf(e.Object).Kind == "" {
 				t.Fatalf("bad event %+v after %v", e, last)
 			}
 			last = e.At

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // RecordOptions configure Record. The zero value records until its context ends.
@@ -54,8 +55,8 @@ func Record(ctx context.Context, config *rest.Config, out io.Writer, opts Record
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	synced := make(chan struct{}, len(kinds))
-	for _, k := range kinds {
+	synced := make(chan struct{}, len(kinds.All))
+	for _, k := range kinds.All {
 		f := &follower{kind: k, client: client, scrubber: scrubber, out: w, log: opts.Log, synced: synced, held: map[string]held{}}
 		group.Go(func() error { return f.run(ctx) })
 	}
@@ -85,7 +86,7 @@ func keepTime(ctx context.Context, w *writer, synced <-chan struct{}, opts Recor
 	tick := time.NewTicker(time.Second)
 	defer tick.Stop()
 	var over <-chan time.Time
-	for waiting := len(kinds); ; {
+	for waiting := len(kinds.All); ; {
 		select {
 		case <-ctx.Done():
 			return nil

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 func build(t *testing.T, name string, size Size) *Script {
@@ -23,9 +24,9 @@ func build(t *testing.T, name string, size Size) *Script {
 
 func TestReferenceAtItsDefaultSize(t *testing.T) {
 	script := build(t, "reference", Size{})
-	kinds := map[fact.Kind]int{}
+	counts := map[fact.Kind]int{}
 	for _, obj := range script.Initial {
-		kinds[fact.KeyOf(obj).Kind]++
+		counts[kinds.KeyOf(obj).Kind]++
 		if pod, ok := obj.(*corev1.Pod); ok {
 			f := fact.NewPod(pod)
 			if size := pod.Size(); size < 3300 || size > 3700 || !f.Ready || f.Annotations.Get(fact.AnnotationRedirection) != "enabled" {
@@ -34,7 +35,7 @@ func TestReferenceAtItsDefaultSize(t *testing.T) {
 		}
 	}
 	want := map[fact.Kind]int{"Pod": 20000, "Node": 500, "Namespace": 100, "Service": 2000, "AuthorizationPolicy": 1000}
-	if diff := cmp.Diff(want, kinds); diff != "" {
+	if diff := cmp.Diff(want, counts); diff != "" {
 		t.Errorf("objects (-want +got):\n%s", diff)
 	}
 
@@ -46,17 +47,17 @@ func TestReferenceAtItsDefaultSize(t *testing.T) {
 	var got []shape
 	facts := map[fact.Key]fact.Fact{}
 	for _, obj := range script.Initial {
-		facts[fact.KeyOf(obj)], _ = fact.Reader{}.Read(obj)
+		facts[kinds.KeyOf(obj)], _ = kinds.Read(fact.Reader{}, obj)
 	}
 	for _, p := range script.Phases {
 		s := shape{Name: p.Name, Events: len(p.Events), Settle: p.Settle}
 		for _, e := range p.Events {
-			f, _ := fact.Reader{}.Read(e.Object)
+			f, _ := kinds.Read(fact.Reader{}, e.Object)
 			if e.Deleted {
 				f = nil
 				s.Deleted++
 			}
-			if key := fact.KeyOf(e.Object); !fact.Equal(facts[key], f) {
+			if key := kinds.KeyOf(e.Object); !fact.Equal(facts[key], f) {
 				facts[key] = f
 				s.Relevant++
 			}

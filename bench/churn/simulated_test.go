@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 func TestASeedDecidesEverything(t *testing.T) {
@@ -86,8 +87,8 @@ func check(t *testing.T, script *Script) *checker {
 		map[string]types.UID{}, map[string]fact.Key{}, map[string]bool{},
 	}
 	for _, obj := range script.Initial {
-		if c.objects[fact.KeyOf(obj)] != nil {
-			t.Fatalf("%s is there twice", fact.KeyOf(obj))
+		if c.objects[kinds.KeyOf(obj)] != nil {
+			t.Fatalf("%s is there twice", kinds.KeyOf(obj))
 		}
 		c.apply(Event{Object: obj}, true)
 	}
@@ -106,9 +107,9 @@ func check(t *testing.T, script *Script) *checker {
 }
 
 func (c *checker) apply(e Event, initial bool) {
-	key := fact.KeyOf(e.Object)
+	key := kinds.KeyOf(e.Object)
 	old := c.objects[key]
-	if _, err := (fact.Reader{}).Read(e.Object); err != nil || e.Object.GetUID() == "" ||
+	if _, err := kinds.Read(fact.Reader{}, e.Object); err != nil || e.Object.GetUID() == "" ||
 		e.Deleted && old == nil || old != nil && old.GetUID() != e.Object.GetUID() {
 		c.Fatalf("%s is unreadable (%v), or does not follow from its last version", key, err)
 	}
@@ -155,8 +156,8 @@ func (c *checker) pod(was, p *corev1.Pod, deleted, instant bool) {
 		if holder := c.holders[ip]; holder != "" && holder != p.UID {
 			c.Fatalf("%s has %s, which a running pod holds", p.Name, ip)
 		}
-		c.note("IP shown twice", c.lastHeld[ip] != fact.KeyOf(p) && c.objects[c.lastHeld[ip]] != nil)
-		c.holders[ip], c.lastHeld[ip] = p.UID, fact.KeyOf(p)
+		c.note("IP shown twice", c.lastHeld[ip] != kinds.KeyOf(p) && c.objects[c.lastHeld[ip]] != nil)
+		c.holders[ip], c.lastHeld[ip] = p.UID, kinds.KeyOf(p)
 	} else if c.holders[ip] == p.UID {
 		delete(c.holders, ip)
 	}

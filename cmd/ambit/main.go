@@ -4,8 +4,12 @@ package main
 import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // a kubeconfig may name any auth provider that kubectl has
 
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
-func main() { cmdutil.Main(cli.NewCommand()) }
+func main() {
+	kubeapi.RedirectKlog()
+	cmdutil.Main(cli.NewCommand())
+}

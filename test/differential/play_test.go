@@ -12,6 +12,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 func keyOf(u *unstructured.Unstructured) fact.Key {
@@ -37,7 +38,7 @@ func (r *rig) replace(objects []*unstructured.Unstructured) []fact.Key {
 // play writes changes one by one, and returns their keys.
 func (r *rig) play(changes []clustergen.Change) (touched []fact.Key) {
 	for _, change := range changes {
-		key := fact.KeyOf(change.Object)
+		key := kinds.KeyOf(change.Object)
 		touched = append(touched, key)
 		if change.Deleted {
 			delete(r.state, key)

@@ -31,6 +31,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // BenchmarkRealCluster keeps all of the reference workload, pods too, in a real
@@ -126,7 +127,7 @@ func manifestOf(b *testing.B, obj metav1.Object) *unstructured.Unstructured {
 		b.Fatal(err)
 	}
 	u.SetAPIVersion("v1")
-	if u.SetKind(string(fact.KeyOf(obj).Kind)); u.GetKind() == string(fact.KindAuthorizationPolicy) {
+	if u.SetKind(string(kinds.KeyOf(obj).Kind)); u.GetKind() == string(fact.KindAuthorizationPolicy) {
 		u.SetAPIVersion("security.istio.io/v1")
 	}
 	u.SetCreationTimestamp(metav1.Time{})

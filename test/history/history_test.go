@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 var (
@@ -52,12 +53,12 @@ func play(t *testing.T, seed uint64, seen tally) {
 			var f fact.Fact
 			if !c.Deleted {
 				var err error
-				if f, err = (fact.Reader{}).Read(c.Object); err != nil {
+				if f, err = kinds.Read(fact.Reader{}, c.Object); err != nil {
 					continue // it keeps its last good version
 				}
 			}
 			for _, r := range replicas {
-				r.pending[fact.KeyOf(c.Object)] = f
+				r.pending[kinds.KeyOf(c.Object)] = f
 			}
 		}
 	}

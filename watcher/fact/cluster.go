@@ -2,6 +2,7 @@ package fact
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
 )
 
 // A Namespace keeps all of its labels, because any of them may be selected on.
@@ -11,15 +12,15 @@ type Namespace struct {
 	Annotations Labels
 }
 
-// NewNamespace summarises a namespace.
-func NewNamespace(ns *corev1.Namespace) *Namespace {
+// ReadNamespace returns a *Namespace.
+func (Reader) ReadNamespace(ns *corev1.Namespace) (Fact, error) {
 	return &Namespace{
 		Labels:      NewLabels(ns.Labels),
 		Annotations: pick(ns.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
-	}
+	}, nil
 }
 
-// A Node is where a node stands.
+// A Node holds a node's topology labels.
 type Node struct {
 	Locality Locality
 }
@@ -29,15 +30,21 @@ type Locality struct {
 	Region, Zone, Subzone string
 }
 
-func newNode(n *corev1.Node) *Node {
+// ReadNode returns a *Node.
+func (Reader) ReadNode(n *corev1.Node) (Fact, error) {
 	return &Node{Locality{
 		Region:  n.Labels[corev1.LabelTopologyRegion],
 		Zone:    n.Labels[corev1.LabelTopologyZone],
 		Subzone: n.Labels["topology.istio.io/subzone"],
-	}}
+	}}, nil
 }
 
 // A RuntimeClass names the container runtime handler of the pods that use it.
 type RuntimeClass struct {
 	Handler string
+}
+
+// ReadRuntimeClass returns a *RuntimeClass.
+func (Reader) ReadRuntimeClass(c *nodev1.RuntimeClass) (Fact, error) {
+	return &RuntimeClass{c.Handler}, nil
 }

@@ -76,7 +76,8 @@ type WorkloadSpec struct {
 	Weight         uint32
 }
 
-func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
+// ReadServiceEntry returns a *ServiceEntry.
+func (Reader) ReadServiceEntry(e *networkingv1.ServiceEntry) (Fact, error) {
 	spec := &e.Spec
 	f := &ServiceEntry{
 		Revision:        revisionOf(e.Labels),
@@ -121,10 +122,11 @@ func newServiceEntry(e *networkingv1.ServiceEntry) *ServiceEntry {
 		w.PolicyLabels = overlaid(endpoint.GetLabels(), e.Labels)
 		f.Endpoints = append(f.Endpoints, w)
 	}
-	return f
+	return f, nil
 }
 
-func newWorkloadEntry(e *networkingv1.WorkloadEntry) *WorkloadEntry {
+// ReadWorkloadEntry returns a *WorkloadEntry.
+func (Reader) ReadWorkloadEntry(e *networkingv1.WorkloadEntry) (Fact, error) {
 	f := &WorkloadEntry{
 		Revision:     revisionOf(e.Labels),
 		Spec:         newWorkloadSpec(&e.Spec, e.Labels),
@@ -138,7 +140,7 @@ func newWorkloadEntry(e *networkingv1.WorkloadEntry) *WorkloadEntry {
 	} else if name, ok := f.Spec.Labels.Lookup(LabelWorkloadName); ok {
 		f.WorkloadName = name
 	}
-	return f
+	return f, nil
 }
 
 func overlaid(base, overlay map[string]string) Labels {

@@ -5,9 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestLabels(t *testing.T) {
@@ -38,15 +36,6 @@ func TestOnlyRelevantFieldsChangeAPod(t *testing.T) {
 		c.edit(edited)
 		if got := !Equal(NewPod(&corev1.Pod{}), NewPod(edited)); got != c.relevant {
 			t.Errorf("%s: changed is %v, want %v", name, got, c.relevant)
-		}
-	}
-}
-
-func TestRevisionHidesOthersObjects(t *testing.T) {
-	policy := &securityv1.AuthorizationPolicy{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{LabelRevision: "a"}}}
-	for revision, want := range map[string]bool{"": false, "a": true, "b": false} {
-		if f, err := (Reader{Revision: revision}).Read(policy); err != nil || (f != nil) != want {
-			t.Errorf("revision %q: got %v, %v; want a fact: %v", revision, f, err, want)
 		}
 	}
 }

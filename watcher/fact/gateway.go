@@ -39,6 +39,11 @@ type Listener struct {
 	Namespaces labels.Selector
 }
 
+// ReadGatewayClass returns a *GatewayClass.
+func (Reader) ReadGatewayClass(c *gatewayv1.GatewayClass) (Fact, error) {
+	return newGatewayClass(&c.ObjectMeta), nil
+}
+
 func newGatewayClass(m *metav1.ObjectMeta) *GatewayClass {
 	f := &GatewayClass{}
 	if v, ok := m.Labels[LabelWaypointFor]; ok {
@@ -50,7 +55,8 @@ func newGatewayClass(m *metav1.ObjectMeta) *GatewayClass {
 	return f
 }
 
-func newGateway(g *gatewayv1.Gateway) (*Gateway, error) {
+// ReadGateway returns a *Gateway.
+func (Reader) ReadGateway(g *gatewayv1.Gateway) (Fact, error) {
 	f := &Gateway{
 		Class:      string(g.Spec.GatewayClassName),
 		Settings:   *newGatewayClass(&g.ObjectMeta),

@@ -27,3 +27,13 @@ func (r Reader) IstiodReads(f Fact) bool {
 	}
 	return !label.Set || label.Name == r.RevisionName()
 }
+
+// An Injector is a webhook configuration or a Service that shows an Istio
+// revision to exist or, if it has a Tag, that tag to point at the Revision.
+type Injector struct {
+	Revision, Tag string
+	// Namespace is empty for a webhook configuration.
+	Namespace string
+	// AllNamespaces says that it injects pods that have no label to ask for it.
+	AllNamespaces bool
+}

@@ -14,22 +14,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/ambit-mesh/ambit/watcher/internal/spell"
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 )
 
 // servedFields are the fields of MeshConfig that decide what ambit serves.
 var servedFields = []string{"trustDomain", "trustDomainAliases", "rootNamespace", "discoverySelectors", "serviceEntryVisibility"}
 
-// readMesh returns no fact for a ConfigMap that has no text, as for none at all.
-func (r Reader) readMesh(c *corev1.ConfigMap) (Fact, error) {
+// ReadMesh returns a *Mesh, or nil for any other ConfigMap and for one that has no text.
+func (r Reader) ReadMesh(c *corev1.ConfigMap) (Fact, error) {
+	if (Key{KindMesh, c.Namespace, c.Name}) != r.MeshKey() {
+		return nil, nil
+	}
 	if err := MeshSlip(c); err != nil && !r.MatchIstiod {
 		return nil, err
 	}
 	mesh, err := ParseMesh(c.Data["mesh"])
-	if err == nil && len(meshDocuments(c.Data["mesh"])) == 0 {
-		return nil, nil
+	if err != nil || len(meshDocuments(c.Data["mesh"])) == 0 {
+		return nil, err
 	}
-	return orError(mesh, err)
+	return mesh, nil
 }
 
 // MeshSlip reports a mistake that istiod passes over in a mesh ConfigMap, and

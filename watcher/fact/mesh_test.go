@@ -10,7 +10,7 @@ import (
 )
 
 func readMeshText(text string) (Fact, error) {
-	return Reader{}.Read(&corev1.ConfigMap{
+	return Reader{}.ReadMesh(&corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "istio-system", Name: "istio"},
 		Data:       map[string]string{"mesh": text, "meshNetworks": "networks: {}"},
 	})

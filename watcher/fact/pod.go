@@ -58,6 +58,14 @@ type Proxy struct {
 	Env Labels
 }
 
+// ReadPod returns what NewPod does.
+func (Reader) ReadPod(p *corev1.Pod) (Fact, error) {
+	if pod := NewPod(p); pod != nil {
+		return pod, nil
+	}
+	return nil, nil // a nil *Pod would be a Fact that is not nil
+}
+
 // NewPod summarises a pod. It returns nil for one that has succeeded or failed.
 func NewPod(p *corev1.Pod) *Pod {
 	if p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {

@@ -82,7 +82,8 @@ const (
 	SourceTrustDomain    = "source.trustDomain"
 )
 
-func readAuthorizationPolicy(p *securityv1.AuthorizationPolicy) Fact {
+// ReadAuthorizationPolicy returns an *AuthorizationPolicy.
+func (Reader) ReadAuthorizationPolicy(p *securityv1.AuthorizationPolicy) (Fact, error) {
 	f := &AuthorizationPolicy{Revision: revisionOf(p.Labels), Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction()}
 	if text, set := p.Annotations["istio.io/dry-run"]; set {
 		var err error
@@ -116,7 +117,7 @@ func readAuthorizationPolicy(p *securityv1.AuthorizationPolicy) Fact {
 		}
 		f.Rules = append(f.Rules, rule)
 	}
-	return f
+	return f, nil
 }
 
 func (t Term) with(attribute string, values, notValues []string) Term {
@@ -172,7 +173,8 @@ type PortMode struct {
 	Mode MTLSMode
 }
 
-func newPeerAuthentication(p *securityv1.PeerAuthentication) (*PeerAuthentication, error) {
+// ReadPeerAuthentication returns a *PeerAuthentication.
+func (Reader) ReadPeerAuthentication(p *securityv1.PeerAuthentication) (Fact, error) {
 	f := &PeerAuthentication{
 		Revision: revisionOf(p.Labels),
 		Age:      ageOf(p.CreationTimestamp.Time),

@@ -65,7 +65,11 @@ type ServicePort struct {
 	AppProtocol *string
 }
 
-func newService(s *corev1.Service) (*Service, error) {
+// ReadService returns a *Service, or nil for the type ExternalName.
+func (Reader) ReadService(s *corev1.Service) (Fact, error) {
+	if s.Spec.Type == corev1.ServiceTypeExternalName {
+		return nil, nil
+	}
 	f := &Service{
 		Meta:            newServiceMeta(&s.ObjectMeta),
 		Selector:        NewLabels(s.Spec.Selector),
@@ -163,7 +167,11 @@ type Endpoint struct {
 	Ready bool
 }
 
-func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
+// ReadEndpointSlice returns an *EndpointSlice, or nil for a slice of no Service or of FQDNs.
+func (Reader) ReadEndpointSlice(s *discoveryv1.EndpointSlice) (Fact, error) {
+	if s.Labels[discoveryv1.LabelServiceName] == "" || s.AddressType == discoveryv1.AddressTypeFQDN {
+		return nil, nil
+	}
 	manager := s.Labels[discoveryv1.LabelManagedBy]
 	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == SliceMirror}
 	seen := map[string]bool{}
@@ -187,7 +195,7 @@ func newEndpointSlice(s *discoveryv1.EndpointSlice) *EndpointSlice {
 			f.Ports = append(f.Ports, NamedPort{*p.Name, uint32(*p.Port)})
 		}
 	}
-	return f
+	return f, nil
 }
 
 // parseIPs returns nil unless every address parses.

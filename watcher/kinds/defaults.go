@@ -1,4 +1,4 @@
-package manifest
+package kinds
 
 import (
 	"cmp"
@@ -15,26 +15,22 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
-// applyDefaults sets those defaults of a dual-stack API server that bear on a fact.
-func applyDefaults(obj metav1.Object) {
-	switch o := obj.(type) {
-	case *corev1.Namespace:
-		metav1.SetMetaDataLabel(&o.ObjectMeta, corev1.LabelMetadataName, o.Name)
-	case *corev1.Pod:
-		defaultPod(o)
-	case *corev1.Service:
-		defaultService(&o.Spec)
-	case *discoveryv1.EndpointSlice:
-		for i := range o.Ports {
-			p := &o.Ports[i]
-			p.Name = new(ptr.Deref(p.Name, ""))
-			p.Protocol = new(ptr.Deref(p.Protocol, corev1.ProtocolTCP))
-		}
-	case *gatewayv1.Gateway:
-		for i := range o.Status.Addresses {
-			a := &o.Status.Addresses[i]
-			a.Type = new(ptr.Deref(a.Type, gatewayv1.IPAddressType))
-		}
+func defaultNamespace(ns *corev1.Namespace) {
+	metav1.SetMetaDataLabel(&ns.ObjectMeta, corev1.LabelMetadataName, ns.Name)
+}
+
+func defaultEndpointSlice(s *discoveryv1.EndpointSlice) {
+	for i := range s.Ports {
+		p := &s.Ports[i]
+		p.Name = new(ptr.Deref(p.Name, ""))
+		p.Protocol = new(ptr.Deref(p.Protocol, corev1.ProtocolTCP))
+	}
+}
+
+func defaultGateway(g *gatewayv1.Gateway) {
+	for i := range g.Status.Addresses {
+		a := &g.Status.Addresses[i]
+		a.Type = new(ptr.Deref(a.Type, gatewayv1.IPAddressType))
 	}
 }
 
@@ -51,13 +47,14 @@ func defaultPod(p *corev1.Pod) {
 			}
 		}
 	}
-	// Where the two disagree, the API server believes the older field.
+	// Where the two disagree, the API server takes the older field.
 	if s := &p.Status; s.PodIP != "" && (len(s.PodIPs) == 0 || s.PodIPs[0].IP != s.PodIP) {
 		s.PodIPs = []corev1.PodIP{{IP: s.PodIP}}
 	}
 }
 
-func defaultService(s *corev1.ServiceSpec) {
+func defaultService(service *corev1.Service) {
+	s := &service.Spec
 	for i := range s.Ports {
 		p := &s.Ports[i]
 		p.Protocol = cmp.Or(p.Protocol, corev1.ProtocolTCP)

@@ -57,7 +57,7 @@ func (m *MeshConfig) get(ctx context.Context) (*fact.Mesh, error) {
 	defer m.mu.Unlock()
 	var read fact.Fact
 	if object != nil {
-		read, err = m.reader.Read(object)
+		read, err = m.reader.ReadMesh(object)
 	}
 	unreadable := err != nil
 	// As for the server, a ConfigMap with no text counts as missing.

@@ -9,50 +9,20 @@ import (
 	"strconv"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
-	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
-	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// A kind is a kind of object, at version v1. A custom one is served in JSON, and
-// a built-in one in protobuf.
-type kind struct {
-	name            fact.Kind
-	group, resource string
-	custom          bool
-}
+// A kind is served at version v1: in JSON if it is a custom resource, and otherwise in protobuf.
+type kind struct{ *kinds.Kind }
 
-var kinds = []*kind{
-	{fact.KindMesh, "", "configmaps", false},
-	{fact.KindNamespace, "", "namespaces", false},
-	{fact.KindNode, "", "nodes", false},
-	{fact.KindPod, "", "pods", false},
-	{fact.KindService, "", "services", false},
-	{fact.KindEndpointSlice, discoveryv1.GroupName, "endpointslices", false},
-	{fact.KindRuntimeClass, nodev1.GroupName, "runtimeclasses", false},
-	{fact.KindAuthorizationPolicy, securityv1.GroupName, "authorizationpolicies", true},
-	{fact.KindPeerAuthentication, securityv1.GroupName, "peerauthentications", true},
-	{fact.KindServiceEntry, networkingv1.GroupName, "serviceentries", true},
-	{fact.KindWorkloadEntry, networkingv1.GroupName, "workloadentries", true},
-	{fact.KindGateway, gatewayv1.GroupName, "gateways", true},
-	{fact.KindGatewayClass, gatewayv1.GroupName, "gatewayclasses", true},
-}
-
-func (k *kind) groupVersion() schema.GroupVersion {
-	return schema.GroupVersion{Group: k.group, Version: "v1"}
-}
-
-func (k *kind) contentType() string {
-	if k.custom {
+func (k kind) contentType() string {
+	if k.IsCRD() {
 		return runtime.ContentTypeJSON
 	}
 	return runtime.ContentTypeProtobuf
@@ -60,7 +30,7 @@ func (k *kind) contentType() string {
 
 // An object is one version of an object, encoded.
 type object struct {
-	kind    *kind
+	kind    kind
 	key     fact.Key
 	version int
 	deleted bool
@@ -70,14 +40,9 @@ type object struct {
 	data []byte
 }
 
-func encode(obj metav1.Object, version int, asJSON func(*kind) bool) (*object, error) {
-	o := &object{key: fact.KeyOf(obj), version: version}
-	for _, k := range kinds {
-		if k.name == o.key.Kind {
-			o.kind = k
-		}
-	}
-	if o.kind == nil {
+func encode(obj metav1.Object, version int, asJSON func(kind) bool) (*object, error) {
+	o := &object{kind: kind{kinds.Of(obj)}, key: kinds.KeyOf(obj), version: version}
+	if o.kind.Kind == nil {
 		return nil, fmt.Errorf("the script has a %T, which ambit does not read", obj)
 	}
 	if pod, ok := obj.(*corev1.Pod); ok {
@@ -89,7 +54,7 @@ func encode(obj metav1.Object, version int, asJSON func(*kind) bool) (*object, e
 	clone.Interface().(metav1.Object).SetResourceVersion(strconv.Itoa(version))
 	var err error
 	if asJSON(o.kind) {
-		clone.Interface().(runtime.Object).GetObjectKind().SetGroupVersionKind(o.kind.groupVersion().WithKind(string(o.kind.name)))
+		clone.Interface().(runtime.Object).GetObjectKind().SetGroupVersionKind(o.kind.GroupVersionKind())
 		o.data, err = json.Marshal(clone.Interface())
 	} else {
 		o.data, err = clone.Interface().(interface{ Marshal() ([]byte, error) }).Marshal()
@@ -101,9 +66,9 @@ func encode(obj metav1.Object, version int, asJSON func(*kind) bool) (*object, e
 }
 
 // bookmark returns the object of the event that ends a streamed list.
-func (k *kind) bookmark(version int) []byte {
+func (k kind) bookmark(version int) []byte {
 	meta := metav1.ObjectMeta{ResourceVersion: strconv.Itoa(version), Annotations: map[string]string{metav1.InitialEventsAnnotationKey: "true"}}
-	if k.custom {
+	if k.IsCRD() {
 		data, _ := json.Marshal(metav1.PartialObjectMetadata{TypeMeta: k.typeMeta(""), ObjectMeta: meta}) // it has only text
 		return data
 	}
@@ -111,8 +76,8 @@ func (k *kind) bookmark(version int) []byte {
 	return appendBytes(nil, 1, data)
 }
 
-func (k *kind) typeMeta(suffix string) metav1.TypeMeta {
-	return metav1.TypeMeta{APIVersion: k.groupVersion().String(), Kind: string(k.name) + suffix}
+func (k kind) typeMeta(suffix string) metav1.TypeMeta {
+	return metav1.TypeMeta{APIVersion: k.APIVersion(), Kind: string(k.Name) + suffix}
 }
 
 func appendHeader(b []byte, field protowire.Number, size int) []byte {
@@ -126,15 +91,15 @@ func appendBytes[T ~string | []byte](b []byte, field protowire.Number, value T) 
 func fieldSize(n int) int { return 1 + protowire.SizeBytes(n) }
 
 // envelope returns the start of a runtime.Unknown, up to its raw field.
-func (k *kind) envelope(suffix string) []byte {
+func (k kind) envelope(suffix string) []byte {
 	t := k.typeMeta(suffix)
 	return appendBytes([]byte("k8s\x00"), 1, appendBytes(appendBytes(nil, 1, t.APIVersion), 2, t.Kind))
 }
 
 // eventWriter returns a function that writes watch events. Errors are left for
 // the caller to find when it flushes.
-func (k *kind) eventWriter(w io.Writer) func(watch.EventType, []byte) {
-	if k.custom {
+func (k kind) eventWriter(w io.Writer) func(watch.EventType, []byte) {
+	if k.IsCRD() {
 		return func(t watch.EventType, data []byte) { fmt.Fprintf(w, "{\"type\":%q,\"object\":%s}\n", t, data) }
 	}
 	envelope := k.envelope("")
@@ -150,8 +115,8 @@ func (k *kind) eventWriter(w io.Writer) func(watch.EventType, []byte) {
 }
 
 // writeList writes one page of a list, leaving errors as eventWriter does.
-func (k *kind) writeList(w io.Writer, meta metav1.ListMeta, items []*object) {
-	if k.custom {
+func (k kind) writeList(w io.Writer, meta metav1.ListMeta, items []*object) {
+	if k.IsCRD() {
 		page := metav1.List{TypeMeta: k.typeMeta("List"), ListMeta: meta, Items: []runtime.RawExtension{}}
 		for _, o := range items {
 			page.Items = append(page.Items, runtime.RawExtension{Raw: o.data})

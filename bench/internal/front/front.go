@@ -20,6 +20,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // A Tape is a script, encoded. Any number of fronts may play it.
@@ -32,7 +33,7 @@ type Tape struct {
 // apiServer, a real etcd and kube-apiserver are to hold everything but the pods.
 func NewTape(script *churn.Script, apiServer bool) (*Tape, error) {
 	t := &Tape{apiServer: apiServer}
-	asJSON := func(k *kind) bool { return k.custom || !t.inMemory(k) }
+	asJSON := func(k kind) bool { return k.IsCRD() || !t.inMemory(k) }
 	for _, obj := range script.Initial {
 		o, err := encode(obj, len(t.initial)+1, asJSON)
 		if err != nil {
@@ -56,12 +57,12 @@ func NewTape(script *churn.Script, apiServer bool) (*Tape, error) {
 // firstVersion is the resource version of the initial state.
 func (t *Tape) firstVersion() int { return len(t.initial) + 1 }
 
-func (t *Tape) inMemory(k *kind) bool { return !t.apiServer || k.name == fact.KindPod }
+func (t *Tape) inMemory(k kind) bool { return !t.apiServer || k.Name == fact.KindPod }
 
 // A Front is one playing of a tape.
 type Front struct {
 	tape     *Tape
-	stores   map[*kind]*store
+	stores   map[kind]*store
 	upstream *upstream // nil without an API server
 	server   *http.Server
 	config   *rest.Config
@@ -70,9 +71,9 @@ type Front struct {
 // Start serves a tape's initial state. The caller must call Close. fail is
 // called, from any goroutine, if the API server refuses an event.
 func Start(ctx context.Context, tape *Tape, fail func(error)) (*Front, error) {
-	f := &Front{tape: tape, stores: map[*kind]*store{}}
-	for _, k := range kinds {
-		if tape.inMemory(k) {
+	f := &Front{tape: tape, stores: map[kind]*store{}}
+	for _, row := range kinds.All {
+		if k := (kind{row}); tape.inMemory(k) {
 			f.stores[k] = newStore(k, tape)
 		}
 	}

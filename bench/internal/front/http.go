@@ -10,10 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"path"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
@@ -26,26 +30,24 @@ func (f *Front) routes() http.Handler {
 	mux := http.NewServeMux()
 	var groups metav1.APIGroupList
 	resources := map[string]*metav1.APIResourceList{}
-	for _, k := range kinds {
+	for _, row := range kinds.All {
+		k := kind{row}
 		s := f.stores[k]
 		if s == nil {
 			continue
 		}
-		root := "/api/v1"
-		if k.group != "" {
-			root = "/apis/" + k.groupVersion().String()
-		}
+		root := path.Dir(k.Path("v1", ""))
 		serve := func(w http.ResponseWriter, r *http.Request) { serveKind(w, r, k, s) }
-		mux.HandleFunc("GET "+root+"/"+k.resource, serve)
-		mux.HandleFunc("GET "+root+"/namespaces/{namespace}/"+k.resource, serve)
+		mux.HandleFunc("GET "+k.Path("v1", ""), serve)
+		mux.HandleFunc("GET "+k.Path("v1", "{namespace}"), serve)
 		if resources[root] == nil {
-			resources[root] = &metav1.APIResourceList{GroupVersion: k.groupVersion().String()}
-			if v := (metav1.GroupVersionForDiscovery{GroupVersion: k.groupVersion().String(), Version: "v1"}); k.group != "" {
-				groups.Groups = append(groups.Groups, metav1.APIGroup{Name: k.group, Versions: []metav1.GroupVersionForDiscovery{v}, PreferredVersion: v})
+			resources[root] = &metav1.APIResourceList{GroupVersion: k.APIVersion()}
+			if v := (metav1.GroupVersionForDiscovery{GroupVersion: k.APIVersion(), Version: "v1"}); k.Group != "" {
+				groups.Groups = append(groups.Groups, metav1.APIGroup{Name: k.Group, Versions: []metav1.GroupVersionForDiscovery{v}, PreferredVersion: v})
 			}
 		}
 		resources[root].APIResources = append(resources[root].APIResources,
-			metav1.APIResource{Name: k.resource, Kind: string(k.name), Verbs: []string{"list", "watch"}})
+			metav1.APIResource{Name: k.Resource, Kind: string(k.Name), Verbs: []string{"list", "watch"}})
 	}
 	routeTokens(mux)
 	if f.upstream != nil {
@@ -99,20 +101,20 @@ func (o *object) Get(field string) string {
 type query struct {
 	http.ResponseWriter
 	*http.Request
-	kind     *kind
+	kind     kind
 	store    *store
 	selector fields.Selector
 }
 
-func serveKind(w http.ResponseWriter, r *http.Request, k *kind, s *store) {
+func serveKind(w http.ResponseWriter, r *http.Request, k kind, s *store) {
 	selector, err := fields.ParseSelector(r.FormValue("fieldSelector"))
 	if err != nil || r.FormValue("labelSelector") != "" ||
 		slices.ContainsFunc(selector.Requirements(), func(r fields.Requirement) bool { return !new(object).Has(r.Field) }) {
 		refuse(w, http.StatusBadRequest, metav1.StatusReasonBadRequest, "the benchmark's front does not support this selector")
 		return
 	}
-	if !k.custom && !strings.Contains(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
-		refuse(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "the benchmark's front serves "+k.resource+" only in protobuf")
+	if !k.IsCRD() && !strings.Contains(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
+		refuse(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "the benchmark's front serves "+k.Resource+" only in protobuf")
 		return
 	}
 	if namespace := r.PathValue("namespace"); namespace != "" {

@@ -31,7 +31,7 @@ type list struct {
 	objects []*object
 }
 
-func newStore(k *kind, tape *Tape) *store {
+func newStore(k kind, tape *Tape) *store {
 	s := &store{version: tape.firstVersion(), objects: map[fact.Key]*object{}, changed: make(chan struct{})}
 	for _, o := range tape.initial {
 		if o.kind == k {

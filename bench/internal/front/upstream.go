@@ -32,7 +32,7 @@ type upstream struct {
 	proxy  *httputil.ReverseProxy
 	// Each kind has one writer, so that its events keep their order. Its queue has
 	// room for all of them.
-	queues           map[*kind]chan write
+	queues           map[kind]chan write
 	pending, writers sync.WaitGroup
 	stop             context.CancelFunc
 }
@@ -49,7 +49,7 @@ func startUpstream(ctx context.Context, tape *Tape, fail func(error)) (*upstream
 	if err != nil {
 		return nil, err
 	}
-	u := &upstream{server: server, queues: map[*kind]chan write{}}
+	u := &upstream{server: server, queues: map[kind]chan write{}}
 	ctx, u.stop = context.WithCancel(ctx)
 	if err := u.prepare(ctx, loading, tape, fail); err != nil {
 		u.close()
@@ -75,14 +75,14 @@ func (u *upstream) prepare(ctx, loading context.Context, tape *Tape, fail func(e
 	if err := u.load(loading, tape); err != nil {
 		return err
 	}
-	counts := map[*kind]int{}
+	counts := map[kind]int{}
 	for _, o := range tape.events {
 		if !tape.inMemory(o.kind) {
 			counts[o.kind]++
 		}
 	}
 	for k, n := range counts {
-		w := writer{u.server.Dynamic().Resource(k.groupVersion().WithResource(k.resource)), map[fact.Key]string{}}
+		w := writer{u.server.Dynamic().Resource(k.GroupVersionKind().GroupVersion().WithResource(k.Resource)), map[fact.Key]string{}}
 		if err := w.learnVersions(loading, k); err != nil {
 			return err
 		}
@@ -116,7 +116,7 @@ func (u *upstream) load(ctx context.Context, tape *Tape) error {
 			if err != nil {
 				return err
 			}
-			if o.kind.name == fact.KindNode { // nobody reads it, and it would take a write of its own
+			if o.kind.Name == fact.KindNode { // nobody reads it, and it would take a write of its own
 				delete(body.Object, "status")
 			}
 			state = append(state, body)
@@ -165,13 +165,13 @@ type writer struct {
 	versions map[fact.Key]string
 }
 
-func (w writer) learnVersions(ctx context.Context, k *kind) error {
+func (w writer) learnVersions(ctx context.Context, k kind) error {
 	all, err := w.client.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, o := range all.Items {
-		w.versions[fact.Key{Kind: k.name, Namespace: o.GetNamespace(), Name: o.GetName()}] = o.GetResourceVersion()
+		w.versions[fact.Key{Kind: k.Name, Namespace: o.GetNamespace(), Name: o.GetName()}] = o.GetResourceVersion()
 	}
 	return nil
 }
@@ -200,7 +200,7 @@ func (w writer) write(ctx context.Context, o *object) error {
 		} else {
 			live, err = client.Update(ctx, body, metav1.UpdateOptions{})
 		}
-		if status := body.Object["status"]; err == nil && status != nil && o.kind.name != fact.KindNamespace && o.kind.name != fact.KindNode {
+		if status := body.Object["status"]; err == nil && status != nil && o.kind.Name != fact.KindNamespace && o.kind.Name != fact.KindNode {
 			live.Object["status"] = status
 			live, err = client.UpdateStatus(ctx, live, metav1.UpdateOptions{})
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // An ID is a resource's index in Plan.Resources.
@@ -147,7 +148,7 @@ func nodeNames(script *churn.Script) []string {
 func (b *builder) read(deleted bool, objects ...metav1.Object) []fact.Change {
 	written := make([]watcher.Object, len(objects))
 	for i, obj := range objects {
-		if written[i].Key = fact.KeyOf(obj); !deleted {
+		if written[i].Key = kinds.KeyOf(obj); !deleted {
 			written[i] = b.objects.Object(obj)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -42,7 +41,7 @@ type survey struct {
 }
 
 // Survey takes the facts of the namespaces and pods.
-func Survey(injectors []watcher.Injector, facts []fact.Change) *ambitv1.RevisionsResponse {
+func Survey(injectors []fact.Injector, facts []fact.Change) *ambitv1.RevisionsResponse {
 	s := survey{revisions: map[string]*revision{}, tags: map[string][]string{}}
 	for _, in := range injectors {
 		if r := s.revision(in.Revision); in.Tag == "" {

@@ -1,4 +1,4 @@
-package kube
+package kubeapi
 
 import (
 	"context"
@@ -8,12 +8,13 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// client-go logs through klog, straight to standard error. klog's logger is
-// global, and may be set only before any goroutine uses it.
-func init() { klog.SetSlogLogger(slog.New(debugHandler{})) }
+// RedirectKlog sends client-go's logs, which would go straight to standard error,
+// to slog at debug level. klog's logger is global and has no lock, so call it at
+// the start of main.
+func RedirectKlog() { klog.SetSlogLogger(slog.New(debugHandler{})) }
 
 // A debugHandler passes klog's unconditional messages to the default slog logger
-// of the moment, at debug level: a Source reports what matters in its own words.
+// of the moment, at debug level: the caller of client-go reports what matters in its own words.
 type debugHandler struct{ attrs []slog.Attr }
 
 func (debugHandler) Enabled(ctx context.Context, level slog.Level) bool {

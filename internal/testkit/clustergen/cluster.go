@@ -10,6 +10,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 var gatewayVersion = schema.GroupVersion(gatewayv1.GroupVersion)
@@ -51,7 +52,7 @@ func (c *Cluster) varyNamespace(ns *corev1.Namespace) {
 func (c *Cluster) createMesh() {
 	name := pick(c, "istio", "istio", "istio", "istio-other")
 	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: systemNamespace, Name: name}}
-	if c.objects[fact.KeyOf(cm)] == nil {
+	if c.objects[kinds.KeyOf(cm)] == nil {
 		c.set(&cm.Data, "mesh", 95, c.meshText())
 		c.create(cm, corev1.SchemeGroupVersion)
 	}

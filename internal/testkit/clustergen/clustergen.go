@@ -13,11 +13,11 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // A Change is the creation, edit or deletion of an object. An object that is
@@ -36,13 +36,10 @@ type Cluster struct {
 	changes []Change // of the step under way
 }
 
-type object interface {
-	metav1.Object
-	runtime.Object
-}
+type object = kinds.Object
 
-// A kind says how the objects of one kind come, change and go.
-type kind struct {
+// A generator says how the objects of one kind come, change and go.
+type generator struct {
 	name fact.Kind
 	// size is the number of objects to hover around, and weight the share of changes.
 	size, weight int
@@ -50,8 +47,8 @@ type kind struct {
 	edit         func(*Cluster, object)
 }
 
-// kinds lists what is depended on before what depends on it.
-var kinds = []kind{
+// generators lists what is depended on before what depends on it.
+var generators = []generator{
 	{fact.KindNamespace, 6, 7, (*Cluster).createNamespace, editor((*Cluster).editNamespace)},
 	{fact.KindMesh, 1, 2, (*Cluster).createMesh, editor((*Cluster).editMesh)},
 	{fact.KindNode, 3, 3, (*Cluster).createNode, editor((*Cluster).editNode)},
@@ -82,7 +79,7 @@ func New(seed uint64) *Cluster {
 func (c *Cluster) Step() []Change {
 	c.changes = nil
 	if len(c.objects) == 0 {
-		for _, k := range kinds {
+		for _, k := range generators {
 			for range k.size {
 				k.create(c)
 			}
@@ -107,19 +104,19 @@ func (c *Cluster) Objects() []metav1.Object {
 	return all
 }
 
-func (c *Cluster) pickKind() kind {
+func (c *Cluster) pickKind() generator {
 	total := 0
-	for _, k := range kinds {
+	for _, k := range generators {
 		total += k.weight
 	}
 	n, i := c.rand.IntN(total), 0
-	for ; n >= kinds[i].weight; i++ {
-		n -= kinds[i].weight
+	for ; n >= generators[i].weight; i++ {
+		n -= generators[i].weight
 	}
-	return kinds[i]
+	return generators[i]
 }
 
-func (c *Cluster) change(k kind) {
+func (c *Cluster) change(k generator) {
 	existing := c.list(k.name, "")
 	switch {
 	case len(existing) > 0 && c.chance(65):
@@ -141,13 +138,13 @@ func (c *Cluster) list(kind fact.Kind, namespace string) []object {
 			found = append(found, o)
 		}
 	}
-	slices.SortFunc(found, func(a, b object) int { return fact.KeyOf(a).Compare(fact.KeyOf(b)) })
+	slices.SortFunc(found, func(a, b object) int { return kinds.KeyOf(a).Compare(kinds.KeyOf(b)) })
 	return found
 }
 
 // create adds a new object, in place of any that has its name.
 func (c *Cluster) create(o object, version schema.GroupVersion) {
-	key := fact.KeyOf(o)
+	key := kinds.KeyOf(o)
 	if old, ok := c.objects[key]; ok {
 		c.remove(old)
 	}
@@ -163,12 +160,12 @@ func (c *Cluster) now() metav1.Time {
 }
 
 func (c *Cluster) put(o object) {
-	c.objects[fact.KeyOf(o)] = o
+	c.objects[kinds.KeyOf(o)] = o
 	c.changes = append(c.changes, Change{Object: o})
 }
 
 func (c *Cluster) remove(o object) {
-	key := fact.KeyOf(o)
+	key := kinds.KeyOf(o)
 	c.changes = append(c.changes, Change{Object: c.objects[key], Deleted: true})
 	delete(c.objects, key)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 func encode(t *testing.T, o metav1.Object) string {
@@ -21,24 +22,24 @@ func encode(t *testing.T, o metav1.Object) string {
 
 func TestHistory(t *testing.T) {
 	cluster, twin := clustergen.New(1), clustergen.New(1)
-	state, returned, kinds := map[fact.Key]metav1.Object{}, map[metav1.Object]string{}, map[fact.Kind]bool{}
+	state, returned, seen := map[fact.Key]metav1.Object{}, map[metav1.Object]string{}, map[fact.Kind]bool{}
 	for step := range 1500 {
 		changes, again := cluster.Step(), twin.Step()
 		if len(changes) == 0 || len(changes) != len(again) {
 			t.Fatalf("step %d: one seed gave %d and %d changes", step, len(changes), len(again))
 		}
 		for i, change := range changes {
-			key, text := fact.KeyOf(change.Object), encode(t, change.Object)
+			key, text := kinds.KeyOf(change.Object), encode(t, change.Object)
 			if other := encode(t, again[i].Object); text != other {
 				t.Fatalf("step %d: one seed gave both\n%s\n%s", step, text, other)
 			}
-			if _, err := (fact.Reader{}).Read(change.Object); err != nil {
+			if _, err := kinds.Read(fact.Reader{}, change.Object); err != nil {
 				t.Fatalf("step %d: %s: %v", step, key, err)
 			}
 			if old := state[key]; old == nil && change.Deleted || old != nil && old.GetUID() != change.Object.GetUID() {
 				t.Fatalf("step %d: %s changes, but that incarnation does not exist", step, key)
 			}
-			if state[key], kinds[key.Kind] = change.Object, true; change.Deleted {
+			if state[key], seen[key.Kind] = change.Object, true; change.Deleted {
 				delete(state, key)
 			} else {
 				returned[change.Object] = text
@@ -49,17 +50,17 @@ func TestHistory(t *testing.T) {
 			t.Fatalf("step %d: %d objects, and %d by the changes; want the same, from 50 to 120", step, n, len(state))
 		}
 		for _, o := range objects {
-			if state[fact.KeyOf(o)] != o {
-				t.Fatalf("step %d: %s is not what the changes left", step, fact.KeyOf(o))
+			if state[kinds.KeyOf(o)] != o {
+				t.Fatalf("step %d: %s is not what the changes left", step, kinds.KeyOf(o))
 			}
 		}
 	}
-	if len(kinds) != 13 {
-		t.Errorf("got kinds %v, want 13", kinds)
+	if len(seen) != 13 {
+		t.Errorf("got kinds %v, want 13", seen)
 	}
 	for o, text := range returned {
 		if encode(t, o) != text {
-			t.Fatalf("%s changed after it was returned", fact.KeyOf(o))
+			t.Fatalf("%s changed after it was returned", kinds.KeyOf(o))
 		}
 	}
 }

@@ -3,10 +3,14 @@ package kube
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +23,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
 const (
@@ -87,6 +93,21 @@ func (a *api) ready(ctx context.Context) error {
 func refused(err error) bool {
 	var status *apierrors.StatusError
 	return errors.As(err, &status) && status.Status().Code/100 == 4 && status.Status().Code != http.StatusTooManyRequests
+}
+
+// causeOf classifies a request's error. It returns "" for one that may pass by itself.
+func causeOf(err error) store.Cause {
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound || utilnet.IsConnectionRefused(err) {
+		return store.Unreachable
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return store.Untrusted
+	}
+	// client-go gives the failure of a credential plugin no type.
+	if req, ok := errors.AsType[*url.Error](err); ok && strings.HasPrefix(req.Err.Error(), "getting credentials") || apierrors.IsUnauthorized(err) {
+		return store.Unauthenticated
+	}
+	return ""
 }
 
 func fetch(ctx context.Context, timeout time.Duration, req *rest.Request) ([]byte, error) {

@@ -11,6 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 var (
@@ -24,7 +26,7 @@ var (
 // must lack the kind, and its CRD must be missing too. Without permission to get
 // the CRD, discovery must go on lacking it while the API server is ready.
 type crdFinder struct {
-	kind kind
+	kind *kinds.Kind
 	api  *api
 
 	absent       bool // confirmed, and still so
@@ -59,7 +61,7 @@ func (c *crdFinder) discover(ctx context.Context) (string, error) {
 	if len(groups.Groups) == 0 {
 		return "", errors.New("the API server lists no API groups")
 	}
-	i := slices.IndexFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == c.kind.group })
+	i := slices.IndexFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == c.kind.Group })
 	if i < 0 {
 		return "", nil
 	}
@@ -67,17 +69,17 @@ func (c *crdFinder) discover(ctx context.Context) (string, error) {
 	for _, v := range groups.Groups[i].Versions {
 		offered = append(offered, v.Version)
 	}
-	versions := slices.DeleteFunc(slices.Clone(c.kind.crdVersions), func(v string) bool { return !slices.Contains(offered, v) })
-	if c.isIstio() {
+	versions := slices.DeleteFunc(slices.Clone(c.kind.CRDVersions), func(v string) bool { return !slices.Contains(offered, v) })
+	if c.kind.IsIstio() {
 		versions = append(versions, slices.DeleteFunc(offered, func(v string) bool { return slices.Contains(versions, v) })...)
 	}
 	for _, version := range versions {
 		var resources metav1.APIResourceList
-		if err := c.api.getJSON(ctx, &resources, "/apis", c.kind.group, version); err != nil {
+		if err := c.api.getJSON(ctx, &resources, "/apis", c.kind.Group, version); err != nil {
 			return "", err
 		}
-		if slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == c.kind.resource }) {
-			if !slices.Contains(c.kind.crdVersions, version) {
+		if slices.ContainsFunc(resources.APIResources, func(r metav1.APIResource) bool { return r.Name == c.kind.Resource }) {
+			if !slices.Contains(c.kind.CRDVersions, version) {
 				return "", c.errUnreadable()
 			}
 			return version, nil
@@ -118,20 +120,18 @@ func (c *crdFinder) confirmUnserved(body []byte) error {
 	if err := json.Unmarshal(body, &crd); err != nil {
 		return err
 	}
-	readable := func(v version) bool { return v.Served && slices.Contains(c.kind.crdVersions, v.Name) }
+	readable := func(v version) bool { return v.Served && slices.Contains(c.kind.CRDVersions, v.Name) }
 	if c.wasServed || slices.ContainsFunc(crd.Spec.Versions, readable) {
 		return errUnconfirmed
 	}
-	if c.isIstio() {
+	if c.kind.IsIstio() {
 		return c.errUnreadable()
 	}
 	return nil
 }
 
-func (c *crdFinder) isIstio() bool { return strings.HasSuffix(c.kind.group, ".istio.io") }
-
 func (c *crdFinder) errUnreadable() error {
-	return fmt.Errorf("its CRD serves none of the versions %s", strings.Join(c.kind.crdVersions, ", "))
+	return fmt.Errorf("its CRD serves none of the versions %s", strings.Join(c.kind.CRDVersions, ", "))
 }
 
 func (c *crdFinder) confirmByDiscovery(ctx context.Context) error {

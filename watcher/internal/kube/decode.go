@@ -25,11 +25,11 @@ import (
 
 // decode reads one object.
 func (f *feed) decode(data []byte) (runtime.Object, error) {
-	if masked := slim.For(f.empty); masked != nil && slim.IsProtobuf(data) {
-		return masked.Object(data)
+	if f.kind.Decoder != nil && slim.IsProtobuf(data) {
+		return f.kind.Decoder().Object(data)
 	}
-	if !f.isCRD() {
-		obj, _, err := f.api.decoder.Decode(data, nil, f.empty.DeepCopyObject())
+	if !f.kind.IsCRD() {
+		obj, _, err := f.api.decoder.Decode(data, nil, f.kind.New())
 		return obj, err
 	}
 	return f.decodeCustom(data)
@@ -38,10 +38,10 @@ func (f *feed) decode(data []byte) (runtime.Object, error) {
 // decodeCustom reads a custom resource. One that does not fit its Go type, which
 // a lax or newer CRD allows, becomes an entry that holds the error.
 func (f *feed) decodeCustom(data []byte) (runtime.Object, error) {
-	obj, reader := f.empty.DeepCopyObject().(object), f.opts.Reader
+	obj, reader := f.kind.New(), f.opts.Reader
 	cause := utiljson.Unmarshal(data, obj)
-	if cause != nil && f.group == securityv1.GroupName { // no fact comes from a policy's status
-		obj = f.empty.DeepCopyObject().(object)
+	if cause != nil && f.kind.Group == securityv1.GroupName { // no fact comes from a policy's status
+		obj = f.kind.New()
 		cause = utiljson.Unmarshal(only(data, "metadata", "spec"), obj)
 	}
 	ignored := store.CheckPolicy(obj, data)
@@ -50,11 +50,11 @@ func (f *feed) decodeCustom(data []byte) (runtime.Object, error) {
 	case cause == nil && ignored == nil:
 		return obj, nil
 	case cause == nil && reader.MatchIstiod:
-		item = store.Read(reader, obj)
+		item = store.ReadKind(reader, f.kind, obj)
 		notes := item.Noted()
 		notes.Ignored, item.Notes = ignored, &notes
 	default:
-		obj = f.empty.DeepCopyObject().(object)
+		obj = f.kind.New()
 		if err := utiljson.Unmarshal(only(data, "metadata"), obj); err != nil {
 			return nil, err
 		}
@@ -76,10 +76,10 @@ func only(data []byte, names ...string) []byte {
 
 // decodePage calls visit with each object of one page of a list.
 func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1.ListInterface, error) {
-	if masked := slim.For(f.empty); masked != nil && slim.IsProtobuf(data) {
-		return masked.List(data, visit)
+	if f.kind.Decoder != nil && slim.IsProtobuf(data) {
+		return f.kind.Decoder().List(data, visit)
 	}
-	if !f.isCRD() {
+	if !f.kind.IsCRD() {
 		page, _, err := f.api.decoder.Decode(data, nil, nil)
 		if err != nil {
 			return nil, err

@@ -17,11 +17,14 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // A feed keeps one kind current. It is the store of that kind's Reflector.
 type feed struct {
-	kind
+	kind *kinds.Kind
+	// only, if set, is the one object to read.
+	only  fact.Key
 	api   *api
 	store *store.Store
 	opts  Options
@@ -70,10 +73,10 @@ func (f *feed) run(ctx context.Context) {
 // listAndWatch returns when the kind must be listed again.
 func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
 	version := "v1"
-	if f.isCRD() {
+	if f.kind.IsCRD() {
 		var err error
 		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
-			f.store.Replace(f.factKind(), nil)
+			f.store.Replace(f.kind.Name, nil)
 			f.position.locked(func() { f.position.path = "" })
 			f.state.absent()
 			return nil
@@ -81,11 +84,11 @@ func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
 			return err
 		}
 	}
-	lw := &listWatch{feed: f, path: f.path(version)}
+	lw := &listWatch{feed: f, path: f.kind.Path(version, f.only.Namespace)}
 	f.position.locked(func() { f.position.path = lw.path })
 	return cache.NewReflectorWithOptions(
 		&cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch},
-		nil, f, cache.ReflectorOptions{Name: f.String(), TypeDescription: f.String()},
+		nil, f, cache.ReflectorOptions{Name: f.kind.String(), TypeDescription: f.kind.String()},
 	).ListAndWatchWithContext(ctx)
 }
 
@@ -108,10 +111,6 @@ func (e *entry) DeepCopyObject() runtime.Object {
 	return &entry{e.TypeMeta, *e.DeepCopy(), e.item}
 }
 
-func (f *feed) key(obj metav1.Object) fact.Key {
-	return fact.Key{Kind: f.factKind(), Namespace: obj.GetNamespace(), Name: obj.GetName()}
-}
-
 func (f *feed) read(obj any) (*entry, error) {
 	switch o := obj.(type) {
 	case *entry:
@@ -119,7 +118,7 @@ func (f *feed) read(obj any) (*entry, error) {
 	case metav1.Object:
 		return &entry{
 			ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()},
-			item:       store.Read(f.opts.Reader, o),
+			item:       store.ReadKind(f.opts.Reader, f.kind, o),
 		}, nil
 	default:
 		return nil, fmt.Errorf("%s holds a %T", f.kind, obj)
@@ -146,7 +145,7 @@ func (f *feed) Delete(obj any) error {
 	if !ok {
 		return fmt.Errorf("%s holds a %T", f.kind, obj)
 	}
-	f.position.apply(o, true, func() { f.store.Put(store.Item{Key: f.key(o)}) })
+	f.position.apply(o, true, func() { f.store.Put(store.Item{Key: f.kind.Key(o)}) })
 	return nil
 }
 
@@ -164,7 +163,7 @@ func (f *feed) Replace(objects []any, version string) error {
 		}
 		entries[i], items[i] = e, e.item
 	}
-	f.position.replace(entries, version, func() { f.store.Replace(f.factKind(), items) })
+	f.position.replace(entries, version, func() { f.store.Replace(f.kind.Name, items) })
 	f.state.listed()
 	return nil
 }

@@ -20,12 +20,12 @@ import (
 // name, so it needs no permission that the watch does not.
 func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error) {
 	item.Key = key
-	i := slices.IndexFunc(s.feeds, func(f *feed) bool { return f.factKind() == key.Kind })
+	i := slices.IndexFunc(s.feeds, func(f *feed) bool { return f.kind.Name == key.Kind })
 	if i < 0 {
 		return item, false, fmt.Errorf("ambit does not read the kind %q", key.Kind)
 	}
 	f, version := s.feeds[i], "v1"
-	if f.isCRD() {
+	if f.kind.IsCRD() {
 		finder := crdFinder{kind: f.kind, api: s.api}
 		if version, err = finder.discover(ctx); err != nil {
 			return item, false, err
@@ -33,10 +33,7 @@ func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exis
 			return item, false, fmt.Errorf("the API server does not offer %s", f.kind)
 		}
 	}
-	narrowed := f.kind
-	narrowed.namespace = key.Namespace
-	body, err := fetch(ctx, probeTimeout, s.api.get(narrowed.path(version)).
-		Param("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, key.Name).String()))
+	body, err := fetch(ctx, probeTimeout, s.api.get(f.kind.Path(version, key.Namespace)).Param("fieldSelector", byName(key.Name)))
 	if err != nil {
 		return item, false, err
 	}
@@ -50,8 +47,12 @@ func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exis
 	return item, exists, err
 }
 
+func byName(name string) string {
+	return fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+}
+
 // Injectors returns what it could read, even with an error.
-func (s *Source) Injectors(ctx context.Context) (found []store.Injector, err error) {
+func (s *Source) Injectors(ctx context.Context) (found []fact.Injector, err error) {
 	services, serviceErr := s.listInjectors(ctx, fact.KindService, "/api/v1/services", pageTimeout)
 	webhooks, webhookErr := s.listWebhooks(ctx)
 	for _, item := range append(services, webhooks...) {

@@ -33,11 +33,11 @@ type listWatch struct {
 
 func (lw *listWatch) request() *rest.Request {
 	req := lw.api.get(lw.path)
-	if !lw.isCRD() {
+	if !lw.kind.IsCRD() {
 		req.SetHeader("Accept", runtime.ContentTypeProtobuf+", "+runtime.ContentTypeJSON)
 	}
-	if lw.fieldSelector != "" {
-		req.Param("fieldSelector", lw.fieldSelector)
+	if lw.only.Name != "" {
+		req.Param("fieldSelector", byName(lw.only.Name))
 	}
 	return req
 }

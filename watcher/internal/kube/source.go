@@ -25,6 +25,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
@@ -67,8 +68,12 @@ func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
 	s := &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer()}
-	for _, k := range kinds(opts.Reader) {
-		s.feeds = append(s.feeds, &feed{kind: k, api: api, store: facts, opts: opts, state: newState(k, opts.Log)})
+	for _, k := range kinds.All {
+		var only fact.Key
+		if k.Name == fact.KindMesh {
+			only = opts.Reader.MeshKey()
+		}
+		s.feeds = append(s.feeds, &feed{kind: k, only: only, api: api, store: facts, opts: opts, state: newState(k, only.Namespace, opts.Log)})
 	}
 	return s, nil
 }
@@ -140,11 +145,11 @@ func (s *Source) setAway(err error, asked time.Time) {
 	}
 }
 
-// Health does no I/O.
-func (s *Source) Health() store.Health {
+// Status does no I/O.
+func (s *Source) Status() store.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var health store.Health
+	var health store.Status
 	if s.away != nil {
 		health.Degraded = fmt.Errorf("the API server is away: %w", s.away)
 		health.Staleness = time.Since(s.awaySince)
@@ -152,18 +157,19 @@ func (s *Source) Health() store.Health {
 	var reasons, waiting []string
 	for _, f := range s.feeds {
 		h := f.state.health()
-		health.Degraded = cmp.Or(health.Degraded, h.Degraded)
+		health.Degraded, health.Cause = cmp.Or(health.Degraded, h.Degraded), cmp.Or(health.Cause, h.Cause)
 		health.Staleness = max(health.Staleness, h.Staleness)
 		if h.Unready != nil {
 			reasons = append(reasons, h.Unready.Error())
 		} else if !f.state.hasSynced() {
-			waiting = append(waiting, f.resource)
+			waiting = append(waiting, f.kind.Resource)
 		}
 	}
 	if len(waiting) > 0 {
 		reason := "waiting for the first list of " + strings.Join(waiting, ", ")
 		if health.Degraded != nil {
 			reason += ": " + health.Degraded.Error()
+			health.Cause = cmp.Or(health.Cause, causeOf(health.Degraded))
 		}
 		reasons = append(reasons, reason)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // doubtPeriod is how long a refusal or an absence must last to be believed, when
@@ -20,8 +21,10 @@ const doubtPeriod = 30 * time.Second
 
 // A state is the health of one feed. It is safe for concurrent use.
 type state struct {
-	kind kind
-	log  *slog.Logger
+	kind *kinds.Kind
+	// namespace is empty if the kind is read in all of them.
+	namespace string
+	log       *slog.Logger
 	// synced closes once the kind is listed and watched, or known to have no CRD.
 	synced chan struct{}
 
@@ -47,8 +50,8 @@ type refusal struct {
 	ready, believed bool
 }
 
-func newState(k kind, log *slog.Logger) *state {
-	return &state{kind: k, log: log, synced: make(chan struct{}), restart: func() {}, refusals: map[string]*refusal{}}
+func newState(k *kinds.Kind, namespace string, log *slog.Logger) *state {
+	return &state{kind: k, namespace: namespace, log: log, synced: make(chan struct{}), restart: func() {}, refusals: map[string]*refusal{}}
 }
 
 func (s *state) locked(f func()) {
@@ -138,9 +141,9 @@ func (s *state) forbidden(verb string, ready bool) {
 }
 
 func (s *state) permission(verb string) string {
-	text := fmt.Sprintf("%s %s in API group %q", verb, s.kind.resource, s.kind.group)
-	if s.kind.namespace != "" {
-		text += fmt.Sprintf(" in namespace %q", s.kind.namespace)
+	text := fmt.Sprintf("%s %s in API group %q", verb, s.kind.Resource, s.kind.Group)
+	if s.namespace != "" {
+		text += fmt.Sprintf(" in namespace %q", s.namespace)
 	}
 	return text
 }
@@ -172,10 +175,10 @@ func (s *state) restartIfSilent(limit time.Duration) {
 }
 
 // health leaves Unready nil for a kind that merely has not synced yet.
-func (s *state) health() store.Health {
+func (s *state) health() store.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var h store.Health
+	var h store.Status
 	if s.failure != nil {
 		h.Degraded = fmt.Errorf("cannot read %s: %w", s.kind, s.failure)
 		h.Staleness = time.Since(s.failingSince)
@@ -191,7 +194,7 @@ func (s *state) health() store.Health {
 		}
 	}
 	if len(missing) > 0 {
-		h.Unready = fmt.Errorf("forbidden: ambit needs permission to %s", strings.Join(missing, " and to "))
+		h.Cause, h.Unready = store.Forbidden, fmt.Errorf("forbidden: ambit needs permission to %s", strings.Join(missing, " and to "))
 	}
 	return h
 }

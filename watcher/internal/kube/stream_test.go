@@ -22,7 +22,7 @@ func podFeed(t *testing.T, host string) *feed {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return s.feeds[slices.IndexFunc(s.feeds, func(f *feed) bool { return f.resource == "pods" })]
+	return s.feeds[slices.IndexFunc(s.feeds, func(f *feed) bool { return f.kind.Resource == "pods" })]
 }
 
 // A fake, because an API server on etcd 3.4 refuses streamed lists.

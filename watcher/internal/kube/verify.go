@@ -78,7 +78,7 @@ func (f *feed) audit(ctx context.Context) {
 			wait = pollInterval // a refusal is believed only when it is repeated
 		}
 		if err != nil {
-			f.opts.Log.Debug("cannot check a kind", "resource", f.String(), "error", err)
+			f.opts.Log.Debug("cannot check a kind", "resource", f.kind.String(), "error", err)
 		}
 	}
 }
@@ -145,7 +145,7 @@ func (f *feed) compare(ctx context.Context, path string, target uint64) error {
 
 // relist abandons the watch, and what it has shown.
 func (f *feed) relist(why error) {
-	f.opts.Log.Warn("listing a kind again", "resource", f.String(), "reason", why)
+	f.opts.Log.Warn("listing a kind again", "resource", f.kind.String(), "reason", why)
 	f.position.invalidate()
 	f.distrustWatch.Store(true)
 	f.state.abandon()

@@ -18,8 +18,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 	"github.com/ambit-mesh/ambit/watcher/fact"
-	"github.com/ambit-mesh/ambit/watcher/internal/spell"
 )
 
 // A decoder fills one API object from a tree. The APIs' own decoders know no

@@ -30,7 +30,7 @@ func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exis
 }
 
 // Injectors reads them from the files as they are now.
-func (s *Source) Injectors(ctx context.Context) ([]store.Injector, error) {
+func (s *Source) Injectors(ctx context.Context) ([]fact.Injector, error) {
 	fresh, err := s.reread(ctx)
 	if err != nil {
 		return nil, err

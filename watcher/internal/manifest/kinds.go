@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
-	"github.com/ambit-mesh/ambit/watcher/internal/spell"
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 )
 
 const (

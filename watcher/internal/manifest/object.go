@@ -11,6 +11,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	table "github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // document adds the objects of a document to c.
@@ -122,7 +123,7 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 	obj := k.new()
 	obj.SetName(key.Name)
 	obj.SetNamespace(key.Namespace)
-	key = fact.KeyOf(obj)
+	key = table.KeyOf(obj)
 	if err := checkName(key); err != nil {
 		return errorAt(n.Line, "%v", err)
 	}
@@ -134,7 +135,7 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 		c.bare = append(c.bare, key)
 	}
 	obj.SetNamespace(key.Namespace)
-	applyDefaults(obj)
+	table.Of(obj).Default(obj)
 	if err := validate(obj); err != nil {
 		return errorAt(n.Line, "%s: %v", key, err)
 	}

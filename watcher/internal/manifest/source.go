@@ -130,12 +130,12 @@ func (s *Source) Run(ctx context.Context) error {
 	}
 }
 
-// Health is degraded while a file is served from its last good content.
-func (s *Source) Health() store.Health {
+// Status is degraded while a file is served from its last good content.
+func (s *Source) Status() store.Status {
 	if t := s.trouble.Load(); t != nil {
-		return store.Health{Degraded: t.err, Staleness: time.Since(t.since)}
+		return store.Status{Degraded: t.err, Staleness: time.Since(t.since)}
 	}
-	return store.Health{}
+	return store.Status{}
 }
 
 func (s *Source) watch(folder string) {

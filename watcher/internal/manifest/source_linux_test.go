@@ -162,8 +162,8 @@ func TestOneFile(t *testing.T) {
 
 	replace(t, "a.yaml", "[")
 	r.after(0, "unreadable")
-	if r.Health().Degraded == nil {
-		t.Error("a broken file does not show in Health")
+	if r.Status().Degraded == nil {
+		t.Error("a broken file does not show in Status")
 	}
 	must(t, os.Remove("a.yaml"))
 	r.after(0, "")

@@ -22,19 +22,6 @@ type message interface {
 	Unmarshal([]byte) error
 }
 
-// For returns the decoder for the kind of an object, or nil for a kind whose
-// objects are read nearly whole.
-func For(obj runtime.Object) *Decoder {
-	switch obj.(type) {
-	case *corev1.Pod:
-		return pods()
-	case *corev1.Node:
-		return nodes()
-	default:
-		return nil
-	}
-}
-
 // withMeta returns a mask of the given fields and of what every kind needs.
 func withMeta(t reflect.Type, paths ...string) *mask {
 	m := maskOf(t, append(paths, "metadata.name", "metadata.namespace", "metadata.resourceVersion", "metadata.labels")...)
@@ -42,11 +29,13 @@ func withMeta(t reflect.Type, paths ...string) *mask {
 	return m
 }
 
-var nodes = sync.OnceValue(func() *Decoder {
+// Nodes returns the decoder for nodes.
+var Nodes = sync.OnceValue(func() *Decoder {
 	return &Decoder{withMeta(reflect.TypeFor[corev1.Node]()), func() message { return &corev1.Node{} }}
 })
 
-var pods = sync.OnceValue(func() *Decoder {
+// Pods returns the decoder for pods.
+var Pods = sync.OnceValue(func() *Decoder {
 	t := reflect.TypeFor[corev1.Pod]()
 	m := withMeta(t, "metadata.uid", "metadata.generateName", "metadata.deletionTimestamp",
 		"metadata.ownerReferences.kind", "metadata.ownerReferences.name", "metadata.ownerReferences.controller",

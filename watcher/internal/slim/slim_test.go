@@ -1,4 +1,4 @@
-package slim
+package slim_test
 
 import (
 	"bytes"
@@ -14,6 +14,8 @@ import (
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/internal/testkit/clustergen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/slim"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 func encode(t testing.TB, obj runtime.Object) []byte {
@@ -30,8 +32,8 @@ func samples(t testing.TB) (objects []runtime.Object) {
 	history := clustergen.New(1)
 	for range 200 {
 		for _, c := range history.Step() {
-			if obj := c.Object.(runtime.Object); For(obj) != nil {
-				objects = append(objects, obj)
+			if kinds.Of(c.Object).Decoder != nil {
+				objects = append(objects, c.Object.(runtime.Object))
 			}
 		}
 	}
@@ -55,19 +57,19 @@ func realisticPod(t testing.TB) *corev1.Pod {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return script.Initial[slices.IndexFunc(script.Initial, func(obj metav1.Object) bool { return fact.KeyOf(obj).Kind == fact.KindPod })].(*corev1.Pod)
+	return script.Initial[slices.IndexFunc(script.Initial, func(obj metav1.Object) bool { return kinds.KeyOf(obj).Kind == fact.KindPod })].(*corev1.Pod)
 }
 
 func factOf(obj runtime.Object) fact.Change {
-	f, _ := fact.Reader{}.Read(obj.(metav1.Object)) // a pod or a node is never an error
-	return fact.Change{Key: fact.KeyOf(obj.(metav1.Object)), Fact: f}
+	f, _ := kinds.Read(fact.Reader{}, obj.(metav1.Object)) // a pod or a node is never an error
+	return fact.Change{Key: kinds.KeyOf(obj.(metav1.Object)), Fact: f}
 }
 
 func TestAMaskedObjectGivesTheSameFact(t *testing.T) {
 	var list corev1.PodList
 	list.ResourceVersion, list.Continue = "7", "more"
 	for _, obj := range samples(t) {
-		got, err := For(obj).Object(encode(t, obj))
+		got, err := kinds.Of(obj.(metav1.Object)).Decoder().Object(encode(t, obj))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -80,7 +82,7 @@ func TestAMaskedObjectGivesTheSameFact(t *testing.T) {
 	}
 
 	i := 0
-	meta, err := pods().List(encode(t, &list), func(obj runtime.Object) error {
+	meta, err := slim.Pods().List(encode(t, &list), func(obj runtime.Object) error {
 		if !fact.Equal(factOf(obj).Fact, factOf(&list.Items[i]).Fact) {
 			t.Errorf("item %d differs", i)
 		}
@@ -101,15 +103,15 @@ func FuzzPod(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = pods().List(raw, func(runtime.Object) error { return nil }) // it must not panic
-		_, err := pods().decode(raw)
+		_, _ = slim.Pods().List(raw, func(runtime.Object) error { return nil }) // it must not panic
+		_, err := slim.Decode(slim.Pods(), raw)
 		var want corev1.Pod
 		if err != nil || want.Unmarshal(raw) != nil {
 			return
 		}
 		// Encoding again leaves out what only a fuzzer writes, such as a field given twice.
 		canonical, _ := want.Marshal()
-		if got, err := pods().decode(canonical); err != nil || !fact.Equal(factOf(got).Fact, factOf(&want).Fact) {
+		if got, err := slim.Decode(slim.Pods(), canonical); err != nil || !fact.Equal(factOf(got).Fact, factOf(&want).Fact) {
 			t.Errorf("got %+v (%v), want %+v", got, err, want)
 		}
 	})
@@ -129,7 +131,7 @@ func BenchmarkPod(b *testing.B) {
 	b.Run("masked", func(b *testing.B) {
 		b.ReportAllocs()
 		for b.Loop() {
-			if pod, err := pods().decode(raw); err != nil || fact.NewPod(pod.(*corev1.Pod)) == nil {
+			if pod, err := slim.Decode(slim.Pods(), raw); err != nil || fact.NewPod(pod.(*corev1.Pod)) == nil {
 				b.Fatal(err)
 			}
 		}

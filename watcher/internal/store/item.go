@@ -2,6 +2,7 @@ package store
 
 import (
 	"encoding/json"
+	"fmt"
 
 	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // An Item is the outcome of reading one object.
@@ -31,7 +33,7 @@ type Notes struct {
 	// Standing is what Revision names. Only Store.Written sets it.
 	Standing Standing
 	// Injector is set if it shows a revision or a tag to exist.
-	Injector *Injector
+	Injector *fact.Injector
 	// Ignored is a mistake that is passed over, as istiod does, under MatchIstiod.
 	Ignored error
 	// Blank says that it is the mesh ConfigMap, and has no text.
@@ -54,9 +56,17 @@ func (i Item) Same(o Item) bool {
 
 // Read turns an object into an Item.
 func Read(r fact.Reader, obj metav1.Object) Item {
-	item := Item{Key: fact.KeyOf(obj)}
-	item.Fact, item.Err = r.ReadAnyRevision(obj)
-	if revision, foreign := r.OtherRevision(obj); foreign {
+	if k := kinds.Of(obj); k != nil {
+		return ReadKind(r, k, obj)
+	}
+	return Item{Key: kinds.KeyOf(obj), Err: fmt.Errorf("ambit does not read %T", obj)}
+}
+
+// ReadKind is Read for a caller that knows the object's kind.
+func ReadKind(r fact.Reader, k *kinds.Kind, obj metav1.Object) Item {
+	item := Item{Key: k.Key(obj)}
+	item.Fact, item.Err = k.Fact(r, obj)
+	if revision, foreign := k.OtherRevision(r, obj); foreign {
 		item.Notes = &Notes{Foreign: true, Revision: revision}
 	}
 	switch o := obj.(type) {

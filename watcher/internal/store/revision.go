@@ -11,16 +11,6 @@ import (
 // KindWebhooks is the kind of the objects, besides Services, that may be injectors.
 const KindWebhooks fact.Kind = "MutatingWebhookConfiguration"
 
-// An Injector is a webhook configuration or a Service that shows an Istio
-// revision to exist or, if it has a Tag, that tag to point at the Revision.
-type Injector struct {
-	Revision, Tag string
-	// Namespace is empty for a webhook configuration.
-	Namespace string
-	// AllNamespaces says that it injects pods that have no label to ask for it.
-	AllNamespaces bool
-}
-
 // InjectorItem reads a MutatingWebhookConfiguration, given the names of its
 // webhooks, or a Service. Gateways' Services have the label too, and do not count.
 func InjectorItem(key fact.Key, labels map[string]string, webhooks []string) Item {
@@ -29,12 +19,12 @@ func InjectorItem(key fact.Key, labels map[string]string, webhooks []string) Ite
 		labels["app"] != "istiod" && key.Name != "istiod" && key.Name != "istiod-"+revision {
 		return Item{Key: key}
 	}
-	in := Injector{revision, tag, key.Namespace, slices.Contains(webhooks, "auto.sidecar-injector.istio.io")}
+	in := fact.Injector{Revision: revision, Tag: tag, Namespace: key.Namespace, AllNamespaces: slices.Contains(webhooks, "auto.sidecar-injector.istio.io")}
 	return Item{Key: key, Notes: &Notes{Injector: &in}}
 }
 
 // Injectors returns those that the store holds, in no order.
-func (s *Store) Injectors() []Injector {
+func (s *Store) Injectors() []fact.Injector {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Collect(maps.Values(s.injectors))
@@ -46,7 +36,7 @@ func (s *Store) ReplaceWebhooks(items []Item, unread bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := maps.Clone(s.injectors)
-	maps.DeleteFunc(s.injectors, func(key fact.Key, _ Injector) bool { return key.Kind == KindWebhooks })
+	maps.DeleteFunc(s.injectors, func(key fact.Key, _ fact.Injector) bool { return key.Kind == KindWebhooks })
 	for _, item := range items {
 		if in := item.Noted().Injector; in != nil {
 			s.injectors[item.Key] = *in
@@ -69,7 +59,7 @@ const (
 
 // StandingOf resolves a label. As for istiod, only the Services of the system
 // namespace count: whoever may write another must not switch policies on and off.
-func StandingOf(r fact.Reader, label string, injectors []Injector, webhooksUnread bool) Standing {
+func StandingOf(r fact.Reader, label string, injectors []fact.Injector, webhooksUnread bool) Standing {
 	own, installed, tags := r.RevisionName(), map[string]bool{}, map[string][]string{}
 	for _, in := range injectors {
 		switch {

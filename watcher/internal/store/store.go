@@ -29,12 +29,6 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Counts are totals since the store was made.
-type Counts struct {
-	// Events counts items put, and Irrelevant those that changed no fact.
-	Events, Irrelevant uint64
-}
-
 type name struct{ namespace, name string }
 
 func nameOf(key fact.Key) name { return name{key.Namespace, key.Name} }
@@ -59,7 +53,7 @@ type Store struct {
 	unready error
 
 	labelled       map[fact.Key]labelled
-	injectors      map[fact.Key]Injector
+	injectors      map[fact.Key]fact.Injector
 	webhooksUnread bool
 	// These say what resolve has yet to take into account.
 	injectorsChanged, istioChanged bool
@@ -68,9 +62,9 @@ type Store struct {
 	pending map[fact.Key]fact.Fact
 	since   time.Time // when the oldest pending change came
 	// synced says that every kind has been listed, and released that the first batch may leave.
-	synced, released bool
-	counts           Counts
-	ready            chan struct{}
+	synced, released   bool
+	events, irrelevant uint64
+	ready              chan struct{}
 	// taken counts the calls of Take, and done those that have been dealt with.
 	taken, done uint64
 }
@@ -82,7 +76,7 @@ func New(opts Options) *Store {
 		facts:     map[fact.Kind]map[name]fact.Fact{},
 		invalid:   map[fact.Key]bool{},
 		labelled:  map[fact.Key]labelled{},
-		injectors: map[fact.Key]Injector{},
+		injectors: map[fact.Key]fact.Injector{},
 		pending:   map[fact.Key]fact.Fact{},
 		ready:     make(chan struct{}, 1),
 	}
@@ -136,18 +130,18 @@ func (s *Store) MarkSynced() {
 	s.finish()
 }
 
-// Counts returns the totals so far.
-func (s *Store) Counts() Counts {
+// Counts returns how many items have been put, and how many of them changed no fact.
+func (s *Store) Counts() (events, irrelevant uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.counts
+	return s.events, s.irrelevant
 }
 
 func (s *Store) put(item Item) {
-	s.counts.Events++
+	s.events++
 	if item.Key == s.meshKey {
 		if s.istioChanged = true; !s.putMesh(item) && item.Err == nil {
-			s.counts.Irrelevant++
+			s.irrelevant++
 		}
 		return
 	}
@@ -163,7 +157,7 @@ func (s *Store) put(item Item) {
 		s.report(item.Key)
 	}
 	if !s.noteRevision(item) && !s.set(item) && item.Err == nil {
-		s.counts.Irrelevant++
+		s.irrelevant++
 	}
 }
 

@@ -40,8 +40,9 @@ func TestIrrelevantUpdateStopsAtTheStore(t *testing.T) {
 	s.MarkSynced()
 	<-s.Ready()
 	expect(t, s, "a=1")
-	if s.Put(class("a", "1")); len(s.Ready()) != 0 || s.Counts() != (Counts{Events: 2, Irrelevant: 1}) {
-		t.Fatalf("an equal fact woke the consumer, or was miscounted: %+v", s.Counts())
+	s.Put(class("a", "1"))
+	if events, irrelevant := s.Counts(); len(s.Ready()) != 0 || events != 2 || irrelevant != 1 {
+		t.Fatalf("an equal fact woke the consumer, or was miscounted: %d of %d irrelevant", irrelevant, events)
 	}
 	s.Put(class("a", "2"), class("a", "1"))
 	expect(t, s, "")

@@ -17,8 +17,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 	"github.com/ambit-mesh/ambit/watcher/fact"
-	"github.com/ambit-mesh/ambit/watcher/internal/spell"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // A rawObject is a custom resource whose spec is still JSON.
@@ -104,7 +105,7 @@ func Unreadable(r fact.Reader, obj metav1.Object, data []byte, cause error) Item
 			standIn = e
 		}
 	}
-	item := Item{Key: fact.KeyOf(obj)}
+	item := Item{Key: kinds.KeyOf(obj)}
 	if standIn != nil && !r.MatchIstiod {
 		item = Read(r, standIn)
 	}

@@ -1,0 +1,3 @@
+package slim
+
+var Decode = (*Decoder).decode
