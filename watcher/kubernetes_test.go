@@ -63,6 +63,7 @@ func TestKubernetes(t *testing.T) {
 		{"DelayedList", kubeDelayedList},
 		{"FrozenWatch", kubeFrozenWatch},
 		{"WithheldEvents", kubeWithheldEvents},
+		{"BusyWebhookList", kubeBusyWebhookList},
 		{"Outage", kubeOutage},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, cluster.For(t)) })
@@ -104,6 +105,57 @@ func kubeEveryKind(t *testing.T, c *kubetest.Cluster) {
 		if report == nil || report.Findings[0].Code != fact.CodeRemoteCluster || f.fact("Report Secret istio-system/other") != nil {
 			t.Errorf("want only the labelled Secret reported; its report is %+v", report)
 		}
+	}
+}
+
+func kubeBusyWebhookList(t *testing.T, c *kubetest.Cluster) {
+	const canary = "AuthorizationPolicy default/canary"
+	installed := kubeDoc("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "canary, labels: {istio.io/rev: canary}", "")
+	proxy := newFaultProxy(t, c.Config())
+	var lists atomic.Int32
+	answer := func(code int) {
+		proxy.set(func(w http.ResponseWriter, r *http.Request) bool {
+			if !strings.HasSuffix(r.URL.Path, "/mutatingwebhookconfigurations") {
+				return false
+			}
+			lists.Add(1)
+			w.WriteHeader(code)
+			return true
+		})
+	}
+
+	t.Log("with no labelled object, the list does not matter")
+	c.SyncYAML(installed)
+	answer(http.StatusTooManyRequests)
+	unlabelled := follow(t, proxy.config, 0)
+	unlabelled.awaitHealthy()
+	if err := unlabelled.Confirm(t.Context(), time.Now()); err != nil {
+		t.Error(err)
+	}
+
+	t.Log("with one, the first batch waits for it")
+	c.SyncYAML(installed + kubePolicy("canary, labels: {istio.io/rev: canary}", "{rules: [{}]}"))
+	f := follow(t, proxy.config, 0)
+	if f.awaitUnready("revisions and tags"); f.delivered() {
+		t.Fatal("delivered a batch before the revisions were known")
+	}
+	proxy.set(nil)
+	f.awaitHealthy()
+
+	t.Log("what is known outlasts any failure")
+	for code, confirms := range map[int]bool{http.StatusTooManyRequests: false, http.StatusServiceUnavailable: false, http.StatusForbidden: true} {
+		answer(code)
+		for before := lists.Load(); lists.Load() < before+6; {
+			if err := f.Confirm(t.Context(), time.Now()); (err == nil) != confirms {
+				t.Fatalf("%d: Confirm returned %v", code, err)
+			}
+		}
+		if f.fact(canary) != nil {
+			t.Fatalf("%d: another revision's ALLOW came into force", code)
+		}
+	}
+	if n := f.logged("may not list the webhook configurations"); n != 1 {
+		t.Errorf("logged the refusal %d times", n)
 	}
 }
 

@@ -132,7 +132,7 @@ func (p meshPlace) enter(key string, value *yaml.Node) (inner meshPlace, name, c
 			inner.message = f.Message()
 		}
 		switch isName := p.top && (name == "rootNamespace" || name == "trustDomain"); {
-		case isName && value.Tag == "!!null" && value.Value == "":
+		case isName && value.Tag == "!!null":
 			cause = "has no value"
 		case isName && name == "rootNamespace" && value.Tag == "!!str" && value.Value != "" && len(validation.IsDNS1123Label(value.Value)) > 0:
 			cause = fmt.Sprintf("is %.100q, which cannot be the name of a namespace", value.Value)

@@ -36,6 +36,8 @@ func TestMeshSlipsAreUnreadable(t *testing.T) {
 		"rootNamespace: a\nrootNamespace: b":           "given twice",
 		"rootNamespace: a\nroot_namespace: b":          "given twice",
 		"rootNamespace:":                               "has no value",
+		"rootNamespace: null":                          "has no value",
+		"trustDomain: ~":                               "has no value",
 		"rootNamespace: Policies":                      "name of a namespace",
 		"trustDomain: a\n---\n[":                       "document",
 		"trustDomain: a\ndiscoverySelectors: [unclose": "yaml",
@@ -58,7 +60,7 @@ func TestMeshTextWithoutSlipsIsRead(t *testing.T) {
 	}
 	fields := (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor().Fields()
 	for i := range fields.Len() {
-		if f := fields.Get(i); f.JSONName() != "rootNamespace" {
+		if f := fields.Get(i); f.JSONName() != "rootNamespace" && f.JSONName() != "trustDomain" {
 			texts = append(texts, "rootNamespace: a\n"+f.JSONName()+": null", "rootNamespace: a\n"+f.TextName()+": null")
 		}
 	}

@@ -1,6 +1,9 @@
 package fact
 
-import "cmp"
+import (
+	"cmp"
+	"strings"
+)
 
 // A Reader turns objects into facts, as one Istio revision sees them. The zero
 // value reads for an installation in istio-system that has no revision.
@@ -33,6 +36,9 @@ func (r Reader) MeshKey() Key {
 	}
 	return key
 }
+
+// IsMeshName reports whether the mesh ConfigMap of some revision could have this name.
+func IsMeshName(name string) bool { return name == "istio" || strings.HasPrefix(name, "istio-") }
 
 // Codes of the findings about which objects count.
 const (

@@ -141,8 +141,8 @@ func (s *Source) confirmKinds(ctx context.Context) error {
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
+	if err := group.Wait(); err != nil || !s.store.NeedsInjectors() {
 		return err
 	}
-	return s.webhooks.read(ctx, s)
+	return s.syncWebhooks(ctx)
 }

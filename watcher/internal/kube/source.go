@@ -53,7 +53,7 @@ type Source struct {
 	confirmer *confirmer
 
 	mu        sync.Mutex
-	synced    bool
+	starting  error // why the first sync is not over, once every kind is listed
 	away      error // why the last probe failed
 	awaySince time.Time
 }
@@ -67,7 +67,7 @@ func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	s := &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer()}
+	s := &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer(), starting: errors.New("finishing the first sync")}
 	for _, k := range kinds.All {
 		var only fact.Key
 		if k.Name == fact.KindMesh {
@@ -96,14 +96,16 @@ func (s *Source) Run(ctx context.Context) error {
 			return nil
 		}
 	}
-	_ = s.webhooks.read(ctx, s) // before any is known, it fails only if ctx has ended
-	wg.Go(func() { s.webhooks.follow(ctx, s) })
+	if !s.awaitWebhooks(ctx) {
+		return nil
+	}
+	wg.Go(func() { s.pollWebhooks(ctx) })
 	wg.Go(func() { s.runRounds(ctx) })
 	s.reportRemoteClusters(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.store.MarkSynced()
-	s.synced = true
+	s.starting = nil
 	return nil
 }
 
@@ -175,8 +177,8 @@ func (s *Source) Status() store.Status {
 	}
 	if len(reasons) > 0 {
 		health.Unready = errors.New(strings.Join(reasons, "; "))
-	} else if !s.synced {
-		health.Unready = errors.New("finishing the first sync")
+	} else {
+		health.Unready = s.starting
 	}
 	return health
 }

@@ -2,51 +2,63 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
-// webhookDoubts is how many lists in a row must fail, with the API server ready,
-// before the last known webhook configurations stop counting. One that has just
-// started refuses everything for a moment.
-const webhookDoubts = 3
-
-// webhooks is what a Source knows of the webhook configurations, which show Istio's
-// revisions and tags. Reading them is optional, so no failure makes ambit unready.
+// webhooks is the state of polling the MutatingWebhookConfigurations, which show
+// Istio's revisions and tags. The permission to list them is optional.
 type webhooks struct {
 	// mu is held during a list, so that an older one never follows a newer.
-	mu       sync.Mutex
-	known    bool
-	failures int
+	mu             sync.Mutex
+	listed, warned bool
 }
 
-// read lists them into the source's store. It fails only while the store keeps
-// ones that may be out of date.
-func (w *webhooks) read(ctx context.Context, s *Source) error {
+// syncWebhooks lists them into the store. A failed list never drops known ones, since
+// that could put another revision's ALLOW in force. A refusal is not an error.
+func (s *Source) syncWebhooks(ctx context.Context) error {
+	w := &s.webhooks
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	items, err := s.listWebhooks(ctx)
-	if err != nil && ctx.Err() != nil {
-		return err
-	} else if err != nil && w.known {
-		if away := s.api.ready(ctx); away != nil && !refused(away) {
-			w.failures = 0
-			return err
-		} else if w.failures++; w.failures < webhookDoubts {
-			return err
-		}
-		s.opts.Log.Warn("revisions and tags are known from Services alone", "error", err)
+	if err == nil {
+		w.listed, w.warned = true, false
 	}
-	w.known, w.failures = err == nil, 0
-	s.store.ReplaceWebhooks(items, !w.known)
+	if err == nil || !w.listed {
+		s.store.ReplaceWebhooks(items, !w.listed)
+	}
+	if !refused(err) {
+		return err
+	}
+	if w.listed && !w.warned {
+		w.warned = true
+		s.opts.Log.Warn("may not list the webhook configurations; the last known revisions and tags stay in force", "error", err)
+	}
 	return nil
 }
 
-// follow lists them again and again until ctx ends. They are few, and a watch would
-// need a further permission.
-func (w *webhooks) follow(ctx context.Context, s *Source) {
+// awaitWebhooks returns false if ctx ends first. It waits for an answer from the API
+// server only if that could change what is served.
+func (s *Source) awaitWebhooks(ctx context.Context) bool {
+	for {
+		err := s.syncWebhooks(ctx)
+		if err == nil || !s.store.NeedsInjectors() {
+			return ctx.Err() == nil
+		}
+		s.mu.Lock()
+		s.starting = fmt.Errorf("waiting for the revisions and tags that label some objects: %w", err)
+		s.mu.Unlock()
+		if !pause.For(ctx, pollInterval) {
+			return false
+		}
+	}
+}
+
+// pollWebhooks runs until ctx ends. They are few, and a watch would need a further permission.
+func (s *Source) pollWebhooks(ctx context.Context) {
 	for pause.For(ctx, pollInterval) {
-		_ = w.read(ctx, s) // the next list corrects it
+		_ = s.syncWebhooks(ctx) // the next list corrects it
 	}
 }

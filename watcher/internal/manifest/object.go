@@ -113,8 +113,9 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 			return p.repeatedKeys(n, t, c)
 		}
 	}
-	// A ConfigMap of the mesh's name is decoded in any namespace, since that may be misspelt.
-	if k == nil || key.Kind == fact.KindMesh && key.Name != p.reader.MeshKey().Name {
+	// A mesh ConfigMap is decoded whatever its namespace and revision, since those may be mistaken.
+	otherMesh := fact.IsMeshName(key.Name) && textAt(n, "data", "mesh") != ""
+	if k == nil || key.Kind == fact.KindMesh && key.Name != p.reader.MeshKey().Name && !otherMesh {
 		if key.Namespace = textAt(n, "metadata", "namespace"); p.describe && key.Name != "" {
 			c.unread = append(c.unread, Document{Item: store.Item{Key: key}, Unread: true})
 		}

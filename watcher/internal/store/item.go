@@ -38,6 +38,8 @@ type Notes struct {
 	Ignored error
 	// Blank says that it is the mesh ConfigMap, and has no text.
 	Blank bool
+	// OtherMesh says that it is the mesh ConfigMap of another revision or namespace.
+	OtherMesh bool
 }
 
 // Noted returns the item's notes, or empty ones.
@@ -75,6 +77,8 @@ func ReadKind(r fact.Reader, k *kinds.Kind, obj metav1.Object) Item {
 	case *corev1.ConfigMap:
 		if item.Key == r.MeshKey() && item.Err == nil {
 			item.Notes = &Notes{Ignored: fact.MeshSlip(o), Blank: item.Fact == nil}
+		} else if item.Key != r.MeshKey() && fact.IsMeshName(o.Name) && o.Data["mesh"] != "" {
+			item.Notes = &Notes{OtherMesh: true}
 		}
 	case *securityv1.PeerAuthentication:
 		if item.Err != nil {

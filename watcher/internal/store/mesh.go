@@ -3,16 +3,24 @@ package store
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// putMesh takes in the mesh ConfigMap. Its settings never fall back to their
+// putMesh takes in a ConfigMap. The mesh's settings never fall back to their
 // defaults by accident: a good version stays until the next.
 func (s *Store) putMesh(item Item) (changed bool) {
-	s.mesh = item
-	if item.Err == nil && (item.Fact != nil || s.opts.Reader.MatchIstiod) {
-		changed = s.set(item)
+	switch {
+	case item.Key == s.meshKey:
+		if s.mesh = item; item.Err == nil && (item.Fact != nil || s.opts.Reader.MatchIstiod) {
+			changed = s.set(item)
+		}
+	case item.Noted().OtherMesh:
+		s.otherMeshes[item.Key] = true
+	default:
+		delete(s.otherMeshes, item.Key)
 	}
 	s.judgeMesh()
 	return changed
@@ -36,6 +44,8 @@ func (s *Store) judgeMesh() {
 		fault += ", and --require-mesh-config is set"
 	case s.mesh.Fact == nil && s.synced && r.RevisionName() != fact.DefaultRevision && !notes.Blank:
 		fault += fmt.Sprintf(", though --revision is %q", r.Revision)
+	case s.mesh.Fact == nil && s.synced && len(s.otherMeshes) > 0 && !notes.Blank:
+		fault += fmt.Sprintf(", though %s holds a mesh configuration", slices.MinFunc(slices.Collect(maps.Keys(s.otherMeshes)), fact.Key.Compare))
 	case notes.Ignored != nil:
 		s.unready = nil
 		s.report(key, ignoredFinding(notes.Ignored))

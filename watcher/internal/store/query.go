@@ -81,6 +81,7 @@ func (s *Store) Copy() *Store {
 		c.facts[kind] = maps.Clone(facts)
 	}
 	c.invalid, c.labelled, c.injectors = maps.Clone(s.invalid), maps.Clone(s.labelled), maps.Clone(s.injectors)
+	c.otherMeshes = maps.Clone(s.otherMeshes)
 	c.mesh, c.webhooksUnread, c.synced, c.released = s.mesh, s.webhooksUnread, true, true
 	return c
 }

@@ -30,6 +30,13 @@ func (s *Store) Injectors() []fact.Injector {
 	return slices.Collect(maps.Values(s.injectors))
 }
 
+// NeedsInjectors reports whether what is in force depends on the injectors.
+func (s *Store) NeedsInjectors() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.labelled) > 0 && !s.opts.Reader.MatchIstiod
+}
+
 // ReplaceWebhooks makes items the only webhook configurations. unread says that
 // there may be others.
 func (s *Store) ReplaceWebhooks(items []Item, unread bool) {

@@ -51,6 +51,8 @@ type Store struct {
 	// mesh is the latest version of the mesh ConfigMap, and unready why it forbids serving.
 	mesh    Item
 	unready error
+	// otherMeshes has the mesh ConfigMaps of other revisions and namespaces. Only manifests show any.
+	otherMeshes map[fact.Key]bool
 
 	labelled       map[fact.Key]labelled
 	injectors      map[fact.Key]fact.Injector
@@ -73,12 +75,13 @@ type Store struct {
 func New(opts Options) *Store {
 	return &Store{
 		opts: opts, meshKey: opts.Reader.MeshKey(),
-		facts:     map[fact.Kind]map[name]fact.Fact{},
-		invalid:   map[fact.Key]bool{},
-		labelled:  map[fact.Key]labelled{},
-		injectors: map[fact.Key]fact.Injector{},
-		pending:   map[fact.Key]fact.Fact{},
-		ready:     make(chan struct{}, 1),
+		facts:       map[fact.Kind]map[name]fact.Fact{},
+		otherMeshes: map[fact.Key]bool{},
+		invalid:     map[fact.Key]bool{},
+		labelled:    map[fact.Key]labelled{},
+		injectors:   map[fact.Key]fact.Injector{},
+		pending:     map[fact.Key]fact.Fact{},
+		ready:       make(chan struct{}, 1),
 	}
 }
 
@@ -139,7 +142,7 @@ func (s *Store) Counts() (events, irrelevant uint64) {
 
 func (s *Store) put(item Item) {
 	s.events++
-	if item.Key == s.meshKey {
+	if item.Key.Kind == fact.KindMesh {
 		if s.istioChanged = true; !s.putMesh(item) && item.Err == nil {
 			s.irrelevant++
 		}
