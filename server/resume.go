@@ -1,15 +1,16 @@
 package server
 
 import (
+	"context"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
-// maxConfirmHold bounds how long a request keeps its read permit while it waits for a
-// confirmation.
-const maxConfirmHold = time.Minute
+// maxConfirmWait bounds how long a client waits for a confirmation. Its request keeps its read
+// permit meanwhile.
+const maxConfirmWait = time.Minute
 
 // confirm holds back a client that holds a state until the cache is known to be no
 // older. It reports false if the stream has ended.
@@ -22,9 +23,11 @@ func (s *sender) confirm(in inbox) bool {
 	}
 	// The other large requests would wait for the same, so they stay unread.
 	for _, permit := range in.permits {
-		permit.Extend(maxConfirmHold)
+		permit.Extend(maxConfirmWait)
 	}
-	err := s.server.opts.Confirm(s.ctx, s.opened)
+	ctx, cancel := context.WithTimeout(s.ctx, maxConfirmWait)
+	defer cancel()
+	err := s.server.opts.Confirm(ctx, s.opened)
 	if s.confirmed = err == nil; s.confirmed {
 		return true
 	}

@@ -33,6 +33,9 @@ func TestCases(t *testing.T) {
 		{"a late watch under steady churn", steadyChurn},
 		{"a crowd shares its lists", crowd},
 		{"an unready replica hands its streams over", handOver},
+		{"a replica that has lost its role hands its streams over", handsOver(func(a *member) { a.cluster.User(a.name) })},
+		{"a replica that cannot read one kind hands its streams over", handsOver(func(a *member) { a.relay.Fail(policies) })},
+		{"requests that are never answered", swallowed},
 		{"etcd is restored", restored},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(start(t, shared)) })
@@ -190,6 +193,36 @@ func handOver(c *cluster) {
 	if n := len(a.Server.Streams()); n > 0 || a.Server.Ready() == nil {
 		c.t.Errorf("the first replica has %d streams, and is ready: %v", n, a.Server.Ready())
 	}
+}
+
+func handsOver(fault func(*member)) func(*cluster) {
+	return func(c *cluster) {
+		a, b := c.pair(balanced(500 * time.Millisecond))
+		clients := fleet{c.connect(ztunnel, a, b)}
+		clients.converge()
+		fault(a)
+		xdstest.Eventually(c.t, func() error {
+			if n := len(a.Server.Streams()); n > 0 {
+				return fmt.Errorf("it still has %d streams", n)
+			}
+			return nil
+		})
+		c.write(deny)
+		clients.converge()
+	}
+}
+
+func swallowed(c *cluster) {
+	a, b := c.pair(replica.Config{})
+	clients := c.connectAll(a)
+	b.relay.Swallow()
+	b.awaitFinding(replica.CodeReplicaUnconfirmed)
+	c.write(deny)
+	b.relay.Reset()
+	clients.move(b)
+	b.awaitFinding("")
+	c.write(db)
+	clients.converge()
 }
 
 // One replica sees the resource version go back. The other is cut off until it has

@@ -96,7 +96,7 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 			b.Log.Warn("cannot balance streams", "error", err)
 		}
 		failing = err != nil
-		if err == nil && b.mustHandOver() {
+		if (err == nil || isRefusal(err)) && b.mustHandOver(isRefusal(err)) {
 			b.Log.Warn("handing all streams to the replicas that are well", "streams", len(s.Streams()))
 			s.HandOver(ctx)
 		}
@@ -147,11 +147,15 @@ func (b *balancer) withdraw(ctx context.Context) error {
 	return kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
 }
 
-// mustHandOver reports whether the replica has long been unwell, and another has
-// renewed its Lease since the round before.
-func (b *balancer) mustHandOver() bool {
+// mustHandOver reports whether the replica has long been unwell, and another has renewed its
+// Lease since the round before. One that is unready and may not list Leases either has lost
+// its role, and so has nothing to keep its streams for.
+func (b *balancer) mustHandOver(refused bool) bool {
 	if b.unwell < handOverRounds || len(b.server.Streams()) == 0 {
 		return false
+	}
+	if refused {
+		return b.server.Ready() != nil
 	}
 	for _, p := range b.peers {
 		if p.changed && p.still == 0 {
@@ -165,7 +169,9 @@ func (b *balancer) mustHandOver() bool {
 func (b *balancer) look(ctx context.Context) (counts []int, err error) {
 	leases, err := kubeapi.Get[coordinationv1.LeaseList](ctx, b.api, b.path+"?labelSelector="+url.QueryEscape(groupLabel+"="+b.Group))
 	if err != nil {
-		b.unwell = 0 // after an outage every replica needs a while to recover
+		if !isRefusal(err) {
+			b.unwell = 0 // after an outage every replica needs a while to recover
+		}
 		return nil, err
 	}
 	before := b.peers
@@ -218,3 +224,5 @@ func (b *balancer) announce(ctx context.Context, streams int) (err error) {
 	}
 	return err
 }
+
+func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }

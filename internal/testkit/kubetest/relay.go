@@ -23,17 +23,19 @@ import (
 type Relay struct {
 	server *httptest.Server
 
-	mu     sync.Mutex
-	cut    bool
-	faults map[string]fault
+	mu  sync.Mutex
+	cut bool
+	// swallow leaves new requests unanswered for good.
+	swallow bool
+	faults  map[string]fault
 	// watches has a function that ends each open watch.
 	watches map[*http.Request]context.CancelFunc
 	lists   map[string]int
 }
 
 type fault struct {
-	held, frozen, expired bool
-	delay                 time.Duration
+	held, frozen, expired, unavailable bool
+	delay                              time.Duration
 }
 
 // NewRelay returns a Relay that passes everything on, with config's credentials.
@@ -54,7 +56,10 @@ func NewRelay(t testing.TB, config *rest.Config) *Relay {
 		ctx, cancel := context.WithCancel(req.Context())
 		defer cancel()
 		defer r.locked(func() { delete(r.watches, req) })
-		if code := r.admit(req, cancel); code != http.StatusOK {
+		if code := r.admit(req, cancel); code == 0 {
+			<-ctx.Done()
+			return
+		} else if code != http.StatusOK {
 			w.WriteHeader(code)
 			return
 		}
@@ -82,6 +87,10 @@ func (r *Relay) admit(req *http.Request, end context.CancelFunc) int {
 	switch f := r.faults[kind]; {
 	case r.cut:
 		return http.StatusBadGateway
+	case r.swallow:
+		return 0
+	case f.unavailable:
+		return http.StatusServiceUnavailable
 	case f.expired && query.Has("resourceVersion"):
 		f.expired = false
 		r.faults[kind] = f
@@ -107,6 +116,18 @@ func (r *Relay) Lists(kind string) (n int) {
 func (r *Relay) Cut() {
 	r.locked(func() { r.cut = true })
 	r.server.CloseClientConnections()
+}
+
+// Swallow ends every request, and never answers those that come before Reset.
+func (r *Relay) Swallow() {
+	r.locked(func() { r.swallow = true })
+	r.server.CloseClientConnections()
+}
+
+// Fail ends the watches of a kind, and answers its requests with 503.
+func (r *Relay) Fail(kind string) {
+	r.set(kind, fault{unavailable: true})
+	r.Break(kind)
 }
 
 // Hold keeps back what the watches of a kind deliver, while its lists pass.
@@ -135,7 +156,7 @@ func (r *Relay) Break(kind string) {
 // Reset ends all faults. What was kept back is then delivered, in order.
 func (r *Relay) Reset() {
 	r.locked(func() {
-		r.cut = false
+		r.cut, r.swallow = false, false
 		clear(r.faults)
 	})
 }

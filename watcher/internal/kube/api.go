@@ -34,6 +34,8 @@ const (
 	maxBody      = 1 << 30
 	pageTimeout  = 90 * time.Second
 	probeTimeout = 5 * time.Second
+	// metadataTimeout bounds discovery and a page of metadata, which a confirmation waits for.
+	metadataTimeout = 10 * time.Second
 )
 
 // An api makes requests, and decodes the built-in kinds.
@@ -73,7 +75,7 @@ func (a *api) get(path ...string) *rest.Request {
 }
 
 func (a *api) getJSON(ctx context.Context, into runtime.Object, path ...string) error {
-	body, err := fetch(ctx, pageTimeout, a.get(path...))
+	body, err := fetch(ctx, metadataTimeout, a.get(path...))
 	if err != nil {
 		return err
 	}

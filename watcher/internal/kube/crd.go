@@ -90,7 +90,7 @@ func (c *crdFinder) discover(ctx context.Context) (string, error) {
 
 func (c *crdFinder) confirmAbsent(ctx context.Context) error {
 	name := c.kind.String()
-	body, err := fetch(ctx, pageTimeout, c.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", name))
+	body, err := fetch(ctx, metadataTimeout, c.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", name))
 	var status *apierrors.StatusError
 	switch {
 	case err == nil:

@@ -86,7 +86,7 @@ func (s *Source) Run(ctx context.Context) error {
 	for _, f := range s.feeds {
 		f.state.excuse()
 		wg.Go(func() { f.run(ctx) })
-		wg.Go(func() { f.audit(ctx) })
+		wg.Go(func() { f.audit(ctx, s.confirmer) })
 	}
 	wg.Go(func() { s.monitor(ctx) })
 	for _, f := range s.feeds {
@@ -138,6 +138,11 @@ func (s *Source) setAway(err error, asked time.Time) {
 	switch {
 	case err == nil && s.away != nil:
 		s.opts.Log.Info("the API server is back", "after", time.Since(s.awaySince).Round(time.Second))
+		for _, f := range s.feeds {
+			if !f.position.standing().valid {
+				f.state.abandon() // a request that was made during the outage may never be answered
+			}
+		}
 	case err != nil && s.away == nil:
 		s.opts.Log.Warn("the API server is away; the last known state stays in force", "error", err)
 		s.awaySince = asked

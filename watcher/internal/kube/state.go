@@ -77,6 +77,12 @@ func (s *state) abandon() { s.locked(func() { s.restart() }) }
 // excuse starts the count of silence again.
 func (s *state) excuse() { s.locked(func() { s.silentSince = time.Now() }) }
 
+// silence is how long nothing has arrived while the API server answered.
+func (s *state) silence() (d time.Duration) {
+	s.locked(func() { d = time.Since(s.silentSince) })
+	return d
+}
+
 // progressed records a part of a list.
 func (s *state) progressed() { s.excuse() }
 

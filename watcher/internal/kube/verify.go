@@ -63,11 +63,15 @@ func (f *feed) confirm(ctx context.Context) error {
 }
 
 // audit checks the kind until ctx ends. So a lost permission is noticed, and a watch that
-// withholds events, or waits at a version that a restore took away, is replaced.
-func (f *feed) audit(ctx context.Context) {
+// withholds events, or waits at a version that a restore took away, is replaced. A kind that
+// cannot be checked starts a confirmation, whose failure shows the replica to be unwell.
+func (f *feed) audit(ctx context.Context, c *confirmer) {
 	for wait := auditInterval; pause.For(ctx, wait); {
 		at := f.position.standing()
-		if wait = auditInterval; !at.valid || at.path == "" {
+		if wait = auditInterval; !at.valid && at.path != "" {
+			c.after(time.Now())
+		}
+		if !at.valid || at.path == "" {
 			continue
 		}
 		target, err := f.probe(ctx, at)
@@ -79,6 +83,7 @@ func (f *feed) audit(ctx context.Context) {
 		}
 		if err != nil {
 			f.opts.Log.Debug("cannot check a kind", "resource", f.kind.String(), "error", err)
+			c.after(time.Now())
 		}
 	}
 }
@@ -119,7 +124,7 @@ func (f *feed) compare(ctx context.Context, path string, target uint64) error {
 		if f.position.reached(target) {
 			return nil
 		}
-		page, err := f.metadata(ctx, pageTimeout, path, pageSize, next)
+		page, err := f.metadata(ctx, metadataTimeout, path, pageSize, next)
 		f.position.locked(func() { f.position.moved = time.Now() }) // a list that fails is paced too
 		if err != nil {
 			return err
@@ -134,7 +139,8 @@ func (f *feed) compare(ctx context.Context, path string, target uint64) error {
 	if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) || f.position.adopt(version, digest) }) {
 		return nil
 	}
-	if before.valid && ctx.Err() == nil && f.position.standing().moved.Equal(before.moved) {
+	// A list that is under way is given longer, though its objects have just been read in less.
+	if (before.valid || f.state.silence() > metadataTimeout) && ctx.Err() == nil && f.position.standing().moved.Equal(before.moved) {
 		f.relist(errBehind)
 		if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) }) {
 			return nil
@@ -148,6 +154,7 @@ func (f *feed) relist(why error) {
 	f.opts.Log.Warn("listing a kind again", "resource", f.kind.String(), "reason", why)
 	f.position.invalidate()
 	f.distrustWatch.Store(true)
+	f.state.progressed()
 	f.state.abandon()
 }
 
