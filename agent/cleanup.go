@@ -50,11 +50,11 @@ func (a *agent) cleanUpIfRemoved(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanupTimeout)
 	defer cancel()
-	dismissed, err := a.kube.Dismissed(ctx, a.DaemonSetNamespace, a.DaemonSetName)
+	left, err := a.kube.DaemonSetLeft(ctx, a.DaemonSetNamespace, a.DaemonSetName)
 	if err != nil {
 		a.Log.Warn("cannot tell whether another agent will follow, so everything stays in place", "error", err)
 	}
-	if !dismissed {
+	if !left {
 		return nil
 	}
 	err = a.cleanUp(ctx, false)

@@ -1,13 +1,15 @@
 package kube
 
 import (
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 )
 
-func TestSelects(t *testing.T) {
+func TestDaemonSetSelectsTheNode(t *testing.T) {
 	terms := func(list string) string {
 		return "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [" + list + "]}}}"
 	}
@@ -45,8 +47,9 @@ func TestSelects(t *testing.T) {
 		if err := yaml.UnmarshalStrict([]byte(spec), &pod); err != nil {
 			t.Fatal(err)
 		}
-		if got := selects(&pod, "worker", map[string]string{"pool": "a", "cores": "8"}); got != want {
-			t.Errorf("%s: got %v, want %v", spec, got, want)
+		excluded, err := excludes(pod, metav1.ObjectMeta{Name: "worker", Labels: map[string]string{"pool": "a", "cores": "8"}})
+		if excluded == want || (err != nil) != strings.Contains(spec, "Future") {
+			t.Errorf("%s: excludes = %v, %v; want %v", spec, excluded, err, !want)
 		}
 	}
 }
