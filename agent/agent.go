@@ -31,8 +31,11 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// pollPeriods is how many periods pass between two looks at the node's taints, or at the mesh ConfigMap.
-const pollPeriods = 12
+const (
+	// pollPeriods is how many periods pass between two reads of the node's taints, or of the mesh ConfigMap.
+	pollPeriods = 12
+	zdsTimeout  = 5 * time.Second
+)
 
 // A Config has no defaults. Its fields are those of the flags of "ambit agent".
 type Config struct {
@@ -90,24 +93,24 @@ func newAgent(c Config) (a *agent, err error) {
 		return nil, err
 	}
 	if c.CNIConfDir != "" {
-		opts := install.Options{
+		a.installer = install.New(install.Options{
 			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir, OwnFile: c.CNIOwnFile,
-			Socket: c.Socket, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
-		}
-		if c.StateDir != state.DefaultDir {
-			opts.StateDir = c.StateDir
-		}
-		a.installer = install.New(opts)
+			Socket: c.Socket, StateDir: c.StateDir, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
+		})
 	}
 	return a, nil
 }
 
-func (a *agent) openPods() (err error) {
-	a.pods, err = reconcile.New(reconcile.Options{
-		Node: a.Node, Proc: a.Proc, HostRoot: a.HostRoot, Resync: a.Resync, Repair: reconcile.Repair(a.Repair),
-		ExcludeNamespaces: a.Enrollment.ExcludeNamespaces, Store: a.store, Kube: a.kube, ZDS: a.zds, Log: a.Log,
+func (a *agent) openPods() error {
+	kernel, probes, err := openKernel(a.Config)
+	if err != nil {
+		return err
+	}
+	a.pods = reconcile.New(reconcile.Options{
+		Node: a.Node, Resync: a.Resync, Repair: reconcile.Repair(a.Repair), ExcludeNamespaces: a.Enrollment.ExcludeNamespaces,
+		Kernel: kernel, Probes: probes, ZDS: a.zds, API: a.kube, Store: a.store, Log: a.Log,
 	})
-	return err
+	return nil
 }
 
 // Run runs the agent until ctx ends. It first waits for any other agent that uses
@@ -123,7 +126,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer lock.Close()
-	if a.zds, err = zds.Listen(c.ZDSSocket, zds.Options{Logger: c.Log}); err != nil {
+	if a.zds, err = zds.Listen(c.ZDSSocket, zdsTimeout, c.Log); err != nil {
 		return err
 	}
 	defer a.zds.Close()
@@ -152,10 +155,8 @@ func (a *agent) awaitLock(ctx context.Context) (*os.File, error) {
 		if first {
 			a.Log.Info("waiting for the node's other agent to exit", "state_dir", a.StateDir)
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, 50*time.Millisecond) {
 			return nil, nil
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 }
@@ -190,29 +191,30 @@ func (a *agent) work(ctx context.Context) (failure error) {
 	return failure
 }
 
-func enrollments(resources []client.Resource) []*ambitv1.Enrollment {
+func (a *agent) setEnrollments(resources []client.Resource) {
 	all := make([]*ambitv1.Enrollment, len(resources))
 	for i, r := range resources {
-		all[i] = r.Enrollment
+		if all[i] = r.Enrollment; enroll.Undiscovered(r.Enrollment) {
+			a.kube.Mesh.Require() // the server has discoverySelectors, so the mesh has a ConfigMap
+		}
 	}
-	return all
+	a.pods.Offer(all)
 }
 
 func (a *agent) follow(ctx context.Context) {
 	synced, lastError := false, ""
-	offer := func() { a.pods.Offer(enrollments(a.server.Resources(client.Enrollment))) }
 	_ = a.server.Run(ctx, client.Handler{ // it ends only with ctx
 		OnSync: func() {
 			synced, lastError = true, ""
 			a.Log.Info("following the server", "server", a.Server.Server)
-			offer()
+			a.setEnrollments(a.server.Resources(client.Enrollment))
 		},
 		OnUpdate: func(u client.Update) {
 			if u.Rejected != nil {
 				a.Log.Warn("cannot read some Enrollments", "error", u.Rejected)
 			}
 			if synced {
-				offer()
+				a.setEnrollments(a.server.Resources(client.Enrollment))
 			}
 		},
 		OnDisconnect: func(err error) {

@@ -39,7 +39,7 @@ func Cleanup(ctx context.Context, c Config, handBack bool) error {
 	if resources, err := client.Fetch(fetch, a.Server); err != nil {
 		a.Log.Warn("the server is away, so only the pods that the agent recorded are cleaned up", "error", err)
 	} else {
-		a.pods.Offer(enrollments(resources))
+		a.setEnrollments(resources)
 	}
 	return a.cleanUp(ctx, handBack)
 }

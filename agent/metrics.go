@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -15,7 +16,6 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/ambit-mesh/ambit/agent/internal/reconcile"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -39,78 +39,64 @@ func (a *agent) metrics() http.Handler {
 	})
 }
 
-func (a *agent) register(meter metric.Meter) error {
-	var all []metric.Observable
-	var errs []error
-	counter := func(name, help string) metric.Int64Observable {
-		c, err := meter.Int64ObservableCounter("ambit.agent."+name, metric.WithDescription(help))
-		all, errs = append(all, c), append(errs, err)
-		return c
+func (a *agent) register(meter metric.Meter) (err error) {
+	// counter reports each value under its label. A counter with no label has the one key "".
+	type values = map[string]*atomic.Int64
+	counter := func(name, help, label string, all values) {
+		_, failed := meter.Int64ObservableCounter("ambit.agent."+name, metric.WithDescription(help), metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			for key, value := range all {
+				if label == "" {
+					o.Observe(value.Load())
+				} else {
+					o.Observe(value.Load(), metric.WithAttributes(attribute.String(label, key)))
+				}
+			}
+			return nil
+		}))
+		err = errors.Join(err, failed)
 	}
-	gauge := func(name, help string) metric.Int64Observable {
-		g, err := meter.Int64ObservableGauge("ambit.agent."+name, metric.WithDescription(help))
-		all, errs = append(all, g), append(errs, err)
-		return g
+	gauge := func(name, help string, observe func(metric.Int64Observer)) {
+		_, failed := meter.Int64ObservableGauge("ambit.agent."+name, metric.WithDescription(help), metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			observe(o)
+			return nil
+		}))
+		err = errors.Join(err, failed)
 	}
-	var (
-		ready     = gauge("ready", "1 if the agent is ready.")
-		connected = gauge("server_connected", "1 if the agent follows the server.")
-		ztunnels  = gauge("ztunnels", "Connected ztunnels.")
-		pods      = gauge("pods", "Pods of the node, by intended mode and observed state.")
-		repairs   = counter("repairs", "Faults that were found and acted on.")
-		failures  = counter("reconcile_failures", "Passes over a pod that ended in an error.")
-		adds      = counter("cni_adds", "Sandboxes that the plugin asked about.")
-		reads     = counter("api_decisions", "Decisions sought from the API server, to verify the server's or for want of it.")
-		overruled = counter("stale_enrollments", "Mesh pods that the server said were outside the mesh.")
-		noMesh    = gauge("mesh_config_unusable", "1 if the mesh ConfigMap was missing or unreadable when it was last needed.")
-		ownFile   = gauge("cni_own_file", "1 if the plugin is in a file of the agent's own, which the primary CNI does not rewrite.")
-		takeovers = counter("takeovers", "Pods taken over from istio-cni.")
-		dropped   = counter("dropped_events", "Events that could not be recorded.")
-		installs  = counter("installer_actions", "What the installer did to keep the plugin in the chain.")
-	)
-	_, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		labelled := func(m metric.Int64Observable, key, label string, v int64) {
-			o.ObserveInt64(m, v, metric.WithAttributes(attribute.String(key, label)))
-		}
-		flags := map[bool]int64{true: 1}
-		observed, c := a.pods.Observed(), &a.pods.Counters
-		o.ObserveInt64(ready, flags[a.ready() == nil])
-		o.ObserveInt64(connected, flags[observed.GetServerConnected()])
-		o.ObserveInt64(ztunnels, int64(observed.GetZtunnels()))
-		observePods(o, pods, observed)
-		for fault := range c.Repairs {
-			labelled(repairs, "fault", reconcile.Fault(fault).String(), c.Repairs[fault].Load())
-		}
-		o.ObserveInt64(failures, c.Failures.Load())
-		labelled(adds, "result", "started", c.Started.Load())
-		labelled(adds, "result", "delayed", c.Delayed.Load())
-		labelled(adds, "result", "refused", c.Refused.Load())
-		o.ObserveInt64(reads, c.Reads.Load())
-		o.ObserveInt64(overruled, c.Overruled.Load())
-		o.ObserveInt64(noMesh, flags[a.kube.Mesh.Unusable()])
-		o.ObserveInt64(takeovers, c.Takeovers.Load())
-		o.ObserveInt64(dropped, c.DroppedEvents.Load())
-		if a.installer != nil {
-			o.ObserveInt64(ownFile, flags[a.installer.InOwnFile()])
-			n := a.installer.Counters()
-			labelled(installs, "action", "binary_copy", int64(n.BinaryCopies))
-			labelled(installs, "action", "config_write", int64(n.ConfigWrites))
-			labelled(installs, "action", "fight", int64(n.Fights))
-			labelled(installs, "action", "error", int64(n.Errors))
-		}
-		return nil
-	}, all...)
-	return errors.Join(append(errs, err)...)
+	flag := func(name, help string, isSet func() bool) {
+		gauge(name, help, func(o metric.Int64Observer) { o.Observe(map[bool]int64{true: 1}[isSet()]) })
+	}
+
+	flag("ready", "1 if the agent is ready.", func() bool { return a.ready() == nil })
+	flag("server_connected", "1 if the agent follows the server.", func() bool { return a.pods.Observed().GetServerConnected() })
+	flag("mesh_config_unusable", "1 if the mesh ConfigMap was missing or unreadable when it was last needed.", a.kube.Mesh.Unusable)
+	gauge("ztunnels", "Connected ztunnels.", func(o metric.Int64Observer) { o.Observe(int64(a.zds.Ztunnels())) })
+	gauge("pods", "Pods of the node, by intended mode and observed state.", a.observePods)
+	c := &a.pods.Counters
+	counter("repairs", "Faults that were found and acted on.", "fault",
+		values{"slipped_through": &c.RepairedUncaptured, "rules": &c.RepairedRules, "proxy": &c.RepairedProxy, "host_rules": &c.RepairedHost})
+	counter("cni_adds", "Sandboxes that the plugin asked about.", "result", values{"started": &c.Started, "delayed": &c.Delayed, "refused": &c.Refused})
+	counter("reconcile_failures", "Reconciliations of a pod that ended in an error.", "", values{"": &c.Failures})
+	counter("api_decisions", "Decisions sought from the API server, to verify an Enrollment or in its absence.", "", values{"": &c.Reads})
+	counter("stale_enrollments", "Mesh pods that the server said were outside the mesh.", "", values{"": &c.Overruled})
+	counter("takeovers", "Pods taken over from istio-cni.", "", values{"": &c.Takeovers})
+	counter("dropped_events", "Events that could not be recorded.", "", values{"": &c.DroppedEvents})
+	if a.installer != nil {
+		n := &a.installer.Counters
+		flag("cni_own_file", "1 if the plugin is in a file of the agent's own, which the primary CNI does not rewrite.", a.installer.InOwnFile)
+		counter("installer_actions", "What the installer did to keep the plugin in the chain.", "action",
+			values{"binary_copy": &n.BinaryCopies, "config_write": &n.ConfigWrites, "fight": &n.Fights, "error": &n.Errors})
+	}
+	return err
 }
 
-func observePods(o metric.Observer, m metric.Int64Observable, observed *ambitv1.ObservedPods) {
+func (a *agent) observePods(o metric.Int64Observer) {
 	counts := map[[2]int32]int64{}
-	for _, p := range observed.GetPods() {
+	for _, p := range a.pods.Observed().GetPods() {
 		counts[[2]int32{int32(p.GetIntended()), int32(p.GetState())}]++
 	}
 	for mode, modeName := range ambitv1.Enrollment_Mode_name {
 		for state, stateName := range ambitv1.ObservedPod_State_name {
-			o.ObserveInt64(m, counts[[2]int32{mode, state}], metric.WithAttributes(
+			o.Observe(counts[[2]int32{mode, state}], metric.WithAttributes(
 				attribute.String("mode", strings.ToLower(modeName)), attribute.String("state", strings.ToLower(stateName))))
 		}
 	}

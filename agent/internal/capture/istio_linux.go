@@ -8,8 +8,6 @@ import (
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
-
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 )
 
 const istioChainPrefix = "ISTIO_"
@@ -20,8 +18,8 @@ var istioTables = []string{
 }
 
 // FindIstio reports Istio's rules in a pod's namespace or the host's.
-func FindIstio(ns *sandbox.Netns) (found Istio, err error) {
-	err = inside(ns, "look for Istio's rules", func(k *kernel) (err error) {
+func (ns Netns) FindIstio() (found Istio, err error) {
+	err = inside(ns.Netns, "look for Istio's rules", func(k *kernel) (err error) {
 		found, err = k.findIstio()
 		return err
 	})
@@ -34,8 +32,8 @@ func FindIstio(ns *sandbox.Netns) (found Istio, err error) {
 // until it is restarted.
 //
 // A pod that has an istio-init container wrote such rules itself and must keep them.
-func RemoveIstio(ns *sandbox.Netns) (left Istio, err error) {
-	err = inside(ns, "remove Istio's rules", func(k *kernel) error {
+func (ns Netns) RemoveIstio() (left Istio, err error) {
+	err = inside(ns.Netns, "remove Istio's rules", func(k *kernel) error {
 		found, err := k.findIstio()
 		left = Istio{IptablesLegacy: found.IptablesLegacy}
 		if err != nil || len(found.Nftables)+len(found.IptablesNft) == 0 {

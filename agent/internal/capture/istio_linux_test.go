@@ -56,16 +56,16 @@ func TestBesideIstio(t *testing.T) {
 			r.pod.Run(t, "iptables-nft", "-t", "nat", "-A", "OUTPUT", "-p", "tcp", "--dport", "9", "-j", "REDIRECT", "--to-ports", "10")
 			istio()
 			conns := r.wantCaptured(t)
-			found, err := capture.FindIstio(r.ns)
+			found, err := r.ns.FindIstio()
 			must(t, err)
 			if diff := cmp.Diff(c.found, found, sorted); diff != "" {
 				t.Errorf("FindIstio (-want +got):\n%s", diff)
 			}
 			r.apply(t, ambient)
 			conns = append(conns, r.wantCaptured(t)...)
-			left, err := capture.RemoveIstio(r.ns)
+			left, err := r.ns.RemoveIstio()
 			must(t, err)
-			found, err = capture.FindIstio(r.ns)
+			found, err = r.ns.FindIstio()
 			must(t, err)
 			if diff := cmp.Diff(c.left, left, sorted) + cmp.Diff(c.left, found, sorted); diff != "" {
 				t.Errorf("after RemoveIstio (-want +got):\n%s", diff)
@@ -76,7 +76,7 @@ func TestBesideIstio(t *testing.T) {
 			wantAlive(t, append(conns, r.wantCaptured(t)...))
 			r.pod.Run(t, "iptables-nft", "-t", "nat", "-C", "OUTPUT", "-p", "tcp", "--dport", "9", "-j", "REDIRECT", "--to-ports", "10")
 
-			must(t, capture.Remove(r.ns))
+			must(t, r.ns.Remove())
 			if left.Present() {
 				r.wantCaptured(t)
 				return
@@ -92,7 +92,7 @@ func TestBesideIstio(t *testing.T) {
 			conns := r.wantCaptured(t)
 			istio()
 			shared := r.routing(t)
-			must(t, capture.Remove(r.ns))
+			must(t, r.ns.Remove())
 			wantAlive(t, append(conns, r.wantCaptured(t)...))
 			if after := r.routing(t); after != shared {
 				t.Errorf("Remove changed the routing that Istio needs:\n%s", after)

@@ -13,6 +13,9 @@ const (
 	maxRules = 10000
 )
 
+// A Netns is a network namespace whose rules can be read and written.
+type Netns struct{ *sandbox.Netns }
+
 // A plan is all that one pod's namespace should hold.
 type plan struct {
 	table   table
@@ -44,12 +47,12 @@ func planFor(ns *sandbox.Netns, r Redirect) (plan, error) {
 // The rules of both IP families change in one transaction, and open connections
 // go on as they were. Invalid options change nothing. A sidecar's namespace must
 // have its addresses already, because they decide whether IPv6 is captured.
-func Apply(ns *sandbox.Netns, r Redirect) error {
-	p, err := planFor(ns, r)
+func (ns Netns) Apply(r Redirect) error {
+	p, err := planFor(ns.Netns, r)
 	if err != nil {
 		return err
 	}
-	return inside(ns, "apply capture", func(k *kernel) error {
+	return inside(ns.Netns, "apply capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
 		if err != nil {
 			return err
@@ -69,12 +72,12 @@ func Apply(ns *sandbox.Netns, r Redirect) error {
 
 // Check describes the first difference between the namespace and what Apply would
 // make of r, or returns "" if there is none. It changes nothing.
-func Check(ns *sandbox.Netns, r Redirect) (drift string, err error) {
-	p, err := planFor(ns, r)
+func (ns Netns) Check(r Redirect) (drift string, err error) {
+	p, err := planFor(ns.Netns, r)
 	if err != nil {
 		return "", err
 	}
-	err = inside(ns, "check capture", func(k *kernel) error {
+	err = inside(ns.Netns, "check capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
 		if err != nil {
 			return err
@@ -96,8 +99,8 @@ func Check(ns *sandbox.Netns, r Redirect) (drift string, err error) {
 
 // Applied reports whether the namespace has our table, in whatever state. It
 // finds a pod that left the mesh while the agent was away.
-func Applied(ns *sandbox.Netns) (applied bool, err error) {
-	err = inside(ns, "look for capture", func(k *kernel) error {
+func (ns Netns) Applied() (applied bool, err error) {
+	err = inside(ns.Netns, "look for capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
 		applied = found != nil
 		return err
@@ -107,8 +110,8 @@ func Applied(ns *sandbox.Netns) (applied bool, err error) {
 
 // Remove undoes Apply, and succeeds if nothing was applied. Istio's rules need the
 // same routes as ours, so those stay while any of its rules do.
-func Remove(ns *sandbox.Netns) error {
-	return inside(ns, "remove capture", func(k *kernel) error {
+func (ns Netns) Remove() error {
+	return inside(ns.Netns, "remove capture", func(k *kernel) error {
 		if err := k.deleteTable(podTable); err != nil {
 			return err
 		}

@@ -40,25 +40,25 @@ func open(t testing.TB, n *nodetest.Netns) *sandbox.Netns {
 type rig struct {
 	node *nodetest.Node
 	pod  *nodetest.Pod
-	ns   *sandbox.Netns
+	ns   capture.Netns
 }
 
 func newRig(t testing.TB) rig {
 	node := nodetest.NewNode(t)
 	pod := node.NewPod(t)
-	return rig{node, pod, open(t, pod.Netns)}
+	return rig{node, pod, capture.Netns{Netns: open(t, pod.Netns)}}
 }
 
 func (r rig) drift(t testing.TB, e *ambitv1.Enrollment) string {
 	t.Helper()
-	drift, err := capture.Check(r.ns, e)
+	drift, err := r.ns.Check(e)
 	must(t, err)
 	return drift
 }
 
 func (r rig) apply(t testing.TB, e *ambitv1.Enrollment) {
 	t.Helper()
-	must(t, capture.Apply(r.ns, e))
+	must(t, r.ns.Apply(e))
 	if drift := r.drift(t, e); drift != "" {
 		t.Fatalf("after Apply: %s", drift)
 	}
@@ -131,10 +131,10 @@ func TestChangedOptionsAreFoundAndLeaveNoTrace(t *testing.T) {
 	for _, e := range modes {
 		r.apply(t, e)
 		for _, want := range []bool{true, false} {
-			if got, err := capture.Applied(r.ns); got != want || err != nil {
+			if got, err := r.ns.Applied(); got != want || err != nil {
 				t.Errorf("Applied = %v, %v; want %v", got, err, want)
 			}
-			must(t, capture.Remove(r.ns))
+			must(t, r.ns.Remove())
 		}
 		if after := r.routing(t) + r.pod.Run(t, "nft", "list", "ruleset"); after != before {
 			t.Errorf("after Remove:\n%s\nwant:\n%s", after, before)
@@ -221,7 +221,7 @@ func TestN10OpenConnectionsSurvive(t *testing.T) {
 				r.apply(t, e)
 				wantAlive(t, append(captured, older...))
 			}
-			must(t, capture.Remove(r.ns))
+			must(t, r.ns.Remove())
 			wantAlive(t, older)
 			r.wantFree(t)
 		})
@@ -259,7 +259,7 @@ func TestNothingEscapesWhileRulesAreReplaced(t *testing.T) {
 	wg.Go(func() {
 		defer close(done)
 		for i := range 20 {
-			if err := capture.Apply(r.ns, nodetest.Ambient(&ambitv1.AmbientRedirect{Ipv6: true, DnsCapture: i%2 == 1})); err != nil {
+			if err := r.ns.Apply(nodetest.Ambient(&ambitv1.AmbientRedirect{Ipv6: true, DnsCapture: i%2 == 1})); err != nil {
 				t.Error(err)
 			}
 		}
@@ -298,7 +298,7 @@ func TestUnusualNamespaces(t *testing.T) {
 				r := newRig(t)
 				prepare(t, r)
 				r.apply(t, e)
-				must(t, capture.Remove(r.ns))
+				must(t, r.ns.Remove())
 			}
 		})
 	}
@@ -323,7 +323,7 @@ func TestUnusualNamespaces(t *testing.T) {
 		})
 		must(t, err)
 		conn.Close()
-		must(t, capture.Remove(r.ns))
+		must(t, r.ns.Remove())
 		if after := r.routing(t); after != before {
 			t.Errorf("routing is now:\n%s\nwant:\n%s", after, before)
 		}
@@ -348,7 +348,7 @@ func TestBadOptionsChangeNothing(t *testing.T) {
 		"mode 7":      nodetest.Sidecar(func(o *ambitv1.SidecarRedirect) { o.InterceptionMode = 7 }),
 		"limit":       nodetest.Sidecar(func(o *ambitv1.SidecarRedirect) { o.ExcludeInboundPorts = ports(10000) }),
 	} {
-		if err := capture.Apply(r.ns, e); err == nil || !strings.Contains(err.Error(), want) {
+		if err := r.ns.Apply(e); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Apply = %v, want an error with %q", err, want)
 		}
 	}
@@ -360,9 +360,9 @@ func TestBadOptionsChangeNothing(t *testing.T) {
 func BenchmarkApply(b *testing.B) {
 	for b.Loop() {
 		b.StopTimer()
-		ns := open(b, nodetest.NewNetns(b))
+		ns := capture.Netns{Netns: open(b, nodetest.NewNetns(b))}
 		b.StartTimer()
-		must(b, capture.Apply(ns, ambient))
+		must(b, ns.Apply(ambient))
 	}
 }
 
@@ -370,7 +370,7 @@ func BenchmarkReplace(b *testing.B) {
 	r, dns := newRig(b), false
 	for b.Loop() {
 		dns = !dns
-		must(b, capture.Apply(r.ns, nodetest.Ambient(&ambitv1.AmbientRedirect{Ipv6: true, DnsCapture: dns})))
+		must(b, r.ns.Apply(nodetest.Ambient(&ambitv1.AmbientRedirect{Ipv6: true, DnsCapture: dns})))
 		// The next transaction in this namespace would wait for this one's cleanup.
 		b.StopTimer()
 		time.Sleep(50 * time.Millisecond)

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -26,13 +25,11 @@ const (
 // namespace, TCP from kubelet's user to a listed pod gets the probe source address.
 //
 // Each address is listed in the kernel under its pod's UID, so what an earlier
-// agent listed stays until Delete or Sync says otherwise. Every method but Remove
-// also mends the rules. Probes is safe for concurrent use.
+// agent listed stays until Set or Sync says otherwise. Every method but Remove
+// also restores the rules. Probes is not safe for concurrent use.
 type Probes struct {
 	host  *sandbox.Netns
 	table table
-
-	mu sync.Mutex
 	// claims has each pod's addresses. A pod may claim one that another, which is
 	// gone, has not yet given up.
 	claims map[string][]netip.Addr
@@ -56,14 +53,13 @@ func NewProbes(host *sandbox.Netns, kubeletUID uint32) *Probes {
 	return &Probes{host: host, table: table{name: hostTable, chains: []chain{c}}, claims: map[string][]netip.Addr{}}
 }
 
-// Set makes ips the pod's addresses, taking them over from any other pod.
+// Set makes ips the pod's addresses, taking them over from any other pod. With
+// none it drops its addresses, except those that another pod now has.
 func (p *Probes) Set(uid string, ips []netip.Addr) error {
 	ips, err := checkClaim(uid, ips)
 	if err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if p.claims[uid] = ips; len(ips) == 0 {
 		delete(p.claims, uid)
 	}
@@ -76,9 +72,6 @@ func (p *Probes) Set(uid string, ips []netip.Addr) error {
 	return err
 }
 
-// Delete drops the pod's addresses, except those that another pod now has.
-func (p *Probes) Delete(uid string) error { return p.Set(uid, nil) }
-
 // Sync makes pods, by UID, the whole list, and reports whether anything had to
 // change. Call it only with full knowledge, and never with a list that is older
 // than a Set.
@@ -89,8 +82,6 @@ func (p *Probes) Sync(pods map[string][]netip.Addr) (changed bool, err error) {
 			return false, err
 		}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.claims = claims
 	return p.update(func(listed owners) {
 		maps.DeleteFunc(listed, func(ip netip.Addr, owner string) bool { return !slices.Contains(claims[owner], ip) })
@@ -99,8 +90,6 @@ func (p *Probes) Sync(pods map[string][]netip.Addr) (changed bool, err error) {
 
 // Remove deletes the rules and the list, for an uninstall.
 func (p *Probes) Remove() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	clear(p.claims)
 	return inside(p.host, "remove the probe rules", func(k *kernel) error { return k.deleteTable(hostTable) })
 }

@@ -35,10 +35,10 @@ func TestN6LateDeleteSparesThePodThatReusedTheIP(t *testing.T) {
 			must(t, p.Set("a", ips))
 			must(t, p.Set("b", ips))
 			between()
-			must(t, p.Delete("a"))
-			must(t, p.Delete("a"))
+			must(t, p.Set("a", nil))
+			must(t, p.Set("a", nil))
 			dial(t, r.node.Netns, r.pod.IPs, probed)
-			must(t, p.Delete("b"))
+			must(t, p.Set("b", nil))
 			dial(t, r.node.Netns, r.pod.IPs, notProbed)
 		})
 	}

@@ -27,7 +27,7 @@ func (in *Installer) copyBinary() error {
 	if err := copyFile(in.opts.Binary, target); err != nil {
 		return fmt.Errorf("copy %s to %s: %w", pluginType, in.opts.BinDir, err)
 	}
-	in.copies.Add(1)
+	in.Counters.BinaryCopies.Add(1)
 	in.opts.Log.Info("installed the plugin", "file", target)
 	return nil
 }
@@ -47,11 +47,7 @@ func copyFile(from, to string) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(temp)
-	if err := os.Rename(temp, to); err != nil {
-		return err
-	}
-	return syncDir(dir)
+	return moveInto(temp, to)
 }
 
 func sameContent(a, b string) bool {

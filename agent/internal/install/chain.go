@@ -12,12 +12,13 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ambit-mesh/ambit/agent/internal/state"
 )
 
 const (
-	pluginType      = "ambit-cni"
-	defaultStateDir = "/var/lib/ambit"
-	listExt         = ".conflist"
+	pluginType = "ambit-cni"
+	listExt    = ".conflist"
 
 	// istio-cni moves itself to the end whenever it starts. It makes no
 	// interfaces, so it may follow us.
@@ -42,7 +43,7 @@ func newEntry(opts Options) (plugin, error) {
 		ExcludeNamespaces []string `json:"exclude_namespaces"`
 		StateDir          string   `json:"state_dir,omitempty"`
 	}{Type: pluginType, Socket: opts.Socket, ExcludeNamespaces: append([]string{}, opts.ExcludeNamespaces...)}
-	if filepath.Clean(opts.StateDir) != defaultStateDir {
+	if filepath.Clean(opts.StateDir) != state.DefaultDir {
 		entry.StateDir = opts.StateDir
 	}
 	raw, err := json.Marshal(entry)

@@ -160,6 +160,15 @@ func withoutPath(err error) error {
 	return err
 }
 
+// moveInto renames a temporary file to path, in the same folder, or else removes it.
+func moveInto(temp, path string) error {
+	defer os.Remove(temp)
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(path))
+}
+
 func syncDir(dir string) error {
 	f, err := os.Open(dir)
 	if err != nil {

@@ -39,12 +39,11 @@ type Options struct {
 	Log *slog.Logger
 }
 
-// Counters only ever grow.
+// Counters only grow.
 type Counters struct {
-	BinaryCopies uint64
-	ConfigWrites uint64
-	Fights       uint64 // writes put off because another program keeps undoing them
-	Errors       uint64 // passes that failed, other than by having to wait
+	BinaryCopies, ConfigWrites atomic.Int64
+	Fights                     atomic.Int64 // writes put off because another program keeps undoing them
+	Errors                     atomic.Int64 // passes that failed, other than by having to wait
 }
 
 // timing holds the installer's periods, which tests shorten.
@@ -71,12 +70,13 @@ var (
 
 // An Installer is safe for concurrent use. Run must be called at most once.
 type Installer struct {
+	Counters Counters
+
 	opts   Options
 	timing timing
 
-	notReady                       atomic.Pointer[error]
-	copies, writes, fights, failed atomic.Uint64
-	inOwnFile                      atomic.Bool
+	notReady  atomic.Pointer[error]
+	inOwnFile atomic.Bool
 
 	mu          sync.Mutex // held while touching files; guards the rest
 	uninstalled bool
@@ -93,9 +93,6 @@ type Installer struct {
 
 // New returns an installer that has touched nothing yet.
 func New(opts Options) *Installer {
-	if opts.Log == nil {
-		opts.Log = slog.New(slog.DiscardHandler)
-	}
 	in := &Installer{opts: opts, timing: timing{
 		period:     5 * time.Second,
 		settle:     10 * time.Millisecond,
@@ -116,16 +113,6 @@ func (in *Installer) Ready() error { return *in.notReady.Load() }
 
 // InOwnFile reports whether the last pass left the plugin in a file of the agent's own.
 func (in *Installer) InOwnFile() bool { return in.inOwnFile.Load() }
-
-// Counters returns the counts so far.
-func (in *Installer) Counters() Counters {
-	return Counters{
-		BinaryCopies: in.copies.Load(),
-		ConfigWrites: in.writes.Load(),
-		Fights:       in.fights.Load(),
-		Errors:       in.failed.Load(),
-	}
-}
 
 // Run installs the plugin and keeps it installed until ctx ends, then returns
 // nil and leaves it in place. It fails only on options that can never work;
@@ -198,7 +185,7 @@ func (in *Installer) pass() time.Duration {
 	case errors.Is(err, errFight):
 		wait = min(wait, in.holdFor())
 	default:
-		in.failed.Add(1)
+		in.Counters.Errors.Add(1)
 	}
 	if before := *in.notReady.Swap(&err); err != nil && (before == nil || before.Error() != err.Error()) {
 		in.opts.Log.Log(context.Background(), level, "the plugin is not in the CNI chain", "reason", err)
@@ -274,7 +261,7 @@ func (in *Installer) write(path string, save func() error) error {
 	if in.holdFor() > 0 {
 		if !in.holding {
 			in.holding = true
-			in.fights.Add(1)
+			in.Counters.Fights.Add(1)
 		}
 		return fmt.Errorf("%w in %s, so it is put back less and less often; let the primary CNI accept chained plugins "+
 			"(Cilium: cni.exclusive=false), and run one agent on each node", errFight, path)
@@ -287,7 +274,7 @@ func (in *Installer) write(path string, save func() error) error {
 	}
 	in.streak++
 	in.lastWrite, in.holding = time.Now(), false
-	in.writes.Add(1)
+	in.Counters.ConfigWrites.Add(1)
 	in.opts.Log.Info("joined the CNI chain", "file", path)
 	return nil
 }

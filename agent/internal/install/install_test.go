@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -38,7 +39,7 @@ type node struct {
 func newNode(t *testing.T) *node {
 	n := &node{t, Options{
 		Binary: filepath.Join(t.TempDir(), "plugin"), BinDir: t.TempDir(), ConfDir: t.TempDir(),
-		Socket: "/run/a.sock", StateDir: "/var/lib/ambit/", ExcludeNamespaces: []string{"kube-system"},
+		Socket: "/run/a.sock", StateDir: "/var/lib/ambit/", ExcludeNamespaces: []string{"kube-system"}, Log: slog.New(slog.DiscardHandler),
 	}}
 	n.must(os.WriteFile(n.Binary, []byte("version 1"), 0o600))
 	return n
@@ -134,7 +135,7 @@ func TestJoinsTheEffectiveChain(t *testing.T) {
 	for name, tc := range map[string]struct {
 		files  files
 		want   string
-		writes uint64
+		writes int64
 	}{
 		"first of several":  {files{"10.conflist": list("ptp", "portmap"), "20.conflist": list("bridge"), "00.txt": "x"}, "ptp portmap ambit-cni", 1},
 		"single plugin":     {files{"10.conf": single, "20.conflist": list("bridge")}, "ptp ambit-cni", 1},
@@ -155,7 +156,7 @@ func TestJoinsTheEffectiveChain(t *testing.T) {
 			in := n.once()
 			in.pass()
 			n.must(in.Ready())
-			if got, writes := n.chain(), in.Counters().ConfigWrites; got != tc.want || writes != tc.writes {
+			if got, writes := n.chain(), in.Counters.ConfigWrites.Load(); got != tc.want || writes != tc.writes {
 				t.Fatalf("chain %q after %d writes, want %q after %d", got, writes, tc.want, tc.writes)
 			}
 			conf, err := n.load()
@@ -235,16 +236,16 @@ func TestBinary(t *testing.T) {
 	n := newNode(t)
 	n.write("10.conflist", list("ptp"))
 	n.must(os.Mkdir(n.program(), 0o755))
-	if in := n.once(); in.Ready() == nil || in.Counters().Errors != 1 || n.chain() != "ptp" {
+	if in := n.once(); in.Ready() == nil || in.Counters.Errors.Load() != 1 || n.chain() != "ptp" {
 		t.Fatalf("with no program: Ready() = %v, chain %q", in.Ready(), n.chain())
 	}
 	n.must(os.Remove(n.program()))
 	for _, step := range []struct {
 		version string
-		copies  uint64
+		copies  int64
 	}{{"version 1", 1}, {"version 1", 0}, {"version 2", 1}} {
 		n.must(os.WriteFile(n.Binary, []byte(step.version), 0o600))
-		copies := n.once().Counters().BinaryCopies
+		copies := n.once().Counters.BinaryCopies.Load()
 		info, err := os.Stat(n.program())
 		n.must(err)
 		if got := n.content(n.program()); copies != step.copies || got != step.version || info.Mode() != 0o755 {
@@ -300,14 +301,14 @@ func TestN2FightIsReportedAndBackedOff(t *testing.T) {
 	n := newNode(t)
 	in := New(n.Options)
 	in.timing.minBackoff, in.timing.maxBackoff, in.timing.calm = time.Hour, 4*time.Hour, 10*time.Hour
-	undo := func(times int, after time.Duration, writes, fights uint64) {
+	undo := func(times int, after time.Duration, writes, fights int64) {
 		t.Helper()
 		in.lastWrite = in.lastWrite.Add(-after)
 		for range times {
 			n.write("10.conflist", list("cilium-cni"))
 			in.pass()
 		}
-		if c := in.Counters(); c.ConfigWrites != writes || c.Fights != fights {
+		if c := [2]int64{in.Counters.ConfigWrites.Load(), in.Counters.Fights.Load()}; c != [2]int64{writes, fights} {
 			t.Fatalf("%+v, want %d writes and %d fights", c, writes, fights)
 		}
 	}

@@ -104,16 +104,11 @@ func (in *Installer) joinCopy(conf *config, chain []plugin) error {
 }
 
 func (c *config) saveOwn(list []byte) error {
-	dir := filepath.Dir(c.path)
-	temp, err := c.writeLike(dir, list)
+	temp, err := c.writeLike(filepath.Dir(c.path), list)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(temp)
-	if err := os.Rename(temp, c.ownPath()); err != nil {
-		return err
-	}
-	return syncDir(dir)
+	return moveInto(temp, c.ownPath())
 }
 
 // noteRemoval counts the loss of a copy that the last pass left in place.

@@ -32,8 +32,8 @@ func TestOwnFileFollowsThePrimary(t *testing.T) {
 	n := newCopyingNode(t)
 	n.write("10.conf", single)
 	n.must(n.once().Ready())
-	if in := n.once(); in.Counters().ConfigWrites != 0 || !in.InOwnFile() || n.content(n.path("10.conf")) != single {
-		t.Errorf("a second pass gave %+v, or the primary's file changed", in.Counters())
+	if in := n.once(); in.Counters.ConfigWrites.Load() != 0 || !in.InOwnFile() || n.content(n.path("10.conf")) != single {
+		t.Errorf("a second pass gave %d writes, or the primary's file changed", in.Counters.ConfigWrites.Load())
 	}
 	for _, rewritten := range []string{`{"ty`, strings.Replace(single, "ptp", "bridge", 1)} {
 		n.write("10.conf", rewritten)
@@ -135,8 +135,8 @@ func TestWhatOthersAppendToTheOwnFileIsKept(t *testing.T) {
 	n.write("10.conflist", list("ptp", "portmap"))
 	in := n.once()
 	n.write(ownFile, list("ptp", "portmap", wantEntry, "istio-cni"))
-	if in.pass(); in.Counters().ConfigWrites != 1 {
-		t.Errorf("the other installer's write was undone: %+v", in.Counters())
+	if in.pass(); in.Counters.ConfigWrites.Load() != 1 {
+		t.Errorf("the other installer's write was undone: %d writes", in.Counters.ConfigWrites.Load())
 	}
 	n.write("10.conflist", list("bridge"))
 	in.pass()

@@ -43,8 +43,12 @@ func (p *pod) annotate(ctx context.Context, value string) error {
 	if p.annotation() == value {
 		return nil
 	}
+	return p.writeAnnotation(ctx, value)
+}
+
+func (p *pod) writeAnnotation(ctx context.Context, value string) error {
 	// A pod that is gone is advertised by nobody.
-	if err := p.r.Kube.Annotate(ctx, p.want, value); err != nil && !errors.Is(err, kube.ErrGone) {
+	if err := p.r.API.Annotate(ctx, p.want, value); err != nil && !errors.Is(err, kube.ErrGone) {
 		return err
 	}
 	p.written = written{value, time.Now()}

@@ -2,12 +2,9 @@ package reconcile
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/netip"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
@@ -19,7 +16,7 @@ import (
 type box struct {
 	state.Sandbox
 	// netns is nil until it is needed. It is not held for a pod outside the mesh.
-	netns *sandbox.Netns
+	netns Netns
 	// sidecar has the options that it was captured with. The sidecar reads its own
 	// only at its start, so they hold until the sandbox ends.
 	sidecar *ambitv1.SidecarRedirect
@@ -77,13 +74,13 @@ func (b *box) choose(held, told []netip.Addr) {
 }
 
 // newBox takes over ns.
-func (r *Reconciler) newBox(ns *sandbox.Netns, told []netip.Addr) (*box, error) {
-	b := &box{netns: ns, seen: time.Now(), Sandbox: state.Sandbox{Boot: r.boot, Inode: ns.ID().Inode}}
-	held, err := inKernel(r, ns, (*sandbox.Netns).Addrs)
+func (r *Reconciler) newBox(ns Netns, told []netip.Addr) (*box, error) {
+	b := &box{netns: ns, seen: time.Now(), Sandbox: state.Sandbox{Boot: r.Kernel.BootID(), Inode: ns.ID().Inode}}
+	held, err := ns.Addrs()
 	if err == nil {
-		b.Cookie, err = inKernel(r, ns, (*sandbox.Netns).Cookie)
+		b.Cookie, err = ns.Cookie()
 	}
-	if err == nil && ns.ID() == r.host.netns.ID() {
+	if err == nil && ns.ID() == r.Kernel.Host().ID() {
 		err = errors.New("the pod's network namespace is the node's own")
 	}
 	if err != nil {
@@ -92,19 +89,6 @@ func (r *Reconciler) newBox(ns *sandbox.Netns, told []netip.Addr) (*box, error) 
 	}
 	b.choose(held, told)
 	return b, nil
-}
-
-// openPath opens a namespace by the runtime's path.
-func (r *Reconciler) openPath(path string) (*sandbox.Netns, error) {
-	if !filepath.IsAbs(path) {
-		return nil, fmt.Errorf("the network namespace %q is not an absolute path", path)
-	}
-	path = filepath.Clean(path)
-	ns, err := sandbox.Open(filepath.Join(r.HostRoot, path))
-	if rest, ok := strings.CutPrefix(path, "/proc/"); ok && errors.Is(err, fs.ErrNotExist) {
-		return sandbox.Open(filepath.Join(r.Proc, rest))
-	}
-	return ns, err
 }
 
 // open reports whether the known sandbox lives, and ends it if not. In doubt it
@@ -117,7 +101,7 @@ func (p *pod) open() bool {
 	err := p.reopen()
 	var held []netip.Addr
 	if err == nil {
-		held, err = inKernel(p.r, b.netns, (*sandbox.Netns).Addrs)
+		held, err = b.netns.Addrs()
 	}
 	if err == nil {
 		// An address may come after the plugin's turn, and kubelet probes the one in the status.
@@ -137,12 +121,12 @@ func (p *pod) open() bool {
 // reopen follows the lead to the sandbox again, and fails if it now ends elsewhere.
 func (p *pod) reopen() (err error) {
 	b := p.box
-	var ns *sandbox.Netns
+	var ns Netns
 	switch {
-	case b.Boot != p.r.boot:
+	case b.Boot != p.r.Kernel.BootID():
 		return sandbox.ErrNotFound
 	case b.Path != "":
-		ns, err = p.r.openPath(b.Path)
+		ns, err = p.r.Kernel.Open(b.Path)
 	case b.netns == nil:
 		ns, err = p.find(b.addrs())
 	default:
@@ -155,7 +139,7 @@ func (p *pod) reopen() (err error) {
 	if same && b.netns == nil {
 		// With no handle held, the inode may have been given to another namespace.
 		var cookie uint64
-		if cookie, err = inKernel(p.r, ns, (*sandbox.Netns).Cookie); err == nil && (cookie == b.Cookie || b.Cookie == 0) {
+		if cookie, err = ns.Cookie(); err == nil && (cookie == b.Cookie || b.Cookie == 0) {
 			b.netns = ns
 			return nil
 		}
@@ -168,8 +152,8 @@ func (p *pod) reopen() (err error) {
 	return err
 }
 
-func (p *pod) find(ips []netip.Addr) (*sandbox.Netns, error) {
-	return p.r.finder.open(p.uid, ips, p.news)
+func (p *pod) find(ips []netip.Addr) (Netns, error) {
+	return p.r.Kernel.Find(p.uid, ips, p.news)
 }
 
 // locate leaves the pod with its running sandbox open, or with none. An error

@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/ambit-mesh/ambit/agent/internal/kube"
 )
 
 // Cleanup takes ambit off the node. Run must not be running.
@@ -18,40 +16,35 @@ import (
 // the mesh or, with handBack, is left captured and reported. Sidecars keep their
 // rules, which work without an agent. The host's rules stay while a pod needs them.
 func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
-	var mu sync.Mutex
-	var errs []error
-	each := func(pods []*pod, f func(*pod) error) (done []*pod) {
+	pods := r.matching(func(*pod) bool { return true })
+	errs := make([]error, len(pods))
+	// each skips the pods that have failed.
+	each := func(f func(*pod) error) {
 		var group errgroup.Group
 		group.SetLimit(16)
-		for _, p := range pods {
+		for i, p := range pods {
+			if errs[i] != nil {
+				continue
+			}
 			group.Go(func() error {
-				err := f(p)
-				mu.Lock()
-				defer mu.Unlock()
-				if err != nil {
-					errs = append(errs, fmt.Errorf("pod %s/%s stays as it is: %w", p.want.GetNamespace(), p.want.GetName(), err))
-				} else {
-					done = append(done, p)
+				if err := f(p); err != nil {
+					errs[i] = fmt.Errorf("pod %s/%s stays as it is: %w", p.want.GetNamespace(), p.want.GetName(), err)
 				}
 				return nil
 			})
 		}
 		_ = group.Wait() // errors are in errs
-		return done
 	}
 	begun := time.Now()
-	pods := each(r.all(), func(p *pod) error { return p.unadvertise(ctx, handBack) })
-	for _, p := range pods {
-		if p.written.at.After(begun) {
-			time.Sleep(2 * linger) // for the server to hear of it, and then its proxies
-			break
-		}
+	each(func(p *pod) error { return p.unadvertise(ctx, handBack) })
+	if slices.ContainsFunc(pods, func(p *pod) bool { return !p.written.at.Before(begun) }) {
+		time.Sleep(2 * linger) // for the server to hear of it, and then its proxies
 	}
-	each(pods, (*pod).uncapture)
-	if errs = append(errs, r.Store.RemoveOutside(), r.Store.RemoveMesh()); errors.Join(errs...) != nil {
-		return errors.Join(errs...)
+	each((*pod).uncapture)
+	if err := errors.Join(append(errs, r.Store.RemoveShared())...); err != nil {
+		return err
 	}
-	return r.host.probes.Remove()
+	return r.Probes.Remove()
 }
 
 func (p *pod) keepsRules() bool {
@@ -89,11 +82,7 @@ func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 		return nil
 	}
 	// A record may be behind the annotation, so this does not go by what is known of it.
-	if err := p.r.Kube.Annotate(ctx, p.want, ""); err != nil && !errors.Is(err, kube.ErrGone) {
-		return err
-	}
-	p.written = written{"", time.Now()}
-	return nil
+	return p.writeAnnotation(ctx, "")
 }
 
 func (p *pod) uncapture() error {

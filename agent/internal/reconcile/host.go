@@ -1,21 +1,15 @@
 package reconcile
 
 import (
-	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"sync"
-
-	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 )
 
 // A host is the node's own namespace, with the rules for kubelet's probes.
 type host struct {
-	netns  *sandbox.Netns
-	probes *capture.Probes
+	probes Probes
 
 	// mu is held across each call of probes, so that none uses an old list.
 	mu     sync.Mutex
@@ -25,21 +19,6 @@ type host struct {
 	// istio says that a pod was taken over, so istio-cni's host rules should go too.
 	istio bool
 	err   error
-}
-
-func newHost(proc string, log *slog.Logger) (*host, error) {
-	ns, err := sandbox.Open("/proc/self/ns/net")
-	if err != nil {
-		return nil, err
-	}
-	kubelet, err := sandbox.KubeletUID(proc)
-	if err != nil {
-		log.Warn("taking kubelet to run as root", "reason", err)
-	}
-	return &host{
-		netns: ns, probes: capture.NewProbes(ns, kubelet), claims: map[string][]netip.Addr{},
-		err: errors.New("the node's pods have not all been examined yet"),
-	}, nil
 }
 
 // claim takes the addresses of a sandbox from any pod that had them before.
@@ -82,7 +61,7 @@ func (h *host) release(uid string) error {
 		return nil
 	}
 	delete(h.claims, uid)
-	err := h.probes.Delete(uid)
+	err := h.probes.Set(uid, nil)
 	h.settled = h.settled && err == nil
 	return err
 }
@@ -103,25 +82,25 @@ func (r *Reconciler) mendHost() {
 	r.mu.Lock()
 	complete := r.complete
 	r.mu.Unlock()
-	h := r.host
+	h := &r.host
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !complete {
 		// Without the whole list nothing may be dropped. Deleting nobody restores the rest.
-		if err := h.probes.Delete("-"); err != nil {
+		if err := h.probes.Set("-", nil); err != nil {
 			r.Log.Warn("cannot mend the host's probe rules", "error", err)
 		}
 		return
 	}
 	changed, err := h.probes.Sync(h.claims)
 	if err == nil && changed && h.settled {
-		r.Counters.Repairs[FaultHost].Add(1)
+		r.Counters.RepairedHost.Add(1)
 		r.Log.Warn("the host's probe rules were damaged, and have been restored")
 	}
 	if h.settled, h.err = h.settled || err == nil, nil; err != nil {
 		h.err = fmt.Errorf("the host's probe rules: %w", err)
 	} else if h.istio {
-		_, err = capture.RemoveIstio(h.netns)
+		_, err = r.Kernel.Host().RemoveIstio()
 		h.istio = err != nil
 	}
 	if err != nil {

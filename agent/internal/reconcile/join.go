@@ -8,8 +8,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -109,13 +107,12 @@ func (p *pod) mendRules(options *ambitv1.Enrollment, found prior) error {
 	var drift string
 	if b.Captured {
 		var err error
-		drift, err = inKernel(p.r, b.netns, func(ns *sandbox.Netns) (string, error) { return capture.Check(ns, options) })
-		if drift == "" && err == nil {
+		if drift, err = b.netns.Check(options); drift == "" && err == nil {
 			b.applied = options.GetAmbient()
 			return nil
 		}
 	}
-	if err := p.change(func(ns *sandbox.Netns) error { return capture.Apply(ns, options) }); err != nil {
+	if err := b.netns.Apply(options); err != nil {
 		return err
 	}
 	if found.istio.Present() && !p.want.GetIstioInit() {
@@ -125,21 +122,16 @@ func (p *pod) mendRules(options *ambitv1.Enrollment, found prior) error {
 	}
 	switch {
 	case found.slipped:
-		p.repaired(FaultSlipped, "CaptureRepaired", "The pod started without capture. Its traffic is captured from now on.")
+		p.repaired(&p.r.Counters.RepairedUncaptured, "CaptureRepaired", "The pod started without capture. Its traffic is captured from now on.")
 	case drift != "" && proto.Equal(b.applied, options.GetAmbient()):
-		p.repaired(FaultRules, "CaptureRepaired", "The pod's capture rules were damaged, and have been restored: "+drift)
+		p.repaired(&p.r.Counters.RepairedRules, "CaptureRepaired", "The pod's capture rules were damaged, and have been restored: "+drift)
 	}
 	b.Captured, b.applied, p.wasOutside = true, options.GetAmbient(), false
 	return nil
 }
 
-func (p *pod) change(f func(*sandbox.Netns) error) error {
-	_, err := inKernel(p.r, p.box.netns, func(ns *sandbox.Netns) (struct{}, error) { return struct{}{}, f(ns) })
-	return err
-}
-
 func (p *pod) takeOver() error {
-	left, err := inKernel(p.r, p.box.netns, capture.RemoveIstio)
+	left, err := p.box.netns.RemoveIstio()
 	if err != nil {
 		return err
 	}

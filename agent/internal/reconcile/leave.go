@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -114,12 +113,12 @@ func (p *pod) clear() (legacy bool, err error) {
 	if err := p.locate(); err != nil || p.box == nil {
 		return false, err
 	}
-	istio, err := inKernel(p.r, p.box.netns, capture.FindIstio)
+	istio, err := p.box.netns.FindIstio()
 	if err != nil {
 		return false, err
 	}
 	if !p.want.GetIstioInit() && isAmbient(istio) {
-		if istio, err = inKernel(p.r, p.box.netns, capture.RemoveIstio); err != nil {
+		if istio, err = p.box.netns.RemoveIstio(); err != nil {
 			return false, err
 		}
 		legacy = isAmbient(istio)
@@ -134,12 +133,10 @@ func (p *pod) clear() (legacy bool, err error) {
 
 // removeRules writes nothing in a pod that never had ours.
 func (p *pod) removeRules() error {
-	return p.change(func(ns *sandbox.Netns) error {
-		if applied, err := capture.Applied(ns); err != nil || !applied && !p.box.Captured {
-			return err
-		}
-		return capture.Remove(ns)
-	})
+	if applied, err := p.box.netns.Applied(); err != nil || !applied && !p.box.Captured {
+		return err
+	}
+	return p.box.netns.Remove()
 }
 
 // isAmbient tells Istio's rules for ztunnel from those for a sidecar.

@@ -75,7 +75,7 @@ type pod struct {
 	written  written
 	leaving  leaving
 	saved    saved
-	warned   map[string]time.Time
+	warned   map[eventKind]time.Time
 	failures int
 }
 
@@ -212,18 +212,11 @@ func (p *pod) inAPI(ctx context.Context) bool {
 	if time.Since(p.confirmed) < confirmPeriods*p.r.Resync {
 		return true
 	}
-	_, err := p.read(ctx, p.want)
+	_, err := p.r.decide(ctx, p.want.GetNamespace(), p.want.GetName(), p.uid, true)
 	if err == nil {
 		p.confirmed = time.Now()
 	}
 	return !errors.Is(err, kube.ErrGone)
-}
-
-func (p *pod) read(ctx context.Context, e *ambitv1.Enrollment) (*ambitv1.Enrollment, error) {
-	ctx, cancel := context.WithTimeout(ctx, secondOpinion)
-	defer cancel()
-	p.r.Counters.Reads.Add(1)
-	return p.r.Kube.Decide(ctx, e.GetNamespace(), e.GetName(), p.uid)
 }
 
 // drop forgets the pod, unless the server has just listed it. Its rules stay, so a

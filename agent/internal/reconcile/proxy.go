@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
 )
 
@@ -50,7 +49,7 @@ type proxyWatch struct {
 }
 
 // declare tells ztunnel of the pod. Without a namespace, a proxy is only spared.
-func (p *pod) declare(ns *sandbox.Netns) error {
+func (p *pod) declare(ns Netns) error {
 	e := p.want
 	if p.declared != "" && p.declared != e.GetUid() {
 		p.r.ZDS.Delete(p.declared) // a static pod has a new mirror
@@ -82,10 +81,10 @@ func (p *pod) withdraw() {
 
 // awaitProxy does not wait for a ztunnel to connect. checkProxy gives the result.
 func (p *pod) awaitProxy(ctx context.Context, limit time.Duration) {
-	if connected, _ := p.r.ZDS.Ztunnels(); connected > 0 {
+	if p.r.ZDS.Ztunnels() > 0 {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		_ = p.r.ZDS.Wait(ctx, p.declared)
+		p.r.ZDS.Wait(ctx, p.declared)
 	}
 }
 
@@ -124,14 +123,14 @@ func (p *pod) checkProxy() outcome {
 // first asks again, which is harmless, and a period later has the proxy restarted.
 func (p *pod) proxyLost() bool {
 	b := p.box
-	listening, err := inKernel(p.r, b.netns, func(ns *sandbox.Netns) (bool, error) { return ns.Listening(proxyPorts...) })
+	listening, err := b.netns.Listening(proxyPorts...)
 	if err != nil {
 		p.r.blind.Do(func() { p.r.Log.Warn("cannot look for pods' proxies, so a lost one goes unnoticed", "error", err) })
 		return false
 	}
 	if listening {
 		if b.proxy.losses > 0 {
-			p.repaired(FaultProxy, "CaptureRepaired", "The pod's proxy had stopped listening, and ztunnel has started another.")
+			p.repaired(&p.r.Counters.RepairedProxy, "CaptureRepaired", "The pod's proxy had stopped listening, and ztunnel has started another.")
 		}
 		b.Listened, b.proxy = true, proxyWatch{}
 		return false

@@ -11,39 +11,29 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"os"
+	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/ambit-mesh/ambit/agent/internal/kube"
-	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
-	"github.com/ambit-mesh/ambit/agent/internal/state"
-	"github.com/ambit-mesh/ambit/agent/internal/zds"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/pushgen/enroll"
 )
 
-const (
-	// maxKernelCalls bounds the threads that are inside pods' namespaces.
-	maxKernelCalls = 4
-	// serverWait is how long the records of an earlier agent wait for the server's word.
-	serverWait = 2 * time.Second
-)
+// serverWait is how long the records of an earlier agent wait for the server's word.
+const serverWait = 2 * time.Second
 
 // Options are all required, except as noted.
 type Options struct {
-	Node string
-	// Proc is a mount of the host's /proc, and HostRoot the prefix of the runtime's paths.
-	Proc, HostRoot    string
+	Node              string
 	Resync            time.Duration
 	Repair            Repair
 	ExcludeNamespaces []string
-	Store             state.Store
-	Kube              *kube.Client
+	Kernel            Kernel
+	Probes            Probes
+	API               APIServer
+	Store             Store
 	// ZDS is nil in a Reconciler that will only clean up.
-	ZDS *zds.Server
+	ZDS ZDS
 	Log *slog.Logger
 }
 
@@ -52,10 +42,7 @@ type Reconciler struct {
 	Options
 	Counters Counters
 
-	host    *host
-	finder  finder
-	boot    string
-	kernel  chan struct{}
+	host    host
 	events  chan event
 	outside outsideRecord
 	// heard is closed when the server has first given its whole state.
@@ -76,20 +63,15 @@ type Reconciler struct {
 }
 
 // New reads what an earlier agent recorded, and changes nothing on the node.
-func New(opts Options) (*Reconciler, error) {
-	host, err := newHost(opts.Proc, opts.Log)
-	if err != nil {
-		return nil, err
-	}
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // other checks of a record remain
+func New(opts Options) *Reconciler {
 	r := &Reconciler{
-		Options: opts, host: host, boot: strings.TrimSpace(string(boot)), finder: finder{proc: opts.Proc, reuse: opts.Resync / scansPerPeriod},
-		kernel: make(chan struct{}, maxKernelCalls), events: make(chan event, maxEvents),
+		Options: opts, events: make(chan event, maxEvents),
+		host:    host{probes: opts.Probes, claims: map[string][]netip.Addr{}, err: errors.New("the node's pods have not all been examined yet")},
 		outside: outsideRecord{changed: make(chan struct{}, 1)},
 		heard:   make(chan struct{}), pods: map[string]*pod{},
 	}
 	r.recall()
-	return r, nil
+	return r
 }
 
 // Close releases the namespaces, and leaves everything in place. Nothing else may be running.
@@ -97,7 +79,7 @@ func (r *Reconciler) Close() {
 	for _, p := range r.pods {
 		p.box.release()
 	}
-	r.host.netns.Close()
+	r.Kernel.Host().Close()
 }
 
 // Run reconciles until ctx ends.
@@ -144,9 +126,6 @@ func signal(flag chan struct{}) {
 
 // Offer takes all of the node's Enrollments, from a server that is connected.
 func (r *Reconciler) Offer(enrollments []*ambitv1.Enrollment) {
-	if slices.ContainsFunc(enrollments, enroll.Undiscovered) {
-		r.Kube.Mesh.Require() // the server has discoverySelectors from somewhere
-	}
 	r.mu.Lock()
 	offers := r.byRuntimeUID(enrollments)
 	for uid := range offers {
@@ -216,7 +195,7 @@ func (r *Reconciler) hasHeard() bool {
 func (r *Reconciler) pod(uid string) *pod {
 	p := r.pods[uid]
 	if p == nil {
-		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), recordErr: r.recordsErr}
+		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), recordErr: r.recordsErr, warned: map[eventKind]time.Time{}}
 		r.pods[uid] = p
 		r.start(p)
 	}
@@ -228,10 +207,6 @@ func (r *Reconciler) start(p *pod) {
 	if ctx := r.running; ctx != nil {
 		r.workers.Go(func() { p.run(ctx) })
 	}
-}
-
-func (r *Reconciler) all() []*pod {
-	return r.matching(func(*pod) bool { return true })
 }
 
 // matching calls test under r.mu.
@@ -282,13 +257,6 @@ func (r *Reconciler) followZtunnels(ctx context.Context) {
 	}
 }
 
-// inKernel runs f, which works in a pod's namespace, when there is room.
-func inKernel[T any](r *Reconciler, ns *sandbox.Netns, f func(*sandbox.Netns) (T, error)) (T, error) {
-	r.kernel <- struct{}{}
-	defer func() { <-r.kernel }()
-	return f(ns)
-}
-
 // Ready returns nil once every pod is known and the host's rules are in place. It
 // does not depend on ztunnel, whose readiness depends on the agent.
 func (r *Reconciler) Ready() error {
@@ -300,7 +268,7 @@ func (r *Reconciler) Ready() error {
 
 // Observed describes every pod as of its last pass.
 func (r *Reconciler) Observed() *ambitv1.ObservedPods {
-	ztunnels, _ := r.ZDS.Ztunnels()
+	ztunnels := r.ZDS.Ztunnels()
 	r.mu.Lock()
 	out := &ambitv1.ObservedPods{Node: r.Node, Ztunnels: uint32(ztunnels), ServerConnected: r.connected}
 	for _, p := range r.pods {

@@ -7,7 +7,6 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/ambit-mesh/ambit/agent/internal/capture"
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
@@ -110,7 +109,7 @@ func (p *pod) recall() error {
 	}
 	// The list is flushed to disk and a record is not, so an earlier boot's adds nothing
 	// to it. Only the list has verified pods outside the mesh.
-	if p.recalled() && (e.GetMode() != none || p.wasOutside || b.Boot == p.r.boot) {
+	if p.recalled() && (e.GetMode() != none || p.wasOutside || b.Boot == p.r.Kernel.BootID()) {
 		p.want, p.verified = e, e.GetMode() != none || p.wasOutside
 	}
 	return nil
@@ -147,7 +146,7 @@ func (p *pod) keepUnread() (_ outcome, kept bool) {
 	if err := p.locate(); err != nil || p.box == nil || p.box.Captured || p.box.starting {
 		return outcome{}, false
 	}
-	applied, err := inKernel(p.r, p.box.netns, capture.Applied)
+	applied, err := p.box.netns.Applied()
 	if applied {
 		p.warn("RecordUnreadable", fmt.Sprintf("The pod keeps its capture rules, which cannot be checked: %v", p.recordErr))
 	}

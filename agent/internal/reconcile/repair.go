@@ -23,25 +23,9 @@ const (
 	RepairOff     Repair = "off"
 )
 
-// A Fault is what a repair was for.
-type Fault int
-
-// The faults.
-const (
-	FaultSlipped Fault = iota
-	FaultRules
-	FaultProxy
-	FaultHost
-	faults
-)
-
-func (f Fault) String() string {
-	return [...]string{"slipped_through", "rules", "proxy", "host_rules"}[f]
-}
-
 // Counters only grow.
 type Counters struct {
-	Repairs [faults]atomic.Int64
+	RepairedUncaptured, RepairedRules, RepairedProxy, RepairedHost atomic.Int64
 	// These three count the answers to ADD.
 	Started, Delayed, Refused atomic.Int64
 	// Reads counts the pods that were decided from the API server.
@@ -60,10 +44,10 @@ type prior struct {
 
 func (p *pod) inspect() (found prior, err error) {
 	b := p.box
-	if found.istio, err = inKernel(p.r, b.netns, capture.FindIstio); err != nil || b.starting {
+	if found.istio, err = b.netns.FindIstio(); err != nil || b.starting {
 		return found, err
 	}
-	ours, err := inKernel(p.r, b.netns, capture.Applied)
+	ours, err := b.netns.Applied()
 	found.rules = ours || found.istio.Present()
 	found.slipped = !found.rules && !p.wasOutside && b.ContainerID == ""
 	return found, err
@@ -91,12 +75,12 @@ func (p *pod) repairOtherwise(ctx context.Context) outcome {
 	var err error
 	switch p.r.Repair {
 	case RepairLabel:
-		if err = p.r.Kube.LabelUninitialized(ctx, p.want); err == nil {
-			p.repaired(FaultSlipped, "LabelBrokenPod", slipped+", and has been labelled cni.istio.io/uninitialized=true. Restart it.")
+		if err = p.r.API.LabelUninitialized(ctx, p.want); err == nil {
+			p.repaired(&p.r.Counters.RepairedUncaptured, "LabelBrokenPod", slipped+", and has been labelled cni.istio.io/uninitialized=true. Restart it.")
 		}
 	case RepairDelete:
-		if err = p.r.Kube.Delete(ctx, p.want); err == nil {
-			p.repaired(FaultSlipped, "DeleteBrokenPod", slipped+", and has been deleted.")
+		if err = p.r.API.Delete(ctx, p.want); err == nil {
+			p.repaired(&p.r.Counters.RepairedUncaptured, "DeleteBrokenPod", slipped+", and has been deleted.")
 		}
 	default:
 		p.warn("CaptureFailed", slipped+", and repair is off. Restart it.")
@@ -105,14 +89,15 @@ func (p *pod) repairOtherwise(ctx context.Context) outcome {
 	return o
 }
 
-func (p *pod) repaired(fault Fault, reason, message string) {
-	p.r.Counters.Repairs[fault].Add(1)
-	p.report(fault.String(), time.Minute, event{p.want, reason, message})
+// repaired counts and reports a repair.
+func (p *pod) repaired(counter *atomic.Int64, reason, message string) {
+	counter.Add(1)
+	p.report(eventKind{reason, counter}, time.Minute, message)
 }
 
 // warn reports a condition that lasts.
 func (p *pod) warn(reason, message string) {
-	p.report(reason, 30*time.Minute, event{p.want, reason, message})
+	p.report(eventKind{reason: reason}, 30*time.Minute, message)
 }
 
 const (
@@ -126,14 +111,18 @@ type event struct {
 	reason, message string
 }
 
+// An eventKind is the unit by which a pod's Events are limited. Repairs differ by their counter.
+type eventKind struct {
+	reason  string
+	counter *atomic.Int64
+}
+
 // report logs and queues an Event, unless the pod has had one of its kind within the pause.
-func (p *pod) report(kind string, pause time.Duration, e event) {
+func (p *pod) report(kind eventKind, pause time.Duration, message string) {
 	if time.Since(p.warned[kind]) < pause {
 		return
 	}
-	if p.warned == nil {
-		p.warned = map[string]time.Time{}
-	}
+	e := event{p.want, kind.reason, message}
 	p.warned[kind] = time.Now()
 	p.r.Log.Warn("reporting on a pod", "namespace", e.pod.GetNamespace(), "pod", e.pod.GetName(), "reason", e.reason, "message", e.message)
 	select {
@@ -153,7 +142,7 @@ func (r *Reconciler) sendEvents(ctx context.Context) {
 			var err error
 			for range eventAttempts {
 				if err = limiter.Wait(ctx); err == nil {
-					err = r.Kube.Warn(ctx, e.pod, e.reason, e.message)
+					err = r.API.Warn(ctx, e.pod, e.reason, e.message)
 				}
 				if err == nil {
 					break

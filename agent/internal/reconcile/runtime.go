@@ -104,7 +104,7 @@ func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error)
 	r.mu.Unlock()
 	var readErr error
 	if !current {
-		read, readErr = r.decide(ctx, req, hasFallback)
+		read, readErr = r.decide(ctx, req.Namespace, req.Name, req.UID, hasFallback)
 		if readErr != nil && (known == nil || errors.Is(readErr, kube.ErrGone) && known.GetStaticUid() == "") {
 			return nil, fmt.Errorf("the ambit server has not said whether it is in the mesh: %w", readErr)
 		}
@@ -150,19 +150,20 @@ func (p *pod) prepare(ctx context.Context, read, known *ambitv1.Enrollment) {
 	p.want = cmp.Or(p.want, known)
 }
 
-func (r *Reconciler) decide(ctx context.Context, req cni.Request, hasFallback bool) (*ambitv1.Enrollment, error) {
+// decide asks the API server. It waits only briefly if there is an answer to fall back on.
+func (r *Reconciler) decide(ctx context.Context, namespace, name, uid string, hasFallback bool) (*ambitv1.Enrollment, error) {
 	if hasFallback {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, secondOpinion)
 		defer cancel()
 	}
 	r.Counters.Reads.Add(1)
-	return r.Kube.Decide(ctx, req.Namespace, req.Name, req.UID)
+	return r.API.Decide(ctx, namespace, name, uid)
 }
 
 // attach makes the request's sandbox the pod's.
 func (p *pod) attach(req cni.Request) error {
-	ns, err := p.r.openPath(req.Netns)
+	ns, err := p.r.Kernel.Open(req.Netns)
 	if err != nil {
 		return err
 	}
@@ -185,7 +186,7 @@ func (p *pod) attach(req cni.Request) error {
 // delete ends only the sandbox that is named, so a late DEL harms no successor.
 func (r *Reconciler) delete(ctx context.Context, req cni.Request) error {
 	var inode uint64
-	if ns, err := r.openPath(req.Netns); err == nil {
+	if ns, err := r.Kernel.Open(req.Netns); err == nil {
 		inode = ns.ID().Inode
 		defer ns.Close()
 	}

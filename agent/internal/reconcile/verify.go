@@ -67,7 +67,7 @@ func (p *pod) takeOutside(ctx context.Context, offer *ambitv1.Enrollment) {
 		return
 	}
 	if p.r.mustVerify(offer) && (!p.verified || p.want.GetMode() != none) {
-		read, err := p.read(ctx, offer)
+		read, err := p.r.decide(ctx, offer.GetNamespace(), offer.GetName(), p.uid, true)
 		if err == nil {
 			p.takeRead(read, offer)
 		} else {

@@ -82,9 +82,14 @@ func (n *Netns) Control(f func(fd int) error) error {
 	return result
 }
 
+// threads bounds the threads that are inside namespaces.
+var threads = make(chan struct{}, 4)
+
 // Do runs f on a thread that is inside the namespace. Sockets that f opens stay
-// in the namespace; goroutines that it starts are outside.
+// in the namespace; goroutines that it starts are outside. f must not call Do.
 func (n *Netns) Do(f func() error) error {
+	threads <- struct{}{}
+	defer func() { <-threads }()
 	return n.Control(func(fd int) error { return enter(fd, f) })
 }
 

@@ -13,9 +13,3 @@ func idOf(os.FileInfo) ID           { return ID{} }
 func checkKind(int) error           { return errNeedsLinux }
 func dupFD(int) (int, error)        { return 0, errNeedsLinux }
 func enter(int, func() error) error { return errNeedsLinux }
-
-// Cookie needs Linux.
-func (*Netns) Cookie() (uint64, error) { return 0, errNeedsLinux }
-
-// Listening needs Linux.
-func (*Netns) Listening(...uint16) (bool, error) { return false, errors.ErrUnsupported }

@@ -9,10 +9,42 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
+	"time"
 )
 
 // ErrNotFound means that no running process leads to the pod's namespace.
 var ErrNotFound = errors.New("no process of the pod has a network namespace that fits")
+
+// A Finder finds pods' namespaces through their processes. It is safe for concurrent use.
+type Finder struct {
+	// Proc is a mount of the host's /proc, and MaxAge how long one scan of it is reused.
+	Proc   string
+	MaxAge time.Duration
+
+	mu           sync.Mutex
+	index        *Index
+	began, ended time.Time
+}
+
+// Find is [Index.Open]. It scans again rather than fail on a scan that began before since.
+func (f *Finder) Find(uid string, ips []netip.Addr, since time.Time) (*Netns, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.index != nil && time.Since(f.ended) <= f.MaxAge {
+		if ns, err := f.index.Open(uid, ips); err == nil || !f.began.Before(since) {
+			return ns, err
+		}
+	}
+	f.began = time.Now()
+	index, err := Scan(f.Proc)
+	f.index, f.ended = index, time.Now()
+	if err != nil {
+		// Not wrapped, because a missing /proc does not mean a missing sandbox.
+		return nil, errors.New("look for the pod's processes: " + err.Error())
+	}
+	return index.Open(uid, ips)
+}
 
 // An Index lists the pods' processes at the moment of a Scan. It holds nothing open.
 type Index struct {

@@ -29,6 +29,3 @@ func (s Store) SaveMesh(m Mesh) error {
 	m.Version = version
 	return write(s.meshPath(), m, true)
 }
-
-// RemoveMesh succeeds if none was saved.
-func (s Store) RemoveMesh() error { return remove(s.meshPath()) }

@@ -63,10 +63,10 @@ func (s Store) SaveOutside(pods []Name) error {
 	return errors.Join(errs...)
 }
 
-// RemoveOutside deletes that list.
-func (s Store) RemoveOutside() error {
+// RemoveShared deletes the files that are not one pod's: that list, and the mesh configuration.
+func (s Store) RemoveShared() error {
 	paths := s.outsidePaths()
-	return errors.Join(remove(paths[0]), remove(paths[1]))
+	return errors.Join(remove(paths[0]), remove(paths[1]), remove(s.meshPath()))
 }
 
 func read[T any](path string, into *T) error {

@@ -25,8 +25,8 @@ type conn struct {
 	readErr error
 
 	// The server's lock guards the rest.
-	sent                          map[string]record
-	greeted, snapshotSent, synced bool
+	sent                  map[string]record
+	greeted, snapshotSent bool
 	// busy says that a request awaits its answer.
 	busy bool
 }

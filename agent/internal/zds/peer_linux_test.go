@@ -1,6 +1,7 @@
 package zds_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ import (
 )
 
 const patience = 30 * time.Second
+
+var quiet = slog.New(slog.DiscardHandler)
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -48,7 +51,7 @@ func newFixture(t *testing.T, timeout time.Duration) *fixture {
 		f.netns = append(f.netns, ns)
 	}
 	var err error
-	f.Server, err = zds.Listen(f.path, zds.Options{Timeout: timeout, Logger: slog.New(slog.DiscardHandler)})
+	f.Server, err = zds.Listen(f.path, timeout, quiet)
 	must(t, err)
 	t.Cleanup(func() { f.Close() })
 	return f
@@ -63,7 +66,11 @@ func (f *fixture) set(uid string, netns int) { must(f.t, f.Set(pod(uid), f.netns
 func (f *fixture) wait(uid string) error {
 	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
 	defer cancel()
-	return f.Wait(ctx, uid)
+	f.Wait(ctx, uid)
+	if s := f.Status(uid); s.Acked == 0 || ctx.Err() != nil {
+		return cmp.Or(ctx.Err(), s.Err)
+	}
+	return nil
 }
 
 // await relies on Changed alone to look again.

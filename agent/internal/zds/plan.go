@@ -34,7 +34,7 @@ type record struct {
 // outdated reports whether the proxy must be deleted before the pod is added:
 // ztunnel ignores an add for a namespace that it serves, even with new names.
 func (r record) outdated(p *pod) bool {
-	return r.netns == p.netns.ID() && (r.version < p.restarted || r.info != p.Pod)
+	return r.netns == p.id && (r.version < p.restarted || r.info != p.Pod)
 }
 
 // A step is one request. Steps are chosen and finished under the server's lock.
@@ -101,7 +101,7 @@ func (c *conn) next(now time.Time) (*step, time.Time) {
 }
 
 func (c *conn) add(p *pod) *step {
-	return &step{request: p.addRequest(), pod: p, record: record{info: p.Pod, netns: p.netns.ID(), version: p.changed}}
+	return &step{request: p.addRequest(), pod: p, record: record{info: p.Pod, netns: p.id, version: p.changed}}
 }
 
 // del forgets the pod at once, so that it is not reported as served meanwhile.
@@ -126,7 +126,6 @@ func (c *conn) finish(st *step, refusal string, err error) error {
 		// We no longer know what it holds. A new connection starts from a snapshot.
 		return fmt.Errorf("ztunnel refused %v: %q", st.request, refusal)
 	case p == nil:
-		c.synced = c.snapshotSent
 		return nil
 	}
 	p.strikes, p.notBefore = 0, time.Time{}

@@ -29,10 +29,17 @@ type Pod struct {
 	UID, Name, Namespace, ServiceAccount string
 }
 
+// A Netns is a handle on a network namespace.
+type Netns interface {
+	ID() sandbox.ID
+	Dup() (*sandbox.Netns, error)
+}
+
 type pod struct {
 	Pod
 	// netns is ours to close, and nil for a pod that is only kept.
 	netns *sandbox.Netns
+	id    sandbox.ID
 	// A connection that last added the pod before changed adds it again, and
 	// one that did so before restarted deletes it first.
 	changed, restarted uint64
@@ -60,7 +67,7 @@ func (p Pod) addRequest() *zdspb.WorkloadRequest {
 //
 // With a nil netns the pod is only kept: a proxy that it has is spared, and none
 // is started.
-func (s *Server) Set(info Pod, netns *sandbox.Netns) error {
+func (s *Server) Set(info Pod, netns Netns) error {
 	if info.UID == "" {
 		return fmt.Errorf("pod %s/%s has no UID", info.Namespace, info.Name)
 	}
@@ -76,12 +83,14 @@ func (s *Server) Set(info Pod, netns *sandbox.Netns) error {
 	if s.closed {
 		return ErrClosed
 	}
-	old := s.pods[info.UID]
-	if old != nil && old.Pod == info && idOf(old.netns) == idOf(netns) {
+	s.clock++
+	p, old := &pod{Pod: info, changed: s.clock}, s.pods[info.UID]
+	if netns != nil {
+		p.id = netns.ID()
+	}
+	if old != nil && old.Pod == info && old.id == p.id {
 		return nil
 	}
-	s.clock++
-	p := &pod{Pod: info, changed: s.clock}
 	if netns != nil {
 		if p.netns, err = netns.Dup(); err != nil {
 			return fmt.Errorf("pod %q: %w", info.UID, err)
@@ -94,13 +103,6 @@ func (s *Server) Set(info Pod, netns *sandbox.Netns) error {
 	s.pods[info.UID] = p
 	s.announce()
 	return nil
-}
-
-func idOf(netns *sandbox.Netns) sandbox.ID {
-	if netns == nil {
-		return sandbox.ID{}
-	}
-	return netns.ID()
 }
 
 // Delete declares that a pod should have no proxy, and releases its namespace.
@@ -185,7 +187,7 @@ func (s *Server) status(uid string) (status Status, settled bool) {
 		}
 		connected++
 		switch r := c.sent[uid]; {
-		case r.netns != p.netns.ID() || r.outdated(p):
+		case r.netns != p.id || r.outdated(p):
 			status.Err = cmp.Or(status.Err, ErrNoAnswer)
 		case r.refusal != nil:
 			status.Refused++
@@ -200,42 +202,42 @@ func (s *Server) status(uid string) (status Status, settled bool) {
 	return status, status.Acked > 0 || status.Refused == connected
 }
 
-// Wait returns nil once a ztunnel serves the pod. It returns the reason when all
-// have refused it, when it is unknown or only kept, or when ctx ends.
-func (s *Server) Wait(ctx context.Context, uid string) error {
+// Wait waits until a ztunnel serves the pod, all have refused it, or ctx ends. It
+// returns at once for a pod that is unknown or only kept.
+func (s *Server) Wait(ctx context.Context, uid string) {
+	s.await(ctx, func() bool {
+		_, settled := s.status(uid)
+		return settled
+	})
+}
+
+// await calls done, under s.mu, after each change until it is true or ctx ends.
+func (s *Server) await(ctx context.Context, done func() bool) {
 	for {
 		s.mu.Lock()
-		status, settled := s.status(uid)
-		changed := s.changed
+		over, changed := done(), s.changed
 		s.mu.Unlock()
-		if status.Acked > 0 {
-			return nil
-		}
-		if settled {
-			return status.Err
+		if over {
+			return
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", status.Err, ctx.Err())
+			return
 		}
 	}
 }
 
-// Ztunnels counts those that are connected, and those among them that have
-// acknowledged a complete snapshot.
-func (s *Server) Ztunnels() (connected, synced int) {
+// Ztunnels counts those that are connected.
+func (s *Server) Ztunnels() (connected int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
 		if c.greeted {
 			connected++
 		}
-		if c.synced {
-			synced++
-		}
 	}
-	return connected, synced
+	return connected
 }
 
 // Changed returns a channel that is closed when Status or Ztunnels may next give
@@ -248,24 +250,14 @@ func (s *Server) Changed() <-chan struct{} {
 
 // Flush waits until every connected ztunnel has been sent the deletions so far, or ctx ends.
 func (s *Server) Flush(ctx context.Context) {
-	for {
+	s.await(ctx, func() bool {
 		owed := false
-		s.mu.Lock()
 		for c := range s.conns {
 			owed = owed || c.busy
 			for uid := range c.sent {
 				owed = owed || s.pods[uid] == nil
 			}
 		}
-		changed := s.changed
-		s.mu.Unlock()
-		if !owed {
-			return
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return
-		}
-	}
+		return !owed
+	})
 }

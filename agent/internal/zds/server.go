@@ -7,7 +7,6 @@
 package zds
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,20 +19,12 @@ import (
 
 const (
 	// maxConns leaves room for an upgrade and for connections that are ending.
-	maxConns       = 8
-	defaultTimeout = 5 * time.Second
-	acceptPause    = 100 * time.Millisecond
+	maxConns    = 8
+	acceptPause = 100 * time.Millisecond
 )
 
 // ErrClosed is the error of a call after Close.
 var ErrClosed = errors.New("the ZDS server is closed")
-
-// Options are optional.
-type Options struct {
-	Logger *slog.Logger
-	// Timeout bounds the wait for a greeting and for each ACK. The default is 5 s.
-	Timeout time.Duration
-}
 
 // A Server is safe for concurrent use. Only Wait, Flush and Close block.
 type Server struct {
@@ -54,14 +45,14 @@ type Server struct {
 
 // Listen serves on a socket at path that only root may use, in place of any
 // socket that is there. ztunnel looks for /var/run/ztunnel/ztunnel.sock.
-func Listen(path string, opts Options) (*Server, error) {
+// The timeout bounds the wait for ztunnel's hello and for each ACK.
+func Listen(path string, timeout time.Duration, log *slog.Logger) (*Server, error) {
 	listener, err := rootsock.Listen("unixpacket", path)
 	if err != nil {
 		return nil, fmt.Errorf("listen for ztunnel: %w", err)
 	}
 	s := &Server{
-		listener: listener,
-		log:      cmp.Or(opts.Logger, slog.Default()), timeout: cmp.Or(opts.Timeout, defaultTimeout),
+		listener: listener, log: log, timeout: timeout,
 		pods: map[string]*pod{}, conns: map[*conn]struct{}{}, changed: make(chan struct{}),
 	}
 	s.running.Go(s.accept)

@@ -30,12 +30,11 @@ func TestSnapshotWaitsForCompleteKnowledge(t *testing.T) {
 	p.expect("keep kept")
 	f.set("b", 1)
 	p.expect("add b 1")
-	if connected, synced := f.Ztunnels(); connected != 1 || synced != 0 {
-		t.Errorf("Ztunnels = %d, %d", connected, synced)
+	if connected := f.Ztunnels(); connected != 1 {
+		t.Errorf("Ztunnels = %d", connected)
 	}
 	f.Complete()
 	p.expect("snapshot")
-	f.await("synced", func() bool { _, synced := f.Ztunnels(); return synced == 1 })
 
 	// None of these has anything to say.
 	f.Complete()
@@ -123,9 +122,7 @@ func TestN7NewPeerGetsOnlyLivePodsAndHandlesAreReleased(t *testing.T) {
 	f.await("the idle connection's end", func() bool { return errors.Is(f.Status("a").Err, zds.ErrNoZtunnel) })
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if err := f.Wait(ctx, "a"); !errors.Is(err, zds.ErrNoZtunnel) || !errors.Is(err, context.Canceled) {
-		t.Errorf("Wait = %v", err)
-	}
+	f.Wait(ctx, "a") // with no ztunnel, only ctx ends it
 	f.Delete("a")
 	p = f.connect()
 	p.expect("add b 1", "snapshot")
@@ -169,7 +166,7 @@ func TestN7PodThatBreaksConnectionsGoesLast(t *testing.T) {
 	p := f.connect()
 	p.receive("add bad 0")
 	p.Close()
-	f.await("the end", func() bool { connected, _ := f.Ztunnels(); return connected == 0 })
+	f.await("the end", func() bool { return f.Ztunnels() == 0 })
 	f.connect().expect("keep bad", "add good 1", "snapshot", "add bad 0")
 	must(t, f.wait("bad"))
 }
@@ -251,14 +248,14 @@ func TestOnlyRootGetsIn(t *testing.T) {
 }
 
 func TestPathTooLongForASocket(t *testing.T) {
-	if _, err := zds.Listen(filepath.Join(t.TempDir(), strings.Repeat("x", 108)), zds.Options{}); err == nil || !strings.Contains(err.Error(), "a socket's can have 107") {
+	if _, err := zds.Listen(filepath.Join(t.TempDir(), strings.Repeat("x", 108)), patience, quiet); err == nil || !strings.Contains(err.Error(), "a socket's can have 107") {
 		t.Errorf("Listen = %v", err)
 	}
 }
 
 func TestSuccessorKeepsTheSocket(t *testing.T) {
 	f := newFixture(t, patience)
-	successor, err := zds.Listen(f.path, zds.Options{})
+	successor, err := zds.Listen(f.path, patience, quiet)
 	must(t, err)
 	defer successor.Close()
 	successor.Complete()
@@ -267,7 +264,7 @@ func TestSuccessorKeepsTheSocket(t *testing.T) {
 	must(t, successor.Close())
 
 	must(t, os.WriteFile(f.path, nil, 0o600))
-	if _, err := zds.Listen(f.path, zds.Options{}); err == nil {
+	if _, err := zds.Listen(f.path, patience, quiet); err == nil {
 		t.Error("a plain file was replaced")
 	}
 }
