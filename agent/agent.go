@@ -198,7 +198,7 @@ func (a *agent) setEnrollments(resources []client.Resource) {
 			a.kube.Mesh.Require() // the server has discoverySelectors, so the mesh has a ConfigMap
 		}
 	}
-	a.pods.Offer(all)
+	a.pods.SetEnrollments(all)
 }
 
 func (a *agent) follow(ctx context.Context) {
@@ -222,7 +222,7 @@ func (a *agent) follow(ctx context.Context) {
 			a.pods.Disconnected()
 			if err.Error() != lastError {
 				lastError = err.Error()
-				a.Log.Warn("the server is away, so every pod stays as it is", "error", err)
+				a.Log.Warn("the server is unreachable, so every pod stays as it is", "error", err)
 			}
 		},
 	})
@@ -230,7 +230,7 @@ func (a *agent) follow(ctx context.Context) {
 
 func (a *agent) keepSockets(ctx context.Context, socket *rootsock.Listener) {
 	for warned := false; pause.For(ctx, a.Resync); {
-		err := errors.Join(socket.Mend(), a.zds.Mend())
+		err := errors.Join(socket.EnsureListening(), a.zds.EnsureListening())
 		if err != nil && !warned {
 			a.Log.Warn("one of the agent's sockets is not in place", "error", err)
 		}
@@ -245,7 +245,7 @@ func (a *agent) ready() error {
 	return a.installer.Ready()
 }
 
-// untaint goes on looking, because whatever provisions the node may add the taint late.
+// untaint keeps polling, because whatever provisions the node may add the taint late.
 func (a *agent) untaint(ctx context.Context) {
 	for wait := time.Duration(0); pause.For(ctx, wait); {
 		if wait = 100 * time.Millisecond; a.ready() != nil {

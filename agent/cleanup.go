@@ -37,7 +37,7 @@ func Cleanup(ctx context.Context, c Config, handBack bool) error {
 	fetch, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	if resources, err := client.Fetch(fetch, a.Server); err != nil {
-		a.Log.Warn("the server is away, so only the pods that the agent recorded are cleaned up", "error", err)
+		a.Log.Warn("the server is unreachable, so only the pods that the agent recorded are cleaned up", "error", err)
 	} else {
 		a.setEnrollments(resources)
 	}
@@ -62,7 +62,7 @@ func (a *agent) cleanUpIfRemoved(ctx context.Context) error {
 	return err
 }
 
-// cleanUp removes the plugin first: with no agent it would hold every new pod back.
+// cleanUp removes the plugin first: with no agent it would block every new pod.
 func (a *agent) cleanUp(ctx context.Context, handBack bool) error {
 	var err error
 	if a.installer != nil {

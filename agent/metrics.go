@@ -76,8 +76,8 @@ func (a *agent) register(meter metric.Meter) (err error) {
 		values{"slipped_through": &c.RepairedUncaptured, "rules": &c.RepairedRules, "proxy": &c.RepairedProxy, "host_rules": &c.RepairedHost})
 	counter("cni_adds", "Sandboxes that the plugin asked about.", "result", values{"started": &c.Started, "delayed": &c.Delayed, "refused": &c.Refused})
 	counter("reconcile_failures", "Reconciliations of a pod that ended in an error.", "", values{"": &c.Failures})
-	counter("api_decisions", "Decisions sought from the API server, to verify an Enrollment or in its absence.", "", values{"": &c.Reads})
-	counter("stale_enrollments", "Mesh pods that the server said were outside the mesh.", "", values{"": &c.Overruled})
+	counter("api_decisions", "Decisions sought from the API server, to verify an Enrollment or in its absence.", "", values{"": &c.APIDecisions})
+	counter("stale_enrollments", "Mesh pods that the server said were outside the mesh.", "", values{"": &c.StaleEnrollments})
 	counter("takeovers", "Pods taken over from istio-cni.", "", values{"": &c.Takeovers})
 	counter("dropped_events", "Events that could not be recorded.", "", values{"": &c.DroppedEvents})
 	if a.installer != nil {

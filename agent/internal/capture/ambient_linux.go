@@ -44,5 +44,5 @@ func ambientPlan(o *ambitv1.AmbientRedirect) plan {
 	c.mangleIn.add(ztunnel, setConnMarkBits(returnMark))
 	c.mangleOut.add(connMark(returnMark, lowBits), restoreMark)
 
-	return plan{c.table(families), routing{detour: ambientDetour, families: families}}
+	return plan{c.table(families), routing{localRoute: ambientRoute, families: families}}
 }

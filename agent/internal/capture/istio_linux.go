@@ -53,7 +53,7 @@ func (ns Netns) RemoveIstio() (left Istio, err error) {
 		if ours, err := k.readTable(podTable); err != nil || ours != nil {
 			return err
 		}
-		return k.mend(func() ([]fix, error) { return k.spareRouting(routing{}) })
+		return k.applyFixes(func() ([]fix, error) { return k.extraRouting(routing{}) })
 	})
 	return left, err
 }

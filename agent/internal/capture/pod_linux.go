@@ -58,7 +58,7 @@ func (ns Netns) Apply(r Redirect) error {
 			return err
 		}
 		// Routes come before the rules that need them, and leave after.
-		if err := k.mend(func() ([]fix, error) { return k.missingRouting(p.routing) }); err != nil {
+		if err := k.applyFixes(func() ([]fix, error) { return k.missingRouting(p.routing) }); err != nil {
 			return err
 		}
 		if p.table.drift(found) != "" {
@@ -66,7 +66,7 @@ func (ns Netns) Apply(r Redirect) error {
 				return err
 			}
 		}
-		return k.mend(func() ([]fix, error) { return k.spareRouting(p.routing) })
+		return k.applyFixes(func() ([]fix, error) { return k.extraRouting(p.routing) })
 	})
 }
 
@@ -87,7 +87,7 @@ func (ns Netns) Check(r Redirect) (drift string, err error) {
 		}
 		fixes, err := k.missingRouting(p.routing)
 		if err == nil && len(fixes) == 0 {
-			fixes, err = k.spareRouting(p.routing)
+			fixes, err = k.extraRouting(p.routing)
 		}
 		if len(fixes) > 0 {
 			drift = fixes[0].fault
@@ -98,7 +98,7 @@ func (ns Netns) Check(r Redirect) (drift string, err error) {
 }
 
 // Applied reports whether the namespace has our table, in whatever state. It
-// finds a pod that left the mesh while the agent was away.
+// finds a pod that left the mesh while the agent was down.
 func (ns Netns) Applied() (applied bool, err error) {
 	err = inside(ns.Netns, "look for capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
@@ -115,6 +115,6 @@ func (ns Netns) Remove() error {
 		if err := k.deleteTable(podTable); err != nil {
 			return err
 		}
-		return k.mend(func() ([]fix, error) { return k.spareRouting(routing{}) })
+		return k.applyFixes(func() ([]fix, error) { return k.extraRouting(routing{}) })
 	})
 }

@@ -142,7 +142,7 @@ func TestChangedOptionsAreFoundAndLeaveNoTrace(t *testing.T) {
 	}
 }
 
-func TestN3DriftIsFoundAndMended(t *testing.T) {
+func TestDriftIsFoundAndCorrected(t *testing.T) {
 	const last = `h=$(nft -a list chain inet ambit nat-out | awk '/15001/ {h=$NF} END {print h}'); `
 	for _, c := range []struct {
 		options *ambitv1.Enrollment
@@ -207,7 +207,7 @@ func TestApplyingAgainWritesNothing(t *testing.T) {
 	}
 }
 
-func TestN10OpenConnectionsSurvive(t *testing.T) {
+func TestOpenConnectionsSurvive(t *testing.T) {
 	for name, e := range modes {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

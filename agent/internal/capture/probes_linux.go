@@ -30,9 +30,9 @@ const (
 type Probes struct {
 	host  *sandbox.Netns
 	table table
-	// claims has each pod's addresses. A pod may claim one that another, which is
+	// podIPs has each pod's addresses. A pod may have one that another, which is
 	// gone, has not yet given up.
-	claims map[string][]netip.Addr
+	podIPs map[string][]netip.Addr
 }
 
 // owners maps an address to the UID that it is listed under.
@@ -50,18 +50,18 @@ func NewProbes(host *sandbox.Netns, kubeletUID uint32) *Probes {
 			&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(f.number), RegAddrMin: reg, RegAddrMax: reg},
 		})
 	}
-	return &Probes{host: host, table: table{name: hostTable, chains: []chain{c}}, claims: map[string][]netip.Addr{}}
+	return &Probes{host: host, table: table{name: hostTable, chains: []chain{c}}, podIPs: map[string][]netip.Addr{}}
 }
 
 // Set makes ips the pod's addresses, taking them over from any other pod. With
 // none it drops its addresses, except those that another pod now has.
 func (p *Probes) Set(uid string, ips []netip.Addr) error {
-	ips, err := checkClaim(uid, ips)
+	ips, err := checkIPs(uid, ips)
 	if err != nil {
 		return err
 	}
-	if p.claims[uid] = ips; len(ips) == 0 {
-		delete(p.claims, uid)
+	if p.podIPs[uid] = ips; len(ips) == 0 {
+		delete(p.podIPs, uid)
 	}
 	_, err = p.update(func(listed owners) {
 		maps.DeleteFunc(listed, func(_ netip.Addr, owner string) bool { return owner == uid })
@@ -76,25 +76,25 @@ func (p *Probes) Set(uid string, ips []netip.Addr) error {
 // change. Call it only with full knowledge, and never with a list that is older
 // than a Set.
 func (p *Probes) Sync(pods map[string][]netip.Addr) (changed bool, err error) {
-	claims := make(map[string][]netip.Addr, len(pods))
+	podIPs := make(map[string][]netip.Addr, len(pods))
 	for uid, ips := range pods {
-		if claims[uid], err = checkClaim(uid, ips); err != nil {
+		if podIPs[uid], err = checkIPs(uid, ips); err != nil {
 			return false, err
 		}
 	}
-	p.claims = claims
+	p.podIPs = podIPs
 	return p.update(func(listed owners) {
-		maps.DeleteFunc(listed, func(ip netip.Addr, owner string) bool { return !slices.Contains(claims[owner], ip) })
+		maps.DeleteFunc(listed, func(ip netip.Addr, owner string) bool { return !slices.Contains(podIPs[owner], ip) })
 	})
 }
 
 // Remove deletes the rules and the list, for an uninstall.
 func (p *Probes) Remove() error {
-	clear(p.claims)
+	clear(p.podIPs)
 	return inside(p.host, "remove the probe rules", func(k *kernel) error { return k.deleteTable(hostTable) })
 }
 
-func checkClaim(uid string, ips []netip.Addr) ([]netip.Addr, error) {
+func checkIPs(uid string, ips []netip.Addr) ([]netip.Addr, error) {
 	if uid == "" || len(uid) > maxUID {
 		return nil, fmt.Errorf("pod UID %q must have 1 to %d bytes", uid, maxUID)
 	}
@@ -108,7 +108,7 @@ func checkClaim(uid string, ips []netip.Addr) ([]netip.Addr, error) {
 	return plain, nil
 }
 
-// update lets edit change the kernel's list, adds every claim that is then
+// update lets edit change the kernel's list, adds whatever of podIPs is then
 // missing, and writes the difference in one transaction.
 func (p *Probes) update(edit func(owners)) (changed bool, err error) {
 	// Another program may delete the table between our reads, or before the write.
@@ -126,22 +126,22 @@ func (p *Probes) tryUpdate(edit func(owners)) (changed bool, err error) {
 		if err != nil {
 			return err
 		}
-		have, sound := owners{}, false
+		have, intact := owners{}, false
 		if found != nil {
-			if sound, err = k.readProbeSets(have); err != nil {
+			if intact, err = k.readProbeSets(have); err != nil {
 				return err
 			}
 		}
 		want := maps.Clone(have)
 		edit(want)
-		for uid, ips := range p.claims {
+		for uid, ips := range p.podIPs {
 			for _, ip := range ips {
 				if _, listed := want[ip]; !listed {
 					want[ip] = uid
 				}
 			}
 		}
-		rebuild := !sound || p.table.drift(found) != ""
+		rebuild := !intact || p.table.drift(found) != ""
 		if changed = rebuild || !maps.Equal(have, want); !changed {
 			return nil
 		}
@@ -175,18 +175,18 @@ func probeSet(f family) *nftables.Set {
 }
 
 // readProbeSets fills listed, and reports whether both sets exist as we make them.
-func (k *kernel) readProbeSets(listed owners) (sound bool, err error) {
+func (k *kernel) readProbeSets(listed owners) (intact bool, err error) {
 	sets, err := k.dump(unix.NFT_MSG_GETSET, nftables.TableFamilyINet, hostTable)
 	if err != nil {
 		return false, err
 	}
-	sound = true
+	intact = true
 	for _, f := range []family{ipv4, ipv6} {
 		set := probeSet(f)
 		if !slices.ContainsFunc(sets, func(a attrs) bool {
 			return a.text(unix.NFTA_SET_NAME) == set.Name && a.number(unix.NFTA_SET_KEY_LEN) == set.KeyType.Bytes && a.number(unix.NFTA_SET_FLAGS) == 0
 		}) {
-			sound = false
+			intact = false
 			continue
 		}
 		elements, err := k.nft.GetSetElements(set)
@@ -199,7 +199,7 @@ func (k *kernel) readProbeSets(listed owners) (sound bool, err error) {
 			}
 		}
 	}
-	return sound, nil
+	return intact, nil
 }
 
 // queueElements queues the entries of these that except does not have.

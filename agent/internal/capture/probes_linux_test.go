@@ -23,7 +23,7 @@ func probeRig(t *testing.T) (rig, func() *capture.Probes) {
 	return r, func() *capture.Probes { return capture.NewProbes(host, 0) }
 }
 
-func TestN6LateDeleteSparesThePodThatReusedTheIP(t *testing.T) {
+func TestLateDeleteKeepsThePodThatReusedTheIP(t *testing.T) {
 	r, start := probeRig(t)
 	ips, p := r.pod.IPs[:], start()
 	for name, between := range map[string]func(){
@@ -60,7 +60,7 @@ func TestProbesOutliveRestartsAndDamage(t *testing.T) {
 	sync(true)
 	sync(false)
 
-	// A new agent that knows only one other pod mends the rules and keeps the list.
+	// A new agent that knows only one other pod restores the rules and keeps the list.
 	r.node.Run(t, "nft", "flush chain inet ambit-host probes")
 	p = start()
 	must(t, p.Set("new", []netip.Addr{netip.MustParseAddr("10.8.0.1")}))

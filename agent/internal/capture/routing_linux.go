@@ -12,20 +12,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A detour delivers marked packets locally, whatever their destination: a policy
+// A localRoute delivers marked packets locally, whatever their destination: a policy
 // rule, and a table with one route. The numbers are Istio's, so the two share it.
-type detour struct {
+type localRoute struct {
 	mark, mask      uint32
 	table, priority int
 }
 
 var (
-	ambientDetour = detour{mark: returnMark, mask: lowBits, table: 100, priority: 32764}
-	sidecarDetour = detour{mark: proxyMark, mask: allBits, table: 133, priority: 32765}
+	ambientRoute = localRoute{mark: returnMark, mask: lowBits, table: 100, priority: 32764}
+	sidecarRoute = localRoute{mark: proxyMark, mask: allBits, table: 133, priority: 32765}
 )
 
 const (
-	// fallbackOffset is added to a detour's table if someone else routes by that
+	// fallbackOffset is added to a localRoute's table if someone else routes by that
 	// one, as source-based routing plugins do with table 100.
 	fallbackOffset = 15000
 	// loopback is the index of lo in every namespace.
@@ -34,21 +34,21 @@ const (
 
 // routing is what a pod needs besides its table. The zero value is nothing.
 type routing struct {
-	detour   detour
-	families []family // Those that have the detour.
+	localRoute localRoute
+	families   []family // Those that have the localRoute.
 	// passthrough puts ::6 on lo. IPv4 has all of 127/8 there already.
 	passthrough bool
 }
 
-// A fix is one fault and the step that mends it.
+// A fix is one fault and the step that corrects it.
 type fix struct {
 	fault string
 	apply func() error
 }
 
-// mend applies fixes until none are needed. It looks again afterwards because the
+// applyFixes applies fixes until none are needed. It looks again afterwards because the
 // kernel deletes the first policy rule that fits, which may not be the one meant.
-func (k *kernel) mend(find func() ([]fix, error)) error {
+func (k *kernel) applyFixes(find func() ([]fix, error)) error {
 	var failure error
 	for range 4 {
 		fixes, err := find()
@@ -86,7 +86,7 @@ func (k *kernel) missingRouting(r routing) ([]fix, error) {
 			if err != nil {
 				return nil, err
 			}
-			fixes = append(fixes, k.missingDetour(r.detour, f, rules, routes)...)
+			fixes = append(fixes, k.missingLocalRoute(r.localRoute, f, rules, routes)...)
 		}
 		if f == ipv6 && r.passthrough {
 			held, err := k.hasPassthrough()
@@ -106,7 +106,7 @@ func (k *kernel) missingRouting(r routing) ([]fix, error) {
 	return fixes, nil
 }
 
-func (k *kernel) missingDetour(d detour, f family, rules []netlink.Rule, routes []netlink.Route) []fix {
+func (k *kernel) missingLocalRoute(d localRoute, f family, rules []netlink.Rule, routes []netlink.Route) []fix {
 	table := d.table
 	if d.tableTaken(rules) {
 		table += fallbackOffset
@@ -128,12 +128,12 @@ func (k *kernel) missingDetour(d detour, f family, rules []netlink.Rule, routes 
 		route := &netlink.Route{Dst: everywhere, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, LinkIndex: loopback, Table: table}
 		fixes = append(fixes, fix{fmt.Sprintf("the %s route of table %d is missing", f.name, table), func() error { return k.route.RouteReplace(route) }})
 	}
-	var stray []fix
+	var extra []fix
 	for _, rule := range rules {
 		if !hasRule && d.is(rule, table) {
 			hasRule = true
 		} else if d.owns(rule) || rule.Mark == d.mark && rule.Priority <= d.priority {
-			stray = append(stray, k.deleteRule(f, rule))
+			extra = append(extra, k.deleteRule(f, rule))
 		}
 	}
 	if !hasRule {
@@ -147,19 +147,19 @@ func (k *kernel) missingDetour(d detour, f family, rules []netlink.Rule, routes 
 			return nil
 		}})
 	}
-	return append(fixes, stray...)
+	return append(fixes, extra...)
 }
 
-// spareRouting finds what other options left behind, unless Istio's rules may need it.
-func (k *kernel) spareRouting(r routing) ([]fix, error) {
+// extraRouting finds what other options left behind, unless Istio's rules may need it.
+func (k *kernel) extraRouting(r routing) ([]fix, error) {
 	var fixes []fix
 	for _, f := range usableFamilies() {
 		rules, routes, err := k.readRouting(f)
 		if err != nil {
 			return nil, err
 		}
-		for _, d := range []detour{ambientDetour, sidecarDetour} {
-			if d == r.detour && slices.Contains(r.families, f) {
+		for _, d := range []localRoute{ambientRoute, sidecarRoute} {
+			if d == r.localRoute && slices.Contains(r.families, f) {
 				continue
 			}
 			for _, rule := range rules {
@@ -224,18 +224,18 @@ func (k *kernel) deleteRoute(f family, route netlink.Route) fix {
 	return fix{fmt.Sprintf("%s route %v does not belong in table %d", f.name, route.Dst, route.Table), func() error { return k.route.RouteDel(&route) }}
 }
 
-// owns reports whether rule is the detour's, perhaps altered. An unmarked rule
+// owns reports whether rule is d's, perhaps altered. An unmarked rule
 // with our priority is not: the kernel hands that number to anyone.
-func (d detour) owns(rule netlink.Rule) bool {
+func (d localRoute) owns(rule netlink.Rule) bool {
 	return (rule.Table == d.table || rule.Table == d.table+fallbackOffset) &&
 		(rule.Mark == d.mark || rule.Mark != 0 && rule.Priority == d.priority)
 }
 
-func (d detour) tableTaken(rules []netlink.Rule) bool {
+func (d localRoute) tableTaken(rules []netlink.Rule) bool {
 	return slices.ContainsFunc(rules, func(rule netlink.Rule) bool { return rule.Table == d.table && !d.owns(rule) })
 }
 
-func (d detour) is(r netlink.Rule, table int) bool {
+func (d localRoute) is(r netlink.Rule, table int) bool {
 	return r.Priority == d.priority && r.Table == table && r.Mark == d.mark && r.Mask != nil && *r.Mask == d.mask &&
 		!r.Invert && r.Src == nil && r.Dst == nil && r.IifName == "" && r.OifName == "" && r.Tos == 0 &&
 		r.IPProto == 0 && r.Sport == nil && r.Dport == nil && r.UIDRange == nil && r.SuppressPrefixlen < 0

@@ -62,7 +62,7 @@ func sidecarPlan(ns *sandbox.Netns, o *ambitv1.SidecarRedirect) (plan, error) {
 		s.transparentMarks()
 		if o.GetIncludeAllInboundPorts() || len(o.GetIncludeInboundPorts()) > 0 {
 			s.transparentInbound()
-			r.detour, r.families = sidecarDetour, s.families
+			r.localRoute, r.families = sidecarRoute, s.families
 		}
 	default:
 		return plan{}, fmt.Errorf("interception mode %v is unknown to this agent", mode)

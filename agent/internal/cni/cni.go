@@ -1,4 +1,4 @@
-// Package cni is the conversation between ambit-cni and the agent: on a Unix
+// Package cni is the protocol between ambit-cni and the agent: on a Unix
 // socket, one JSON request and one JSON response for each connection.
 package cni
 

@@ -76,7 +76,7 @@ func (s snapshot) replace(data []byte) error {
 
 // swapIn moves temp, which holds ours, to path, which should hold old. Other
 // writers take no lock, so it exchanges the files and then looks at what came
-// out: a write that slipped in since the last look is put back.
+// out: a write made since the last read is put back.
 func swapIn(temp, path string, old, ours []byte) error {
 	switch err := exchange(temp, path); {
 	case errors.Is(err, errors.ErrUnsupported):
@@ -152,7 +152,7 @@ func writeTemp(dir string, content io.Reader, mode os.FileMode) (string, error) 
 }
 
 // withoutPath drops a random file name, so that a lasting fault reads the same
-// on each pass and is logged once.
+// on each sync and is logged once.
 func withoutPath(err error) error {
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		return pathErr.Err

@@ -1,10 +1,10 @@
 // Package install keeps ambit-cni in a node's CNI chain.
 //
 // The configuration folder belongs to the primary CNI, which may rewrite it at
-// any time. The installer therefore keeps no copy of it in memory: each pass finds
-// the file that a container runtime would load and mends it if it must. Passes
+// any time. The installer therefore keeps no copy of it in memory: each sync finds
+// the file that a container runtime would load and corrects it if it must. Syncs
 // follow file events and a period. Stopping changes nothing on the node, so
-// pods that start during an upgrade still meet the plugin.
+// pods that start during an upgrade still go through the plugin.
 package install
 
 import (
@@ -43,23 +43,23 @@ type Options struct {
 type Counters struct {
 	BinaryCopies, ConfigWrites atomic.Int64
 	Fights                     atomic.Int64 // writes put off because another program keeps undoing them
-	Errors                     atomic.Int64 // passes that failed, other than by having to wait
+	Errors                     atomic.Int64 // syncs that failed, other than by having to wait
 }
 
 // timing holds the installer's periods, which tests shorten.
 type timing struct {
-	period     time.Duration // between passes when no event comes
-	settle     time.Duration // from an event to its pass, so that a burst costs one
-	abandoned  time.Duration // a file that has been unusable for this long is not being written
-	replaced   time.Duration // a folder that has had no file for this long is not having it replaced
-	calm       time.Duration // this long with no write ends a fight
-	minBackoff time.Duration
-	maxBackoff time.Duration
+	period       time.Duration // between syncs when no event comes
+	debounce     time.Duration // from an event to its sync, so that a burst costs one
+	abandoned    time.Duration // a file that has been unusable for this long is not being written
+	replaced     time.Duration // a folder that has had no file for this long is not having it replaced
+	backoffReset time.Duration // this long with no write resets the backoff
+	minBackoff   time.Duration
+	maxBackoff   time.Duration
 }
 
-// freeWrites is how many writes in a row are made at once. A primary CNI that
+// writesBeforeBackoff is how many writes in a row are made at once. A primary CNI that
 // is starting may well rewrite its file a few times.
-const freeWrites = 5
+const writesBeforeBackoff = 5
 
 var (
 	errWaiting     = errors.New("waiting for the primary CNI")
@@ -78,40 +78,40 @@ type Installer struct {
 	notReady  atomic.Pointer[error]
 	inOwnFile atomic.Bool
 
-	mu          sync.Mutex // held while touching files; guards the rest
-	uninstalled bool
-	binary      os.FileInfo // the installed program, when it was last found right
-	lastWrite   time.Time
-	streak      int       // writes since the last calm
-	holding     bool      // the next write is being put off, and that has been counted
-	copyPath    string    // the agent's own file, if the last pass left one
-	copied      []byte    // the primary CNI's file, as it was last copied
-	removals    int       // how often another program has taken that file away
-	whyInPlace  string    // the last reason logged for having no such file
-	emptySince  time.Time // since when the primary CNI has had no file
+	mu           sync.Mutex // held while touching files; guards the rest
+	uninstalled  bool
+	binary       os.FileInfo // the installed program, when it was last found right
+	lastWrite    time.Time
+	recentWrites int       // writes since the backoff was reset
+	backingOff   bool      // the next write is being put off, and that has been counted
+	copyPath     string    // the agent's own file, if the last sync left one
+	copied       []byte    // the primary CNI's file, as it was last copied
+	removals     int       // how often another program has taken that file away
+	whyInPlace   string    // the last reason logged for having no such file
+	emptySince   time.Time // since when the primary CNI has had no file
 }
 
 // New returns an installer that has touched nothing yet.
 func New(opts Options) *Installer {
 	in := &Installer{opts: opts, timing: timing{
-		period:     5 * time.Second,
-		settle:     10 * time.Millisecond,
-		abandoned:  30 * time.Second,
-		replaced:   5 * time.Second,
-		calm:       time.Minute,
-		minBackoff: time.Second,
-		maxBackoff: 30 * time.Second,
+		period:       5 * time.Second,
+		debounce:     10 * time.Millisecond,
+		abandoned:    30 * time.Second,
+		replaced:     5 * time.Second,
+		backoffReset: time.Minute,
+		minBackoff:   time.Second,
+		maxBackoff:   30 * time.Second,
 	}}
 	err := errors.New(pluginType + " is not installed yet")
 	in.notReady.Store(&err)
 	return in
 }
 
-// Ready returns nil if the last pass left the plugin in the effective chain,
+// Ready returns nil if the last sync left the plugin in the effective chain,
 // and otherwise the reason.
 func (in *Installer) Ready() error { return *in.notReady.Load() }
 
-// InOwnFile reports whether the last pass left the plugin in a file of the agent's own.
+// InOwnFile reports whether the last sync left the plugin in a file of the agent's own.
 func (in *Installer) InOwnFile() bool { return in.inOwnFile.Load() }
 
 // Run installs the plugin and keeps it installed until ctx ends, then returns
@@ -147,7 +147,7 @@ func (in *Installer) Run(ctx context.Context) error {
 				_ = watcher.Add(in.opts.ConfDir)
 				_ = watcher.Add(in.opts.BinDir)
 			}
-			next.Reset(in.pass())
+			next.Reset(in.sync())
 			soon = false
 			continue
 		case <-events:
@@ -155,14 +155,14 @@ func (in *Installer) Run(ctx context.Context) error {
 			in.opts.Log.Debug("missed some events in the CNI folders", "error", err)
 		}
 		if !soon {
-			next.Reset(in.timing.settle)
+			next.Reset(in.timing.debounce)
 			soon = true
 		}
 	}
 }
 
-// pass mends what is wrong, and returns the longest to wait for the next one.
-func (in *Installer) pass() time.Duration {
+// sync corrects what is wrong, and returns the longest to wait for the next one.
+func (in *Installer) sync() time.Duration {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.uninstalled {
@@ -183,7 +183,7 @@ func (in *Installer) pass() time.Duration {
 	case errors.Is(err, errWaiting):
 		level = slog.LevelInfo
 	case errors.Is(err, errFight):
-		wait = min(wait, in.holdFor())
+		wait = min(wait, in.backoffLeft())
 	default:
 		in.Counters.Errors.Add(1)
 	}
@@ -258,9 +258,9 @@ func (in *Installer) dropCopy() error {
 
 // write calls save, unless another program has been undoing such writes.
 func (in *Installer) write(path string, save func() error) error {
-	if in.holdFor() > 0 {
-		if !in.holding {
-			in.holding = true
+	if in.backoffLeft() > 0 {
+		if !in.backingOff {
+			in.backingOff = true
 			in.Counters.Fights.Add(1)
 		}
 		return fmt.Errorf("%w in %s, so it is put back less and less often; let the primary CNI accept chained plugins "+
@@ -269,22 +269,22 @@ func (in *Installer) write(path string, save func() error) error {
 	if err := save(); err != nil {
 		return fmt.Errorf("add %s to %s: %w", pluginType, path, err)
 	}
-	if time.Since(in.lastWrite) > in.timing.calm {
-		in.streak = 0
+	if time.Since(in.lastWrite) > in.timing.backoffReset {
+		in.recentWrites = 0
 	}
-	in.streak++
-	in.lastWrite, in.holding = time.Now(), false
+	in.recentWrites++
+	in.lastWrite, in.backingOff = time.Now(), false
 	in.Counters.ConfigWrites.Add(1)
 	in.opts.Log.Info("joined the CNI chain", "file", path)
 	return nil
 }
 
-// holdFor returns how much longer the next write must wait.
-func (in *Installer) holdFor() time.Duration {
-	if in.streak < freeWrites {
+// backoffLeft returns how much longer the next write must wait.
+func (in *Installer) backoffLeft() time.Duration {
+	if in.recentWrites < writesBeforeBackoff {
 		return 0
 	}
-	backoff := min(in.timing.minBackoff<<min(in.streak-freeWrites, 16), in.timing.maxBackoff)
+	backoff := min(in.timing.minBackoff<<min(in.recentWrites-writesBeforeBackoff, 16), in.timing.maxBackoff)
 	return max(0, backoff-time.Since(in.lastWrite))
 }
 

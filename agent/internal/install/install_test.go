@@ -114,10 +114,10 @@ func (n *node) awaitChain(want string) {
 	n.eventually(want, func() bool { return n.chain() == want })
 }
 
-// once makes one pass with a new installer.
+// once makes one sync with a new installer.
 func (n *node) once() *Installer {
 	in := New(n.Options)
-	in.pass()
+	in.sync()
 	return in
 }
 
@@ -154,7 +154,7 @@ func TestJoinsTheEffectiveChain(t *testing.T) {
 				n.write(name, content)
 			}
 			in := n.once()
-			in.pass()
+			in.sync()
 			n.must(in.Ready())
 			if got, writes := n.chain(), in.Counters.ConfigWrites.Load(); got != tc.want || writes != tc.writes {
 				t.Fatalf("chain %q after %d writes, want %q after %d", got, writes, tc.want, tc.writes)
@@ -258,7 +258,7 @@ func TestBinary(t *testing.T) {
 	}
 }
 
-func TestN2StaysInTheChain(t *testing.T) {
+func TestStaysInTheChain(t *testing.T) {
 	n := newNode(t)
 	in := New(n.Options)
 	in.timing.period, in.timing.minBackoff = time.Hour, 0 // events alone must do
@@ -297,28 +297,28 @@ func TestFindsAFolderMadeLater(t *testing.T) {
 	n.awaitChain("ptp ambit-cni")
 }
 
-func TestN2FightIsReportedAndBackedOff(t *testing.T) {
+func TestFightIsReportedAndBackedOff(t *testing.T) {
 	n := newNode(t)
 	in := New(n.Options)
-	in.timing.minBackoff, in.timing.maxBackoff, in.timing.calm = time.Hour, 4*time.Hour, 10*time.Hour
+	in.timing.minBackoff, in.timing.maxBackoff, in.timing.backoffReset = time.Hour, 4*time.Hour, 10*time.Hour
 	undo := func(times int, after time.Duration, writes, fights int64) {
 		t.Helper()
 		in.lastWrite = in.lastWrite.Add(-after)
 		for range times {
 			n.write("10.conflist", list("cilium-cni"))
-			in.pass()
+			in.sync()
 		}
 		if c := [2]int64{in.Counters.ConfigWrites.Load(), in.Counters.Fights.Load()}; c != [2]int64{writes, fights} {
 			t.Fatalf("%+v, want %d writes and %d fights", c, writes, fights)
 		}
 	}
-	undo(20, 0, freeWrites, 1)
+	undo(20, 0, writesBeforeBackoff, 1)
 	if err := in.Ready(); !errors.Is(err, errFight) {
 		t.Errorf("Ready() = %v", err)
 	}
-	undo(3, time.Hour, freeWrites+1, 2)
-	undo(3, time.Hour, freeWrites+1, 2) // the wait has doubled
-	undo(3, 11*time.Hour, freeWrites+4, 2)
+	undo(3, time.Hour, writesBeforeBackoff+1, 2)
+	undo(3, time.Hour, writesBeforeBackoff+1, 2) // the wait has doubled
+	undo(3, 11*time.Hour, writesBeforeBackoff+4, 2)
 	n.must(in.Ready())
 }
 
@@ -359,7 +359,7 @@ func TestUninstall(t *testing.T) {
 	n.write("40.conf", "{")
 	n.must(in.Uninstall())
 	n.must(in.Uninstall())
-	in.pass()
+	in.sync()
 	if _, err := os.Stat(n.program()); err == nil || in.Ready() == nil || n.chain() != "ptp istio-cni" {
 		t.Errorf("program: %v, Ready() = %v, chain %q", err, in.Ready(), n.chain())
 	}

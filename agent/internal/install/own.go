@@ -59,7 +59,7 @@ func hasKind(plugins []plugin, kind string) bool {
 }
 
 // appended returns the entries that other installers, such as istio-cni's, have added
-// to the copy because it sorts first, unless the primary's chain has their like.
+// to the copy because it sorts first, unless the primary's chain has one of the same type.
 func (c *config) appended() (found []plugin, err error) {
 	for _, name := range ownFiles {
 		file, err := read(filepath.Join(filepath.Dir(c.path), name))
@@ -93,7 +93,7 @@ func (in *Installer) joinCopy(conf *config, chain []plugin) error {
 	// Another installer lays the file out in its own way.
 	if now, err := read(path); err != nil || !sameJSON(now.data, list) {
 		if !bytes.Equal(conf.data, in.copied) {
-			in.streak = 0 // following the primary CNI is no fight
+			in.recentWrites = 0 // a change of the primary CNI's is no reason to back off
 		}
 		if err := in.write(path, func() error { return conf.saveOwn(list) }); err != nil {
 			return err
@@ -111,7 +111,7 @@ func (c *config) saveOwn(list []byte) error {
 	return moveInto(temp, c.ownPath())
 }
 
-// noteRemoval counts the loss of a copy that the last pass left in place.
+// noteRemoval counts the loss of a copy that the last sync left in place.
 func (in *Installer) noteRemoval() {
 	if _, err := os.Lstat(in.copyPath); in.copyPath != "" && errors.Is(err, os.ErrNotExist) {
 		in.copyPath = ""

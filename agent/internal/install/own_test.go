@@ -33,7 +33,7 @@ func TestOwnFileFollowsThePrimary(t *testing.T) {
 	n.write("10.conf", single)
 	n.must(n.once().Ready())
 	if in := n.once(); in.Counters.ConfigWrites.Load() != 0 || !in.InOwnFile() || n.content(n.path("10.conf")) != single {
-		t.Errorf("a second pass gave %d writes, or the primary's file changed", in.Counters.ConfigWrites.Load())
+		t.Errorf("a second sync gave %d writes, or the primary's file changed", in.Counters.ConfigWrites.Load())
 	}
 	for _, rewritten := range []string{`{"ty`, strings.Replace(single, "ptp", "bridge", 1)} {
 		n.write("10.conf", rewritten)
@@ -53,10 +53,10 @@ func TestOwnFileFollowsThePrimary(t *testing.T) {
 func TestFollowingThePrimaryIsNoFight(t *testing.T) {
 	n := newCopyingNode(t)
 	in := New(n.Options)
-	for i := range 2 * freeWrites {
+	for i := range 2 * writesBeforeBackoff {
 		kind := fmt.Sprint("plugin-", i)
 		n.write("10.conflist", list(kind))
-		in.pass()
+		in.sync()
 		n.want(kind+" ambit-cni", ownFile, "10.conflist")
 	}
 }
@@ -67,14 +67,14 @@ func TestOwnFileOutlastsAReplacementButNotARemoval(t *testing.T) {
 	in := n.once()
 	in.timing.replaced = time.Hour
 	n.must(os.Remove(n.path("10.conflist")))
-	in.pass()
+	in.sync()
 	n.write("20.conflist", list("ptp"))
 	n.want("ptp ambit-cni", ownFile, "20.conflist")
-	in.pass()
+	in.sync()
 
 	n.must(os.Remove(n.path("20.conflist")))
 	in.timing.replaced = 0
-	in.pass()
+	in.sync()
 	n.want("no configuration")
 }
 
@@ -110,7 +110,7 @@ func TestNoOwnFileWhereItCannotWork(t *testing.T) {
 			if c.program != "" {
 				n.must(os.WriteFile(filepath.Join(n.BinDir, c.program), nil, 0o600))
 			}
-			in.pass()
+			in.sync()
 			n.must(in.Ready())
 			if n.want(c.chain+" ambit-cni", c.file, "20.conflist"); in.InOwnFile() {
 				t.Error("it claims to have a file of its own")
@@ -135,11 +135,11 @@ func TestWhatOthersAppendToTheOwnFileIsKept(t *testing.T) {
 	n.write("10.conflist", list("ptp", "portmap"))
 	in := n.once()
 	n.write(ownFile, list("ptp", "portmap", wantEntry, "istio-cni"))
-	if in.pass(); in.Counters.ConfigWrites.Load() != 1 {
+	if in.sync(); in.Counters.ConfigWrites.Load() != 1 {
 		t.Errorf("the other installer's write was undone: %d writes", in.Counters.ConfigWrites.Load())
 	}
 	n.write("10.conflist", list("bridge"))
-	in.pass()
+	in.sync()
 	n.want("bridge ambit-cni istio-cni", ownFile, "10.conflist")
 	n.must(in.Uninstall())
 	n.want("bridge istio-cni", "10.conflist")
@@ -154,7 +154,7 @@ func TestOwnFileThatIsTakenAway(t *testing.T) {
 		if removal > 0 {
 			n.want("cilium-cni ambit-cni", ownFile+".cilium_bak", "05.conflist")
 		}
-		in.pass()
+		in.sync()
 		n.must(in.Ready())
 	}
 	n.want("cilium-cni ambit-cni", "05.conflist")

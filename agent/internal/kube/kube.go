@@ -29,7 +29,7 @@ import (
 
 const (
 	maxRequests = 16
-	// timeout bounds a request together with its wait for a turn, and for any Retry-After.
+	// timeout bounds a request together with its wait for one of maxRequests, and for any Retry-After.
 	timeout       = 8 * time.Second
 	notReadyTaint = "cni.istio.io/not-ready"
 )
@@ -38,7 +38,7 @@ const (
 var ErrGone = errors.New("the API server has no such pod running on this node")
 
 // ErrUndecided means that the pod was read and may belong in the mesh, so an
-// earlier decision that it does not is void.
+// earlier decision that it does not no longer holds.
 var ErrUndecided = errors.New("it may belong in the mesh")
 
 // A Client is safe for concurrent use.

@@ -86,7 +86,7 @@ func (m *MeshConfig) get(ctx context.Context) (*fact.Mesh, error) {
 	return kept, nil
 }
 
-// keep needs m.mu.
+// keep stores the text. The caller holds m.mu.
 func (m *MeshConfig) keep(now state.Mesh) {
 	if m.saved && m.last == now {
 		return
@@ -97,7 +97,7 @@ func (m *MeshConfig) keep(now state.Mesh) {
 	}
 }
 
-// kept returns nil if this ConfigMap was never read on the node. It needs m.mu.
+// kept returns nil if this ConfigMap was never read on the node. The caller holds m.mu.
 func (m *MeshConfig) kept() (_ *fact.Mesh, err error) {
 	last := m.last
 	if last.Name == "" {

@@ -15,7 +15,7 @@ const (
 )
 
 // minEcho is the least time that the server is given to report a write.
-const minEcho = 5 * time.Second
+const minReportDelay = 5 * time.Second
 
 // written is the agent's last write of the annotation, until the server reports it.
 type written struct {
@@ -23,20 +23,20 @@ type written struct {
 	at    time.Time
 }
 
-// compare goes back to the server's word once it agrees or has had time to. The
+// expire forgets the write once the server reports it, or has had time to. The
 // server reports nothing at all if someone quickly undoes the write.
-func (w *written) compare(reported string, period time.Duration) {
-	if reported == w.value || time.Since(w.at) > max(period, minEcho) {
+func (w *written) expire(reported string, period time.Duration) {
+	if reported == w.value || time.Since(w.at) > max(period, minReportDelay) {
 		*w = written{}
 	}
 }
 
-// annotation is what peers are told of the pod, as far as the agent knows.
+// annotation is the pod's redirection annotation, as far as the agent knows.
 func (p *pod) annotation() string {
 	if !p.written.at.IsZero() {
 		return p.written.value
 	}
-	return p.want.GetRedirection()
+	return p.desired.GetRedirection()
 }
 
 func (p *pod) annotate(ctx context.Context, value string) error {
@@ -47,8 +47,7 @@ func (p *pod) annotate(ctx context.Context, value string) error {
 }
 
 func (p *pod) writeAnnotation(ctx context.Context, value string) error {
-	// A pod that is gone is advertised by nobody.
-	if err := p.r.API.Annotate(ctx, p.want, value); err != nil && !errors.Is(err, kube.ErrGone) {
+	if err := p.r.API.Annotate(ctx, p.desired, value); err != nil && !errors.Is(err, kube.ErrGone) {
 		return err
 	}
 	p.written = written{value, time.Now()}

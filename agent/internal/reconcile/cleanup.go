@@ -28,7 +28,7 @@ func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
 			}
 			group.Go(func() error {
 				if err := f(p); err != nil {
-					errs[i] = fmt.Errorf("pod %s/%s stays as it is: %w", p.want.GetNamespace(), p.want.GetName(), err)
+					errs[i] = fmt.Errorf("pod %s/%s stays as it is: %w", p.desired.GetNamespace(), p.desired.GetName(), err)
 				}
 				return nil
 			})
@@ -36,9 +36,9 @@ func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
 		_ = group.Wait() // errors are in errs
 	}
 	begun := time.Now()
-	each(func(p *pod) error { return p.unadvertise(ctx, handBack) })
+	each(func(p *pod) error { return p.removeAnnotation(ctx, handBack) })
 	if slices.ContainsFunc(pods, func(p *pod) bool { return !p.written.at.Before(begun) }) {
-		time.Sleep(2 * linger) // for the server to hear of it, and then its proxies
+		time.Sleep(2 * peerDelay) // for the server to hear of it, and then its proxies
 	}
 	each((*pod).uncapture)
 	if err := errors.Join(append(errs, r.Store.RemoveShared())...); err != nil {
@@ -48,14 +48,14 @@ func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
 }
 
 func (p *pod) keepsRules() bool {
-	return p.want == nil || p.want.GetHostNetwork() || p.want.GetMode() == sidecar || p.box.hasSidecar()
+	return p.desired == nil || p.desired.GetHostNetwork() || p.desired.GetMode() == sidecar || p.sandbox.hasSidecar()
 }
 
-func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
-	if p.offer != nil && p.offer != p.adopted {
-		p.want = p.offer
+func (p *pod) removeAnnotation(ctx context.Context, handBack bool) error {
+	if p.fromServer != nil && p.fromServer != p.handled {
+		p.desired = p.fromServer
 	}
-	if p.recallAgain(); p.want == nil && p.recordErr != nil && p.hasProcess() {
+	if p.retryRecord(); p.desired == nil && p.recordErr != nil && p.hasProcess() {
 		return p.recordErr
 	}
 	if p.keepsRules() {
@@ -64,8 +64,8 @@ func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 	if err := p.locate(); err != nil {
 		return err
 	}
-	var found prior
-	if p.box != nil {
+	var found existingRules
+	if p.sandbox != nil {
 		var err error
 		if found, err = p.inspect(); err != nil {
 			return err
@@ -74,9 +74,9 @@ func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 	switch {
 	case isAmbient(found.istio):
 		// It is istio-cni's now, and so is its proxy.
-		p.declared = ""
+		p.zdsUID = ""
 		return nil
-	case handBack && found.rules && p.want.GetMode() == ambient:
+	case handBack && found.rules && p.desired.GetMode() == ambient:
 		return errors.New("istio-cni has not written its rules there yet")
 	case !found.rules && p.annotation() == "":
 		return nil
@@ -86,12 +86,12 @@ func (p *pod) unadvertise(ctx context.Context, handBack bool) error {
 }
 
 func (p *pod) uncapture() error {
-	if p.box != nil && !p.keepsRules() {
+	if p.sandbox != nil && !p.keepsRules() {
 		if err := p.removeRules(); err != nil {
 			return err
 		}
 	}
-	if p.withdraw(); p.recordErr != nil {
+	if p.deleteProxy(); p.recordErr != nil {
 		return nil
 	}
 	return p.r.Store.RemovePod(p.uid)

@@ -26,15 +26,15 @@ func (r *Reconciler) Handle(ctx context.Context, req cni.Request) error {
 		default:
 			r.Counters.Delayed.Add(1)
 		}
-		r.Log.Warn("holding a pod back", "namespace", req.Namespace, "pod", req.Name, "reason", err)
+		r.Log.Warn("a pod cannot start", "namespace", req.Namespace, "pod", req.Name, "reason", err)
 		return err
 	case cni.Check:
 		return r.admit(ctx, req)
 	case cni.Del:
 		return r.delete(ctx, req)
 	case cni.GC:
-		return r.endAll(ctx, func(p *pod) bool {
-			s := p.view.sandbox
+		return r.releaseSandboxes(ctx, func(p *pod) bool {
+			s := p.summary.sandbox
 			return s.ContainerID != "" && s.Network == req.Network &&
 				!slices.ContainsFunc(req.Valid, func(a cni.Attachment) bool { return a.ContainerID == s.ContainerID })
 		})
@@ -42,7 +42,7 @@ func (r *Reconciler) Handle(ctx context.Context, req cni.Request) error {
 	return fmt.Errorf("the agent does not know the operation %q", req.Command)
 }
 
-// admit returns nil if the sandbox is captured and advertised, or need not be.
+// admit returns nil if the sandbox is captured and annotated, or need not be.
 func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 	if slices.Contains(r.ExcludeNamespaces, req.Namespace) {
 		return nil
@@ -53,52 +53,52 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 	}
 	defer p.unlock()
 	if req.Command == cni.Add && p.unverified() {
-		return p.holdBack()
+		return p.delayAdd()
 	}
-	mode := p.want.GetMode()
-	if mode == refused && (!p.box.hasSidecar() || req.Command == cni.Add) {
-		signal(p.wake)
-		return cni.Refusal(p.want.GetReason())
+	mode := p.desired.GetMode()
+	if mode == refused && (!p.sandbox.hasSidecar() || req.Command == cni.Add) {
+		notify(p.wake)
+		return cni.Refusal(p.desired.GetReason())
 	}
 	if req.Command == cni.Add {
 		err = p.attach(req)
 	}
 	if err != nil && mode != none {
-		signal(p.wake)
+		notify(p.wake)
 		return err
 	}
-	o := p.reconcile(ctx)
-	if p.box != nil {
-		p.box.starting = false
+	res := p.reconcile(ctx)
+	if p.sandbox != nil {
+		p.sandbox.starting = false
 	}
-	p.publish(o, false)
-	if o.err != nil || o.again > 0 {
-		signal(p.wake)
+	p.publish(res, false)
+	if res.err != nil || res.requeueAfter > 0 {
+		notify(p.wake)
 	}
 	switch {
 	case mode == none:
 		r.saveOutside()
 		return nil
-	case req.Command == cni.Check && p.box != nil && p.box.ContainerID != "" && p.box.ContainerID != req.ContainerID:
+	case req.Command == cni.Check && p.sandbox != nil && p.sandbox.ContainerID != "" && p.sandbox.ContainerID != req.ContainerID:
 		return errors.New("the pod has another sandbox by now")
-	case o.err != nil:
-		return o.err
-	case o.state != captured:
-		return errors.New(o.detail)
+	case res.err != nil:
+		return res.err
+	case res.state != captured:
+		return errors.New(res.detail)
 	}
 	return nil
 }
 
-// resolve returns the request's pod, locked and with the best decision to be had: a
-// connected server's that needs no verifying, the API server's, or else the last known.
+// resolve returns the request's pod, locked. Its desired Enrollment is the server's, if that
+// is connected and needs no verifying; or else the API server's; or else the last known.
 func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error) {
 	var known, read *ambitv1.Enrollment
 	var current, hasFallback bool
 	r.mu.Lock()
 	if p := r.pods[req.UID]; p != nil {
-		if e := cmp.Or(p.offer, p.view.want); named(e, req.Namespace, req.Name) {
-			known, current = e, r.connected && p.offer != nil && !r.mustVerify(e) || req.Command == cni.Check
-			hasFallback = !r.mustVerify(e) || !p.view.unverified && p.view.want != nil && p.view.want.GetMode() == e.GetMode()
+		if e := cmp.Or(p.fromServer, p.summary.desired); named(e, req.Namespace, req.Name) {
+			known, current = e, r.connected && p.fromServer != nil && !r.mustVerify(e) || req.Command == cni.Check
+			hasFallback = !r.mustVerify(e) || !p.summary.unverified && p.summary.desired != nil && p.summary.desired.GetMode() == e.GetMode()
 		}
 	}
 	r.mu.Unlock()
@@ -120,7 +120,7 @@ func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error)
 	return p, nil
 }
 
-// lockPod finds or makes a pod. One that its own first pass has dropped is made again.
+// lockPod finds or creates a pod, again if its own goroutine has just forgotten it.
 func (r *Reconciler) lockPod(ctx context.Context, uid string) (*pod, error) {
 	for {
 		r.mu.Lock()
@@ -129,7 +129,7 @@ func (r *Reconciler) lockPod(ctx context.Context, uid string) (*pod, error) {
 		if err := p.lock(ctx); err != nil {
 			return nil, err
 		}
-		if !p.dropped {
+		if !p.forgotten {
 			return p, nil
 		}
 		p.unlock()
@@ -138,26 +138,26 @@ func (r *Reconciler) lockPod(ctx context.Context, uid string) (*pod, error) {
 
 func (p *pod) prepare(ctx context.Context, read, known *ambitv1.Enrollment) {
 	p.r.mu.Lock()
-	offer := p.offer
+	fromServer := p.fromServer
 	p.r.mu.Unlock()
-	p.recallAgain()
+	p.retryRecord()
 	switch {
 	case read != nil:
-		p.takeRead(read, offer)
-	case offer != nil:
-		p.adopt(ctx)
+		p.useDecision(read, fromServer)
+	case fromServer != nil:
+		p.updateDesired(ctx)
 	}
-	p.want = cmp.Or(p.want, known)
+	p.desired = cmp.Or(p.desired, known)
 }
 
 // decide asks the API server. It waits only briefly if there is an answer to fall back on.
 func (r *Reconciler) decide(ctx context.Context, namespace, name, uid string, hasFallback bool) (*ambitv1.Enrollment, error) {
 	if hasFallback {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, secondOpinion)
+		ctx, cancel = context.WithTimeout(ctx, fallbackTimeout)
 		defer cancel()
 	}
-	r.Counters.Reads.Add(1)
+	r.Counters.APIDecisions.Add(1)
 	return r.API.Decide(ctx, namespace, name, uid)
 }
 
@@ -167,38 +167,38 @@ func (p *pod) attach(req cni.Request) error {
 	if err != nil {
 		return err
 	}
-	b, err := p.r.newBox(ns, req.IPs)
+	sb, err := p.r.newSandbox(ns, req.IPs)
 	if err != nil {
 		return err
 	}
-	if p.open() && p.box.Inode == b.Inode && (p.box.ContainerID == "" || p.box.ContainerID == req.ContainerID) {
-		b.release() // a repeated ADD, or one for a further interface
+	if p.sandboxAlive() && p.sandbox.Inode == sb.Inode && (p.sandbox.ContainerID == "" || p.sandbox.ContainerID == req.ContainerID) {
+		sb.release() // a repeated ADD, or one for a further interface
 	} else {
-		p.replace(b)
+		p.replaceSandbox(sb)
 	}
-	if b = p.box; b.ContainerID == "" {
-		b.Network, b.ContainerID, b.Interface, b.Path = req.Network, req.ContainerID, req.Interface, req.Netns
+	if sb = p.sandbox; sb.ContainerID == "" {
+		sb.Network, sb.ContainerID, sb.Interface, sb.Path = req.Network, req.ContainerID, req.Interface, req.Netns
 	}
-	b.starting = true
+	sb.starting = true
 	return nil
 }
 
-// delete ends only the sandbox that is named, so a late DEL harms no successor.
+// delete releases only the sandbox that is named, so a late DEL harms no successor.
 func (r *Reconciler) delete(ctx context.Context, req cni.Request) error {
 	var inode uint64
 	if ns, err := r.Kernel.Open(req.Netns); err == nil {
 		inode = ns.ID().Inode
 		defer ns.Close()
 	}
-	return r.endAll(ctx, func(p *pod) bool {
-		if s := p.view.sandbox; s.ContainerID != "" {
+	return r.releaseSandboxes(ctx, func(p *pod) bool {
+		if s := p.summary.sandbox; s.ContainerID != "" {
 			return s.ContainerID == req.ContainerID && s.Interface == req.Interface
 		}
-		return p.uid == req.UID && inode != 0 && p.view.sandbox.Inode == inode
+		return p.uid == req.UID && inode != 0 && p.summary.sandbox.Inode == inode
 	})
 }
 
-func (r *Reconciler) endAll(ctx context.Context, over func(*pod) bool) error {
+func (r *Reconciler) releaseSandboxes(ctx context.Context, over func(*pod) bool) error {
 	for _, p := range r.matching(over) {
 		if err := p.lock(ctx); err != nil {
 			return err
@@ -206,11 +206,11 @@ func (r *Reconciler) endAll(ctx context.Context, over func(*pod) bool) error {
 		r.mu.Lock()
 		still := over(p)
 		r.mu.Unlock()
-		if still && p.box != nil {
-			p.retire()
+		if still && p.sandbox != nil {
+			p.retireSandbox()
 			p.save()
-			p.publish(outcome{state: notCaptured, detail: "its sandbox has ended"}, false)
-			signal(p.wake)
+			p.publish(result{state: notCaptured, detail: "its sandbox has ended"}, false)
+			notify(p.wake)
 		}
 		p.unlock()
 	}

@@ -13,56 +13,56 @@ type host struct {
 
 	// mu is held across each call of probes, so that none uses an old list.
 	mu     sync.Mutex
-	claims map[string][]netip.Addr
-	// settled says that the kernel's list should equal claims, so a difference is damage.
-	settled bool
+	podIPs map[string][]netip.Addr
+	// inSync says that the kernel's list should equal podIPs, so a difference is damage.
+	inSync bool
 	// istio says that a pod was taken over, so istio-cni's host rules should go too.
 	istio bool
 	err   error
 }
 
-// claim takes the addresses of a sandbox from any pod that had them before.
-func (h *host) claim(uid string, ips []netip.Addr) error {
+// setIPs takes the addresses of a sandbox from any pod that had them before.
+func (h *host) setIPs(uid string, ips []netip.Addr) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if slices.Equal(h.claims[uid], ips) {
+	if slices.Equal(h.podIPs[uid], ips) {
 		return nil
 	}
 	if err := h.probes.Set(uid, ips); err != nil {
 		return err
 	}
-	if h.claims[uid] = ips; h.claims[spareKey(uid)] != nil {
-		delete(h.claims, spareKey(uid))
-		h.settled = false
+	if h.podIPs[uid] = ips; h.podIPs[unprovenKey(uid)] != nil {
+		delete(h.podIPs, unprovenKey(uid))
+		h.inSync = false
 	}
 	return nil
 }
 
-// spare lists addresses that come from a pod's status, and so takes them from nobody.
-func (h *host) spare(uid string, ips []netip.Addr) {
+// keepIPs lists the IPs in a pod's status. They may be stale, so no other pod loses them.
+func (h *host) keepIPs(uid string, ips []netip.Addr) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(ips) > 0 {
-		h.claims[spareKey(uid)], h.settled = ips, false
+		h.podIPs[unprovenKey(uid)], h.inSync = ips, false
 	}
 }
 
-// spareKey is the name in the kernel's list of addresses that are not proven.
-func spareKey(uid string) string { return uid + "?" }
+// unprovenKey is the name under which keepIPs lists a pod.
+func unprovenKey(uid string) string { return uid + "?" }
 
 func (h *host) release(uid string) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.claims[spareKey(uid)] != nil {
-		delete(h.claims, spareKey(uid))
-		h.settled = false
+	if h.podIPs[unprovenKey(uid)] != nil {
+		delete(h.podIPs, unprovenKey(uid))
+		h.inSync = false
 	}
-	if h.claims[uid] == nil {
+	if h.podIPs[uid] == nil {
 		return nil
 	}
-	delete(h.claims, uid)
+	delete(h.podIPs, uid)
 	err := h.probes.Set(uid, nil)
-	h.settled = h.settled && err == nil
+	h.inSync = h.inSync && err == nil
 	return err
 }
 
@@ -78,7 +78,8 @@ func (h *host) ready() error {
 	return h.err
 }
 
-func (r *Reconciler) mendHost() {
+// syncHost restores the probe rules and, once every pod is known, drops stale IPs.
+func (r *Reconciler) syncHost() {
 	r.mu.Lock()
 	complete := r.complete
 	r.mu.Unlock()
@@ -86,24 +87,24 @@ func (r *Reconciler) mendHost() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !complete {
-		// Without the whole list nothing may be dropped. Deleting nobody restores the rest.
+		// Without the whole list nothing may be dropped. A Set for no real pod restores the rest.
 		if err := h.probes.Set("-", nil); err != nil {
-			r.Log.Warn("cannot mend the host's probe rules", "error", err)
+			r.Log.Warn("cannot restore the host's probe rules", "error", err)
 		}
 		return
 	}
-	changed, err := h.probes.Sync(h.claims)
-	if err == nil && changed && h.settled {
+	changed, err := h.probes.Sync(h.podIPs)
+	if err == nil && changed && h.inSync {
 		r.Counters.RepairedHost.Add(1)
 		r.Log.Warn("the host's probe rules were damaged, and have been restored")
 	}
-	if h.settled, h.err = h.settled || err == nil, nil; err != nil {
+	if h.inSync, h.err = h.inSync || err == nil, nil; err != nil {
 		h.err = fmt.Errorf("the host's probe rules: %w", err)
 	} else if h.istio {
 		_, err = r.Kernel.Host().RemoveIstio()
 		h.istio = err != nil
 	}
 	if err != nil {
-		r.Log.Warn("cannot mend the host's probe rules", "error", err)
+		r.Log.Warn("cannot restore the host's probe rules", "error", err)
 	}
 }

@@ -11,29 +11,29 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// linger lets the news that a pod has left travel from the server to its peers.
-const linger = time.Second
+// peerDelay is the time given to the server's update to reach the ztunnels of a pod's peers.
+const peerDelay = time.Second
 
-// leaving has the moments at which the annotation was taken off, and the server said so.
+// leaving has the times at which the annotation was removed, and the server reported that.
 type leaving struct{ unannotated, reported time.Time }
 
 // leave reconciles a pod that should not be captured. Peers stop tunnelling to
 // it first, then its rules go, and its proxy last.
-func (p *pod) leave(ctx context.Context) outcome {
-	out := outcome{state: notCaptured, detail: p.want.GetReason()}
-	if p.cleared || p.want.GetHostNetwork() {
-		p.box.release()
+func (p *pod) leave(ctx context.Context) result {
+	out := result{state: notCaptured, detail: p.desired.GetReason()}
+	if p.cleanedUp || p.desired.GetHostNetwork() {
+		p.sandbox.release()
 		p.warnIfRefused()
 		out.err = p.annotate(ctx, "")
 		return out
 	}
-	still := outcome{state: captured, detail: "it is leaving the mesh"}
-	hadRules := p.box != nil && p.box.Captured
+	still := result{state: captured, detail: "it is leaving the mesh"}
+	hadRules := p.sandbox != nil && p.sandbox.Captured
 	if p.annotation() != "" || hadRules {
 		still.err = p.keepServing()
 	}
-	if p.recalled() || p.unverified() {
-		if p.declared != "" {
+	if p.onlyFromRecord() || p.unverified() {
+		if p.zdsUID != "" {
 			return still
 		}
 		return out
@@ -47,78 +47,79 @@ func (p *pod) leave(ctx context.Context) outcome {
 			p.leaving.unannotated = time.Now()
 		}
 	}
-	if still.again = p.untilPeersKnow(); still.again > 0 {
+	if still.requeueAfter = p.untilPeersKnow(); still.requeueAfter > 0 {
 		return still
 	}
 	legacy, err := p.clear()
 	switch {
-	case err != nil && p.declared != "":
-		return outcome{state: broken, detail: "it cannot leave the mesh", err: err}
+	case err != nil && p.zdsUID != "":
+		return result{state: broken, detail: "it cannot leave the mesh", err: err}
 	case err != nil:
 		out.err = err
 		return out
 	case legacy:
 		const why = "istio-cni's iptables-legacy rules still redirect its traffic, so it keeps its proxy: restart the pod to take it out of the mesh"
 		p.warn("RestartNeeded", "The pod has left the mesh, but "+why+".")
-		return outcome{state: captured, detail: why, err: errors.Join(p.declare(p.box.netns), p.r.host.claim(p.uid, p.box.addrs()))}
+		return result{state: captured, detail: why, err: errors.Join(p.setProxy(p.sandbox.netns), p.r.host.setIPs(p.uid, p.sandbox.addrs()))}
 	}
-	p.withdraw()
-	p.box.release()
+	p.deleteProxy()
+	p.sandbox.release()
 	// A pod that is not running yet may still get istio-cni's rules.
-	p.cleared = p.box != nil || len(p.want.GetIps()) > 0
+	p.cleanedUp = p.sandbox != nil || len(p.desired.GetIps()) > 0
 	p.warnIfRefused()
 	return out
 }
 
 // warnIfRefused is for a running pod. A new one gets its reason from the plugin.
 func (p *pod) warnIfRefused() {
-	if p.want.GetMode() == refused && len(p.want.GetIps()) > 0 {
-		p.warn("CaptureRefused", "The pod runs outside the mesh: "+p.want.GetReason())
+	if p.desired.GetMode() == refused && len(p.desired.GetIps()) > 0 {
+		p.warn("CaptureRefused", "The pod runs outside the mesh: "+p.desired.GetReason())
 	}
 }
 
-// keepServing holds the capture together for as long as peers may count on it.
+// keepServing maintains the rules and the proxy while peers may still use HBONE.
 func (p *pod) keepServing() error {
-	if p.box == nil || !p.box.Captured || !p.open() || p.box.netns == nil {
-		return p.spare()
+	if p.sandbox == nil || !p.sandbox.Captured || !p.sandboxAlive() || p.sandbox.netns == nil {
+		return p.keepProxy()
 	}
-	err := errors.Join(p.declare(p.box.netns), p.r.host.claim(p.uid, p.box.addrs()))
-	if options := p.box.applied; options != nil {
-		err = errors.Join(err, p.mendRules(&ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Ambient{Ambient: options}}, prior{}))
+	err := errors.Join(p.setProxy(p.sandbox.netns), p.r.host.setIPs(p.uid, p.sandbox.addrs()))
+	if options := p.sandbox.applied; options != nil {
+		err = errors.Join(err, p.ensureRules(&ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Ambient{Ambient: options}}, existingRules{}))
 	}
 	return err
 }
 
+// untilPeersKnow returns how much longer a pod that lost its annotation must stay captured.
 func (p *pod) untilPeersKnow() time.Duration {
 	l := &p.leaving
 	switch {
 	case l.unannotated.IsZero():
 		return 0
-	case l.reported.IsZero() && p.want.GetRedirection() == "":
+	case l.reported.IsZero() && p.desired.GetRedirection() == "":
 		l.reported = time.Now()
 	case l.reported.IsZero():
-		return time.Until(l.unannotated.Add(minEcho))
+		return time.Until(l.unannotated.Add(minReportDelay))
 	}
-	return time.Until(l.reported.Add(linger))
+	return time.Until(l.reported.Add(peerDelay))
 }
 
 // clear removes the rules that lead to ztunnel, and reports whether any must stay.
 func (p *pod) clear() (legacy bool, err error) {
-	if p.box == nil && len(p.want.GetIps()) == 0 {
+	if p.sandbox == nil && len(p.desired.GetIps()) == 0 {
 		return false, nil
 	}
-	if p.box != nil && p.box.starting && !p.box.Captured {
+	if p.sandbox != nil && p.sandbox.starting && !p.sandbox.Captured {
 		return false, nil // it is new
 	}
-	if err := p.locate(); err != nil || p.box == nil {
+	if err := p.locate(); err != nil || p.sandbox == nil {
 		return false, err
 	}
-	istio, err := p.box.netns.FindIstio()
+	istio, err := p.sandbox.netns.FindIstio()
 	if err != nil {
 		return false, err
 	}
-	if !p.want.GetIstioInit() && isAmbient(istio) {
-		if istio, err = p.box.netns.RemoveIstio(); err != nil {
+	if !p.desired.GetIstioInit() && isAmbient(istio) {
+		if istio, err = p.sandbox.netns.RemoveIstio(); err != nil {
 			return false, err
 		}
 		legacy = isAmbient(istio)
@@ -126,17 +127,17 @@ func (p *pod) clear() (legacy bool, err error) {
 	if err := p.removeRules(); err != nil {
 		return false, err
 	}
-	b := p.box
-	b.Captured, b.Served, b.Listened, b.applied, b.proxy = false, false, false, nil, proxyWatch{}
+	sb := p.sandbox
+	sb.Captured, sb.Served, sb.Listened, sb.applied, sb.proxy = false, false, false, nil, proxyWatch{}
 	return legacy, nil
 }
 
 // removeRules writes nothing in a pod that never had ours.
 func (p *pod) removeRules() error {
-	if applied, err := p.box.netns.Applied(); err != nil || !applied && !p.box.Captured {
+	if applied, err := p.sandbox.netns.Applied(); err != nil || !applied && !p.sandbox.Captured {
 		return err
 	}
-	return p.box.netns.Remove()
+	return p.sandbox.netns.Remove()
 }
 
 // isAmbient tells Istio's rules for ztunnel from those for a sidecar.

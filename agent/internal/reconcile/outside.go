@@ -9,22 +9,22 @@ import (
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 )
 
-// outsideRecord is the list of the pods that may start while the agent is down.
-type outsideRecord struct {
+// outsideList is the stored list of pods outside the mesh, which the plugin lets start while the agent is down.
+type outsideList struct {
 	changed chan struct{}
 
 	mu sync.Mutex
 	// saved is nil until it has been written.
 	saved []state.Name
-	// unread says that an earlier agent's list could not be read.
-	unread bool
+	// unreadable says that an earlier agent's list could not be read.
+	unreadable bool
 }
 
-func (v view) outside() bool {
-	return v.want != nil && v.want.GetMode() == none && !v.want.GetHostNetwork() && !v.unverified
+func (v summary) outside() bool {
+	return v.desired != nil && v.desired.GetMode() == none && !v.desired.GetHostNetwork() && !v.unverified
 }
 
-func (r *Reconciler) keepOutside(ctx context.Context) {
+func (r *Reconciler) saveOutsideOnChange(ctx context.Context) {
 	for {
 		select {
 		case <-r.outside.changed:
@@ -38,13 +38,13 @@ func (r *Reconciler) keepOutside(ctx context.Context) {
 func (r *Reconciler) saveOutside() {
 	r.outside.mu.Lock()
 	defer r.outside.mu.Unlock()
-	if r.outside.unread && !r.hasHeard() {
+	if r.outside.unreadable && !r.hasSynced() {
 		return // what would replace it is incomplete
 	}
 	names := []state.Name{}
 	r.mu.Lock()
 	for _, p := range r.pods {
-		if e := p.view.want; p.view.outside() && p.offer.GetMode() == none {
+		if e := p.summary.desired; p.summary.outside() && p.fromServer.GetMode() == none {
 			names = append(names, state.Name{UID: p.uid, Namespace: e.GetNamespace(), Name: e.GetName()})
 		}
 	}

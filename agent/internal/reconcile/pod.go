@@ -27,9 +27,9 @@ const (
 	// A pod that the server does not list, or wrongly lists as outside the mesh, is
 	// read again after confirmPeriods.
 	confirmPeriods = 6
-	// secondOpinion bounds a read whose failure leaves an answer to fall back on.
-	secondOpinion = 2 * time.Second
-	firstRetry    = 100 * time.Millisecond
+	// fallbackTimeout bounds a read from the API server when an earlier answer can stand in.
+	fallbackTimeout = 2 * time.Second
+	firstRetry      = 100 * time.Millisecond
 )
 
 type pod struct {
@@ -37,41 +37,41 @@ type pod struct {
 	// uid is kubelet's.
 	uid  string
 	wake chan struct{}
-	// turn is a lock that can be waited for with a deadline.
-	turn chan struct{}
+	// busy is the pod's lock. It is a channel so that a wait for it can be cancelled.
+	busy chan struct{}
 
-	// r.mu guards these two. offer is nil if the server does not list the pod.
-	offer *ambitv1.Enrollment
-	view  view
+	// r.mu guards these two. fromServer is nil if the server does not list the pod.
+	fromServer *ambitv1.Enrollment
+	summary    summary
 
-	// The turn guards the rest.
-	want *ambitv1.Enrollment
-	// adopted is the last offer that became want, and decided is when want was
-	// read from the API server instead. With neither, it comes from a record.
-	adopted *ambitv1.Enrollment
-	decided time.Time
-	// news is when an offer was last adopted.
-	news time.Time
-	// confirmed is when the API server last had a pod that the server does not list.
-	confirmed time.Time
-	// verified says that want's mode was read from the API server or from a record,
-	// verifyErr why the last read failed, and held that an ADD was put off for that.
-	verified, held bool
-	verifyErr      error
+	// busy guards the rest. desired comes from the server, the API server or a record.
+	desired *ambitv1.Enrollment
+	// handled is the last fromServer that was used, or overridden by the API server.
+	handled *ambitv1.Enrollment
+	// readAt is when desired was read from the API server, or zero if it was not.
+	// changedAt is when desired last changed.
+	readAt, changedAt time.Time
+	// existedAt is when the API server last had a pod that the server does not list.
+	existedAt time.Time
+	// verified says that desired's mode was read from the API server or from a record,
+	// verifyErr why the last read failed, and addDelayed that an ADD failed for that reason.
+	verified, addDelayed bool
+	verifyErr            error
 	// recordErr is why the pod's record could not be read. It is then never written or removed.
 	recordErr error
 	// wasOutside says that running uncaptured was right, so joining is no repair.
 	wasOutside bool
-	// cleared says that a pod outside the mesh has nothing of ours left.
-	cleared bool
-	dropped bool
+	// cleanedUp says that a pod outside the mesh has nothing of ours left.
+	cleanedUp bool
+	// forgotten says that the pod has been removed from r.pods.
+	forgotten bool
 
-	box *box
-	// ended is when the last sandbox was found gone, and missing since when none is known.
-	ended, missing time.Time
-	retired        retired
-	// declared is the UID under which ztunnel is told of the pod, if it is.
-	declared string
+	sandbox *podSandbox
+	// endedAt is when the last sandbox was found gone, and missingSince since when none is known.
+	endedAt, missingSince time.Time
+	previous              previous
+	// zdsUID is the UID under which ztunnel knows the pod, or "" if it should have no proxy.
+	zdsUID   string
 	written  written
 	leaving  leaving
 	saved    saved
@@ -79,58 +79,58 @@ type pod struct {
 	failures int
 }
 
-// A view is what others may read of a pod.
-type view struct {
-	outcome
-	want       *ambitv1.Enrollment
+// A summary is what other goroutines may read of a pod, as of its last sync.
+type summary struct {
+	result
+	desired    *ambitv1.Enrollment
 	sandbox    state.Sandbox
-	declared   string
+	zdsUID     string
 	unverified bool
-	// informed says that a pass has begun since the server first spoke.
-	informed bool
+	// examined says that a sync has begun since the server first listed the pods.
+	examined bool
 }
 
-// An outcome is the result of a pass.
-type outcome struct {
-	state    ambitv1.ObservedPod_State
-	detail   string
-	standing standing
-	// err calls for another pass soon, and again for one after that long.
-	err   error
-	again time.Duration
+// A result is what a sync found.
+type result struct {
+	state  ambitv1.ObservedPod_State
+	detail string
+	ack    ack
+	// An err is retried with backoff. Otherwise requeueAfter, if set, is when to sync again.
+	err          error
+	requeueAfter time.Duration
 }
 
 func (p *pod) lock(ctx context.Context) error {
 	select {
-	case p.turn <- struct{}{}:
+	case p.busy <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("the agent is busy with the pod: %w", ctx.Err())
 	}
 }
 
-func (p *pod) unlock() { <-p.turn }
+func (p *pod) unlock() { <-p.busy }
 
 func (p *pod) run(ctx context.Context) {
 	// Each pod has its own phase, so that no burst of checks delays a new pod.
 	period := time.NewTimer(rand.N(p.r.Resync))
 	defer period.Stop()
 	for ctx.Err() == nil && p.lock(ctx) == nil {
-		var again <-chan time.Time
-		if !p.dropped {
-			if wait := p.pass(ctx); wait > 0 {
-				again = time.After(wait)
+		var retry <-chan time.Time
+		if !p.forgotten {
+			if wait := p.sync(ctx); wait > 0 {
+				retry = time.After(wait)
 			}
 		}
-		dropped := p.dropped
+		forgotten := p.forgotten
 		p.unlock()
 		p.r.completeIfKnown()
-		if dropped {
+		if forgotten {
 			return
 		}
 		select {
 		case <-p.wake:
-		case <-again:
+		case <-retry:
 		case <-period.C:
 			period.Reset(p.r.Resync)
 		case <-ctx.Done():
@@ -138,62 +138,63 @@ func (p *pod) run(ctx context.Context) {
 	}
 }
 
-// pass returns how soon the next is due, or 0 to leave that to the period.
-func (p *pod) pass(ctx context.Context) time.Duration {
-	informed := p.r.hasHeard()
-	p.recallAgain()
-	if !p.adopt(ctx) && p.drop() {
+// sync reconciles the pod once. It returns when to retry, or 0 to wait for the period.
+func (p *pod) sync(ctx context.Context) time.Duration {
+	examined := p.r.hasSynced()
+	p.retryRecord()
+	if !p.updateDesired(ctx) && p.forget() {
 		return 0
 	}
-	o := p.reconcile(ctx)
-	if p.held = p.held && p.unverified(); p.held {
-		o.state, o.detail = waiting, "it waits to start: "+p.whyHeld().Error()
+	res := p.reconcile(ctx)
+	if p.addDelayed = p.addDelayed && p.unverified(); p.addDelayed {
+		res.state, res.detail = waiting, "it waits to start: "+p.whyDelayed().Error()
 	}
-	p.publish(o, informed)
-	if o.err == nil || ctx.Err() != nil {
+	p.publish(res, examined)
+	if res.err == nil || ctx.Err() != nil {
 		p.failures = 0
-		return o.again
+		return res.requeueAfter
 	}
 	p.failures++
 	p.r.Counters.Failures.Add(1)
-	if p.failures&(p.failures-1) == 0 { // ever more rarely
-		p.r.Log.Warn("cannot reconcile a pod", "namespace", p.want.GetNamespace(), "pod", p.want.GetName(), "error", o.err)
+	if p.failures&(p.failures-1) == 0 { // at powers of two
+		p.r.Log.Warn("cannot reconcile a pod", "namespace", p.desired.GetNamespace(), "pod", p.desired.GetName(), "error", res.err)
 	}
 	return min(firstRetry<<min(p.failures-1, 10), p.r.Resync)
 }
 
-func (p *pod) reconcile(ctx context.Context) outcome {
-	if o, kept := p.keepUnread(); kept || p.want == nil {
-		return o
+func (p *pod) reconcile(ctx context.Context) result {
+	if res, kept := p.keepIfUnreadable(); kept || p.desired == nil {
+		return res
 	}
 	defer p.save()
-	if p.want.GetMode() == ambient || p.want.GetMode() == sidecar || p.box.hasSidecar() {
-		p.cleared, p.leaving = false, leaving{}
+	if p.desired.GetMode() == ambient || p.desired.GetMode() == sidecar || p.sandbox.hasSidecar() {
+		p.cleanedUp, p.leaving = false, leaving{}
 		return p.join(ctx)
 	}
 	p.wasOutside = p.wasOutside || !p.unverified()
 	return p.leave(ctx)
 }
 
-func (p *pod) recalled() bool { return p.adopted == nil && p.decided.IsZero() }
+// onlyFromRecord reports that neither server has described the pod to this process.
+func (p *pod) onlyFromRecord() bool { return p.handled == nil && p.readAt.IsZero() }
 
-// adopt brings want up to date, and reports whether the pod still exists.
-func (p *pod) adopt(ctx context.Context) bool {
+// updateDesired brings desired up to date, and reports whether the pod still exists.
+func (p *pod) updateDesired(ctx context.Context) bool {
 	p.r.mu.Lock()
-	offer, connected := p.offer, p.r.connected
+	fromServer, connected := p.fromServer, p.r.connected
 	p.r.mu.Unlock()
 	switch {
-	case offer == nil && p.want == nil:
+	case fromServer == nil && p.desired == nil:
 		return p.recordErr != nil && p.hasProcess()
-	case offer == nil && connected:
+	case fromServer == nil && connected:
 		return p.stillExists(ctx)
-	case !connected && (offer == nil || offer == p.adopted):
-		// Pods that come and go while the server is away must not pile up.
-		return offer != nil || p.box != nil || p.recalled() && p.ended.IsZero() || p.inAPI(ctx)
-	case offer.GetMode() == none:
-		p.takeOutside(ctx, offer)
+	case !connected && (fromServer == nil || fromServer == p.handled):
+		// Pods that come and go while the server is unreachable must not pile up.
+		return fromServer != nil || p.sandbox != nil || p.onlyFromRecord() && p.endedAt.IsZero() || p.inAPI(ctx)
+	case fromServer.GetMode() == none:
+		p.verifyOutside(ctx, fromServer)
 	default:
-		p.takeOffer(offer)
+		p.useEnrollment(fromServer)
 	}
 	return true
 }
@@ -201,70 +202,71 @@ func (p *pod) adopt(ctx context.Context) bool {
 // stillExists is for a pod that the server does not list. A lagging server may not
 // know of it yet, and a static pod runs without its mirror.
 func (p *pod) stillExists(ctx context.Context) bool {
-	if p.box == nil || !p.open() {
+	if p.sandbox == nil || !p.sandboxAlive() {
 		return false
 	}
-	return p.want.GetStaticUid() != "" || p.inAPI(ctx)
+	return p.desired.GetStaticUid() != "" || p.inAPI(ctx)
 }
 
-// inAPI is true when in doubt.
+// inAPI reports whether the API server has the pod. It is true when in doubt.
 func (p *pod) inAPI(ctx context.Context) bool {
-	if time.Since(p.confirmed) < confirmPeriods*p.r.Resync {
+	if time.Since(p.existedAt) < confirmPeriods*p.r.Resync {
 		return true
 	}
-	_, err := p.r.decide(ctx, p.want.GetNamespace(), p.want.GetName(), p.uid, true)
+	_, err := p.r.decide(ctx, p.desired.GetNamespace(), p.desired.GetName(), p.uid, true)
 	if err == nil {
-		p.confirmed = time.Now()
+		p.existedAt = time.Now()
 	}
 	return !errors.Is(err, kube.ErrGone)
 }
 
-// drop forgets the pod, unless the server has just listed it. Its rules stay, so a
+// forget removes the pod, unless the server has just listed it. Its rules stay, so a
 // pod that was deleted by force does not end its life in plaintext.
-func (p *pod) drop() bool {
+func (p *pod) forget() bool {
 	r := p.r
 	r.mu.Lock()
-	listed := p.offer != nil
+	listed := p.fromServer != nil
 	r.mu.Unlock()
 	if listed {
 		return false
 	}
-	p.end()
+	p.releaseSandbox()
 	p.save()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p.offer != nil {
+	if p.fromServer != nil {
 		return false
 	}
 	delete(r.pods, p.uid)
-	p.dropped = true
-	signal(r.outside.changed)
+	p.forgotten = true
+	notify(r.outside.changed)
 	return true
 }
 
-func (p *pod) publish(o outcome, informed bool) {
-	if o.err != nil && o.detail == "" {
-		o.detail = o.err.Error()
-	} else if o.err != nil {
-		o.detail += ": " + o.err.Error()
+// publish makes the result the pod's summary.
+func (p *pod) publish(res result, examined bool) {
+	if res.err != nil && res.detail == "" {
+		res.detail = res.err.Error()
+	} else if res.err != nil {
+		res.detail += ": " + res.err.Error()
 	}
-	o.detail = strings.ToValidUTF8(o.detail, "\uFFFD")
-	v := view{outcome: o, want: p.want, declared: p.declared, unverified: p.unverified()}
-	if p.box != nil {
-		v.sandbox = p.box.Sandbox
+	res.detail = strings.ToValidUTF8(res.detail, "\uFFFD")
+	v := summary{result: res, desired: p.desired, zdsUID: p.zdsUID, unverified: p.unverified()}
+	if p.sandbox != nil {
+		v.sandbox = p.sandbox.Sandbox
 	}
 	p.r.mu.Lock()
-	old := p.view
-	v.informed = informed || old.informed
-	p.view = v
+	old := p.summary
+	v.examined = examined || old.examined
+	p.summary = v
 	p.r.mu.Unlock()
 	if old.outside() != v.outside() {
-		signal(p.r.outside.changed)
+		notify(p.r.outside.changed)
 	}
-	if o.standing != unasked && o.standing != p.r.standing(p.declared) {
-		signal(p.wake)
+	if res.ack != ackUnchecked && res.ack != p.r.ack(p.zdsUID) {
+		notify(p.wake)
 	}
-	if old.state != o.state {
-		p.r.Log.Info("a pod's capture changed", "namespace", p.want.GetNamespace(), "pod", p.want.GetName(), "state", o.state, "detail", o.detail)
+	if old.state != res.state {
+		p.r.Log.Info("a pod's capture changed", "namespace", p.desired.GetNamespace(), "pod", p.desired.GetName(), "state", res.state, "detail", res.detail)
 	}
 }

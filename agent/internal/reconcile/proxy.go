@@ -9,71 +9,71 @@ import (
 )
 
 const (
-	// proxyAtStart is how long a new pod waits for a ztunnel that is connected.
-	proxyAtStart = 5 * time.Second
-	// answerLimit is how long a connected ztunnel may leave a served pod unanswered.
-	answerLimit = 30 * time.Second
+	// proxyWaitNew is how long a new pod waits for a ztunnel that is connected.
+	proxyWaitNew = 5 * time.Second
+	// ackTimeout is how long a connected ztunnel may leave a served pod unanswered.
+	ackTimeout = 30 * time.Second
 )
 
 // proxyPorts are ztunnel's outbound, plaintext and tunnel listeners.
 var proxyPorts = []uint16{15001, 15006, 15008}
 
-// A standing is what the connected ztunnels say of a pod.
-type standing int
+// An ack is the connected ztunnels' answer for a pod.
+type ack int
 
 const (
-	unasked standing = iota
-	unanswered
-	accepted
-	rejected
+	ackUnchecked ack = iota
+	ackPending
+	acked
+	nacked
 )
 
-func standingOf(s zds.Status) standing {
+func ackOf(s zds.Status) ack {
 	switch {
 	case s.Acked > 0:
-		return accepted
+		return acked
 	case s.Refused > 0:
-		return rejected
+		return nacked
 	}
-	return unanswered
+	return ackPending
 }
 
-func (r *Reconciler) standing(uid string) standing { return standingOf(r.ZDS.Status(uid)) }
+func (r *Reconciler) ack(uid string) ack { return ackOf(r.ZDS.Status(uid)) }
 
-// A proxyWatch follows a proxy that is in doubt.
+// A proxyWatch tracks a proxy that is unacknowledged or has stopped listening.
 type proxyWatch struct {
-	// losses counts the periods in a row in which its listeners were missing.
-	losses     int
-	lastLoss   time.Time
-	unanswered time.Time
+	// misses counts the periods in a row in which its listeners were missing.
+	misses       int
+	lastMissing  time.Time
+	pendingSince time.Time
 }
 
-// declare tells ztunnel of the pod. Without a namespace, a proxy is only spared.
-func (p *pod) declare(ns Netns) error {
-	e := p.want
-	if p.declared != "" && p.declared != e.GetUid() {
-		p.r.ZDS.Delete(p.declared) // a static pod has a new mirror
+// setProxy asks ztunnel for a proxy in ns. With a nil ns, it only keeps one that exists.
+func (p *pod) setProxy(ns Netns) error {
+	e := p.desired
+	if p.zdsUID != "" && p.zdsUID != e.GetUid() {
+		p.r.ZDS.Delete(p.zdsUID) // a static pod has a new mirror
 	}
-	p.declared = e.GetUid()
+	p.zdsUID = e.GetUid()
 	return p.r.ZDS.Set(zds.Pod{UID: e.GetUid(), Name: e.GetName(), Namespace: e.GetNamespace(), ServiceAccount: e.GetServiceAccount()}, ns)
 }
 
-// spare keeps the proxy and the probes of a pod that may have them.
-func (p *pod) spare() error {
-	if p.declared != "" || p.want.GetMode() == sidecar {
+// keepProxy preserves any proxy and probe rule of a pod whose sandbox is not open.
+func (p *pod) keepProxy() error {
+	if p.zdsUID != "" || p.desired.GetMode() == sidecar {
 		return nil
 	}
-	p.r.host.spare(p.uid, statusIPs(p.want))
-	return p.declare(nil)
+	p.r.host.keepIPs(p.uid, statusIPs(p.desired))
+	return p.setProxy(nil)
 }
 
-// withdraw stops the pod's proxy and gives up its addresses on the host.
-func (p *pod) withdraw() {
-	if p.declared == "" {
+// deleteProxy stops the pod's proxy and gives up its addresses on the host.
+func (p *pod) deleteProxy() {
+	if p.zdsUID == "" {
 		return
 	}
-	p.r.ZDS.Delete(p.declared)
-	p.declared = ""
+	p.r.ZDS.Delete(p.zdsUID)
+	p.zdsUID = ""
 	if err := p.r.host.release(p.uid); err != nil {
 		p.r.Log.Warn("cannot drop a pod's addresses from the probe rules until the next period", "error", err)
 	}
@@ -84,66 +84,66 @@ func (p *pod) awaitProxy(ctx context.Context, limit time.Duration) {
 	if p.r.ZDS.Ztunnels() > 0 {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		p.r.ZDS.Wait(ctx, p.declared)
+		p.r.ZDS.Wait(ctx, p.zdsUID)
 	}
 }
 
-// checkProxy judges a pod whose rules are in place, and mends a lost proxy.
-func (p *pod) checkProxy() outcome {
-	b, status := p.box, p.r.ZDS.Status(p.declared)
-	o := outcome{state: waiting, standing: standingOf(status)}
-	if !errors.Is(status.Err, zds.ErrNoAnswer) || o.standing != unanswered {
-		b.proxy.unanswered = time.Time{}
-	} else if b.proxy.unanswered.IsZero() {
-		b.proxy.unanswered = time.Now()
-	} else if time.Since(b.proxy.unanswered) > answerLimit {
-		b.Served = false
+// checkProxy judges a pod whose rules are in place, and restores a lost proxy.
+func (p *pod) checkProxy() result {
+	sb, status := p.sandbox, p.r.ZDS.Status(p.zdsUID)
+	res := result{state: waiting, ack: ackOf(status)}
+	if !errors.Is(status.Err, zds.ErrNoAnswer) || res.ack != ackPending {
+		sb.proxy.pendingSince = time.Time{}
+	} else if sb.proxy.pendingSince.IsZero() {
+		sb.proxy.pendingSince = time.Now()
+	} else if time.Since(sb.proxy.pendingSince) > ackTimeout {
+		sb.Served = false
 	}
-	switch o.standing {
-	case accepted:
-		b.Served = true
-		o.state, o.detail = captured, "its traffic goes to ztunnel"
+	switch res.ack {
+	case acked:
+		sb.Served = true
+		res.state, res.detail = captured, "its traffic goes to ztunnel"
 		if p.proxyLost() {
-			o.state, o.detail = waiting, "its proxy has stopped listening, and ztunnel has been asked for another"
-			if b.proxy.losses > 2 {
-				o.state, o.detail = broken, "ztunnel accepts the pod, but does not listen in it"
-				p.warn("CaptureFailed", "The pod's traffic cannot be served: "+o.detail+".")
+			res.state, res.detail = waiting, "its proxy has stopped listening, and ztunnel has been asked for another"
+			if sb.proxy.misses > 2 {
+				res.state, res.detail = broken, "ztunnel accepts the pod, but does not listen in it"
+				p.warn("CaptureFailed", "The pod's traffic cannot be served: "+res.detail+".")
 			}
 		}
-	case rejected:
-		b.Served, o.detail = false, status.Err.Error()
-		p.warn("CaptureFailed", "The pod's traffic cannot be served: "+o.detail)
+	case nacked:
+		sb.Served, res.detail = false, status.Err.Error()
+		p.warn("CaptureFailed", "The pod's traffic cannot be served: "+res.detail)
 	default:
-		o.detail = status.Err.Error()
+		res.detail = status.Err.Error()
 	}
-	return o
+	return res
 }
 
 // proxyLost looks for the listeners of a proxy that ztunnel has acknowledged. It
 // first asks again, which is harmless, and a period later has the proxy restarted.
 func (p *pod) proxyLost() bool {
-	b := p.box
-	listening, err := b.netns.Listening(proxyPorts...)
+	sb := p.sandbox
+	listening, err := sb.netns.Listening(proxyPorts...)
 	if err != nil {
-		p.r.blind.Do(func() { p.r.Log.Warn("cannot look for pods' proxies, so a lost one goes unnoticed", "error", err) })
+		p.r.warnNoListeners.Do(func() { p.r.Log.Warn("cannot look for pods' proxies, so a lost one goes unnoticed", "error", err) })
 		return false
 	}
 	if listening {
-		if b.proxy.losses > 0 {
+		if sb.proxy.misses > 0 {
 			p.repaired(&p.r.Counters.RepairedProxy, "CaptureRepaired", "The pod's proxy had stopped listening, and ztunnel has started another.")
 		}
-		b.Listened, b.proxy = true, proxyWatch{}
+		sb.Listened, sb.proxy = true, proxyWatch{}
 		return false
 	}
-	if b.Listened && time.Since(b.proxy.lastLoss) >= p.r.Resync/2 {
-		b.proxy.lastLoss = time.Now()
-		switch b.proxy.losses++; {
-		case b.proxy.losses == 1:
-			p.r.ZDS.Resend(p.declared)
-		case b.proxy.losses&(b.proxy.losses-1) == 0 || b.proxy.losses%16 == 0:
-			p.r.ZDS.Restart(p.declared)
+	if sb.Listened && time.Since(sb.proxy.lastMissing) >= p.r.Resync/2 {
+		sb.proxy.lastMissing = time.Now()
+		switch sb.proxy.misses++; {
+		case sb.proxy.misses == 1:
+			p.r.ZDS.Resend(p.zdsUID)
+		case sb.proxy.misses&(sb.proxy.misses-1) == 0 || sb.proxy.misses%16 == 0:
+			p.r.ZDS.Restart(p.zdsUID)
 		}
-		time.AfterFunc(firstRetry, func() { signal(p.wake) })
+		time.AfterFunc(firstRetry, func() { notify(p.wake) })
 	}
-	return b.Listened
+	return sb.Listened
 }

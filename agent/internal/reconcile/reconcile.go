@@ -1,9 +1,13 @@
 // Package reconcile makes a node's pods match their Enrollments.
 //
-// Each pod has a goroutine that compares what is wanted with what the kernel and
-// ztunnel have, and mends the difference. It runs when something changes and once
-// a period; the plugin's requests take the same turn and run the same code. Work
-// is never queued, only flagged, so a pod that fails or waits delays no other.
+// Each pod has a goroutine that syncs it: it compares the pod's desired Enrollment
+// with what the kernel and ztunnel have, and corrects the difference. A sync runs on
+// every change and once a period (Options.Resync). The CNI plugin's requests take the
+// same per-pod lock and run the same code. There is no shared work queue, so a pod that
+// fails or waits delays no other.
+//
+// "The server" is the ambit server, which streams the Enrollments; Kubernetes' is
+// always "the API server". A "record" is what the agent stores of a pod on the node.
 package reconcile
 
 import (
@@ -19,8 +23,8 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// serverWait is how long the records of an earlier agent wait for the server's word.
-const serverWait = 2 * time.Second
+// startupWait is how long a new agent waits for the server before it acts on its records alone.
+const startupWait = 2 * time.Second
 
 // Options are all required, except as noted.
 type Options struct {
@@ -32,7 +36,7 @@ type Options struct {
 	Probes            Probes
 	API               APIServer
 	Store             Store
-	// ZDS is nil in a Reconciler that will only clean up.
+	// ZDS is used only once Run has been called.
 	ZDS ZDS
 	Log *slog.Logger
 }
@@ -44,21 +48,20 @@ type Reconciler struct {
 
 	host    host
 	events  chan event
-	outside outsideRecord
-	// heard is closed when the server has first given its whole state.
-	heard   chan struct{}
-	workers sync.WaitGroup
-	// blind logs that listeners cannot be listed.
-	blind sync.Once
+	outside outsideList
+	// synced is closed when the server has first listed the node's pods.
+	synced          chan struct{}
+	workers         sync.WaitGroup
+	warnNoListeners sync.Once
 	// recordsErr says that some record could not be read at the start, so each new pod looks for its own.
 	recordsErr error
 
 	mu sync.Mutex
 	// pods is keyed by kubelet's UID, which for a static pod is not the API server's.
 	pods map[string]*pod
-	// running is the context of the pods' goroutines, from when they may start.
+	// running is the context of the pods' goroutines, or nil while they may not start.
 	running context.Context
-	// connected says that the offers are current, and complete that ztunnel was told all.
+	// connected says that the Enrollments are current, and complete that ztunnel has the whole list.
 	connected, complete bool
 }
 
@@ -66,18 +69,18 @@ type Reconciler struct {
 func New(opts Options) *Reconciler {
 	r := &Reconciler{
 		Options: opts, events: make(chan event, maxEvents),
-		host:    host{probes: opts.Probes, claims: map[string][]netip.Addr{}, err: errors.New("the node's pods have not all been examined yet")},
-		outside: outsideRecord{changed: make(chan struct{}, 1)},
-		heard:   make(chan struct{}), pods: map[string]*pod{},
+		host:    host{probes: opts.Probes, podIPs: map[string][]netip.Addr{}, err: errors.New("the node's pods have not all been examined yet")},
+		outside: outsideList{changed: make(chan struct{}, 1)},
+		synced:  make(chan struct{}), pods: map[string]*pod{},
 	}
-	r.recall()
+	r.loadRecords()
 	return r
 }
 
 // Close releases the namespaces, and leaves everything in place. Nothing else may be running.
 func (r *Reconciler) Close() {
 	for _, p := range r.pods {
-		p.box.release()
+		p.sandbox.release()
 	}
 	r.Kernel.Host().Close()
 }
@@ -85,11 +88,11 @@ func (r *Reconciler) Close() {
 // Run reconciles until ctx ends.
 func (r *Reconciler) Run(ctx context.Context) {
 	r.workers.Go(func() { r.sendEvents(ctx) })
-	r.workers.Go(func() { r.keepOutside(ctx) })
+	r.workers.Go(func() { r.saveOutsideOnChange(ctx) })
 	r.workers.Go(func() { r.followZtunnels(ctx) })
 	select {
-	case <-r.heard:
-	case <-time.After(serverWait):
+	case <-r.synced:
+	case <-time.After(startupWait):
 	case <-ctx.Done():
 	}
 	r.mu.Lock()
@@ -106,8 +109,8 @@ func (r *Reconciler) Run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-ticker.C:
-			r.mendHost()
-			signal(r.outside.changed)
+			r.syncHost()
+			notify(r.outside.changed)
 		}
 	}
 	r.mu.Lock()
@@ -117,56 +120,57 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.saveOutside()
 }
 
-func signal(flag chan struct{}) {
+// notify wakes the reader of a channel with room for one, and never blocks.
+func notify(flag chan struct{}) {
 	select {
 	case flag <- struct{}{}:
 	default:
 	}
 }
 
-// Offer takes all of the node's Enrollments, from a server that is connected.
-func (r *Reconciler) Offer(enrollments []*ambitv1.Enrollment) {
+// SetEnrollments takes all of the node's Enrollments, from a server that is connected.
+func (r *Reconciler) SetEnrollments(enrollments []*ambitv1.Enrollment) {
 	r.mu.Lock()
-	offers := r.byRuntimeUID(enrollments)
-	for uid := range offers {
+	byUID := r.byRuntimeUID(enrollments)
+	for uid := range byUID {
 		r.pod(uid)
 	}
 	for uid, p := range r.pods {
-		if p.offer != offers[uid] || !r.connected {
-			p.offer = offers[uid]
-			signal(p.wake)
+		if p.fromServer != byUID[uid] || !r.connected {
+			p.fromServer = byUID[uid]
+			notify(p.wake)
 		}
 	}
 	r.connected = true
-	if !r.hasHeard() {
-		close(r.heard)
+	if !r.hasSynced() {
+		close(r.synced)
 	}
 	r.mu.Unlock()
-	signal(r.outside.changed)
+	notify(r.outside.changed)
 	r.completeIfKnown()
 }
 
-// byRuntimeUID needs r.mu. Anyone can write the annotation that makes a mirror, so
-// a mirror never takes the place of another pod.
+// byRuntimeUID keys Enrollments by kubelet's UID. Anyone can annotate a pod as a mirror
+// pod, so a mirror pod never displaces another pod. The caller holds r.mu.
 func (r *Reconciler) byRuntimeUID(enrollments []*ambitv1.Enrollment) map[string]*ambitv1.Enrollment {
-	offers := make(map[string]*ambitv1.Enrollment, len(enrollments))
+	byUID := make(map[string]*ambitv1.Enrollment, len(enrollments))
 	for _, e := range enrollments {
-		offers[e.GetUid()] = e
+		byUID[e.GetUid()] = e
 	}
 	for _, e := range enrollments {
 		uid := e.GetStaticUid()
-		if uid == "" || offers[uid] != nil {
+		if uid == "" || byUID[uid] != nil {
 			continue
 		}
 		if p := r.pods[uid]; p != nil {
-			if holder := cmp.Or(p.offer, p.view.want); holder != nil && !named(holder, e.GetNamespace(), e.GetName()) {
+			if holder := cmp.Or(p.fromServer, p.summary.desired); holder != nil && !named(holder, e.GetNamespace(), e.GetName()) {
 				continue
 			}
 		}
-		delete(offers, e.GetUid())
-		offers[uid] = e
+		delete(byUID, e.GetUid())
+		byUID[uid] = e
 	}
-	return offers
+	return byUID
 }
 
 func named(e *ambitv1.Enrollment, namespace, name string) bool {
@@ -175,34 +179,34 @@ func named(e *ambitv1.Enrollment, namespace, name string) bool {
 
 func runtimeUID(e *ambitv1.Enrollment) string { return cmp.Or(e.GetStaticUid(), e.GetUid()) }
 
-// Disconnected says that the last Offer may be out of date.
+// Disconnected says that the Enrollments may be out of date.
 func (r *Reconciler) Disconnected() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.connected = false
 }
 
-func (r *Reconciler) hasHeard() bool {
+func (r *Reconciler) hasSynced() bool {
 	select {
-	case <-r.heard:
+	case <-r.synced:
 		return true
 	default:
 		return false
 	}
 }
 
-// pod finds or makes one. It needs r.mu.
+// pod finds or creates a pod. The caller holds r.mu.
 func (r *Reconciler) pod(uid string) *pod {
 	p := r.pods[uid]
 	if p == nil {
-		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), recordErr: r.recordsErr, warned: map[eventKind]time.Time{}}
+		p = &pod{r: r, uid: uid, wake: make(chan struct{}, 1), busy: make(chan struct{}, 1), recordErr: r.recordsErr, warned: map[eventKind]time.Time{}}
 		r.pods[uid] = p
 		r.start(p)
 	}
 	return p
 }
 
-// start needs r.mu.
+// start runs the pod's goroutine, if Run has begun. The caller holds r.mu.
 func (r *Reconciler) start(p *pod) {
 	if ctx := r.running; ctx != nil {
 		r.workers.Go(func() { p.run(ctx) })
@@ -222,12 +226,12 @@ func (r *Reconciler) matching(test func(*pod) bool) (pods []*pod) {
 }
 
 // completeIfKnown lets ztunnel stop the proxies that it was not told about, once
-// the server has listed the pods and each has had its first pass since.
+// the server has listed the pods and each has been synced since.
 func (r *Reconciler) completeIfKnown() {
 	r.mu.Lock()
-	known := !r.complete && r.running != nil && r.hasHeard()
+	known := !r.complete && r.running != nil && r.hasSynced()
 	for _, p := range r.pods {
-		if known = known && p.view.informed; !known {
+		if known = known && p.summary.examined; !known {
 			break
 		}
 	}
@@ -236,17 +240,17 @@ func (r *Reconciler) completeIfKnown() {
 	if known {
 		r.saveOutside()
 		r.ZDS.Complete()
-		r.mendHost()
+		r.syncHost()
 		r.Log.Info("every pod of the node is known")
 	}
 }
 
-// followZtunnels wakes the pods whose standing with ztunnel has changed.
+// followZtunnels wakes the pods for which ztunnel's answer has changed.
 func (r *Reconciler) followZtunnels(ctx context.Context) {
 	for {
 		changed := r.ZDS.Changed()
-		for _, p := range r.matching(func(p *pod) bool { return p.view.declared != "" && p.view.standing != r.standing(p.view.declared) }) {
-			signal(p.wake)
+		for _, p := range r.matching(func(p *pod) bool { return p.summary.zdsUID != "" && p.summary.ack != r.ack(p.summary.zdsUID) }) {
+			notify(p.wake)
 		}
 		select {
 		case <-changed:
@@ -260,22 +264,22 @@ func (r *Reconciler) followZtunnels(ctx context.Context) {
 // Ready returns nil once every pod is known and the host's rules are in place. It
 // does not depend on ztunnel, whose readiness depends on the agent.
 func (r *Reconciler) Ready() error {
-	if !r.hasHeard() {
+	if !r.hasSynced() {
 		return errors.New("the server has not yet listed the node's pods")
 	}
 	return r.host.ready()
 }
 
-// Observed describes every pod as of its last pass.
+// Observed describes every pod as of its last sync.
 func (r *Reconciler) Observed() *ambitv1.ObservedPods {
 	ztunnels := r.ZDS.Ztunnels()
 	r.mu.Lock()
 	out := &ambitv1.ObservedPods{Node: r.Node, Ztunnels: uint32(ztunnels), ServerConnected: r.connected}
 	for _, p := range r.pods {
-		if e := p.view.want; e != nil {
+		if e := p.summary.desired; e != nil {
 			out.Pods = append(out.Pods, &ambitv1.ObservedPod{
 				Uid: e.GetUid(), Namespace: e.GetNamespace(), Name: e.GetName(), Intended: e.GetMode(),
-				State: p.view.state, Detail: p.view.detail,
+				State: p.summary.state, Detail: p.summary.detail,
 			})
 		}
 	}

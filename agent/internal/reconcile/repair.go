@@ -28,65 +28,67 @@ type Counters struct {
 	RepairedUncaptured, RepairedRules, RepairedProxy, RepairedHost atomic.Int64
 	// These three count the answers to ADD.
 	Started, Delayed, Refused atomic.Int64
-	// Reads counts the pods that were decided from the API server.
-	Failures, Reads, Takeovers, DroppedEvents atomic.Int64
-	// Overruled counts the mesh pods that the server said were outside the mesh.
-	Overruled atomic.Int64
+	// APIDecisions counts the pods that were decided from the API server.
+	Failures, APIDecisions, Takeovers, DroppedEvents atomic.Int64
+	// StaleEnrollments counts the mesh pods that the server said were outside the mesh.
+	StaleEnrollments atomic.Int64
 }
 
-// prior is what a sandbox held before the agent first captured it.
-type prior struct {
+// existingRules is what a sandbox held before the agent first captured it.
+type existingRules struct {
 	// rules says that it had ours or Istio's.
-	rules   bool
-	istio   capture.Istio
-	slipped bool
+	rules bool
+	istio capture.Istio
+	// startedUncaptured says that a mesh pod started without our plugin.
+	startedUncaptured bool
 }
 
-func (p *pod) inspect() (found prior, err error) {
-	b := p.box
-	if found.istio, err = b.netns.FindIstio(); err != nil || b.starting {
+func (p *pod) inspect() (found existingRules, err error) {
+	sb := p.sandbox
+	if found.istio, err = sb.netns.FindIstio(); err != nil || sb.starting {
 		return found, err
 	}
-	ours, err := b.netns.Applied()
+	ours, err := sb.netns.Applied()
 	found.rules = ours || found.istio.Present()
-	found.slipped = !found.rules && !p.wasOutside && b.ContainerID == ""
+	found.startedUncaptured = !found.rules && !p.wasOutside && sb.ContainerID == ""
 	return found, err
 }
 
 // repairsInPlace is true of a static pod in place of deletion, which would not restart it.
 func (p *pod) repairsInPlace() bool {
-	return p.r.Repair == RepairInPlace || p.r.Repair == RepairDelete && p.want.GetStaticUid() != ""
+	return p.r.Repair == RepairInPlace || p.r.Repair == RepairDelete && p.desired.GetStaticUid() != ""
 }
 
-func (p *pod) repairOtherwise(ctx context.Context) outcome {
-	const slipped = "The pod started without capture"
-	p.withdraw()
-	o := outcome{state: broken, detail: "it started without capture, and must be restarted"}
-	if p.recalled() {
-		return o
+// repairOtherwise labels, deletes or only reports a pod that started uncaptured.
+func (p *pod) repairOtherwise(ctx context.Context) result {
+	const fault = "The pod started without capture"
+	p.deleteProxy()
+	res := result{state: broken, detail: "it started without capture, and must be restarted"}
+	if p.onlyFromRecord() {
+		return res
 	}
-	if o.err = p.annotate(ctx, ""); p.box.repaired {
-		return o
+	if res.err = p.annotate(ctx, ""); p.sandbox.repaired {
+		return res
 	}
-	if wait := p.r.Resync - time.Since(p.box.seen); wait > 0 && !overlap(statusIPs(p.want), p.box.addrs()) {
-		o.state, o.detail, o.again = notCaptured, "its sandbox is new, and may yet come through the plugin", wait
-		return o
+	if wait := p.r.Resync - time.Since(p.sandbox.firstSeen); wait > 0 && !overlap(statusIPs(p.desired), p.sandbox.addrs()) {
+		res.state, res.detail, res.requeueAfter = notCaptured, "its sandbox is new, and may yet come through the plugin", wait
+		return res
 	}
 	var err error
 	switch p.r.Repair {
 	case RepairLabel:
-		if err = p.r.API.LabelUninitialized(ctx, p.want); err == nil {
-			p.repaired(&p.r.Counters.RepairedUncaptured, "LabelBrokenPod", slipped+", and has been labelled cni.istio.io/uninitialized=true. Restart it.")
+		if err = p.r.API.LabelUninitialized(ctx, p.desired); err == nil {
+			p.repaired(&p.r.Counters.RepairedUncaptured, "LabelBrokenPod", fault+", and has been labelled cni.istio.io/uninitialized=true. Restart it.")
 		}
 	case RepairDelete:
-		if err = p.r.API.Delete(ctx, p.want); err == nil {
-			p.repaired(&p.r.Counters.RepairedUncaptured, "DeleteBrokenPod", slipped+", and has been deleted.")
+		if err = p.r.API.Delete(ctx, p.desired); err == nil {
+			p.repaired(&p.r.Counters.RepairedUncaptured, "DeleteBrokenPod", fault+", and has been deleted.")
 		}
 	default:
-		p.warn("CaptureFailed", slipped+", and repair is off. Restart it.")
+		p.warn("CaptureFailed", fault+", and repair is off. Restart it.")
 	}
-	p.box.repaired, o.err = err == nil, errors.Join(o.err, err)
-	return o
+	p.sandbox.repaired, res.err = err == nil, errors.Join(res.err, err)
+	return res
 }
 
 // repaired counts and reports a repair.
@@ -122,9 +124,9 @@ func (p *pod) report(kind eventKind, pause time.Duration, message string) {
 	if time.Since(p.warned[kind]) < pause {
 		return
 	}
-	e := event{p.want, kind.reason, message}
+	e := event{p.desired, kind.reason, message}
 	p.warned[kind] = time.Now()
-	p.r.Log.Warn("reporting on a pod", "namespace", e.pod.GetNamespace(), "pod", e.pod.GetName(), "reason", e.reason, "message", e.message)
+	p.r.Log.Warn("recording an Event", "namespace", e.pod.GetNamespace(), "pod", e.pod.GetName(), "reason", e.reason, "message", e.message)
 	select {
 	case p.r.events <- e:
 	default:

@@ -12,8 +12,8 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// A box is a pod's sandbox. All that is known of its capture ends with it.
-type box struct {
+// A podSandbox holds the capture state of one sandbox, and is discarded with it.
+type podSandbox struct {
 	state.Sandbox
 	// netns is nil until it is needed. It is not held for a pod outside the mesh.
 	netns Netns
@@ -21,27 +21,26 @@ type box struct {
 	// only at its start, so they hold until the sandbox ends.
 	sidecar *ambitv1.SidecarRedirect
 	// applied is what this process last wrote the rules for.
-	applied *ambitv1.AmbientRedirect
-	// seen is when this process first met it.
-	seen time.Time
+	applied   *ambitv1.AmbientRedirect
+	firstSeen time.Time
 	// starting is true while the runtime waits for the plugin.
 	starting bool
-	// repaired says that the pod was labelled or deleted for slipping through.
+	// repaired says that the pod was labelled or deleted for starting uncaptured.
 	repaired bool
 	proxy    proxyWatch
 }
 
-func (b *box) hasSidecar() bool { return b != nil && b.sidecar != nil }
+func (sb *podSandbox) hasSidecar() bool { return sb != nil && sb.sidecar != nil }
 
-func (b *box) release() {
-	if b != nil && b.netns != nil {
-		b.netns.Close()
-		b.netns = nil
+func (sb *podSandbox) release() {
+	if sb != nil && sb.netns != nil {
+		sb.netns.Close()
+		sb.netns = nil
 	}
 }
 
-func (b *box) addrs() []netip.Addr {
-	return slices.DeleteFunc(slices.Clone(b.IPs[:]), func(ip netip.Addr) bool { return !ip.IsValid() })
+func (sb *podSandbox) addrs() []netip.Addr {
+	return slices.DeleteFunc(slices.Clone(sb.IPs[:]), func(ip netip.Addr) bool { return !ip.IsValid() })
 }
 
 func overlap(a, b []netip.Addr) bool {
@@ -57,28 +56,28 @@ func statusIPs(e *ambitv1.Enrollment) (ips []netip.Addr) {
 	return ips
 }
 
-// choose picks the pod's addresses from those that the sandbox holds: the ones
-// among told or, for want of any, the first of each family.
-func (b *box) choose(held, told []netip.Addr) {
-	chosen := slices.DeleteFunc(slices.Clone(told), func(ip netip.Addr) bool { return !slices.Contains(held, ip) })
-	if len(chosen) == 0 && len(b.addrs()) == 0 {
-		chosen = held
+// chooseIPs picks the pod's IPs from the sandbox's addresses: those that the runtime
+// or the pod's status reported or, failing any, the first of each family.
+func (sb *podSandbox) chooseIPs(addrs, reported []netip.Addr) {
+	chosen := slices.DeleteFunc(slices.Clone(reported), func(ip netip.Addr) bool { return !slices.Contains(addrs, ip) })
+	if len(chosen) == 0 && len(sb.addrs()) == 0 {
+		chosen = addrs
 	}
 	for _, ip := range slices.Backward(chosen) {
 		if ip.Is4() {
-			b.IPs[0] = ip
+			sb.IPs[0] = ip
 		} else {
-			b.IPs[1] = ip
+			sb.IPs[1] = ip
 		}
 	}
 }
 
-// newBox takes over ns.
-func (r *Reconciler) newBox(ns Netns, told []netip.Addr) (*box, error) {
-	b := &box{netns: ns, seen: time.Now(), Sandbox: state.Sandbox{Boot: r.Kernel.BootID(), Inode: ns.ID().Inode}}
-	held, err := ns.Addrs()
+// newSandbox owns ns, and closes it on an error.
+func (r *Reconciler) newSandbox(ns Netns, reported []netip.Addr) (*podSandbox, error) {
+	sb := &podSandbox{netns: ns, firstSeen: time.Now(), Sandbox: state.Sandbox{Boot: r.Kernel.BootID(), Inode: ns.ID().Inode}}
+	addrs, err := ns.Addrs()
 	if err == nil {
-		b.Cookie, err = ns.Cookie()
+		sb.Cookie, err = ns.Cookie()
 	}
 	if err == nil && ns.ID() == r.Kernel.Host().ID() {
 		err = errors.New("the pod's network namespace is the node's own")
@@ -87,60 +86,60 @@ func (r *Reconciler) newBox(ns Netns, told []netip.Addr) (*box, error) {
 		ns.Close()
 		return nil, err
 	}
-	b.choose(held, told)
-	return b, nil
+	sb.chooseIPs(addrs, reported)
+	return sb, nil
 }
 
-// open reports whether the known sandbox lives, and ends it if not. In doubt it
-// lives, though its handle may then be nil.
-func (p *pod) open() bool {
-	b := p.box
-	if b == nil {
+// sandboxAlive reports whether the known sandbox still exists, and releases it if not.
+// It is true when in doubt, though the handle may then be nil.
+func (p *pod) sandboxAlive() bool {
+	sb := p.sandbox
+	if sb == nil {
 		return false
 	}
 	err := p.reopen()
-	var held []netip.Addr
+	var addrs []netip.Addr
 	if err == nil {
-		held, err = b.netns.Addrs()
+		addrs, err = sb.netns.Addrs()
 	}
 	if err == nil {
-		// An address may come after the plugin's turn, and kubelet probes the one in the status.
-		b.choose(held, statusIPs(p.want))
+		// An address may come after our plugin has run, and kubelet probes the one in the status.
+		sb.chooseIPs(addrs, statusIPs(p.desired))
 		// Our handle keeps the namespace, but the primary CNI takes its addresses away.
-		if len(b.addrs()) > 0 && !overlap(held, b.addrs()) {
+		if len(sb.addrs()) > 0 && !overlap(addrs, sb.addrs()) {
 			err = sandbox.ErrNotFound
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, sandbox.ErrNotFound) || errors.Is(err, sandbox.ErrNotNetns) {
-		p.end()
+		p.releaseSandbox()
 		return false
 	}
 	return true
 }
 
-// reopen follows the lead to the sandbox again, and fails if it now ends elsewhere.
+// reopen opens the sandbox by its path or its processes, and fails if that is now another namespace.
 func (p *pod) reopen() (err error) {
-	b := p.box
+	sb := p.sandbox
 	var ns Netns
 	switch {
-	case b.Boot != p.r.Kernel.BootID():
+	case sb.Boot != p.r.Kernel.BootID():
 		return sandbox.ErrNotFound
-	case b.Path != "":
-		ns, err = p.r.Kernel.Open(b.Path)
-	case b.netns == nil:
-		ns, err = p.find(b.addrs())
+	case sb.Path != "":
+		ns, err = p.r.Kernel.Open(sb.Path)
+	case sb.netns == nil:
+		ns, err = p.find(sb.addrs())
 	default:
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	same := ns.ID().Inode == b.Inode
-	if same && b.netns == nil {
+	same := ns.ID().Inode == sb.Inode
+	if same && sb.netns == nil {
 		// With no handle held, the inode may have been given to another namespace.
 		var cookie uint64
-		if cookie, err = ns.Cookie(); err == nil && (cookie == b.Cookie || b.Cookie == 0) {
-			b.netns = ns
+		if cookie, err = ns.Cookie(); err == nil && (cookie == sb.Cookie || sb.Cookie == 0) {
+			sb.netns = ns
 			return nil
 		}
 		same = false
@@ -153,25 +152,25 @@ func (p *pod) reopen() (err error) {
 }
 
 func (p *pod) find(ips []netip.Addr) (Netns, error) {
-	return p.r.Kernel.Find(p.uid, ips, p.news)
+	return p.r.Kernel.Find(p.uid, ips, p.changedAt)
 }
 
 // locate leaves the pod with its running sandbox open, or with none. An error
 // means that the agent cannot tell.
 func (p *pod) locate() error {
-	ips := statusIPs(p.want)
-	known := p.open()
-	if known && p.box.netns == nil {
+	ips := statusIPs(p.desired)
+	known := p.sandboxAlive()
+	if known && p.sandbox.netns == nil {
 		return p.reopen()
 	}
-	if known && (p.box.starting || len(ips) == 0 || overlap(ips, p.box.addrs())) {
+	if known && (p.sandbox.starting || len(ips) == 0 || overlap(ips, p.sandbox.addrs())) {
 		return nil
 	}
-	if p.missing.IsZero() {
-		p.missing = time.Now()
+	if p.missingSince.IsZero() {
+		p.missingSince = time.Now()
 	}
-	// A new pod is about to come through the plugin.
-	if len(ips) == 0 && time.Since(p.missing) < p.r.Resync/2 {
+	// A new pod's ADD is about to arrive.
+	if len(ips) == 0 && time.Since(p.missingSince) < p.r.Resync/2 {
 		return nil
 	}
 	ns, err := p.find(ips)
@@ -184,45 +183,48 @@ func (p *pod) locate() error {
 		}
 		return err
 	}
-	found, err := p.r.newBox(ns, ips)
+	found, err := p.r.newSandbox(ns, ips)
 	switch {
 	case err != nil:
 		return err
-	case known && found.Inode == p.box.Inode:
+	case known && found.Inode == p.sandbox.Inode:
 		found.release()
-	case len(found.addrs()) == 0, p.retired.is(found) && (known || time.Since(p.retired.at) < time.Minute):
+	case len(found.addrs()) == 0, p.previous.is(found) && (known || time.Since(p.previous.at) < time.Minute):
 		found.release() // it is being set up or torn down
 	default:
-		p.replace(found)
+		p.replaceSandbox(found)
 	}
 	return nil
 }
 
-// retired is a sandbox that was deleted or replaced. Its processes may linger, and
+// previous is a sandbox that was deleted or replaced. Its processes may linger, and
 // the pod's status may still lead to it.
-type retired struct {
+type previous struct {
 	inode, cookie uint64
 	ips           [2]netip.Addr
 	at            time.Time
 }
 
-func (r retired) is(b *box) bool { return r.inode == b.Inode && r.cookie == b.Cookie && r.ips == b.IPs }
-
-func (p *pod) retire() {
-	p.retired = retired{p.box.Inode, p.box.Cookie, p.box.IPs, time.Now()}
-	p.end()
+func (old previous) is(sb *podSandbox) bool {
+	return old.inode == sb.Inode && old.cookie == sb.Cookie && old.ips == sb.IPs
 }
 
-func (p *pod) replace(b *box) {
-	if p.box != nil {
-		p.retire()
+// retireSandbox releases the sandbox, and keeps locate from finding it again.
+func (p *pod) retireSandbox() {
+	p.previous = previous{p.sandbox.Inode, p.sandbox.Cookie, p.sandbox.IPs, time.Now()}
+	p.releaseSandbox()
+}
+
+func (p *pod) replaceSandbox(sb *podSandbox) {
+	if p.sandbox != nil {
+		p.retireSandbox()
 	}
-	p.box, p.ended, p.missing, p.cleared = b, time.Time{}, time.Time{}, false
+	p.sandbox, p.endedAt, p.missingSince, p.cleanedUp = sb, time.Time{}, time.Time{}, false
 }
 
-// end lets go of the sandbox, its proxy and its addresses.
-func (p *pod) end() {
-	p.withdraw()
-	p.box.release()
-	p.box, p.ended, p.missing = nil, time.Now(), time.Now()
+// releaseSandbox lets go of the sandbox, its proxy and its addresses.
+func (p *pod) releaseSandbox() {
+	p.deleteProxy()
+	p.sandbox.release()
+	p.sandbox, p.endedAt, p.missingSince = nil, time.Now(), time.Now()
 }

@@ -25,69 +25,69 @@ func (r *Reconciler) mustVerify(e *ambitv1.Enrollment) bool {
 		!e.GetHostNetwork() && !slices.Contains(r.ExcludeNamespaces, e.GetNamespace())
 }
 
-func (p *pod) unverified() bool { return !p.verified && p.r.mustVerify(p.want) }
+func (p *pod) unverified() bool { return !p.verified && p.r.mustVerify(p.desired) }
 
-// takeOffer makes the server's Enrollment the pod's.
-func (p *pod) takeOffer(offer *ambitv1.Enrollment) {
-	if offer != p.want {
-		p.verified = p.verified && offer.GetMode() == p.want.GetMode()
-		p.want, p.adopted, p.decided, p.confirmed = offer, offer, time.Time{}, time.Time{}
-		p.news = time.Now()
+// useEnrollment makes the server's Enrollment the pod's.
+func (p *pod) useEnrollment(fromServer *ambitv1.Enrollment) {
+	if fromServer != p.desired {
+		p.verified = p.verified && fromServer.GetMode() == p.desired.GetMode()
+		p.desired, p.handled, p.readAt, p.existedAt = fromServer, fromServer, time.Time{}, time.Time{}
+		p.changedAt = time.Now()
 	}
-	p.written.compare(offer.GetRedirection(), p.r.Resync)
+	p.written.expire(fromServer.GetRedirection(), p.r.Resync)
 }
 
-// takeRead makes a decision from the API server the pod's, in place of the offer.
-func (p *pod) takeRead(read, offer *ambitv1.Enrollment) {
-	if offer != nil && offer.GetMode() == none && read.GetMode() != none && !p.overruled() {
-		p.r.Counters.Overruled.Add(1)
+// useDecision makes a decision from the API server the pod's, in place of the server's.
+func (p *pod) useDecision(read, fromServer *ambitv1.Enrollment) {
+	if fromServer != nil && fromServer.GetMode() == none && read.GetMode() != none && !p.serverIsStale() {
+		p.r.Counters.StaleEnrollments.Add(1)
 		p.r.Log.Warn("the server says that a pod is outside the mesh, but the API server shows that it asks for capture; "+
 			"the server lags, or its flags are not the agent's", "namespace", read.GetNamespace(), "pod", read.GetName())
 	}
-	p.want, p.adopted, p.written = read, offer, written{}
-	p.decided, p.confirmed, p.news = time.Now(), time.Now(), time.Now()
+	p.desired, p.handled, p.written = read, fromServer, written{}
+	p.readAt, p.existedAt, p.changedAt = time.Now(), time.Now(), time.Now()
 	p.verified, p.verifyErr = true, nil
 }
 
-// overruled reports whether the API server has put the pod in the mesh against the last offer.
-func (p *pod) overruled() bool {
-	return !p.decided.IsZero() && p.want.GetMode() != none && p.adopted != nil && p.adopted.GetMode() == none
+// serverIsStale reports that the API server puts the pod in the mesh, and the server does not.
+func (p *pod) serverIsStale() bool {
+	return !p.readAt.IsZero() && p.desired.GetMode() != none && p.handled != nil && p.handled.GetMode() == none
 }
 
 func (p *pod) readFailed(err error) {
 	p.verifyErr = err
-	if errors.Is(err, kube.ErrUndecided) && p.want.GetMode() == none {
+	if errors.Is(err, kube.ErrUndecided) && p.desired.GetMode() == none {
 		p.verified = false
 	}
 }
 
-// takeOutside takes an offer that says "outside the mesh", unless the API server disagrees.
-func (p *pod) takeOutside(ctx context.Context, offer *ambitv1.Enrollment) {
-	if p.overruled() && offer == p.adopted && time.Since(p.decided) < confirmPeriods*p.r.Resync {
+// verifyOutside uses an Enrollment of mode NONE, unless the API server disagrees.
+func (p *pod) verifyOutside(ctx context.Context, fromServer *ambitv1.Enrollment) {
+	if p.serverIsStale() && fromServer == p.handled && time.Since(p.readAt) < confirmPeriods*p.r.Resync {
 		return
 	}
-	if p.r.mustVerify(offer) && (!p.verified || p.want.GetMode() != none) {
-		read, err := p.r.decide(ctx, offer.GetNamespace(), offer.GetName(), p.uid, true)
+	if p.r.mustVerify(fromServer) && (!p.verified || p.desired.GetMode() != none) {
+		read, err := p.r.decide(ctx, fromServer.GetNamespace(), fromServer.GetName(), p.uid, true)
 		if err == nil {
-			p.takeRead(read, offer)
+			p.useDecision(read, fromServer)
 		} else {
 			p.readFailed(err)
 		}
-		if !p.decided.IsZero() && p.want.GetMode() != none && !errors.Is(err, kube.ErrGone) {
+		if !p.readAt.IsZero() && p.desired.GetMode() != none && !errors.Is(err, kube.ErrGone) {
 			return
 		}
 	}
-	p.takeOffer(offer)
+	p.useEnrollment(fromServer)
 }
 
-// holdBack reports a pod whose start waits for verification, and returns the reason.
-func (p *pod) holdBack() error {
-	p.held = true
-	p.warn("CaptureUnverified", fmt.Sprintf("The pod waits to start: %v", p.whyHeld()))
-	signal(p.wake)
-	return p.whyHeld()
+// delayAdd reports a pod whose start waits for verification, and returns the reason.
+func (p *pod) delayAdd() error {
+	p.addDelayed = true
+	p.warn("CaptureUnverified", fmt.Sprintf("The pod waits to start: %v", p.whyDelayed()))
+	notify(p.wake)
+	return p.whyDelayed()
 }
 
-func (p *pod) whyHeld() error {
+func (p *pod) whyDelayed() error {
 	return fmt.Errorf("the API server has not confirmed whether it is in the mesh: %w", cmp.Or(p.verifyErr, errors.New("it has not been asked yet")))
 }

@@ -70,9 +70,9 @@ func (l *Listener) inPlace() bool {
 	return err == nil && os.SameFile(now, l.file)
 }
 
-// Mend listens anew if the path is gone or leads to nobody. It leaves the path to
-// another program that is listening there.
-func (l *Listener) Mend() error {
+// EnsureListening re-creates the socket if its file was removed or refuses
+// connections. It leaves the path to another program that is listening there.
+func (l *Listener) EnsureListening() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed || l.inPlace() {

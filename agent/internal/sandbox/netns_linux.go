@@ -59,24 +59,24 @@ func enter(fd int, f func() error) error {
 			done <- enter(fd, f)
 			return
 		}
-		done <- visit(fd, f)
+		done <- runInside(fd, f)
 	}()
 	return <-done
 }
 
-// visit unlocks the calling thread only if it got home. Otherwise the thread
-// ends with its goroutine.
-func visit(fd int, f func() error) error {
-	home, err := os.Open("/proc/thread-self/ns/net")
+// runInside unlocks the calling thread only if it returned to its original
+// namespace. Otherwise the thread ends with its goroutine.
+func runInside(fd int, f func() error) error {
+	original, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
 		return err
 	}
-	defer home.Close()
+	defer original.Close()
 	if err := unix.Setns(fd, unix.CLONE_NEWNET); err != nil {
 		return fmt.Errorf("enter network namespace (needs CAP_SYS_ADMIN): %w", err)
 	}
 	err = f()
-	if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
+	if unix.Setns(int(original.Fd()), unix.CLONE_NEWNET) == nil {
 		runtime.UnlockOSThread()
 	}
 	return err

@@ -50,9 +50,9 @@ func (f *Finder) Find(uid string, ips []netip.Addr, since time.Time) (*Netns, er
 type Index struct {
 	// byPod has the processes of each pod UID, oldest first.
 	byPod map[string][]process
-	// founder is the pod of the oldest process in each namespace. Any other
-	// pod's process there is a visitor.
-	founder map[ID]string
+	// owner is the pod of the oldest process in each namespace. Other pods'
+	// processes may have entered it since.
+	owner map[ID]string
 }
 
 type process struct {
@@ -95,11 +95,11 @@ func Scan(proc string) (*Index, error) {
 		}
 	}
 	slices.SortFunc(all, func(a, b process) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.pid, b.pid)) })
-	x := &Index{byPod: map[string][]process{}, founder: map[ID]string{}}
+	x := &Index{byPod: map[string][]process{}, owner: map[ID]string{}}
 	for _, p := range all {
 		x.byPod[p.pod] = append(x.byPod[p.pod], p)
-		if x.founder[p.netns] == "" {
-			x.founder[p.netns] = p.pod
+		if x.owner[p.netns] == "" {
+			x.owner[p.netns] = p.pod
 		}
 	}
 	return x, nil
@@ -115,8 +115,8 @@ func (x *Index) Open(uid string, ips []netip.Addr) (*Netns, error) {
 	var failure error
 	tried := map[ID]bool{}
 	for _, p := range x.byPod[uid] {
-		visitor := x.founder[p.netns] != p.pod
-		if tried[p.netns] || visitor && len(ips) == 0 {
+		foreign := x.owner[p.netns] != p.pod
+		if tried[p.netns] || foreign && len(ips) == 0 {
 			continue
 		}
 		n, err := p.open()

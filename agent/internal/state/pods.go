@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-// A Pod is the record of a pod that has a sandbox. It is a lead, never proof:
+// A Pod is the record of a pod that has a sandbox. It may be out of date, so
 // the agent checks it against the kernel.
 type Pod struct {
 	Version int `json:"version"`

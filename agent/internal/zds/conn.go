@@ -25,8 +25,8 @@ type conn struct {
 	readErr error
 
 	// The server's lock guards the rest.
-	sent                  map[string]record
-	greeted, snapshotSent bool
+	sent                   map[string]record
+	gotHello, snapshotSent bool
 	// busy says that a request awaits its answer.
 	busy bool
 }
@@ -34,12 +34,12 @@ type conn struct {
 func (c *conn) run() {
 	s := c.server
 	go c.read()
-	err := c.converse()
+	err := c.serve()
 
 	s.mu.Lock()
 	delete(s.conns, c)
 	closed := s.closed
-	s.announce()
+	s.broadcast()
 	s.mu.Unlock()
 	c.socket.Close()
 	for range c.packets {
@@ -65,16 +65,16 @@ func (c *conn) read() {
 	}
 }
 
-func (c *conn) converse() error {
+func (c *conn) serve() error {
 	s := c.server
 	var hello zdspb.ZdsHello
 	if err := c.receive(&hello); err != nil {
-		return fmt.Errorf("await the greeting: %w", err)
+		return fmt.Errorf("await ztunnel's hello: %w", err)
 	}
 	s.log.Info("ztunnel connected", "version", hello.GetVersion().String())
 	s.mu.Lock()
-	c.greeted = true
-	s.announce()
+	c.gotHello = true
+	s.broadcast()
 	s.mu.Unlock()
 
 	for {
@@ -98,7 +98,7 @@ func (c *conn) converse() error {
 		case st == nil:
 			err = c.idle(changed, due)
 		default:
-			err = c.take(st, netns)
+			err = c.perform(st, netns)
 		}
 		if err != nil {
 			return err
@@ -123,8 +123,8 @@ func (c *conn) idle(changed <-chan struct{}, due time.Time) error {
 	return nil
 }
 
-// take carries out one step, and closes netns.
-func (c *conn) take(st *step, netns *sandbox.Netns) error {
+// perform carries out one step, and closes netns.
+func (c *conn) perform(st *step, netns *sandbox.Netns) error {
 	if err := c.send(st.request, netns); err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ func (c *conn) take(st *step, netns *sandbox.Netns) error {
 	}
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()
-	defer c.server.announce()
+	defer c.server.broadcast()
 	c.busy = false
 	return c.finish(st, refusal, err)
 }

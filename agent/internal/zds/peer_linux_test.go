@@ -23,7 +23,7 @@ import (
 	zdspb "github.com/ambit-mesh/ambit/proto/istio/workload/zds"
 )
 
-const patience = 30 * time.Second
+const longTimeout = 30 * time.Second
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -64,7 +64,7 @@ func pod(uid string) zds.Pod {
 func (f *fixture) set(uid string, netns int) { must(f.t, f.Set(pod(uid), f.netns[netns])) }
 
 func (f *fixture) wait(uid string) error {
-	ctx, cancel := context.WithTimeout(f.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), longTimeout)
 	defer cancel()
 	f.Wait(ctx, uid)
 	if s := f.Status(uid); s.Acked == 0 || ctx.Err() != nil {
@@ -76,7 +76,7 @@ func (f *fixture) wait(uid string) error {
 // await relies on Changed alone to look again.
 func (f *fixture) await(what string, holds func() bool) {
 	f.t.Helper()
-	for deadline := time.After(patience); ; {
+	for deadline := time.After(longTimeout); ; {
 		changed := f.Changed()
 		if holds() {
 			return
@@ -101,7 +101,7 @@ func (f *fixture) dial() *peer {
 	conn, err := net.DialUnix("unixpacket", nil, &net.UnixAddr{Name: f.path})
 	must(f.t, err)
 	f.t.Cleanup(func() { conn.Close() })
-	must(f.t, conn.SetDeadline(time.Now().Add(patience)))
+	must(f.t, conn.SetDeadline(time.Now().Add(longTimeout)))
 	return &peer{UnixConn: conn, f: f}
 }
 

@@ -11,20 +11,20 @@ import (
 // Retries begin at firstRetry and double. A pod that breaks connections makes
 // ztunnel unready each time, so it waits longer than one that is refused.
 const (
-	firstRetry       = 100 * time.Millisecond
-	maxRefusalRetry  = 5 * time.Second
-	maxBreakageRetry = time.Minute
+	firstRetry         = 100 * time.Millisecond
+	maxRefusalRetry    = 5 * time.Second
+	maxDisconnectRetry = time.Minute
 )
 
 func backoff(failures int, limit time.Duration) time.Duration {
 	return min(firstRetry<<min(failures-1, 16), limit)
 }
 
-// A record is what one connection was last told about a pod. That of a keep is zero.
+// A record is what one connection was last told about a pod. It is zero after a keep.
 type record struct {
 	info  Pod
 	netns sandbox.ID
-	// version is the pod's changed at the time.
+	// version is pod.changed as of the add.
 	version  uint64
 	refusal  error
 	refusals int
@@ -61,7 +61,7 @@ func (c *conn) next(now time.Time) (*step, time.Time) {
 	var due time.Time
 	for uid, p := range s.pods {
 		r, named := c.sent[uid]
-		if !named && !c.snapshotSent && (p.netns == nil || p.strikes > 0) {
+		if !named && !c.snapshotSent && (p.netns == nil || p.disconnects > 0) {
 			c.sent[uid] = record{}
 			return &step{request: &zdspb.WorkloadRequest{Payload: &zdspb.WorkloadRequest_Keep{Keep: &zdspb.KeepWorkload{Uid: uid}}}}, time.Time{}
 		}
@@ -74,7 +74,7 @@ func (c *conn) next(now time.Time) (*step, time.Time) {
 				return c.del(uid), time.Time{}
 			}
 			continue
-		case r.version != p.changed && p.strikes == 0:
+		case r.version != p.changed && p.disconnects == 0:
 			if fresh == nil || p.changed < fresh.changed {
 				fresh = p
 			}
@@ -117,8 +117,8 @@ func (c *conn) finish(st *step, refusal string, err error) error {
 	switch {
 	case err != nil:
 		if p != nil {
-			p.strikes++
-			p.notBefore = time.Now().Add(backoff(p.strikes, maxBreakageRetry))
+			p.disconnects++
+			p.notBefore = time.Now().Add(backoff(p.disconnects, maxDisconnectRetry))
 			return fmt.Errorf("add pod %s/%s: %w", p.Namespace, p.Name, err)
 		}
 		return err
@@ -128,7 +128,7 @@ func (c *conn) finish(st *step, refusal string, err error) error {
 	case p == nil:
 		return nil
 	}
-	p.strikes, p.notBefore = 0, time.Time{}
+	p.disconnects, p.notBefore = 0, time.Time{}
 	r := st.record
 	if refusal != "" {
 		r.refusal = fmt.Errorf("ztunnel refused the pod: %q", refusal)

@@ -18,7 +18,7 @@ const maxRequest = 1024
 
 // The reasons, besides a refusal, why no ztunnel serves a pod.
 var (
-	ErrUnknownPod = errors.New("the pod has not been declared")
+	ErrUnknownPod = errors.New("the pod has not been given to the ZDS server")
 	ErrNoNetns    = errors.New("the pod's network namespace is not known")
 	ErrNoZtunnel  = errors.New("no ztunnel is connected")
 	ErrNoAnswer   = errors.New("ztunnel has not yet acknowledged the pod")
@@ -40,13 +40,13 @@ type pod struct {
 	// netns is ours to close, and nil for a pod that is only kept.
 	netns *sandbox.Netns
 	id    sandbox.ID
-	// A connection that last added the pod before changed adds it again, and
-	// one that did so before restarted deletes it first.
+	// These are values of Server.version. A connection that added the pod before
+	// changed adds it again; one that did so before restarted deletes it first.
 	changed, restarted uint64
-	// strikes counts the connections in a row that broke while adding the pod.
+	// disconnects counts the connections in a row that broke while adding the pod.
 	// It then goes last, and not before notBefore.
-	strikes   int
-	notBefore time.Time
+	disconnects int
+	notBefore   time.Time
 }
 
 func (p *pod) release() {
@@ -65,8 +65,8 @@ func (p Pod) addRequest() *zdspb.WorkloadRequest {
 // of its own, so the caller still closes netns. Declaring the same again costs
 // nothing; with another namespace, the proxy is replaced.
 //
-// With a nil netns the pod is only kept: a proxy that it has is spared, and none
-// is started.
+// With a nil netns the pod is only kept: ztunnel keeps any proxy that it has, and
+// starts none.
 func (s *Server) Set(info Pod, netns Netns) error {
 	if info.UID == "" {
 		return fmt.Errorf("pod %s/%s has no UID", info.Namespace, info.Name)
@@ -83,8 +83,8 @@ func (s *Server) Set(info Pod, netns Netns) error {
 	if s.closed {
 		return ErrClosed
 	}
-	s.clock++
-	p, old := &pod{Pod: info, changed: s.clock}, s.pods[info.UID]
+	s.version++
+	p, old := &pod{Pod: info, changed: s.version}, s.pods[info.UID]
 	if netns != nil {
 		p.id = netns.ID()
 	}
@@ -101,7 +101,7 @@ func (s *Server) Set(info Pod, netns Netns) error {
 		old.release()
 	}
 	s.pods[info.UID] = p
-	s.announce()
+	s.broadcast()
 	return nil
 }
 
@@ -117,23 +117,23 @@ func (s *Server) Delete(uid string) {
 // Resend adds a pod again. A ztunnel that has forgotten it starts a proxy, and
 // one that has not does nothing, so this is always harmless.
 func (s *Server) Resend(uid string) {
-	s.edit(uid, func(p *pod) { p.changed = s.clock })
+	s.edit(uid, func(p *pod) { p.changed = s.version })
 }
 
 // Restart deletes a pod's proxy and adds it again, which cuts its connections. It
-// mends a proxy that ztunnel believes in but that does not listen. The protocol
+// restores a proxy that ztunnel still lists but that does not listen. The protocol
 // allows that only after Complete; until then the pod counts as not served.
 func (s *Server) Restart(uid string) {
-	s.edit(uid, func(p *pod) { p.changed, p.restarted = s.clock, s.clock })
+	s.edit(uid, func(p *pod) { p.changed, p.restarted = s.version, s.version })
 }
 
 func (s *Server) edit(uid string, f func(*pod)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p := s.pods[uid]; p != nil {
-		s.clock++
+		s.version++
 		f(p)
-		s.announce()
+		s.broadcast()
 	}
 }
 
@@ -145,11 +145,11 @@ func (s *Server) Complete() {
 	defer s.mu.Unlock()
 	if !s.complete {
 		s.complete = true
-		s.announce()
+		s.broadcast()
 	}
 }
 
-// A Status says how a pod stands with the ztunnels that are connected now.
+// A Status is what the connected ztunnels have answered for a pod.
 type Status struct {
 	// Acked counts those that have a proxy in the pod's current namespace. The
 	// pod is served if there is one.
@@ -169,8 +169,8 @@ func (s *Server) Status(uid string) Status {
 	return status
 }
 
-// status also reports whether waiting for an ACK is over, or in vain.
-func (s *Server) status(uid string) (status Status, settled bool) {
+// status also reports whether it is final, so that there is no ACK to wait for.
+func (s *Server) status(uid string) (status Status, final bool) {
 	p := s.pods[uid]
 	switch {
 	case s.closed:
@@ -182,7 +182,7 @@ func (s *Server) status(uid string) (status Status, settled bool) {
 	}
 	connected := 0
 	for c := range s.conns {
-		if !c.greeted {
+		if !c.gotHello {
 			continue
 		}
 		connected++
@@ -206,8 +206,8 @@ func (s *Server) status(uid string) (status Status, settled bool) {
 // returns at once for a pod that is unknown or only kept.
 func (s *Server) Wait(ctx context.Context, uid string) {
 	s.await(ctx, func() bool {
-		_, settled := s.status(uid)
-		return settled
+		_, final := s.status(uid)
+		return final
 	})
 }
 
@@ -233,7 +233,7 @@ func (s *Server) Ztunnels() (connected int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for c := range s.conns {
-		if c.greeted {
+		if c.gotHello {
 			connected++
 		}
 	}
@@ -251,13 +251,13 @@ func (s *Server) Changed() <-chan struct{} {
 // Flush waits until every connected ztunnel has been sent the deletions so far, or ctx ends.
 func (s *Server) Flush(ctx context.Context) {
 	s.await(ctx, func() bool {
-		owed := false
+		unsent := false
 		for c := range s.conns {
-			owed = owed || c.busy
+			unsent = unsent || c.busy
 			for uid := range c.sent {
-				owed = owed || s.pods[uid] == nil
+				unsent = unsent || s.pods[uid] == nil
 			}
 		}
-		return !owed
+		return !unsent
 	})
 }

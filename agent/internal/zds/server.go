@@ -36,8 +36,8 @@ type Server struct {
 	mu    sync.Mutex
 	pods  map[string]*pod
 	conns map[*conn]struct{}
-	// clock orders the changes to pods.
-	clock            uint64
+	// version orders the changes to pods.
+	version          uint64
 	complete, closed bool
 	// changed is closed and replaced whenever anything above changes.
 	changed chan struct{}
@@ -59,8 +59,8 @@ func Listen(path string, timeout time.Duration, log *slog.Logger) (*Server, erro
 	return s, nil
 }
 
-// Mend puts the socket back if it is gone, as it is when istio-cni has exited.
-func (s *Server) Mend() error { return s.listener.Mend() }
+// EnsureListening puts the socket back if it is gone, as it is when istio-cni has exited.
+func (s *Server) EnsureListening() error { return s.listener.EnsureListening() }
 
 // Close ends the connections and releases every namespace. ztunnel keeps its
 // proxies running, and connects to the next server.
@@ -78,7 +78,7 @@ func (s *Server) Close() error {
 		p.release()
 	}
 	clear(s.pods)
-	s.announce()
+	s.broadcast()
 	s.mu.Unlock()
 
 	err := s.listener.Close()
@@ -120,8 +120,8 @@ func (s *Server) admit(socket *net.UnixConn) error {
 	return nil
 }
 
-// announce needs s.mu.
-func (s *Server) announce() {
+// broadcast wakes all who wait on changed. The caller holds s.mu.
+func (s *Server) broadcast() {
 	close(s.changed)
 	s.changed = make(chan struct{})
 }

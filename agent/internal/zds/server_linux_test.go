@@ -21,7 +21,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestSnapshotWaitsForCompleteKnowledge(t *testing.T) {
-	f := newFixture(t, patience)
+	f := newFixture(t, longTimeout)
 	p := f.connect()
 	f.set("a", 0)
 	p.expect("add a 0")
@@ -52,7 +52,7 @@ func TestSnapshotWaitsForCompleteKnowledge(t *testing.T) {
 }
 
 func TestChangesToAPod(t *testing.T) {
-	f := newFixture(t, patience)
+	f := newFixture(t, longTimeout)
 	f.set("a", 0)
 	p := f.connect()
 	p.expect("add a 0")
@@ -84,7 +84,7 @@ func TestChangesToAPod(t *testing.T) {
 }
 
 func TestUpgradeServesBothAndNeitherDelaysTheOther(t *testing.T) {
-	f := newFixture(t, patience)
+	f := newFixture(t, longTimeout)
 	f.Complete()
 	older, newer := f.connect(), f.connect()
 	older.expect("snapshot")
@@ -100,8 +100,8 @@ func TestUpgradeServesBothAndNeitherDelaysTheOther(t *testing.T) {
 	newer.expect("del a")
 }
 
-func TestN7NewPeerGetsOnlyLivePodsAndHandlesAreReleased(t *testing.T) {
-	f := newFixture(t, patience)
+func TestNewPeerGetsOnlyLivePodsAndHandlesAreReleased(t *testing.T) {
+	f := newFixture(t, longTimeout)
 	handles := func() (n int) {
 		fds, _ := filepath.Glob("/proc/self/fd/*")
 		for _, fd := range fds {
@@ -136,8 +136,8 @@ func TestN7NewPeerGetsOnlyLivePodsAndHandlesAreReleased(t *testing.T) {
 	}
 }
 
-func TestN7RefusedPodHoldsUpNothingAndIsRetried(t *testing.T) {
-	f := newFixture(t, patience)
+func TestRefusedPodHoldsUpNothingAndIsRetried(t *testing.T) {
+	f := newFixture(t, longTimeout)
 	f.set("bad", 0)
 	f.set("good", 1)
 	f.Complete()
@@ -158,8 +158,8 @@ func TestN7RefusedPodHoldsUpNothingAndIsRetried(t *testing.T) {
 	f.await("the ACK", func() bool { return f.Status("bad") == zds.Status{Acked: 1} })
 }
 
-func TestN7PodThatBreaksConnectionsGoesLast(t *testing.T) {
-	f := newFixture(t, patience)
+func TestPodThatBreaksConnectionsGoesLast(t *testing.T) {
+	f := newFixture(t, longTimeout)
 	f.set("bad", 0)
 	f.set("good", 1)
 	f.Complete()
@@ -182,7 +182,7 @@ func TestSilenceEndsTheConnection(t *testing.T) {
 }
 
 func TestBadAnswersEndTheConnection(t *testing.T) {
-	f := newFixture(t, 2*patience)
+	f := newFixture(t, 2*longTimeout)
 	f.Complete()
 	for _, answer := range []func(*peer){
 		func(p *peer) { p.send(&zdspb.ZdsHello{Version: 1}) },
@@ -199,7 +199,7 @@ func TestBadAnswersEndTheConnection(t *testing.T) {
 }
 
 func TestUnsendablePodsAreRefused(t *testing.T) {
-	f := newFixture(t, patience)
+	f := newFixture(t, longTimeout)
 	f.netns[1].Close()
 	for want, err := range map[string]error{
 		"no UID": f.Set(pod(""), f.netns[0]),
@@ -216,7 +216,7 @@ func TestUnsendablePodsAreRefused(t *testing.T) {
 }
 
 func TestConnectionsAreBounded(t *testing.T) {
-	f := newFixture(t, 2*patience)
+	f := newFixture(t, 2*longTimeout)
 	f.Complete()
 	for range 8 {
 		f.connect().expect("snapshot")
@@ -225,7 +225,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 }
 
 func TestOnlyRootGetsIn(t *testing.T) {
-	f := newFixture(t, 2*patience)
+	f := newFixture(t, 2*longTimeout)
 	if info, err := os.Stat(f.path); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is %v: %v", info, err)
 	}
@@ -243,19 +243,19 @@ func TestOnlyRootGetsIn(t *testing.T) {
 		return err
 	}))
 	defer p.Close()
-	must(t, p.SetDeadline(time.Now().Add(patience)))
+	must(t, p.SetDeadline(time.Now().Add(longTimeout)))
 	p.expectClosed()
 }
 
 func TestPathTooLongForASocket(t *testing.T) {
-	if _, err := zds.Listen(filepath.Join(t.TempDir(), strings.Repeat("x", 108)), patience, quiet); err == nil || !strings.Contains(err.Error(), "a socket's can have 107") {
+	if _, err := zds.Listen(filepath.Join(t.TempDir(), strings.Repeat("x", 108)), longTimeout, quiet); err == nil || !strings.Contains(err.Error(), "a socket's can have 107") {
 		t.Errorf("Listen = %v", err)
 	}
 }
 
 func TestSuccessorKeepsTheSocket(t *testing.T) {
-	f := newFixture(t, patience)
-	successor, err := zds.Listen(f.path, patience, quiet)
+	f := newFixture(t, longTimeout)
+	successor, err := zds.Listen(f.path, longTimeout, quiet)
 	must(t, err)
 	defer successor.Close()
 	successor.Complete()
@@ -264,7 +264,7 @@ func TestSuccessorKeepsTheSocket(t *testing.T) {
 	must(t, successor.Close())
 
 	must(t, os.WriteFile(f.path, nil, 0o600))
-	if _, err := zds.Listen(f.path, patience, quiet); err == nil {
+	if _, err := zds.Listen(f.path, longTimeout, quiet); err == nil {
 		t.Error("a plain file was replaced")
 	}
 }

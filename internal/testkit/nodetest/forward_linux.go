@@ -56,7 +56,7 @@ func relay(ctx context.Context, near net.Conn, addr string) {
 
 // HTTP returns a client whose connections start in the namespace. Give it IP addresses.
 func (n *Netns) HTTP() *http.Client {
-	return &http.Client{Timeout: patience, Transport: &http.Transport{
+	return &http.Client{Timeout: longTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, network, addr string) (conn net.Conn, err error) {
 			err = n.Do(func() (err error) {

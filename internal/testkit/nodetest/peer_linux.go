@@ -112,7 +112,7 @@ func (p *Peer) Log() []string {
 }
 
 // Lose closes a pod's listeners. Unless told to forget the pod too, the peer goes
-// on believing in its proxy.
+// on listing its proxy.
 func (p *Peer) Lose(name string, forget bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -194,7 +194,7 @@ func checkInvalid(t *testing.T, node *Node, pod *Pod, family int, wantArrival bo
 		_, err = conn.Write(segment)
 		return err
 	}))
-	wait := patience
+	wait := longTimeout
 	if !wantArrival {
 		// Once a later packet has made the round trip, this one would be there.
 		conn, _, err := node.Beyond.Dial(Call{UDP: true, To: netip.AddrPortFrom(pod.IPs[family], 8080)})

@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// patience is how long anything that should happen may take.
-const patience = 20 * time.Second
+// longTimeout is how long anything that should happen may take.
+const longTimeout = 20 * time.Second
 
 // A Socket says who owns a socket and how it is set up. The zero value is root's.
 type Socket struct {
@@ -179,7 +179,7 @@ type Call struct {
 // Dial makes a call to a listener of this package. The caller closes the connection.
 func (n *Netns) Dial(c Call) (net.Conn, Landing, error) {
 	if c.Timeout == 0 {
-		c.Timeout = patience
+		c.Timeout = longTimeout
 	}
 	dialer := net.Dialer{Control: c.control, Timeout: c.Timeout, LocalAddr: net.TCPAddrFromAddrPort(c.From)}
 	if c.UDP {
@@ -210,7 +210,7 @@ func (n *Netns) Dial(c Call) (net.Conn, Landing, error) {
 
 // Echo checks that a TCP connection from Dial still carries data both ways.
 func Echo(conn net.Conn) error {
-	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(longTimeout)); err != nil {
 		return err
 	}
 	if _, err := conn.Write([]byte{1}); err != nil {
