@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,6 +42,10 @@ var ErrGone = errors.New("the API server has no such pod running on this node")
 // ErrUndecided means that the pod was read and may belong in the mesh, so an
 // earlier decision that it does not no longer holds.
 var ErrUndecided = errors.New("it may belong in the mesh")
+
+// ErrUnreachable means that no connection to the API server could be made or kept.
+// One that is slow, or that answers with an error, is reachable.
+var ErrUnreachable = errors.New("the API server is unreachable")
 
 // A Client is safe for concurrent use.
 type Client struct {
@@ -106,8 +112,12 @@ func objectPath(namespace, resource, name string) string {
 // Decide reads a pod and what else its decision needs, and decides as the server
 // does. The pod must have this UID, as its own or its static pod's, unless that is "".
 func (c *Client) Decide(ctx context.Context, namespace, name, uid string) (*ambitv1.Enrollment, error) {
-	object, err := get[corev1.Pod](ctx, c, objectPath(namespace, "pods", name))
-	if err != nil {
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	object, err := get[corev1.Pod](httptrace.WithClientTrace(ctx, trace), c, objectPath(namespace, "pods", name))
+	if failed, ok := errors.AsType[*url.Error](err); ok && (!failed.Timeout() || !connected.Load()) {
+		return nil, fmt.Errorf("read the pod: %w: %w", ErrUnreachable, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("read the pod: %w", err)
 	} else if object == nil {
 		return nil, ErrGone

@@ -98,7 +98,8 @@ func (r *Reconciler) resolve(ctx context.Context, req cni.Request) (*pod, error)
 	if p := r.pods[req.UID]; p != nil {
 		if e := cmp.Or(p.fromServer, p.summary.desired); named(e, req.Namespace, req.Name) {
 			known, current = e, r.connected && p.fromServer != nil && !r.mustVerify(e) || req.Command == cni.Check
-			hasFallback = !r.mustVerify(e) || !p.summary.unverified && p.summary.desired != nil && p.summary.desired.GetMode() == e.GetMode()
+			// A slow API server is no reason to start a pod uncaptured.
+			hasFallback = !r.mustVerify(e) || e.GetMode() != none && !p.summary.unverified && p.summary.desired != nil && p.summary.desired.GetMode() == e.GetMode()
 		}
 	}
 	r.mu.Unlock()

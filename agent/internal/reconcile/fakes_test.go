@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/agent/internal/state"
 	"github.com/ambit-mesh/ambit/agent/internal/zds"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -277,13 +278,12 @@ func (z fakeZDS) Ztunnels() int {
 
 func (z fakeZDS) Changed() <-chan struct{} { return get(z.node, &z.zdsChanged) }
 
-var errAPIDown = errors.New("connection refused")
+var errAPIDown = kube.ErrUnreachable
 
 type fakeAPI struct{ *node }
 
 func (a fakeAPI) Decide(ctx context.Context, _, name, _ string) (*ambitv1.Enrollment, error) {
-	if get(a.node, &a.apiHangs) {
-		<-ctx.Done()
+	if !pause.For(ctx, get(a.node, &a.readDelay)) {
 		return nil, ctx.Err()
 	}
 	defer a.lock()()

@@ -68,7 +68,7 @@ type node struct {
 	objects, listed map[string]*ambitv1.Enrollment
 	events          map[string][]string
 	apiErr          error
-	apiHangs        bool
+	readDelay       time.Duration
 	// follower is the Reconciler that the server is connected to, if any.
 	follower                 *reconcile.Reconciler
 	serverDown, serverFrozen bool

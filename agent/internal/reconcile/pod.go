@@ -142,6 +142,7 @@ func (p *pod) run(ctx context.Context) {
 func (p *pod) sync(ctx context.Context) time.Duration {
 	examined := p.r.hasSynced()
 	p.retryRecord()
+	p.verifyAgain(ctx)
 	if !p.updateDesired(ctx) && p.forget() {
 		return 0
 	}

@@ -16,7 +16,8 @@ import (
 // an Enrollment that would let a mesh pod run uncaptured, were it out of date, is
 // verified with the API server: when it arrives, and again at each ADD. Until it has
 // been verified once, the pod does not start, does not leave the mesh, and is not
-// recorded as outside it.
+// recorded as outside it. After that, only an unreachable API server lets it start
+// uncaptured without a new read, and the read is then repeated until it succeeds.
 
 // mustVerify is true of a pod that is said to be outside the mesh, and of one whose
 // RuntimeClass may be sandboxed, unless no label or other object could change that.
@@ -56,8 +57,21 @@ func (p *pod) serverIsStale() bool {
 
 func (p *pod) readFailed(err error) {
 	p.verifyErr = err
-	if errors.Is(err, kube.ErrUndecided) && p.desired.GetMode() == none {
+	if p.desired.GetMode() == none && !errors.Is(err, kube.ErrUnreachable) && !errors.Is(err, kube.ErrGone) {
 		p.verified = false
+	}
+}
+
+// verifyAgain repeats a failed read for a pod that was let start on an earlier answer.
+func (p *pod) verifyAgain(ctx context.Context) {
+	if p.verifyErr == nil || !p.verified || p.desired.GetMode() != none {
+		return
+	}
+	p.r.mu.Lock()
+	fromServer := p.fromServer
+	p.r.mu.Unlock()
+	if read, err := p.r.decide(ctx, p.desired.GetNamespace(), p.desired.GetName(), p.uid, true); err == nil {
+		p.useDecision(read, fromServer)
 	}
 }
 

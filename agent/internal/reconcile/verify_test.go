@@ -1,12 +1,15 @@
 package reconcile_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/cni"
 	"github.com/ambit-mesh/ambit/agent/internal/kube"
+	"github.com/ambit-mesh/ambit/agent/internal/reconcile"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -50,14 +53,76 @@ func TestUnverifiedPodDoesNotStart(t *testing.T) {
 		elapse(period)
 		p.wantState("NONE NOT_CAPTURED")
 		n.wantOutside("web")
+	})
+}
 
-		// Once it is verified, a read that hangs leaves that answer in force.
-		set(n, &n.apiHangs, true)
+// labelledLate returns a pod that was verified to be outside the mesh, and has
+// become ambient without the server's knowledge.
+func labelledLate(n *node) *pod {
+	n.start()
+	p := n.schedule("web", outside)
+	n.wantOutside("web")
+	n.setServer(&n.serverFrozen, true)
+	return p.edit(ambient)
+}
+
+func TestAddWaitsForASlowAPIServer(t *testing.T) {
+	run(t, func(_ *testing.T, n *node) {
+		p := labelledLate(n)
+		set(n, &n.readDelay, 4*time.Second)
+		p.newSandbox().mustCall(cni.Add)
+		p.wantEffects(adding...)
+	})
+}
+
+func TestVerifiedPodDoesNotStartUnlessAReachableAPIServerAnswers(t *testing.T) {
+	for _, err := range []error{errors.New("read the pod: too many requests"), errors.New("read the namespace: EOF"), context.DeadlineExceeded} {
+		run(t, func(_ *testing.T, n *node) {
+			p := labelledLate(n)
+			set(n, &n.apiErr, err)
+			p.wantAddToFail(err.Error())
+			elapse(moment)
+			n.wantOutside()
+			set(n, &n.apiErr, nil)
+			elapse(period)
+			p.wantState("AMBIENT NOT_CAPTURED")
+		})
+	}
+}
+
+func TestPodThatStartedWithoutTheAPIServerIsVerifiedAgain(t *testing.T) {
+	for name, serverDown := range map[string]bool{"the server lags": false, "the server is down": true} {
+		t.Run(name, func(t *testing.T) {
+			run(t, func(t *testing.T, n *node) {
+				n.opts.Repair = reconcile.RepairDelete
+				p := labelledLate(n)
+				n.setServer(&n.serverDown, serverDown)
+				set(n, &n.apiErr, errAPIDown)
+				p.start()
+				elapse(longTime)
+				p.wantEffects()
+				n.wantOutside("web")
+				set(n, &n.apiErr, nil)
+				elapse(period + moment)
+				p.wantEffects(joining...)
+				n.wantOutside()
+				wantCount(t, &n.r.Counters.RepairedUncaptured, 0)
+			})
+		})
+	}
+}
+
+func TestMeshPodWaitsTwoSecondsForTheAPIServerWhileTheServerIsDown(t *testing.T) {
+	run(t, func(t *testing.T, n *node) {
+		n.start()
+		p := n.schedule("web", sidecar)
+		n.setServer(&n.serverDown, true)
+		set(n, &n.readDelay, time.Hour)
 		start := time.Now()
 		if p.newSandbox().mustCall(cni.Add); time.Since(start) != 2*time.Second {
 			t.Errorf("ADD took %v, want 2s", time.Since(start))
 		}
-		p.wantEffects()
+		p.wantEffects("write rules")
 	})
 }
 
