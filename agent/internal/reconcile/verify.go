@@ -84,6 +84,9 @@ func (p *pod) verifyOutside(ctx context.Context, fromServer *ambitv1.Enrollment)
 		read, err := p.r.decide(ctx, fromServer.GetNamespace(), fromServer.GetName(), p.uid, true)
 		if err == nil {
 			p.useDecision(read, fromServer)
+			if read.GetMode() == none && read.GetRedirection() != "" {
+				p.written = written{read.GetRedirection(), time.Now()} // a stale server may not report it
+			}
 		} else {
 			p.readFailed(err)
 		}

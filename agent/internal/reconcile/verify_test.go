@@ -36,6 +36,11 @@ func TestAPIServerOverridesAStaleServer(t *testing.T) {
 		set(n, &n.apiErr, nil)
 		elapse(period)
 		p.wantState("AMBIENT CAPTURED")
+
+		// The server has never reported the annotation, which must still go first.
+		p.edit(outside)
+		elapse(longTime)
+		p.wantEffects(leaving...)
 	})
 }
 
