@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
-	"strings"
 	"time"
 
 	"golang.org/x/net/netutil"
 	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/ambit-mesh/ambit/internal/base/loopback"
+	"github.com/ambit-mesh/ambit/internal/base/metrics"
 )
 
 const (
@@ -23,7 +23,7 @@ func (a *agent) serveHTTP() (stop func(), err error) {
 	health := http.NewServeMux()
 	health.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	health.HandleFunc("GET /readyz", a.readyz)
-	health.Handle("GET /metrics", a.metrics())
+	health.Handle("GET /metrics", metrics.Handler(a.Log, a.registerMetrics, nil))
 	local := http.NewServeMux()
 	local.Handle("/", health)
 	local.HandleFunc("GET /pods", a.observed)
@@ -66,11 +66,7 @@ func (a *agent) readyz(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (a *agent) observed(w http.ResponseWriter, req *http.Request) {
-	// The Host header stops a web page that has pointed its own name at 127.0.0.1.
-	peer, _ := netip.ParseAddrPort(req.RemoteAddr) // the zero address is not loopback
-	host := (&url.URL{Host: req.Host}).Hostname()
-	named, _ := netip.ParseAddr(host)
-	if !peer.Addr().IsLoopback() || !named.IsLoopback() && !strings.EqualFold(host, "localhost") {
+	if !loopback.Request(req) {
 		http.Error(w, "pods are listed only on loopback: ask localhost, through kubectl port-forward", http.StatusForbidden)
 		return
 	}

@@ -1,103 +1,67 @@
 package agent
 
 import (
-	"context"
-	"errors"
-	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"go.opentelemetry.io/otel/attribute"
-	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
-	"go.opentelemetry.io/otel/metric"
-	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
-
+	"github.com/ambit-mesh/ambit/internal/base/metrics"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// metrics sets nothing up until the first scrape.
-func (a *agent) metrics() http.Handler {
-	handler := sync.OnceValues(func() (http.Handler, error) {
-		registry := prometheus.NewRegistry()
-		registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-		reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry), otelprometheus.WithoutScopeInfo(), otelprometheus.WithoutTargetInfo())
-		if err == nil {
-			err = a.register(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)).Meter("github.com/ambit-mesh/ambit/agent"))
+func (a *agent) registerMetrics(set *metrics.Set) error {
+	const prefix = "ambit.agent."
+	var (
+		ready     = set.Gauge(prefix+"ready", "", "1 if the agent is ready.")
+		connected = set.Gauge(prefix+"server_connected", "", "1 if the agent follows the server.")
+		ztunnels  = set.Gauge(prefix+"ztunnels", "", "Connected ztunnels.")
+		pods      = set.Gauge(prefix+"pods", "", "Pods of the node, by intended mode and observed state.")
+		noMesh    = set.Gauge(prefix+"mesh_config_unusable", "", "1 if the mesh ConfigMap was missing or unreadable when it was last needed.")
+		ownFile   = set.Gauge(prefix+"cni_own_file", "", "1 if the plugin is in a file of the agent's own, which the primary CNI does not rewrite.")
+		repairs   = set.Counter(prefix+"repairs", "", "Faults that were found and acted on.")
+		failures  = set.Counter(prefix+"reconcile_failures", "", "Reconciliations of a pod that ended in an error.")
+		adds      = set.Counter(prefix+"cni_adds", "", "Sandboxes that the plugin asked about.")
+		decisions = set.Counter(prefix+"api_decisions", "", "Decisions sought from the API server, to verify an Enrollment or in its absence.")
+		stale     = set.Counter(prefix+"stale_enrollments", "", "Mesh pods that the server said were outside the mesh.")
+		takeovers = set.Counter(prefix+"takeovers", "", "Pods taken over from istio-cni.")
+		dropped   = set.Counter(prefix+"dropped_events", "", "Events that could not be recorded.")
+		installs  = set.Counter(prefix+"installer_actions", "", "What the installer did to keep the plugin in the chain.")
+	)
+	return set.OnCollect(func(observe metrics.Observe) {
+		oneIf := map[bool]float64{true: 1}
+		load := func(counter *atomic.Int64) float64 { return float64(counter.Load()) }
+		observed, c := a.pods.Observed(), &a.pods.Counters
+		observe(ready, oneIf[a.ready() == nil])
+		observe(connected, oneIf[observed.GetServerConnected()])
+		observe(ztunnels, float64(observed.GetZtunnels()))
+		observe(noMesh, oneIf[a.kube.Mesh.Unusable()])
+		counts := map[[2]int32]float64{}
+		for _, p := range observed.GetPods() {
+			counts[[2]int32{int32(p.GetIntended()), int32(p.GetState())}]++
 		}
-		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8, DisableCompression: true}), err
-	})
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if h, err := handler(); err != nil {
-			http.Error(w, "cannot set up metrics: "+err.Error(), http.StatusInternalServerError)
-		} else {
-			h.ServeHTTP(w, req)
-		}
-	})
-}
-
-func (a *agent) register(meter metric.Meter) (err error) {
-	// counter reports each value under its label. A counter with no label has the one key "".
-	type values = map[string]*atomic.Int64
-	counter := func(name, help, label string, all values) {
-		_, failed := meter.Int64ObservableCounter("ambit.agent."+name, metric.WithDescription(help), metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			for key, value := range all {
-				if label == "" {
-					o.Observe(value.Load())
-				} else {
-					o.Observe(value.Load(), metric.WithAttributes(attribute.String(label, key)))
-				}
+		for mode, modeName := range ambitv1.Enrollment_Mode_name {
+			for state, stateName := range ambitv1.ObservedPod_State_name {
+				observe(pods, counts[[2]int32{mode, state}], "mode", strings.ToLower(modeName), "state", strings.ToLower(stateName))
 			}
-			return nil
-		}))
-		err = errors.Join(err, failed)
-	}
-	gauge := func(name, help string, observe func(metric.Int64Observer)) {
-		_, failed := meter.Int64ObservableGauge("ambit.agent."+name, metric.WithDescription(help), metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
-			observe(o)
-			return nil
-		}))
-		err = errors.Join(err, failed)
-	}
-	flag := func(name, help string, isSet func() bool) {
-		gauge(name, help, func(o metric.Int64Observer) { o.Observe(map[bool]int64{true: 1}[isSet()]) })
-	}
-
-	flag("ready", "1 if the agent is ready.", func() bool { return a.ready() == nil })
-	flag("server_connected", "1 if the agent follows the server.", func() bool { return a.pods.Observed().GetServerConnected() })
-	flag("mesh_config_unusable", "1 if the mesh ConfigMap was missing or unreadable when it was last needed.", a.kube.Mesh.Unusable)
-	gauge("ztunnels", "Connected ztunnels.", func(o metric.Int64Observer) { o.Observe(int64(a.zds.Ztunnels())) })
-	gauge("pods", "Pods of the node, by intended mode and observed state.", a.observePods)
-	c := &a.pods.Counters
-	counter("repairs", "Faults that were found and acted on.", "fault",
-		values{"slipped_through": &c.RepairedUncaptured, "rules": &c.RepairedRules, "proxy": &c.RepairedProxy, "host_rules": &c.RepairedHost})
-	counter("cni_adds", "Sandboxes that the plugin asked about.", "result", values{"started": &c.Started, "delayed": &c.Delayed, "refused": &c.Refused})
-	counter("reconcile_failures", "Reconciliations of a pod that ended in an error.", "", values{"": &c.Failures})
-	counter("api_decisions", "Decisions sought from the API server, to verify an Enrollment or in its absence.", "", values{"": &c.APIDecisions})
-	counter("stale_enrollments", "Mesh pods that the server said were outside the mesh.", "", values{"": &c.StaleEnrollments})
-	counter("takeovers", "Pods taken over from istio-cni.", "", values{"": &c.Takeovers})
-	counter("dropped_events", "Events that could not be recorded.", "", values{"": &c.DroppedEvents})
-	if a.installer != nil {
-		n := &a.installer.Counters
-		flag("cni_own_file", "1 if the plugin is in a file of the agent's own, which the primary CNI does not rewrite.", a.installer.InOwnFile)
-		counter("installer_actions", "What the installer did to keep the plugin in the chain.", "action",
-			values{"binary_copy": &n.BinaryCopies, "config_write": &n.ConfigWrites, "fight": &n.Fights, "error": &n.Errors})
-	}
-	return err
-}
-
-func (a *agent) observePods(o metric.Int64Observer) {
-	counts := map[[2]int32]int64{}
-	for _, p := range a.pods.Observed().GetPods() {
-		counts[[2]int32{int32(p.GetIntended()), int32(p.GetState())}]++
-	}
-	for mode, modeName := range ambitv1.Enrollment_Mode_name {
-		for state, stateName := range ambitv1.ObservedPod_State_name {
-			o.Observe(counts[[2]int32{mode, state}], metric.WithAttributes(
-				attribute.String("mode", strings.ToLower(modeName)), attribute.String("state", strings.ToLower(stateName))))
 		}
-	}
+		observe(repairs, load(&c.RepairedUncaptured), "fault", "slipped_through")
+		observe(repairs, load(&c.RepairedRules), "fault", "rules")
+		observe(repairs, load(&c.RepairedProxy), "fault", "proxy")
+		observe(repairs, load(&c.RepairedHost), "fault", "host_rules")
+		observe(failures, load(&c.Failures))
+		observe(adds, load(&c.Started), "result", "started")
+		observe(adds, load(&c.Delayed), "result", "delayed")
+		observe(adds, load(&c.Refused), "result", "refused")
+		observe(decisions, load(&c.APIDecisions))
+		observe(stale, load(&c.StaleEnrollments))
+		observe(takeovers, load(&c.Takeovers))
+		observe(dropped, load(&c.DroppedEvents))
+		if a.installer != nil {
+			n := &a.installer.Counters
+			observe(ownFile, oneIf[a.installer.InOwnFile()])
+			observe(installs, load(&n.BinaryCopies), "action", "binary_copy")
+			observe(installs, load(&n.ConfigWrites), "action", "config_write")
+			observe(installs, load(&n.Fights), "action", "fight")
+			observe(installs, load(&n.Errors), "action", "error")
+		}
+	})
 }
