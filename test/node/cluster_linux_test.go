@@ -43,10 +43,10 @@ var agentRules = []rbacv1.PolicyRule{
 
 // A cluster is what all nodes share: the programs, an API server and an ambit server.
 type cluster struct {
-	kube          *kubetest.Cluster
-	api           *kubeapi.Client
-	agentUser     *rest.Config
-	ambit, plugin string
+	kube                      *kubetest.Cluster
+	api                       *kubeapi.Client
+	agentUser                 *rest.Config
+	ambit, ambitAgent, plugin string
 	// The server's addresses, and the root of its certificate.
 	xds, tls, caFile string
 	nodes            atomic.Int32
@@ -62,6 +62,7 @@ func must(t testing.TB, err error) {
 func newCluster(t testing.TB) *cluster {
 	nodetest.NewNetns(t) // to skip early without root
 	c := &cluster{kube: kubetest.Start(t), ambit: proctest.Build(t, "ambit"), xds: proctest.FreeAddr(t), tls: proctest.FreeAddr(t)}
+	c.ambitAgent = proctest.Build(t, "ambit-agent")
 	c.plugin = filepath.Join(filepath.Dir(c.ambit), "ambit-cni")
 	build := exec.Command("go", "build", "-race=false", "-o", c.plugin, "github.com/ambit-mesh/ambit/cmd/ambit-cni")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -146,7 +147,7 @@ func (n *node) schedule(name string, options ...podOption) *pod {
 func (p *pod) try() error {
 	p.n.t.Helper()
 	s, err := p.n.Start(p.n.t, p.id)
-	// On a busy machine the API server can outlast the agent's patience.
+	// On a busy machine the API server can take longer than the agent waits.
 	for tries := 0; tries < 5 && err != nil && strings.Contains(err.Error(), context.DeadlineExceeded.Error()); tries++ {
 		s, err = p.n.Start(p.n.t, p.id)
 	}
@@ -169,8 +170,8 @@ func (p *pod) start() *pod {
 	return p
 }
 
-// slip starts a sandbox as if the plugin were not in the chain, and reports nothing.
-func (p *pod) slip() *pod {
+// startWithoutPlugin starts a sandbox as if the plugin were not in the chain, and reports nothing.
+func (p *pod) startWithoutPlugin() *pod {
 	t := p.n.t
 	t.Helper()
 	p.Sandbox = p.n.NewSandbox(t, p.id)

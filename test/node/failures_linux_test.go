@@ -23,12 +23,12 @@ import (
 
 func testReboot(t *testing.T, n *node) {
 	peer := n.up(nodetest.Script{})
-	waits, slips := n.schedule("waits", inMesh).start(), n.schedule("slips", inMesh).start()
+	waits, bypasses := n.schedule("waits", inMesh).start(), n.schedule("bypasses", inMesh).start()
 	sidecar, outside := n.schedule("sidecar", withSidecar).start(), n.schedule("outside").start()
 
 	n.agent.Signal(os.Kill)
 	peer.Close()
-	for _, p := range []*pod{waits, slips, sidecar, outside} {
+	for _, p := range []*pod{waits, bypasses, sidecar, outside} {
 		p.Stop(t)
 	}
 	must(t, os.RemoveAll(filepath.Dir(n.Socket())))
@@ -38,25 +38,25 @@ func testReboot(t *testing.T, n *node) {
 	sidecar.wantToWait("does not answer")
 	outside.start().wantTraffic(unmeshed)
 	// Their objects do not change, so they keep their old IPs and annotations.
-	slips.slip().wantTraffic(unmeshed)
-	sidecar.slip().serveSidecar()
+	bypasses.startWithoutPlugin().wantTraffic(unmeshed)
+	sidecar.startWithoutPlugin().serveSidecar()
 
 	peer = n.up(nodetest.Script{})
-	for _, p := range []*pod{slips, sidecar} {
+	for _, p := range []*pod{bypasses, sidecar} {
 		p.awaitTraffic(meshed)
 		p.awaitEvent("CaptureRepaired")
 	}
 	n.awaitRepairs("slipped_through", 2)
-	await(t, "a probe", "app:8080", slips.probe)
+	await(t, "a probe", "app:8080", bypasses.probe)
 	waits.awaitAnnotation("")
 	waits.start().wantTraffic(meshed)
 
 	// The same with the agent watching, but told of neither sandbox.
 	waits.Chain.Plugins = waits.Chain.Plugins[:1]
 	waits.Stop(t)
-	waits.slip().awaitTraffic(meshed)
+	waits.startWithoutPlugin().awaitTraffic(meshed)
 	n.awaitRepairs("slipped_through", 3)
-	awaitProxies(t, peer, "slips", "waits")
+	awaitProxies(t, peer, "bypasses", "waits")
 }
 
 func testRewrite(t *testing.T, n *node) {
@@ -68,11 +68,11 @@ func testRewrite(t *testing.T, n *node) {
 
 	n.stopAgent()
 	n.WriteConfig(t, n.PrimaryConfig())
-	slips := n.schedule("slips", inMesh).start()
+	bypasses := n.schedule("bypasses", inMesh).start()
 	n.startAgent()
 	n.awaitReady()
-	slips.awaitTraffic(meshed)
-	slips.awaitEvent("CaptureRepaired")
+	bypasses.awaitTraffic(meshed)
+	bypasses.awaitEvent("CaptureRepaired")
 	n.schedule("second", inMesh).start().wantTraffic(meshed)
 
 	outside := n.schedule("outside")
@@ -247,17 +247,17 @@ func testIPReuse(t *testing.T, n *node) {
 	if log := peer.Log(); slices.Contains(log, "del b") {
 		t.Errorf("a repeated ADD stopped the proxy: %v", log)
 	}
-	settle()
+	b.awaitServer("enabled")
 	earlier := b.Sandbox
 	later, err := n.Start(t, b.id)
 	must(t, err)
 	b.Sandbox = later
 	// The status still has the earlier one's IPs, and that one still runs.
-	settle()
+	b.reconcileNow()
 	b.wantTraffic(meshed)
 	b.report()
 	earlier.Stop(t)
-	settle()
+	b.reconcileNow()
 	b.wantTraffic(meshed)
 	b.wantAnnotation("enabled")
 }
@@ -273,7 +273,7 @@ func (n *node) handles(inode uint64) (count int) {
 	return count
 }
 
-func testProxyAway(t *testing.T, n *node) {
+func testZtunnelDown(t *testing.T, n *node) {
 	peer := n.up(nodetest.Script{})
 	pods := map[string]*pod{}
 	for _, name := range []string{"bad", "finished", "forced", "good", "stopped"} {
@@ -323,8 +323,8 @@ func testNoWatches(t *testing.T, n *node) {
 	}
 	p := n.schedule("ours", inMesh)
 	p.awaitState("AMBIENT NOT_CAPTURED")
-	p.start()
-	settle()
+	p.start().awaitServer("enabled")
+	p.reconcileNow()
 	if pods := n.observed().GetPods(); len(pods) != 1 {
 		t.Errorf("the agent holds %v", pods)
 	}
@@ -334,8 +334,11 @@ func testNoWatches(t *testing.T, n *node) {
 	}
 }
 
+// The upgrade is from "ambit agent" to ambit-agent.
 func testUpgrade(t *testing.T, n *node) {
+	n.program = []string{n.ambit, "agent"}
 	peer := n.up(nodetest.Script{})
+	n.program = []string{n.ambitAgent}
 	p := n.schedule("steady", inMesh).start()
 	conn, _, err := p.Dial(nodetest.Call{To: netip.AddrPortFrom(nodetest.Outside[0], 8080)})
 	must(t, err)
@@ -359,7 +362,7 @@ func testUpgrade(t *testing.T, n *node) {
 		result <- errors.New("the upgrade took too long")
 	}()
 	for i, signal := range []os.Signal{syscall.SIGTERM, os.Kill, syscall.SIGTERM} {
-		next := n.launch("agent")
+		next := n.launch()
 		next.Stderr.Await(t, "waiting for the node's other agent")
 		starting := n.schedule(fmt.Sprint("starting-", i), inMesh)
 		n.agent.Signal(signal)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -50,7 +51,7 @@ func testTakeover(t *testing.T, n *node) {
 
 	n.startAgent("--repair", "delete")
 	n.awaitReady()
-	settle()
+	ambient.awaitState("AMBIENT PENDING")
 	peer := n.connect(nodetest.Script{})
 	for _, p := range []*pod{ambient, sidecar, legacy} {
 		p.awaitTraffic(meshed)
@@ -69,7 +70,8 @@ func testTakeover(t *testing.T, n *node) {
 	n.stopAgent()
 	n.startAgent()
 	n.awaitReady()
-	settle()
+	awaitSnapshots(t, peer, 2)
+	legacy.awaitState("NONE CAPTURED")
 	legacy.wantTraffic("outside:8080 proxy:15006")
 	awaitProxies(t, peer, "ambient", "legacy")
 }
@@ -80,7 +82,7 @@ func testHandBack(t *testing.T, n *node) {
 	sidecar := n.schedule("sidecar", withSidecar).start().serveSidecar()
 	handBack := func(wantStatus int, wantText string) {
 		t.Helper()
-		p := n.launch("agent", "cleanup", "--hand-back")
+		p := n.launch("cleanup", "--hand-back")
 		if status := p.Wait(); status != wantStatus || !strings.Contains(p.Stderr.String(), wantText) {
 			t.Fatalf("got status %d and %q, want %d and %q", status, p.Stderr.String(), wantStatus, wantText)
 		}
@@ -91,7 +93,7 @@ func testHandBack(t *testing.T, n *node) {
 		second.wantAnnotation("enabled")
 	}
 	first.giveIstioRules("istio-ambient-nat")
-	settle()
+	first.reconcileNow()
 	handBack(1, "an agent is running")
 	n.stopAgent()
 	handBack(1, "/second stays as it is")
@@ -180,7 +182,9 @@ func testHTTPAndTaint(t *testing.T, n *node) {
 	must(t, os.Remove(n.ConfDir+"/10-pods.conflist"))
 	n.startAgent("--http-addr", ":15016", "--health-addr", ":15017")
 	n.connect(nodetest.Script{})
-	if settle(); !hasTaint("cni.istio.io/not-ready") || n.metric("ready") != 0 {
+	await(t, "/readyz blames the primary CNI", true, func() bool { return strings.Contains(n.get("/readyz"), "waiting for the primary CNI") })
+	time.Sleep(2 * period) // nothing shows that the agent has looked at its readiness, and left the taint
+	if !hasTaint("cni.istio.io/not-ready") || n.metric("ready") != 0 {
 		t.Error("the node was declared ready without the plugin")
 	}
 	n.WriteConfig(t, n.PrimaryConfig())

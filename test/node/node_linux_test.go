@@ -47,9 +47,10 @@ type node struct {
 	t    testing.TB
 	name string
 
-	agent     *proctest.Process
-	flags     []string
-	cutServer func()
+	agent *proctest.Process
+	// program is the agent's command, without flags.
+	program, flags []string
+	cutServer      func()
 
 	apiDown atomic.Bool
 	// apiBusy is how many of the next requests about pods get a 429.
@@ -66,6 +67,7 @@ type node struct {
 func (c *cluster) newNode(t testing.TB) *node {
 	n := &node{cluster: c, t: t, Runtime: nodetest.NewRuntime(t, nodetest.NewNode(t)), name: fmt.Sprintf("node-%d", c.nodes.Add(1))}
 	create(t, c, "/api/v1/namespaces", raw(`{"metadata": {"name": %q}}`, n.name))
+	n.program = []string{c.ambitAgent}
 	n.joinServer()
 	n.relayAPI()
 	n.flags = append(n.AgentFlags(c.plugin), "--node", n.name, "--kubeconfig", n.kubeconfig, "--server", c.xds, "--resync", period.String())
@@ -132,14 +134,14 @@ func (n *node) requests(text string) []string {
 
 // launch gives the program only the capabilities that docs/agent.md lists.
 func (n *node) launch(args ...string) *proctest.Process {
-	confined := []string{"--bounding-set=-all,+net_admin,+sys_admin,+sys_ptrace,+dac_override", "--inh-caps=-all", n.ambit}
-	return proctest.Start(n.t, n.Command(n.t, "setpriv", slices.Concat(confined, args[:1], n.flags, args[1:])...))
+	confined := []string{"--bounding-set=-all,+net_admin,+sys_admin,+sys_ptrace,+dac_override", "--inh-caps=-all"}
+	return proctest.Start(n.t, n.Command(n.t, "setpriv", slices.Concat(confined, n.program, n.flags, args)...))
 }
 
 // startAgent waits until the agent answers the plugin.
 func (n *node) startAgent(flags ...string) {
 	n.t.Helper()
-	n.agent = n.launch(append([]string{"agent"}, flags...)...)
+	n.agent = n.launch(flags...)
 	n.agent.Stderr.Await(n.t, "the agent has started")
 }
 
@@ -207,7 +209,7 @@ func (p *pod) awaitState(want string) {
 // awaitServer waits until a new agent would be told that the pod has this annotation.
 func (p *pod) awaitServer(annotation string) {
 	p.n.t.Helper()
-	await(p.n.t, "the server's word on "+p.id.Name, true, func() bool {
+	await(p.n.t, "the server's Enrollment of "+p.id.Name, true, func() bool {
 		all, _ := client.Fetch(p.n.t.Context(), client.Config{Server: p.n.xds, Node: p.n.name, Types: []client.Type{client.Enrollment}})
 		return slices.ContainsFunc(all, func(r client.Resource) bool {
 			return r.Enrollment.GetName() == p.id.Name && r.Enrollment.GetRedirection() == annotation
@@ -237,8 +239,19 @@ func (n *node) awaitRepairs(fault string, want int) {
 	await(n.t, "repairs of "+fault, want, func() int { return n.metric(`repairs_total{fault="` + fault + `"}`) })
 }
 
-// settle gives the agent time to do what it should not.
-func settle() { time.Sleep(4 * period) }
+// reconcileNow has the agent reconcile the pod, through a CHECK, and returns what the plugin prints.
+func (p *pod) reconcileNow() string {
+	out, _ := p.n.invocation("CHECK", p.Sandbox, "").Output() // a failure is in the output
+	return string(out)
+}
+
+// awaitSnapshots waits until the peer has had this many: one from each agent.
+func awaitSnapshots(t testing.TB, peer *nodetest.Peer, want int) {
+	t.Helper()
+	await(t, "snapshots", want, func() int {
+		return len(slices.DeleteFunc(peer.Log(), func(request string) bool { return request != "snapshot" }))
+	})
+}
 
 func lands(from *nodetest.Netns, to netip.Addr) string {
 	conn, landing, err := from.Dial(nodetest.Call{To: netip.AddrPortFrom(to, 8080)})
@@ -302,45 +315,46 @@ func awaitProxies(t testing.TB, peer *nodetest.Peer, names ...string) {
 func TestNode(t *testing.T) {
 	c := newCluster(t)
 	for name, test := range map[string]func(*testing.T, *node){
-		"packets":                         func(t *testing.T, n *node) { testPackets(t, n, true) },
-		"packets without IPv6":            func(t *testing.T, n *node) { testPackets(t, n, false) },
-		"running pods join and leave":     testJoinAndLeave,
-		"the annotation is not proof":     testAnnotation,
-		"static pods":                     testStaticPods,
-		"a sidecar's options are fixed":   testSidecarOptions,
-		"the server is away or lags":      testServerAway,
-		"a stale server":                  testStaleServer,
-		"unverified pods wait":            testUnverified,
-		"the namespace is gone":           testNamespaceGone,
-		"the mesh ConfigMap is lost":      testMeshConfigLost,
-		"the API server says to wait":     testRetryAfter,
-		"records that cannot be read":     testUnreadableRecords,
-		"the plugin's other operations":   testOperations,
-		"HTTP and the taint":              testHTTPAndTaint,
-		"repair by label":                 func(t *testing.T, n *node) { testOtherRepair(t, n, "label", "LabelBrokenPod") },
-		"repair by deletion":              func(t *testing.T, n *node) { testOtherRepair(t, n, "delete", "DeleteBrokenPod") },
-		"repair off":                      func(t *testing.T, n *node) { testOtherRepair(t, n, "off", "CaptureFailed") },
-		"takeover":                        testTakeover,
-		"hand-back":                       testHandBack,
-		"uninstall":                       testUninstall,
-		"the node leaves the pool":        testLeavingThePool,
-		"every version of the CNI":        testVersions,
-		"calls out of order":              testCallsOutOfOrder,
-		"an address that comes late":      testLateAddress,
-		"halfway through the chain":       testHalfwayThroughTheChain,
-		"found without a period":          testFoundWithoutAPeriod,
-		"a reused inode":                  testReusedInode,
-		"no record and no status":         testNoRecordAndNoStatus,
-		"N1 reboot":                       testReboot,
-		"N2 the primary CNI rewrites":     testRewrite,
-		"N3 lost rules and proxies":       testDamage,
-		"N4 each part down":               testPartsDown,
-		"N5 token rotation":               testTokenRotation,
-		"N6 IP reuse":                     testIPReuse,
-		"N7 deletion while proxy is away": testProxyAway,
-		"N8 sandboxed runtimes":           testSandboxed,
-		"N9 no watches":                   testNoWatches,
-		"N10 upgrade under traffic":       testUpgrade,
+		"packets":                        func(t *testing.T, n *node) { testPackets(t, n, true) },
+		"packets without IPv6":           func(t *testing.T, n *node) { testPackets(t, n, false) },
+		"running pods join and leave":    testJoinAndLeave,
+		"the annotation is not proof":    testAnnotation,
+		"static pods":                    testStaticPods,
+		"a sidecar's options are fixed":  testSidecarOptions,
+		"the server is down or lags":     testServerDown,
+		"a stale server":                 testStaleServer,
+		"unverified pods wait":           testUnverified,
+		"the namespace is gone":          testNamespaceGone,
+		"the mesh ConfigMap is lost":     testMeshConfigLost,
+		"the API server says to wait":    testRetryAfter,
+		"records that cannot be read":    testUnreadableRecords,
+		"the plugin's other operations":  testOperations,
+		"HTTP and the taint":             testHTTPAndTaint,
+		"the documented metrics":         testMetrics,
+		"repair by label":                func(t *testing.T, n *node) { testOtherRepair(t, n, "label", "LabelBrokenPod") },
+		"repair by deletion":             func(t *testing.T, n *node) { testOtherRepair(t, n, "delete", "DeleteBrokenPod") },
+		"repair off":                     func(t *testing.T, n *node) { testOtherRepair(t, n, "off", "CaptureFailed") },
+		"takeover":                       testTakeover,
+		"hand-back":                      testHandBack,
+		"uninstall":                      testUninstall,
+		"the node leaves the pool":       testLeavingThePool,
+		"every version of the CNI":       testVersions,
+		"calls out of order":             testCallsOutOfOrder,
+		"an address that comes late":     testLateAddress,
+		"halfway through the chain":      testHalfwayThroughTheChain,
+		"found without a period":         testFoundWithoutAPeriod,
+		"a reused inode":                 testReusedInode,
+		"no record and no status":        testNoRecordAndNoStatus,
+		"a reboot":                       testReboot,
+		"the primary CNI rewrites":       testRewrite,
+		"lost rules and proxies":         testDamage,
+		"each part down":                 testPartsDown,
+		"token rotation":                 testTokenRotation,
+		"IP reuse":                       testIPReuse,
+		"deletion while ztunnel is down": testZtunnelDown,
+		"sandboxed runtimes":             testSandboxed,
+		"no watches":                     testNoWatches,
+		"upgrade under traffic":          testUpgrade,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -110,7 +110,7 @@ func testVersions(t *testing.T, n *node) {
 }
 
 func testCallsOutOfOrder(t *testing.T, n *node) {
-	p := n.schedule("pod", inMesh).slip()
+	p := n.schedule("pod", inMesh).startWithoutPlugin()
 	p.EndProcess(t)
 	peer := n.up(nodetest.Script{})
 	// call leaves out the variables that are named.

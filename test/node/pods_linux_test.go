@@ -46,7 +46,6 @@ func testJoinAndLeave(t *testing.T, n *node) {
 	n.apiDown.Store(true)
 	n.labelNamespace("none")
 	pods[0].awaitState("NONE CAPTURED")
-	settle()
 	pods[0].wantTraffic(meshed)
 	pods[0].Run(t, "nft", "delete", "table", "inet", "ambit")
 	pods[0].awaitTraffic(meshed)
@@ -80,7 +79,7 @@ func testAnnotation(t *testing.T, n *node) {
 	forged := annotated(redirection, "enabled")
 	outside := n.schedule("outside", forged).start()
 	outside.awaitAnnotation("")
-	p := n.schedule("meshed", inMesh, forged).slip()
+	p := n.schedule("meshed", inMesh, forged).startWithoutPlugin()
 	p.report()
 	p.awaitAnnotation("pending")
 	p.wantTraffic(cutOff)
@@ -99,7 +98,7 @@ func testAnnotation(t *testing.T, n *node) {
 	n.stopAgent()
 	n.startAgent()
 	n.awaitReady()
-	settle()
+	p.awaitState("AMBIENT PENDING")
 	peer = n.connect(script)
 	p.awaitState("AMBIENT CAPTURED")
 	if p.object().ResourceVersion != version {
@@ -119,7 +118,7 @@ func testAnnotation(t *testing.T, n *node) {
 	ghost.awaitAnnotation("")
 	ghost.awaitState("AMBIENT BROKEN")
 
-	// The agent still believes in a pod that has been replaced by one of the same name.
+	// The agent still has a pod that has been replaced by one of the same name.
 	n.cutServer()
 	await(t, "connected", false, func() bool { return n.observed().GetServerConnected() })
 	p.remove()
@@ -127,7 +126,9 @@ func testAnnotation(t *testing.T, n *node) {
 	patches := len(n.requests("PATCH"))
 	p.Stop(t)
 	await(t, "an attempt to annotate", true, func() bool { return len(n.requests("PATCH")) > patches })
-	settle()
+	if out := p.reconcileNow(); !strings.Contains(out, "no sandbox") {
+		t.Errorf("CHECK gave %s", out)
+	}
 	if successor.wantAnnotation("enabled"); len(n.requests("PATCH")) > patches+1 {
 		t.Errorf("the agent went on writing to a pod that is gone: %v", n.requests("PATCH")[patches:])
 	}
@@ -146,7 +147,7 @@ func testStaticPods(t *testing.T, n *node) {
 
 	// It runs on without its mirror, and kubelet makes another.
 	p.remove()
-	settle()
+	p.reconcileNow()
 	p.wantTraffic(meshed)
 	n.schedule("static", inMesh, mirror("b"))
 	p.awaitAnnotation("enabled")
@@ -154,7 +155,7 @@ func testStaticPods(t *testing.T, n *node) {
 
 	copied := n.schedule("copied", mirror("b"))
 	copied.awaitState("NONE NOT_CAPTURED")
-	settle()
+	p.reconcileNow()
 	p.awaitState("AMBIENT CAPTURED")
 	p.wantTraffic(meshed)
 
@@ -189,7 +190,7 @@ func testSidecarOptions(t *testing.T, n *node) {
 	p.start().serveSidecar().wantTraffic("outside:8080 proxy:15006")
 }
 
-func testServerAway(t *testing.T, n *node) {
+func testServerDown(t *testing.T, n *node) {
 	peer := n.up(nodetest.Script{})
 	old := n.schedule("old", inMesh).start()
 	old.awaitState("AMBIENT CAPTURED")
@@ -204,9 +205,8 @@ func testServerAway(t *testing.T, n *node) {
 	if reads := n.requests("GET " + fresh.path); len(reads) != 1 {
 		t.Errorf("the agent read the new pod as %v, want once", reads)
 	}
-	settle()
 	if slices.Contains(peer.Log(), "snapshot") || n.get("/readyz") == "ok\n" {
-		t.Errorf("with no word from the server, the agent said %v and is %q", peer.Log(), n.get("/readyz"))
+		t.Errorf("without the server, the agent said %v and is %q", peer.Log(), n.get("/readyz"))
 	}
 
 	// This server lags so far that it knows of no pod.
@@ -216,7 +216,6 @@ func testServerAway(t *testing.T, n *node) {
 	lagging := proctest.Start(t, cmd)
 	n.awaitReady()
 	n.schedule("newest", inMesh).start().wantTraffic(meshed)
-	settle()
 	awaitProxies(t, peer, "fresh", "newest", "old")
 	old.wantAnnotation("enabled")
 
@@ -229,7 +228,7 @@ func testServerAway(t *testing.T, n *node) {
 func testOtherRepair(t *testing.T, n *node, repair, reason string) {
 	n.up(nodetest.Script{}, "--repair", repair)
 	for _, p := range []*pod{n.schedule("ambient", inMesh, annotated(redirection, "enabled")), n.schedule("sidecar", withSidecar)} {
-		p.slip().awaitEvent(reason)
+		p.startWithoutPlugin().awaitEvent(reason)
 		p.wantTraffic(unmeshed)
 		object, err := kubeapi.Get[corev1.Pod](t.Context(), n.api, p.path)
 		if apierrors.IsNotFound(err) && repair == "delete" {
@@ -241,6 +240,5 @@ func testOtherRepair(t *testing.T, n *node, repair, reason string) {
 			t.Errorf("after the repair %q, the pod is %+v", repair, object.ObjectMeta)
 		}
 	}
-	settle()
 	n.awaitRepairs("slipped_through", map[string]int{"label": 2, "delete": 2}[repair])
 }

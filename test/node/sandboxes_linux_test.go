@@ -22,7 +22,7 @@ func (p *pod) finishChain(keys string) {
 }
 
 func testLateAddress(t *testing.T, n *node) {
-	p := n.schedule("pod", inMesh).slip()
+	p := n.schedule("pod", inMesh).startWithoutPlugin()
 	p.EndProcess(t)
 	n.up(nodetest.Script{})
 	p.finishChain(fmt.Sprintf(`, "prevResult": {"cniVersion": "1.1.0", "ips": [{"address": "%s/16"}]}`, p.IPs[0]))
@@ -34,7 +34,7 @@ func testLateAddress(t *testing.T, n *node) {
 
 // Some runtimes start the pod's first process before the CNI chain.
 func testHalfwayThroughTheChain(t *testing.T, n *node) {
-	p := n.schedule("pod", inMesh).slip()
+	p := n.schedule("pod", inMesh).startWithoutPlugin()
 	n.patch(p.path+"/status", `{"status": {"podIP": "10.245.9.9"}}`) // from before a reboot
 	n.up(nodetest.Script{}, "--repair", "delete", noPeriod)
 	await(t, "the pod's detail", "[its sandbox is new, and may yet come through the plugin]", func() string {
@@ -54,7 +54,7 @@ func testHalfwayThroughTheChain(t *testing.T, n *node) {
 func testFoundWithoutAPeriod(_ *testing.T, n *node) {
 	n.up(nodetest.Script{}, noPeriod)
 	for _, name := range []string{"first", "second"} {
-		p := n.schedule(name, inMesh).slip()
+		p := n.schedule(name, inMesh).startWithoutPlugin()
 		p.report()
 		p.awaitTraffic(meshed)
 	}
@@ -87,9 +87,8 @@ func testNoRecordAndNoStatus(t *testing.T, n *node) {
 	p.awaitServer("enabled")
 	n.stopAgent()
 	must(t, os.RemoveAll(n.StateDir()))
-	before := len(peer.Log())
 	n.startAgent(noPeriod)
-	await(t, "a snapshot", true, func() bool { return slices.Contains(peer.Log()[before:], "snapshot") })
+	awaitSnapshots(t, peer, 2)
 	if log := peer.Log(); slices.Contains(log, "del pod") {
 		t.Errorf("the pod lost its proxy: %v", log)
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -43,14 +42,17 @@ func testStaleServer(t *testing.T, n *node) {
 	byNamespace.start().wantTraffic(meshed)
 	n.wantMetric("stale_enrollments_total", 2)
 
-	// However long the server lags, and across a restart, they stay in the mesh.
-	time.Sleep(10 * period)
+	// They stay in the mesh when the agent reads them again, and across a restart.
+	reads := len(n.requests("GET " + byNamespace.path))
+	await(t, "a second read", true, func() bool { return len(n.requests("GET "+byNamespace.path)) > reads })
+	byNamespace.reconcileNow()
 	n.stopAgent()
 	byNamespace.wantToWait("does not answer")
 	n.apiDown.Store(true)
 	n.startAgent()
 	n.awaitReady()
-	settle()
+	awaitSnapshots(t, peer, 2)
+	byNamespace.awaitState("NONE CAPTURED")
 	n.apiDown.Store(false)
 	for _, p := range []*pod{byLabel, byNamespace} {
 		p.awaitState("AMBIENT CAPTURED")
@@ -97,7 +99,7 @@ func testNamespaceGone(t *testing.T, n *node) {
 	p.awaitState("NONE NOT_CAPTURED")
 	p.wantToWait("namespace is missing")
 	running.awaitState("NONE CAPTURED")
-	settle()
+	running.reconcileNow()
 	running.wantTraffic(meshed)
 
 	create(t, n.cluster, "/api/v1/namespaces", raw(`{"metadata": {"name": %q, "labels": {%q: "ambient"}}}`, n.name, modeLabel))
@@ -141,6 +143,14 @@ func testRetryAfter(_ *testing.T, n *node) {
 	n.apiBusy.Store(1)
 	p.start().wantTraffic(meshed)
 	p.wantAnnotation("enabled")
+
+	// A busy API server is no reason to go by what it said of a pod before.
+	late := n.schedule("late")
+	late.awaitState("NONE NOT_CAPTURED")
+	n.freezeServer(p, late)
+	n.labelNamespace("ambient")
+	n.apiBusy.Store(3)
+	late.start().wantTraffic(meshed)
 }
 
 func testUnreadableRecords(t *testing.T, n *node) {
@@ -163,7 +173,7 @@ func testUnreadableRecords(t *testing.T, n *node) {
 	n.awaitReady()
 	ambient.awaitState("AMBIENT CAPTURED")
 	sidecar.awaitEvent("RecordUnreadable")
-	settle()
+	awaitSnapshots(t, peer, 2)
 	awaitProxies(t, peer, "ambient", "unlisted")
 	sidecar.wantTraffic(meshed)
 
