@@ -8,7 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 )
@@ -67,4 +71,25 @@ func NodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client)
 		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
 	}
 	return worst.GetDelivery(), worst
+}
+
+// Describe judges a stream's delivery: it must have answered the revision required,
+// and have rejected none of the revisions accepted.
+func Describe(st server.Stream, required uint64, accepted ...uint64) *ambitv1.Client {
+	c := &ambitv1.Client{
+		Id: sanitize.UTF8(st.ID), Node: st.Node, Version: st.Version, Kind: KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
+		Lag: durationpb.New(Lag(st, time.Now())), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
+	}
+	if r := st.Rejection; r != nil {
+		c.LastNack = &ambitv1.Nack{TypeUrl: sanitize.UTF8(r.TypeURL), Reason: sanitize.UTF8(r.Reason), Time: timestamppb.New(r.At)}
+	}
+	switch {
+	case !st.Synced:
+		c.Delivery = ambitv1.Delivery_DELIVERY_SYNCING
+	case slices.ContainsFunc(accepted, st.Rejected):
+		c.Delivery = ambitv1.Delivery_DELIVERY_REJECTED
+	case !st.Answered(required):
+		c.Delivery = ambitv1.Delivery_DELIVERY_BEHIND
+	}
+	return c
 }

@@ -2,7 +2,6 @@ package query
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,7 +40,7 @@ node holds the latest config.`,
 			x := status.MergeExplanations(answers)
 			if node := x.GetEnrollment().GetNode(); node != "" {
 				for _, observed := range a.observe(cmd.Context(), a.agents(cmd.Context(), node)) {
-					takeAgentsWord(x, observed)
+					status.MergeObserved(x, observed)
 				}
 			}
 			x.Unreachable = a.unreachable
@@ -79,55 +78,6 @@ func parseObject(args []string, namespace string) (fact.Key, error) {
 	return key, nil
 }
 
-func takeAgentsWord(x *ambitv1.ExplainPodResponse, observed *ambitv1.ObservedPods) {
-	if observed.GetNode() != x.GetEnrollment().GetNode() {
-		return
-	}
-	i := slices.IndexFunc(observed.GetPods(), func(p *ambitv1.ObservedPod) bool { return p.GetUid() == x.GetEnrollment().GetUid() })
-	capture, notes := &ambitv1.Capture{Source: ambitv1.Capture_SOURCE_AGENT}, []string{"it does not list the pod"}
-	if i >= 0 {
-		pod := observed.GetPods()[i]
-		capture.State, notes = pod.GetState(), []string{pod.GetDetail()}
-		if pod.GetIntended() != x.GetEnrollment().GetMode() {
-			notes = append(notes, "it still takes the intended mode to be "+inWords(pod.GetIntended(), ""))
-		}
-	}
-	if observed.GetZtunnels() == 0 && x.GetEnrollment().GetMode() == ambitv1.Enrollment_AMBIENT {
-		notes = append(notes, "no ztunnel is connected to it")
-	}
-	if !observed.GetServerConnected() {
-		notes = append(notes, "it has lost the server")
-	}
-	capture.Detail = strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
-	x.Capture = capture
-}
-
-// summary sets the intended mode against the observed state.
-func summary(x *ambitv1.ExplainPodResponse) string {
-	mode, state := x.GetEnrollment().GetMode(), x.GetCapture().GetState()
-	wanted := mode == ambitv1.Enrollment_AMBIENT || mode == ambitv1.Enrollment_SIDECAR
-	switch {
-	case state == ambitv1.ObservedPod_BROKEN:
-		return "has broken capture"
-	case !wanted && state != ambitv1.ObservedPod_NOT_CAPTURED:
-		return "should not be in the mesh, but is still captured"
-	case mode == ambitv1.Enrollment_REFUSED:
-		return "asks to be in the mesh, and is refused"
-	case access.CapturesItself(x.GetEnrollment()):
-		return "is in the mesh, through a sidecar that sets up its own capture"
-	case !wanted:
-		return "is not in the mesh"
-	case mode == ambitv1.Enrollment_SIDECAR && (state == ambitv1.ObservedPod_CAPTURED || x.GetCapture().GetSource() != ambitv1.Capture_SOURCE_AGENT):
-		return "is in the mesh, through a sidecar"
-	case state == ambitv1.ObservedPod_CAPTURED:
-		return "is in the mesh"
-	case state == ambitv1.ObservedPod_PENDING:
-		return "should be in the mesh, but is waiting for a ztunnel"
-	default:
-		return "should be in the mesh, but is not captured"
-	}
-}
-
 var holdsLatest = map[ambitv1.Delivery]string{
 	ambitv1.Delivery_DELIVERY_ACKNOWLEDGED: "holds the latest config",
 	ambitv1.Delivery_DELIVERY_SYNCING:      "has yet to acknowledge its first config",
@@ -137,16 +87,13 @@ var holdsLatest = map[ambitv1.Delivery]string{
 }
 
 func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
-	e, capture := x.GetEnrollment(), x.GetCapture()
-	p.line("Pod %s/%s %s.", e.GetNamespace(), e.GetName(), summary(x))
+	e, capture, verdict := x.GetEnrollment(), x.GetCapture(), status.CaptureOf(x)
+	p.line("Pod %s/%s %s.", e.GetNamespace(), e.GetName(), verdict.Summary)
 	p.gap()
-	observed := inWords(capture.GetState(), "")
-	uncaptured := capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED
-	if uncaptured && access.CapturesItself(e) {
-		observed = "unknown: ambit does not check the rules of istio-init"
-	} else if uncaptured && capture.GetSource() != ambitv1.Capture_SOURCE_AGENT && e.GetMode() == ambitv1.Enrollment_SIDECAR {
-		observed = "unknown: no agent answered, and no annotation records a sidecar's capture"
-	} else if observed += ", says the " + inWords(capture.GetSource(), "SOURCE_"); capture.GetDetail() != "" {
+	observed := inWords(capture.GetState(), "") + ", says the " + inWords(capture.GetSource(), "SOURCE_")
+	if verdict.Unknown != "" {
+		observed = "unknown: " + verdict.Unknown
+	} else if capture.GetDetail() != "" {
 		observed += ": " + capture.GetDetail()
 	}
 	node := "not scheduled"
@@ -192,7 +139,7 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	case len(rows) == 1:
 	case e.GetMode() == ambitv1.Enrollment_SIDECAR || access.CapturesItself(e):
 		p.line("  Its sidecar is given policies by istiod; these are what a ztunnel would enforce.")
-	case uncaptured:
+	case capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED:
 		p.line("  None is enforced while the pod is not captured.")
 	case e.GetAmbient().GetBypassInboundCapture():
 		p.line("  None is enforced on plaintext callers, because of its annotation %s.", fact.AnnotationBypassInbound)

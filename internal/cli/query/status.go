@@ -119,22 +119,22 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		p.table("", rows)
 	}
 	var behind, rejecting []string
-	for _, c := range s.GetClients() {
-		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLag().AsDuration() > status.LaggingAfter {
-			behind = append(behind, c.GetNode())
+	for _, node := range status.Health(s.GetClients()) {
+		if node.Name != "" && node.Lag > status.LaggingAfter {
+			behind = append(behind, node.Name)
 		}
-		if c.GetKind() != ambitv1.Client_KIND_OTHER && c.GetLastNack() != nil {
-			rejecting = append(rejecting, c.GetNode())
+		if node.Name != "" && !node.LastNack.IsZero() {
+			rejecting = append(rejecting, node.Name)
 		}
 	}
 	if len(behind)+len(rejecting)+len(noProxy)+len(noAgent) > 0 {
 		p.gap()
 	}
 	if len(behind) > 0 {
-		p.line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(slices.Compact(behind), ", "))
+		p.line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(behind, ", "))
 	}
 	if len(rejecting) > 0 {
-		p.line("Nodes that have sent a NACK: %s", strings.Join(slices.Compact(rejecting), ", "))
+		p.line("Nodes that have sent a NACK: %s", strings.Join(rejecting, ", "))
 	}
 	if len(noProxy) > 0 {
 		p.line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))

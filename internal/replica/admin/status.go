@@ -6,17 +6,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
-	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -71,7 +68,7 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 			node(st.Node).Agents++
 		}
 		if req.GetNode() == "" || req.GetNode() == st.Node {
-			out.Clients = append(out.Clients, describe(st, head, head))
+			out.Clients = append(out.Clients, status.Describe(st, head, head))
 		}
 	}
 	slices.SortFunc(out.Clients, status.CompareClients)
@@ -122,7 +119,7 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 		head := s.parts.Cache.Stats().Revision
 		for _, st := range s.parts.Server.Streams() {
 			if st.Node == node && status.KindOf(st) != ambitv1.Client_KIND_OTHER {
-				out.Clients = append(out.Clients, describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
+				out.Clients = append(out.Clients, status.Describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
 			}
 		}
 		slices.SortFunc(out.Clients, status.CompareClients)
@@ -168,28 +165,4 @@ func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revi
 		}
 	})
 	return revisions
-}
-
-// describe judges a stream by whether it has answered the revision due, and has
-// rejected none of some others.
-func describe(st server.Stream, due uint64, accepted ...uint64) *ambitv1.Client {
-	c := &ambitv1.Client{
-		Id: sanitize.UTF8(st.ID), Node: st.Node, Version: st.Version, Kind: status.KindOf(st), Peer: st.Peer, Connected: timestamppb.New(st.Opened),
-		Lag: durationpb.New(0), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
-	}
-	if !st.Waiting.IsZero() {
-		c.Lag = durationpb.New(time.Since(st.Waiting))
-	}
-	if r := st.Rejection; r != nil {
-		c.LastNack = &ambitv1.Nack{TypeUrl: sanitize.UTF8(r.TypeURL), Reason: sanitize.UTF8(r.Reason), Time: timestamppb.New(r.At)}
-	}
-	switch {
-	case !st.Synced:
-		c.Delivery = ambitv1.Delivery_DELIVERY_SYNCING
-	case slices.ContainsFunc(accepted, st.Rejected):
-		c.Delivery = ambitv1.Delivery_DELIVERY_REJECTED
-	case !st.Answered(due):
-		c.Delivery = ambitv1.Delivery_DELIVERY_BEHIND
-	}
-	return c
 }

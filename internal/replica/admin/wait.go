@@ -172,7 +172,7 @@ func (s *Service) progress(key fact.Key, g *goal) *ambitv1.WaitResponse {
 			}
 			brought = append(brought, g.withPods[st.Node]...)
 		}
-		out.Clients = append(out.Clients, describe(st, due, brought...))
+		out.Clients = append(out.Clients, status.Describe(st, due, brought...))
 	}
 	return out
 }

@@ -84,13 +84,7 @@ func (d *dashboard) currentState(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var unserved []string
-	for _, n := range fleet.GetNodes() {
-		if n.GetProxies() == 0 {
-			unserved = append(unserved, n.GetName())
-		}
-	}
-	body, err := json.Marshal(stateOf(d.recorder, unserved))
+	body, err := json.Marshal(stateOf(d.recorder, fleet))
 	if err == nil {
 		d.state, d.made = body, time.Now()
 	}

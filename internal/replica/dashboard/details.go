@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -54,9 +55,7 @@ func (d *dashboard) node(ctx context.Context, name string) ([]section, error) {
 	if err != nil {
 		return nil, err
 	}
-	clients := slices.DeleteFunc(answer.GetClients(), func(c *ambitv1.Client) bool {
-		return (c.GetKind() == ambitv1.Client_KIND_OTHER) != (name == "")
-	})
+	clients := slices.DeleteFunc(answer.GetClients(), func(c *ambitv1.Client) bool { return status.ServedNode(c) != name })
 	var sections []section
 	for _, c := range clients[:min(len(clients), maxRows)] {
 		sections = append(sections, section{Title: kindOf(c), Rows: clientRows(c)})
@@ -117,7 +116,7 @@ func deliveryRow(label string, c *ambitv1.Client) row {
 func (d *dashboard) pod(ctx context.Context, path string) ([]section, error) {
 	namespace, name, ok := strings.Cut(path, "/")
 	if !ok {
-		return nil, status.Errorf(codes.InvalidArgument, "%.320q is not namespace/name", path)
+		return nil, grpcstatus.Errorf(codes.InvalidArgument, "%.320q is not namespace/name", path)
 	}
 	p, err := d.admin.ExplainPod(ctx, &ambitv1.ExplainPodRequest{Namespace: namespace, Name: name})
 	if err != nil {
@@ -159,9 +158,9 @@ func meshRows(p *ambitv1.ExplainPodResponse) []row {
 	e, capture := p.GetEnrollment(), p.GetCapture()
 	tones := map[ambitv1.Enrollment_Mode]tone{ambitv1.Enrollment_AMBIENT: good, ambitv1.Enrollment_REFUSED: bad}
 	observed := row{Label: "Observed", Text: words(capture.GetState().String()), Note: capture.GetDetail()}
-	if (e.GetMode() == ambitv1.Enrollment_AMBIENT) != (capture.GetState() == ambitv1.ObservedPod_CAPTURED) {
+	if verdict := status.CaptureOf(p); verdict.Mismatch {
 		observed.Tone = warn
-	} else if e.GetMode() == ambitv1.Enrollment_SIDECAR || access.CapturesItself(e) {
+	} else if verdict.Unknown != "" {
 		observed = row{Label: "Observed", Text: "Unknown", Note: "No annotation records a sidecar's capture."}
 	}
 	ready := "No"

@@ -2,13 +2,13 @@ package dashboard
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
-	"github.com/ambit-mesh/ambit/internal/base/version"
 	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
@@ -100,19 +100,19 @@ type cause struct {
 	Name      string    `json:"name"`
 }
 
-func stateOf(r *telemetry.Recorder, unserved []string) state {
-	source := r.Source
+func stateOf(r *telemetry.Recorder, fleet *ambitv1.StatusResponse) state {
+	source, replica := r.Source, fleet.GetReplicas()[0]
 	recent, history := r.Recent(), r.History()
-	streams, watch, stored, findings := source.Streams(), source.Watch(), source.Cache(), source.Findings()
+	streams, stored, findings := source.Streams(), source.Cache(), source.Findings()
 	closed := slices.DeleteFunc(slices.Clone(findings), func(f fact.Finding) bool { return !f.Closed })
 	findings = append(closed, slices.DeleteFunc(findings, func(f fact.Finding) bool { return f.Closed })...)
 	now := time.Now()
 	s := state{
-		Version: version.String(), Revision: stored.Revision,
-		Unready: textOf(source.Ready()), Degraded: textOf(watch.Degraded), Staleness: millisOf(watch.Staleness),
+		Version: replica.GetVersion(), Revision: replica.GetRevision(),
+		Unready: replica.GetUnready(), Degraded: replica.GetDegraded(), Staleness: millisOf(replica.GetStaleness().AsDuration()),
 		Addresses: stored.Resources[cache.Address], Policies: stored.Resources[cache.Authorization],
 		Minute: pointOf(last(history, summary), now), Series: []point{}, Changes: []change{}, Rejections: []rejection{},
-		Nodes:    nodesOf(streams, unserved, now),
+		Nodes:    nodesOf(fleet, now),
 		Findings: append([]fact.Finding{}, findings[:min(len(findings), maxFindings)]...), FindingCount: len(findings),
 	}
 	for i := range history {
@@ -121,27 +121,17 @@ func stateOf(r *telemetry.Recorder, unserved []string) state {
 	for _, c := range slices.Backward(recent) {
 		s.Changes = append(s.Changes, changeOf(c, streams, now))
 	}
-	for _, stream := range streams {
-		switch status.KindOf(stream) {
-		case ambitv1.Client_KIND_PROXY:
-			s.Proxies++
-		case ambitv1.Client_KIND_AGENT:
-			s.Agents++
-		}
-		if r := rejectionOf(stream, now); r != nil {
-			s.Rejections = append(s.Rejections, *r)
+	for _, n := range fleet.GetNodes() {
+		s.Proxies, s.Agents = s.Proxies+int(n.GetProxies()), s.Agents+int(n.GetAgents())
+	}
+	for _, c := range fleet.GetClients() {
+		if c.GetLastNack() != nil {
+			s.Rejections = append(s.Rejections, rejectionOf(c, now))
 		}
 	}
 	slices.SortFunc(s.Rejections, func(a, b rejection) int { return cmp.Or(cmp.Compare(a.Age, b.Age), cmp.Compare(a.Node, b.Node)) })
 	s.RejectionCount, s.Rejections = len(s.Rejections), s.Rejections[:min(len(s.Rejections), maxRejections)]
 	return s
-}
-
-func textOf(err error) string {
-	if err == nil {
-		return ""
-	}
-	return err.Error()
 }
 
 func last(samples []telemetry.Sample, n int) []telemetry.Sample {
@@ -179,18 +169,15 @@ func pointOf(samples []telemetry.Sample, now time.Time) point {
 }
 
 // nodesOf orders by length and then by name, so that node-9 comes before node-10.
-func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
-	nodes := make(map[string]node, len(streams))
-	for _, name := range unserved {
-		nodes[name] = node{Name: name, NoProxy: true}
+func nodesOf(fleet *ambitv1.StatusResponse, now time.Time) []node {
+	nodes := map[string]node{}
+	for _, h := range status.Health(fleet.GetClients()) {
+		nodes[h.Name] = node{Name: h.Name, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Rejecting: now.Sub(h.LastNack) < rejectionFades}
 	}
-	for _, s := range streams {
-		name := nodeOf(s)
-		n := nodes[name]
-		n.Name, n.Lag, n.Latency = name, max(n.Lag, millisOf(status.Lag(s, now))), max(n.Latency, millisOf(s.Latency))
-		n.Syncing = n.Syncing || !s.Synced
-		n.Rejecting = n.Rejecting || s.Rejection != nil && now.Sub(s.Rejection.At) < rejectionFades
-		nodes[name] = n
+	for _, n := range fleet.GetNodes() {
+		view := nodes[n.GetName()]
+		view.Name, view.NoProxy = n.GetName(), n.GetProxies() == 0
+		nodes[view.Name] = view
 	}
 	sorted := slices.AppendSeq(make([]node, 0, len(nodes)), maps.Values(nodes))
 	slices.SortFunc(sorted, func(a, b node) int {
@@ -199,23 +186,13 @@ func nodesOf(streams []server.Stream, unserved []string, now time.Time) []node {
 	return sorted
 }
 
-func nodeOf(s server.Stream) string {
-	if status.KindOf(s) == ambitv1.Client_KIND_OTHER {
-		return ""
-	}
-	return s.Node
-}
-
-func rejectionOf(s server.Stream, now time.Time) *rejection {
-	if s.Rejection == nil {
-		return nil
-	}
-	const maxTypeURL = 200 // it is the client's own text
-	name := s.Rejection.TypeURL
+func rejectionOf(c *ambitv1.Client, now time.Time) rejection {
+	nack := c.GetLastNack()
+	name := fmt.Sprintf("%.200s", nack.GetTypeUrl()) // it is the client's own text
 	if t, known := cache.TypeOf(name); known {
 		name = t.String()
 	}
-	return &rejection{nodeOf(s), name[:min(len(name), maxTypeURL)], s.Rejection.Reason, millisOf(now.Sub(s.Rejection.At))}
+	return rejection{status.ServedNode(c), name, nack.GetReason(), millisOf(now.Sub(nack.GetTime().AsTime()))}
 }
 
 func changeOf(c telemetry.Change, streams []server.Stream, now time.Time) change {
