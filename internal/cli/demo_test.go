@@ -14,7 +14,7 @@ const anyPorts = " --xds-addr 127.0.0.1:0 --http-addr 127.0.0.1:0"
 func TestDemo(t *testing.T) {
 	demo := invoke(t, "demo"+anyPorts)
 	demo.stdout.await(t, "36 proxies")
-	demo.stdout.await(t, "new pod to proxy p50")
+	demo.stdout.await(t, "event to answer p50")
 	demo.stderr.await(t, "rejects every policy")
 
 	suggested := regexp.MustCompile(`(?m)^  ambit (.*)$`).FindAllStringSubmatch(demo.stdout.String(), -1)

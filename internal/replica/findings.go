@@ -1,10 +1,13 @@
 package replica
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
+	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -16,7 +19,10 @@ const (
 
 // Findings returns the current findings, those about the replica itself first.
 func (r *Replica) Findings() []fact.Finding {
-	return slices.Concat(r.ownFindings(), r.releaseFindings(), r.Pipeline.Findings())
+	own := slices.Concat(r.ownFindings(), r.releaseFindings())
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return append(own, r.gen.FindingsInEffect()...)
 }
 
 func (r *Replica) ownFindings() (findings []fact.Finding) {
@@ -27,7 +33,7 @@ func (r *Replica) ownFindings() (findings []fact.Finding) {
 	if err := r.ready(); err != nil {
 		streams := "keeps those that it has"
 		if r.balance.Group != "" {
-			streams = "hands those that it has to another replica, if one is well"
+			streams = "hands those that it has to another replica, if one is healthy"
 		}
 		report(CodeReplicaUnready, fmt.Sprintf("It is not ready, so it takes no new stream and %s: %v", streams, err),
 			"Remove the cause. The replica recovers by itself.")
@@ -36,4 +42,31 @@ func (r *Replica) ownFindings() (findings []fact.Finding) {
 			"Check the API server, and this replica's connection to it. The replica recovers by itself.")
 	}
 	return findings
+}
+
+// releaseFindings returns what the oldest connected proxy is not given or does not enforce.
+func (r *Replica) releaseFindings() []fact.Finding {
+	oldest := r.Server.OldestRelease()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.gen.FindingsFor(oldest)
+}
+
+// logReleaseFindings logs each when it appears, until ctx ends. No batch raises
+// them, since they come and go with the proxies.
+func (r *Replica) logReleaseFindings(ctx context.Context) {
+	var logged map[fact.Finding]bool
+	for pause.For(ctx, time.Second) {
+		current := map[fact.Finding]bool{}
+		for _, f := range r.releaseFindings() {
+			if current[f] = true; !logged[f] {
+				r.logFinding(f)
+			}
+		}
+		logged = current
+	}
+}
+
+func (r *Replica) logFinding(f fact.Finding) {
+	r.log.Warn("finding", "code", f.Code, "object", f.Object, "effect", f.Effect, "fix", f.Fix)
 }

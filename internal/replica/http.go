@@ -14,8 +14,8 @@ func (r *Replica) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
 	mux.HandleFunc("GET /readyz", r.readyz)
-	mux.Handle("GET /metrics", r.telemetry.Metrics())
-	page := r.readersOnly(dashboard.New(r.telemetry, r.Admin))
+	mux.Handle("GET /metrics", r.Telemetry.Metrics())
+	page := r.readersOnly(dashboard.New(r.Telemetry, r.Admin))
 	mux.Handle("GET /{$}", page)
 	mux.Handle("GET /dashboard/", page)
 	if r.pprof {

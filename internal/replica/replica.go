@@ -16,12 +16,15 @@ import (
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
+	"sync"
+
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/internal/replica/balance"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -50,16 +53,18 @@ type Config struct {
 
 	Pushgen pushgen.Options
 	Cache   cache.Options
-	// Server is completed with Ready and Log, and with Confirm unless it has one.
+	// Server is completed with Ready, Log and OnDelivery, and with Confirm unless it has one.
 	Server server.Options
 	Log    *slog.Logger
 }
 
 // A Replica is one ambit server.
 type Replica struct {
-	*Pipeline
-	Server *server.Server
-	Admin  *admin.Service
+	Watcher   *watcher.Watcher
+	Cache     *cache.Cache
+	Telemetry *telemetry.Recorder
+	Server    *server.Server
+	Admin     *admin.Service
 
 	// CA is nil unless the replica is a certificate authority.
 	CA *ca.Authority
@@ -71,19 +76,39 @@ type Replica struct {
 	certificate    func() (*tls.Certificate, error)
 	balance        balance.Options
 	pprof          bool
+	synced         chan struct{}
+
+	// mu is held from a batch's first fact until its commit, so whoever holds it
+	// sees a generator and a cache that agree.
+	mu      sync.Mutex
+	gen     *pushgen.Generator
+	history admin.History
 }
 
 // Listen binds a replica's addresses. The caller must then call Run.
 func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
-	r := &Replica{log: cmp.Or(config.Log, slog.Default()), pprof: config.Pprof}
-	r.Pipeline = newPipeline(w, config, r.log)
-	config.Server.Ready, config.Server.Log = r.ready, r.log
+	log := cmp.Or(config.Log, slog.Default())
+	r := &Replica{
+		Watcher: w, Cache: cache.New(config.Cache), Telemetry: telemetry.New(log),
+		log: log, pprof: config.Pprof, synced: make(chan struct{}), gen: pushgen.New(config.Pushgen),
+	}
+	config.Server.Ready, config.Server.Log, config.Server.OnDelivery = r.ready, log, r.Telemetry.Delivered
 	if config.Server.Confirm == nil {
 		config.Server.Confirm = w.Confirm
 	}
-	r.observe(&config.Server)
 	r.Server = server.New(r.Cache, config.Server)
-	r.Admin = r.newAdmin(config)
+	r.Telemetry.Source = telemetry.Source{
+		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
+		Watch: w.Status, Cache: r.Cache.Stats, Findings: r.Findings, Certificates: r.certificates,
+	}
+	r.Admin = admin.New(admin.Parts{
+		Watcher: w, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
+		View: func(read func(*pushgen.Generator)) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			read(r.gen)
+		},
+	})
 
 	err := r.connect(config)
 	if err != nil {
@@ -147,9 +172,9 @@ func (r *Replica) Run(ctx context.Context) error {
 	// The watcher and the HTTP endpoints go on until the last stream is drained.
 	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return r.run(drained) })
+	group.Go(func() error { return r.runPipeline(drained) })
 	group.Go(func() error {
-		r.telemetry.Run(drained)
+		r.Telemetry.Run(drained)
 		return nil
 	})
 	group.Go(func() error {

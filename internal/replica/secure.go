@@ -11,6 +11,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -60,7 +61,7 @@ func (r *Replica) connect(config Config) (err error) {
 		r.certificate = files.Certificate
 		return nil
 	}
-	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r.Pipeline, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
+	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
 	for account := range t.Accounts {
 		namespace, _, _ := strings.Cut(account, "/")
 		opts.Publish = append(opts.Publish, namespace)
@@ -100,4 +101,12 @@ func (r *Replica) AuthenticateReader(req *http.Request) (server.Caller, int, err
 		return server.Caller{}, http.StatusForbidden, errors.New("this server has no readers: it needs --tls-addr and --reader-accounts")
 	}
 	return r.auth.Reader(req)
+}
+
+func (r *Replica) certificates() telemetry.Certificates {
+	c := telemetry.Certificates{Serving: r.ServingExpiry()}
+	if r.CA != nil {
+		c.Issued, c.Refused, c.Chain, c.Root = r.CA.Issued(), r.CA.Refused(), r.CA.ChainExpiry(), r.CA.RootExpiry()
+	}
+	return c
 }

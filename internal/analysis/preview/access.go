@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
@@ -121,7 +122,7 @@ func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, c
 		members[byOutcome[outcome]] = append(members[byOutcome[outcome]], g.workloads...)
 	}
 	for change, workloads := range members {
-		change.Workloads = first(workloads, maxNestedNames)
+		change.Workloads = status.FirstNames(workloads, maxNestedNames)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
@@ -290,19 +291,12 @@ func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool
 		}
 	}
 	for m, pods := range moves {
-		out.Modes = append(out.Modes, &ambitv1.ModeChange{From: m.from, To: m.to, Reason: m.reason, Pods: first(pods, maxNestedNames)})
+		out.Modes = append(out.Modes, &ambitv1.ModeChange{From: m.from, To: m.to, Reason: m.reason, Pods: status.FirstNames(pods, maxNestedNames)})
 	}
 	slices.SortFunc(out.Modes, func(a, b *ambitv1.ModeChange) int { return cmp.Compare(a.Pods.Names[0], b.Pods.Names[0]) })
 	if len(out.Modes) > maxItems {
 		out.Modes, out.Truncated = out.Modes[:maxItems], true
 	}
-	out.Workloads, out.Nodes, out.Services = first(workloads, maxNames), first(nodes, maxNames), first(services, maxNames)
+	out.Workloads, out.Nodes, out.Services = status.FirstNames(workloads, maxNames), status.FirstNames(nodes, maxNames), status.FirstNames(services, maxNames)
 	return groups.sorted()
-}
-
-// first sorts names, and keeps the first few that differ.
-func first(names []string, most int) *ambitv1.Names {
-	slices.Sort(names)
-	names = slices.Compact(names)
-	return &ambitv1.Names{Names: slices.Clone(names[:min(len(names), most)]), Total: uint32(len(names))}
 }

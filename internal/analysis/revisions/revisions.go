@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -150,9 +151,9 @@ func (s *survey) response() *ambitv1.RevisionsResponse {
 	for _, name := range slices.Sorted(maps.Keys(s.revisions)) {
 		r := s.revisions[name]
 		slices.Sort(r.tags)
-		revision := &ambitv1.Revision{Name: name, Installed: r.installed, Tags: r.tags, Namespaces: first(r.namespaces), Pods: first(r.pods)}
+		revision := &ambitv1.Revision{Name: name, Installed: r.installed, Tags: r.tags, Namespaces: status.FirstNames(r.namespaces, maxNames), Pods: status.FirstNames(r.pods, maxNames)}
 		for _, owner := range slices.Sorted(maps.Keys(r.stale)) {
-			revision.Stale = append(revision.Stale, &ambitv1.StalePods{Owner: owner, Pods: first(r.stale[owner])})
+			revision.Stale = append(revision.Stale, &ambitv1.StalePods{Owner: owner, Pods: status.FirstNames(r.stale[owner], maxNames)})
 		}
 		out.Revisions = append(out.Revisions, revision)
 		if !r.installed && len(r.namespaces) > 0 {
@@ -165,9 +166,4 @@ func (s *survey) response() *ambitv1.RevisionsResponse {
 		}
 	}
 	return out
-}
-
-func first(names []string) *ambitv1.Names {
-	slices.Sort(names)
-	return &ambitv1.Names{Names: names[:min(len(names), maxNames)], Total: uint32(len(names))}
 }

@@ -11,9 +11,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/lab/sim"
 	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -22,43 +25,56 @@ const progressEvery = 3 * time.Second
 // Run serves the built-in cluster until ctx ends, and describes it on out.
 // config must have an xDS address.
 func Run(ctx context.Context, config replica.Config, out io.Writer) error {
-	cluster, m := newCluster(), &meter{started: map[podName]time.Time{}}
+	cluster := newCluster()
 	w, memory := watcher.NewMemory(watcher.Options{Log: config.Log})
-	initial := cluster.Initial()
+	initial, pods := cluster.Initial(), 0
 	for _, obj := range initial {
-		m.changed(sim.Event{Object: obj}, time.Time{})
+		if pod, ok := obj.(*corev1.Pod); ok && pod.Status.PodIP != "" {
+			pods++
+		}
 	}
 	memory.Apply(initial...)
 	server, err := replica.Listen(w, config)
 	if err != nil {
 		return err
 	}
-	introduce(out, server, len(m.started))
+	introduce(out, server, pods)
 
-	start := time.Now()
+	start := server.Telemetry.Totals()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Run(ctx) })
 	group.Go(func() error {
-		for server.Server.Ready() != nil {
-			if !pause.For(ctx, 5*time.Millisecond) {
-				return nil
-			}
+		select {
+		case <-server.Synced():
+		case <-ctx.Done():
+			return nil
 		}
 		for i := range nodes {
-			group.Go(func() error { return runProxy(ctx, server.XDSAddr(), fmt.Sprintf("node-%d", i), m) })
+			group.Go(func() error { return runProxy(ctx, server.XDSAddr(), fmt.Sprintf("node-%d", i)) })
 		}
-		play(ctx, cluster, memory, m)
+		play(ctx, cluster, memory)
 		return nil
 	})
-	for pause.For(ctx, progressEvery) {
-		fmt.Fprintf(out, "%6v  %d proxies, %s\n", time.Since(start).Round(time.Second), len(server.Server.Streams()), m.lap())
+	for last := start; pause.For(ctx, progressEvery); {
+		now := server.Telemetry.Totals()
+		fmt.Fprintf(out, "%6v  %d proxies, %s\n", now.Since(start).Span.Round(time.Second), len(server.Server.Streams()), describe(now.Since(last)))
+		last = now
 	}
-	elapsed := time.Since(start).Round(100 * time.Millisecond)
+	whole := server.Telemetry.Totals().Since(start)
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(out, "\nIn %v: %s. Findings: %d.\n", elapsed, m.summary(), len(server.Findings()))
+	_, err = fmt.Fprintf(out, "\nIn %v: %s. Findings: %d.\n", whole.Span.Round(100*time.Millisecond), describe(whole), len(server.Findings()))
 	return err
+}
+
+// describe stops at p90, since the slow node alone would decide p99.
+func describe(s telemetry.Sample) string {
+	text := fmt.Sprintf("%d changes, %d pushes", s.Events-s.Irrelevant, s.Responses)
+	if d := &s.Latency[telemetry.Total]; d.Count() > 0 {
+		text += fmt.Sprintf(", event to answer p50 %.1f ms, p90 %.1f ms", d.Quantile(.5).Seconds()*1000, d.Quantile(.9).Seconds()*1000)
+	}
+	return text
 }
 
 func introduce(out io.Writer, server *replica.Replica, pods int) {
@@ -91,7 +107,7 @@ func browsable(addr string) string {
 }
 
 // play applies the cluster's events in real time until ctx ends.
-func play(ctx context.Context, cluster *sim.Cluster, memory *watcher.Memory, m *meter) {
+func play(ctx context.Context, cluster *sim.Cluster, memory *watcher.Memory) {
 	start := time.Now()
 	for e, ok := cluster.Next(); ok; e, ok = cluster.Next() {
 		wait := time.Until(start.Add(e.At))
@@ -101,7 +117,6 @@ func play(ctx context.Context, cluster *sim.Cluster, memory *watcher.Memory, m *
 		if !pause.For(ctx, wait) {
 			return
 		}
-		m.changed(e, time.Now())
 		if e.Deleted {
 			memory.Delete(e.Object)
 		} else {

@@ -23,16 +23,15 @@ const (
 )
 
 // runProxy plays a node's proxy until ctx ends.
-func runProxy(ctx context.Context, server, node string, m *meter) error {
+func runProxy(ctx context.Context, server, node string) error {
 	if node == rejectingNode {
-		return runRejectingProxy(ctx, server, node, m)
+		return runRejectingProxy(ctx, server, node)
 	}
 	c, err := client.New(client.Config{Server: server, Node: node, ServesNode: true, Name: "ztunnel-" + node})
 	if err != nil {
 		return err
 	}
-	_ = c.Run(ctx, client.Handler{OnUpdate: func(u client.Update) { // it ends only with ctx
-		m.received(u, node != slowNode)
+	_ = c.Run(ctx, client.Handler{OnUpdate: func(client.Update) { // it ends only with ctx
 		if node == slowNode {
 			pause.For(ctx, 125*time.Millisecond) // with a full window of responses, it is two seconds behind
 		}
@@ -41,7 +40,7 @@ func runProxy(ctx context.Context, server, node string, m *meter) error {
 }
 
 // runRejectingProxy plays a proxy that NACKs every policy, which package client never would.
-func runRejectingProxy(ctx context.Context, server, node string, m *meter) error {
+func runRejectingProxy(ctx context.Context, server, node string) error {
 	conn, err := grpc.NewClient("passthrough:///"+server, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	if err != nil {
 		return err
@@ -61,7 +60,6 @@ func runRejectingProxy(ctx context.Context, server, node string, m *meter) error
 			_ = stream.Send(&discovery.DeltaDiscoveryRequest{Node: id, TypeUrl: string(t)})
 		}
 		for response, err := stream.Recv(); err == nil; response, err = stream.Recv() {
-			m.received(client.Update{}, false)
 			answer := &discovery.DeltaDiscoveryRequest{TypeUrl: response.GetTypeUrl(), ResponseNonce: response.GetNonce()}
 			if response.GetTypeUrl() == string(client.Authorization) {
 				answer.ErrorDetail = status.New(codes.InvalidArgument, "this demo proxy rejects every policy, on purpose").Proto()

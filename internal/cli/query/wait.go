@@ -14,6 +14,7 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -96,7 +97,7 @@ func (w *waiter) run(ctx context.Context, targets []locate.Target) (*ambitv1.Wai
 	reports, found := make(chan *waitReport), make(chan []locate.Target, 1)
 	found <- targets
 	workers.Go(func() {
-		for pause(ctx, refindEvery) {
+		for pause.For(ctx, refindEvery) {
 			if targets, err := w.finder.Replicas(ctx); err == nil && len(found) == 0 {
 				found <- targets
 			}
@@ -140,7 +141,7 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 		}
 	}
 	req := &ambitv1.WaitRequest{Kind: string(w.key.Kind), Namespace: w.key.Namespace, Name: w.key.Name, Deleted: w.deleted}
-	for again := true; again; again = pause(ctx, redialEvery) {
+	for again := true; again; again = pause.For(ctx, redialEvery) {
 		report(nil, t.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
 			// A replica that has fallen silent must not hold up the verdict, nor be believed.
 			ctx, cancel := context.WithCancel(ctx)
@@ -161,14 +162,6 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 			return err
 		}))
 	}
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // judge returns an error if there is nothing to wait for, or nobody to ask.

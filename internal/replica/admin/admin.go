@@ -1,6 +1,6 @@
 // Package admin answers an operator's questions about one replica.
 //
-// A [Service] reads the live generator only in short looks under the pipeline's
+// A [Service] reads the live generator only briefly, under the pipeline's
 // lock, and does anything long on a copy of the facts. Replicas do not know each
 // other, so putting their answers together is left to the caller and package status.
 package admin
@@ -8,11 +8,14 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+
+	"google.golang.org/grpc"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/base/loopback"
@@ -43,57 +46,53 @@ type Parts struct {
 // A Service is safe for concurrent use. Its methods answer any caller in the
 // process, and their errors are gRPC statuses.
 type Service struct {
+	ambitv1.UnimplementedAdminServiceServer
 	parts Parts
-	// waits and previews hold a token for each call that is under way.
-	waits, previews chan struct{}
+	// waits and rebuilds are semaphores: for Wait, and for the calls that build the mesh again.
+	waits, rebuilds chan struct{}
 }
 
 // New returns the service of a replica, and registers it with that replica's server.
 func New(parts Parts) *Service {
-	s := &Service{parts: parts, waits: make(chan struct{}, maxWaits), previews: make(chan struct{}, 1)}
-	parts.Server.Register(&ambitv1.AdminService_ServiceDesc, gate{service: s}, server.Reader)
+	s := &Service{parts: parts, waits: make(chan struct{}, maxWaits), rebuilds: make(chan struct{}, 1)}
+	parts.Server.Register(authorized(ambitv1.AdminService_ServiceDesc), s, server.Reader)
 	return s
 }
 
-// A gate serves a Service to the callers that admit lets in.
-type gate struct {
-	ambitv1.UnimplementedAdminServiceServer
-	service *Service
-}
-
-func pass[Req, Resp any](ctx context.Context, req *Req, answer func(context.Context, *Req) (*Resp, error)) (*Resp, error) {
-	if err := admit(ctx); err != nil {
-		return nil, err
+// authorized returns a description of the service in which each method first calls
+// authorize. That is after the listener's interceptor, which authenticates the caller.
+func authorized(desc grpc.ServiceDesc) *grpc.ServiceDesc {
+	desc.Methods, desc.Streams = slices.Clone(desc.Methods), slices.Clone(desc.Streams)
+	for i, m := range desc.Methods {
+		desc.Methods[i].Handler = func(impl any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (any, error) {
+			return m.Handler(impl, ctx, decode, func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+				checked := func(ctx context.Context, req any) (any, error) {
+					if err := authorize(ctx); err != nil {
+						return nil, err
+					}
+					return handle(ctx, req)
+				}
+				if outer == nil {
+					return checked(ctx, req)
+				}
+				return outer(ctx, req, info, checked)
+			})
+		}
 	}
-	return answer(ctx, req)
-}
-
-func (g gate) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
-	return pass(ctx, req, g.service.Status)
-}
-
-func (g gate) ExplainPod(ctx context.Context, req *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error) {
-	return pass(ctx, req, g.service.ExplainPod)
-}
-
-func (g gate) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
-	return pass(ctx, req, g.service.Preview)
-}
-
-func (g gate) Revisions(ctx context.Context, req *ambitv1.RevisionsRequest) (*ambitv1.RevisionsResponse, error) {
-	return pass(ctx, req, g.service.Revisions)
-}
-
-func (g gate) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitServer) error {
-	if err := admit(rpc.Context()); err != nil {
-		return err
+	for i, s := range desc.Streams {
+		desc.Streams[i].Handler = func(impl any, rpc grpc.ServerStream) error {
+			if err := authorize(rpc.Context()); err != nil {
+				return err
+			}
+			return s.Handler(impl, rpc)
+		}
 	}
-	return g.service.Wait(rpc.Context(), req, rpc.Send)
+	return &desc
 }
 
-// admit lets in a reader, or an unauthenticated caller on this machine. The
-// authority is checked so that a local proxy cannot be made to relay a stranger.
-func admit(ctx context.Context) error {
+// authorize lets in a reader, or an unauthenticated caller on this machine. The
+// authority is checked so that a local proxy cannot be made to relay a remote caller.
+func authorize(ctx context.Context) error {
 	if caller := server.CallerOf(ctx); caller != nil && caller.Role == server.Reader {
 		return nil
 	}

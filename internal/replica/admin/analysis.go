@@ -6,20 +6,21 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/departures"
 	"github.com/ambit-mesh/ambit/internal/analysis/preview"
 	"github.com/ambit-mesh/ambit/internal/analysis/revisions"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// takeTurn waits until no other caller is building a copy of the mesh.
-func (s *Service) takeTurn(ctx context.Context) (done func(), err error) {
+// beginRebuild waits until no other caller is building a copy of the mesh.
+func (s *Service) beginRebuild(ctx context.Context) (done func(), err error) {
 	if err := s.loaded(); err != nil {
 		return nil, err
 	}
 	select {
-	case s.previews <- struct{}{}:
-		return func() { <-s.previews }, nil
+	case s.rebuilds <- struct{}{}:
+		return func() { <-s.rebuilds }, nil
 	case <-ctx.Done():
 		return nil, status.FromContextError(ctx.Err()).Err()
 	}
@@ -33,7 +34,7 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 	if len(req.GetName()) > 4096 {
 		return nil, status.Error(codes.InvalidArgument, "the name of the manifests is longer than 4096 bytes")
 	}
-	done, err := s.takeTurn(ctx)
+	done, err := s.beginRebuild(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -58,4 +59,15 @@ func (s *Service) Revisions(ctx context.Context, _ *ambitv1.RevisionsRequest) (*
 		out.Warnings = append(out.Warnings, "revisions and tags may be missing: "+errorText(err))
 	}
 	return out, nil
+}
+
+// Departures builds the whole mesh twice more, so it shares Preview's limit of one caller.
+func (s *Service) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*ambitv1.DeparturesResponse, error) {
+	done, err := s.beginRebuild(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	out, err := departures.Find(ctx, req.GetIstiodMinor(), s.parts.Watcher.Facts(), s.parts.Watcher.Reader(), s.parts.Pushgen)
+	return out, status.FromContextError(err).Err()
 }

@@ -20,7 +20,7 @@ const (
 	recentFor = 15 * time.Minute
 )
 
-// A History remembers which revision brought each recent change, and which nodes a
+// A History remembers the cache revision of each recent change, and which nodes a
 // policy covered before. The zero value is ready. It is not safe for concurrent use.
 type History struct {
 	started bool
@@ -46,11 +46,11 @@ type change struct {
 
 type policyRecord struct {
 	change
-	nodes map[string]touch
+	nodes map[string]nodeChange
 }
 
-// A touch is the latest change to a policy that concerned a node.
-type touch struct {
+// A nodeChange is the latest change to a policy that affected a node.
+type nodeChange struct {
 	revision uint64
 	unix     int64
 }
@@ -100,15 +100,15 @@ func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit ca
 }
 
 func (h *History) notePolicy(c change, nodes []string) {
-	record := &policyRecord{c, map[string]touch{}}
+	record := &policyRecord{c, map[string]nodeChange{}}
 	if e := h.policies[c.key]; e != nil {
 		record = h.drop(e)
 	}
 	if now := time.Now(); c.revision > 0 {
 		record.revision = c.revision
-		maps.DeleteFunc(record.nodes, func(_ string, t touch) bool { return t.unix < now.Add(-recentFor).Unix() })
+		maps.DeleteFunc(record.nodes, func(_ string, t nodeChange) bool { return t.unix < now.Add(-recentFor).Unix() })
 		for _, node := range nodes {
-			record.nodes[node] = touch{c.revision, now.Unix()}
+			record.nodes[node] = nodeChange{c.revision, now.Unix()}
 		}
 	}
 	h.policies[c.key] = h.order.PushBack(record)
@@ -126,8 +126,8 @@ func (h *History) drop(e *list.Element) *policyRecord {
 	return record
 }
 
-// revisionOf returns the revision that brought an object's latest change or, if
-// that is not remembered, the newest that could have.
+// revisionOf returns the revision of an object's latest change or, if
+// that is not remembered, the newest that it could be.
 func (h *History) revisionOf(key fact.Key) (revision uint64, remembered bool) {
 	floor := h.forgottenPolicy
 	if e := h.policies[key]; e != nil {
@@ -146,8 +146,8 @@ func (h *History) revisionOf(key fact.Key) (revision uint64, remembered bool) {
 	return revision, remembered
 }
 
-// touched returns the nodes that a policy's recent changes concerned.
-func (h *History) touched(key fact.Key) map[string]touch {
+// affectedNodes returns the nodes that a policy's recent changes affected.
+func (h *History) affectedNodes(key fact.Key) map[string]nodeChange {
 	if e := h.policies[key]; e != nil {
 		return e.Value.(*policyRecord).nodes
 	}

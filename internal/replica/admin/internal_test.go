@@ -18,7 +18,7 @@ import (
 )
 
 // The addresses here are only data: nothing is dialled.
-func TestAdmitWantsALoopbackPeerAndAuthority(t *testing.T) {
+func TestAuthorizeWantsALoopbackPeerAndAuthority(t *testing.T) {
 	for _, c := range []struct {
 		peer, authority string
 		want            codes.Code
@@ -32,7 +32,7 @@ func TestAdmitWantsALoopbackPeerAndAuthority(t *testing.T) {
 	} {
 		ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs(":authority", c.authority))
 		ctx = peer.NewContext(ctx, &peer.Peer{Addr: net.TCPAddrFromAddrPort(netip.MustParseAddrPort(c.peer))})
-		if got := status.Code(admit(ctx)); got != c.want {
+		if got := status.Code(authorize(ctx)); got != c.want {
 			t.Errorf("from %s to %q: got %v, want %v", c.peer, c.authority, got, c.want)
 		}
 	}
@@ -48,19 +48,19 @@ func TestHistoryIsBoundedAndErrsOnTheLateSide(t *testing.T) {
 		return commit.Revision
 	}
 	apply(nil)
-	brought := map[fact.Key]uint64{}
+	changedAt := map[fact.Key]uint64{}
 	for i := range maxChanges + 100 {
 		name := fmt.Sprint("ns", i, "/a")
 		changes := fixture.Set(t, fixture.Pod(name, "node", fixture.IP(i), "app=a"), fixture.Policy(name, "app=a", "80"))
 		revision := apply(changes)
 		if i%1000 == 0 {
-			brought[changes[0].Key], brought[changes[1].Key] = revision, revision
+			changedAt[changes[0].Key], changedAt[changes[1].Key] = revision, revision
 		}
 	}
 	if len(h.changes) > maxChanges || h.weight > maxPolicyWeight || len(h.policies) != h.order.Len() {
 		t.Errorf("it holds %d changes and %d policies of weight %d", len(h.changes), len(h.policies), h.weight)
 	}
-	for key, want := range brought {
+	for key, want := range changedAt {
 		got, remembered := h.revisionOf(key)
 		if got < want || remembered && got != want || key.Namespace == "ns0" && remembered || key.Namespace == "ns8000" && !remembered {
 			t.Errorf("%s came in revision %d: got %d, remembered %t", key, want, got, remembered)

@@ -104,12 +104,12 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 	}
 	key := fact.Key{Kind: fact.KindPod, Namespace: req.GetNamespace(), Name: req.GetName()}
 	var out *ambitv1.ExplainPodResponse
-	var brought []uint64
+	var changedAt []uint64
 	s.parts.View(func(gen *pushgen.Generator) {
 		out = gen.ExplainPod(key.Namespace, key.Name)
 		for _, key := range append(policiesOf(out), key) {
 			revision, _ := s.parts.History.revisionOf(key)
-			brought = append(brought, revision)
+			changedAt = append(changedAt, revision)
 		}
 	})
 	if out == nil {
@@ -119,7 +119,7 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 		head := s.parts.Cache.Stats().Revision
 		for _, st := range s.parts.Server.Streams() {
 			if st.Node == node && status.KindOf(st) != ambitv1.Client_KIND_OTHER {
-				out.Clients = append(out.Clients, status.Describe(st, head, slices.Concat(brought, s.rejectedWithPods(st, policiesOf(out)...))...))
+				out.Clients = append(out.Clients, status.Describe(st, head, slices.Concat(changedAt, s.rejectedWithPods(st, policiesOf(out)...))...))
 			}
 		}
 		slices.SortFunc(out.Clients, status.CompareClients)
@@ -139,8 +139,8 @@ func policiesOf(pod *ambitv1.ExplainPodResponse) (keys []fact.Key) {
 	return keys
 }
 
-// rejectedWithPods returns the revisions that a stream rejected, and in which a pod
-// may have brought one of some policies to its node since that policy last changed.
+// rejectedWithPods returns the revisions that a stream rejected and that may have held
+// one of the policies. A node is also sent an unchanged policy when a pod there comes to need it.
 func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revisions []uint64) {
 	if st.Rejection == nil || st.Rejection.TypeURL != cache.Authorization.URL() {
 		return nil

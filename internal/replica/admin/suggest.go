@@ -19,7 +19,7 @@ func (s *Service) suggestObjects(key fact.Key) string {
 }
 
 // suggest returns "; did you mean a or b?", or "" if no name is near. Near are
-// slips of the keyboard, names that go on from the word, and the same name in
+// typos, names that start with the word, and the same name in
 // another namespace.
 func suggest(word string, names []string) string {
 	const most, longest = 5, 320

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -21,28 +22,29 @@ import (
 )
 
 const (
-	// Reports start at firstPause apart, and slow down to lastPause.
-	firstPause, lastPause = 10 * time.Millisecond, 500 * time.Millisecond
-	// syncPatience is how long a replica tries to catch up before it says why it has not.
-	syncPatience = 10 * time.Second
+	// Reports start minInterval apart, and slow down to maxInterval.
+	minInterval, maxInterval = 10 * time.Millisecond, 500 * time.Millisecond
+	// syncTimeout is how long a replica tries to catch up before it says why it has not.
+	syncTimeout = 10 * time.Second
 )
 
-// A goal is what the nodes must have answered for one version of an object.
-type goal struct {
+// A target is what the nodes must have answered for one version of an object.
+type target struct {
 	phase  ambitv1.WaitResponse_Phase
 	detail string
-	// brought is the revision of the object's latest change, and due is what a node
-	// must have answered unless it is in touched.
-	brought, due uint64
-	// touched has the revision of the change that last concerned each of some nodes.
-	touched map[string]uint64
-	nodes   []string
-	// withPods has what rejectedWithPods said of each node, which is too slow to ask at every report.
+	// changedAt is the cache revision of the object's latest change. required is the
+	// one that a node must have answered, unless the node is in affectedAt.
+	changedAt, required uint64
+	// affectedAt has, by node, the revision of the policy's last change that affected it.
+	affectedAt map[string]uint64
+	nodes      []string
+	// withPods caches rejectedWithPods by node, since it is too slow to call for every report.
 	withPods map[string][]uint64
 }
 
-// Wait sends reports until ctx ends or send fails.
-func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(*ambitv1.WaitResponse) error) error {
+// Wait sends reports until the call ends.
+func (s *Service) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitServer) error {
+	ctx := rpc.Context()
 	key, err := ParseKey(req.GetKind(), pathOf(fact.Key{Namespace: req.GetNamespace(), Name: req.GetName()}))
 	if err != nil {
 		return grpcstatus.Error(codes.InvalidArgument, err.Error())
@@ -57,27 +59,25 @@ func (s *Service) Wait(ctx context.Context, req *ambitv1.WaitRequest, send func(
 		return grpcstatus.Errorf(codes.ResourceExhausted, "the server is busy with its limit of %d waits", maxWaits)
 	}
 
-	var g *goal
+	var t *target
 	out := &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: s.whyBehind(key)}
-	if err := send(out); err != nil {
+	if err := rpc.Send(out); err != nil {
 		return err
 	}
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		if g == nil {
-			if g, err = s.aim(ctx, key, req.GetDeleted()); errors.Is(err, watcher.ErrUnreadable) {
+	for interval := minInterval; ; interval = min(2*interval, maxInterval) {
+		if t == nil {
+			if t, err = s.newTarget(ctx, key, req.GetDeleted()); errors.Is(err, watcher.ErrUnreadable) {
 				return grpcstatus.Error(codes.InvalidArgument, errorText(err))
 			}
 			out = &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: errorText(err)}
 		}
-		if g != nil {
-			out = s.progress(key, g)
+		if t != nil {
+			out = s.progress(key, t)
 		}
-		if err := send(out); err != nil {
+		if err := rpc.Send(out); err != nil {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !pause.For(ctx, interval) {
 			return grpcstatus.FromContextError(ctx.Err()).Err()
 		}
 	}
@@ -98,16 +98,16 @@ func (s *Service) whyBehind(key fact.Key) string {
 	return why
 }
 
-// aim catches up with the source, and works out the goal. The error says why not yet.
-func (s *Service) aim(ctx context.Context, key fact.Key, wantGone bool) (*goal, error) {
+// newTarget catches up with the source, and works out the target. The error says why it cannot yet.
+func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*target, error) {
 	if err := s.loaded(); err != nil {
 		return nil, errors.New(grpcstatus.Convert(err).Message())
 	}
-	ctx, cancel := context.WithTimeout(ctx, syncPatience)
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
 	exists, err := s.parts.Watcher.Sync(ctx, key)
 	switch {
-	case err != nil && err == ctx.Err(): //nolint:errorlint // a request that timed out has its own story
+	case err != nil && err == ctx.Err(): //nolint:errorlint // a request that timed out has an error of its own
 		return nil, errors.New(s.whyBehind(key))
 	case err != nil:
 		return nil, err
@@ -115,64 +115,64 @@ func (s *Service) aim(ctx context.Context, key fact.Key, wantGone bool) (*goal, 
 		return nil, errors.New("the object still exists")
 	}
 
-	g := &goal{phase: ambitv1.WaitResponse_PHASE_PRESENT, touched: map[string]uint64{}, withPods: map[string][]uint64{}}
+	t := &target{phase: ambitv1.WaitResponse_PHASE_PRESENT, affectedAt: map[string]uint64{}, withPods: map[string][]uint64{}}
 	s.parts.View(func(gen *pushgen.Generator) {
 		var remembered bool
-		g.brought, remembered = s.parts.History.revisionOf(key)
+		t.changedAt, remembered = s.parts.History.revisionOf(key)
 		if !exists && remembered {
-			g.phase = ambitv1.WaitResponse_PHASE_DELETED
+			t.phase = ambitv1.WaitResponse_PHASE_DELETED
 		} else if !exists {
-			g.phase = ambitv1.WaitResponse_PHASE_UNKNOWN
+			t.phase = ambitv1.WaitResponse_PHASE_UNKNOWN
 		}
 		if !isPolicy(key) {
-			g.due, g.nodes = g.brought, gen.NodesOf(key)
+			t.required, t.nodes = t.changedAt, gen.NodesOf(key)
 			return
 		}
 
 		// A node may have come to need the policy after its last change, through a pod.
-		g.due = s.parts.Cache.Stats().Revision
-		if gen.Has(key) || g.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
-			g.nodes = gen.NodesOf(key)
+		t.required = s.parts.Cache.Stats().Revision
+		if gen.Has(key) || t.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
+			t.nodes = gen.NodesOf(key)
 		}
-		touched := s.parts.History.touched(key)
+		affected := s.parts.History.affectedNodes(key)
 		for _, node := range gen.NodesOf(fact.Key{}) { // one with no workload left may well be gone
-			if t, ok := touched[node]; ok {
-				g.touched[node] = t.revision
+			if last, ok := affected[node]; ok {
+				t.affectedAt[node] = last.revision
 			}
 		}
 	})
-	for _, node := range g.nodes {
-		if g.touched[node] < g.brought {
-			delete(g.touched, node)
+	for _, node := range t.nodes {
+		if t.affectedAt[node] < t.changedAt {
+			delete(t.affectedAt, node)
 		}
 	}
-	g.nodes = slices.AppendSeq(g.nodes, maps.Keys(g.touched))
-	slices.Sort(g.nodes)
-	g.nodes = slices.Compact(g.nodes)
-	if g.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
-		g.detail = s.suggestObjects(key)
+	t.nodes = slices.AppendSeq(t.nodes, maps.Keys(t.affectedAt))
+	slices.Sort(t.nodes)
+	t.nodes = slices.Compact(t.nodes)
+	if t.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
+		t.detail = s.suggestObjects(key)
 	}
-	return g, nil
+	return t, nil
 }
 
-func (s *Service) progress(key fact.Key, g *goal) *ambitv1.WaitResponse {
-	out := &ambitv1.WaitResponse{Phase: g.phase, Detail: g.detail, Nodes: g.nodes}
+func (s *Service) progress(key fact.Key, t *target) *ambitv1.WaitResponse {
+	out := &ambitv1.WaitResponse{Phase: t.phase, Detail: t.detail, Nodes: t.nodes}
 	enrolls := key.Kind == fact.KindPod || key.Kind == fact.KindNamespace || key.Kind == fact.KindRuntimeClass
 	for _, st := range s.parts.Server.Streams() {
 		kind := status.KindOf(st)
 		if kind == ambitv1.Client_KIND_OTHER || kind == ambitv1.Client_KIND_AGENT && !enrolls || isPolicy(key) && !slices.Contains(st.Types, cache.Authorization) {
 			continue
 		}
-		due, brought := g.due, []uint64{g.brought}
-		if revision, ok := g.touched[st.Node]; ok {
-			due, brought[0] = revision, revision
-		} else if isPolicy(key) && st.Rejection != nil && st.Answered(due) {
-			if _, asked := g.withPods[st.Node]; !asked {
-				g.withPods[st.Node] = s.rejectedWithPods(st, key)
+		required, accepted := t.required, []uint64{t.changedAt}
+		if revision, ok := t.affectedAt[st.Node]; ok {
+			required, accepted[0] = revision, revision
+		} else if isPolicy(key) && st.Rejection != nil && st.Answered(required) {
+			if _, asked := t.withPods[st.Node]; !asked {
+				t.withPods[st.Node] = s.rejectedWithPods(st, key)
 			}
-			brought = append(brought, g.withPods[st.Node]...)
+			accepted = append(accepted, t.withPods[st.Node]...)
 		}
-		out.Clients = append(out.Clients, status.Describe(st, due, brought...))
+		out.Clients = append(out.Clients, status.Describe(st, required, accepted...))
 	}
 	return out
 }

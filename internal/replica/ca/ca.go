@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 const (
@@ -103,10 +104,8 @@ func (a *Authority) Run(ctx context.Context) error {
 		if s != nil && time.Until(s.expiry()) < warnBefore {
 			a.complain(ctx, "the CA's certificate needs renewing", fmt.Errorf("it expires at %s", s.expiry().Format(time.RFC3339)))
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, wait) {
 			return nil
-		case <-time.After(wait):
 		}
 	}
 }

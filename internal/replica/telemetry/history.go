@@ -2,61 +2,52 @@ package telemetry
 
 import (
 	"slices"
-	"sync"
 	"time"
 )
 
 // maxSamples is five minutes.
 const maxSamples = 300
 
-// A Sample is what happened in about one second.
+// A Sample is what happened in a span of time.
 type Sample struct {
-	// End is when it was taken, and Span the time since the one before.
+	// End is when it was taken, and Span how long it covers.
 	End  time.Time
 	Span time.Duration
-	Counts
-	Latency [NumStages]Distribution
-}
-
-// Counts are of watch events, those of them that changed nothing, responses and their bytes.
-type Counts struct {
+	// These count watch events, those of them that changed nothing, responses and their bytes.
 	Events, Irrelevant, Responses, Bytes uint64
+	Latency                              [NumStages]Distribution
 }
 
-type history struct {
-	mu      sync.Mutex
-	samples ring[Sample]
-	// totals has the counters as of the last sample. Its buckets wrap, which their differences survive.
-	totals Sample
-}
-
-func (r *Recorder) sample() {
+// Totals returns a sample of all that has happened so far.
+func (r *Recorder) Totals() Sample {
 	watch, sent := r.Source.Watch(), r.Source.Sent()
-	now := Sample{End: time.Now(), Counts: Counts{watch.Events, watch.Irrelevant, sent.Responses, sent.Bytes}}
-	h := &r.history
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	was := &h.totals
-	s := Sample{End: now.End, Span: now.End.Sub(was.End), Counts: Counts{
-		now.Events - was.Events, now.Irrelevant - was.Irrelevant, now.Responses - was.Responses, now.Bytes - was.Bytes,
-	}}
+	s := Sample{End: time.Now(), Events: watch.Events, Irrelevant: watch.Irrelevant, Responses: sent.Responses, Bytes: sent.Bytes}
 	for stage := range NumStages {
 		for i := range maxBuckets {
-			now.Latency[stage][i] = uint32(r.latency[stage].counts[i].Load())
-			s.Latency[stage][i] = now.Latency[stage][i] - was.Latency[stage][i]
+			s.Latency[stage][i] = uint32(r.latency[stage].counts[i].Load())
 		}
 	}
-	if !was.End.IsZero() {
-		h.samples.push(s)
-	}
-	h.totals = now
+	return s
 }
 
-// History returns the samples of the last five minutes, oldest first.
+// Since returns what happened between two Totals. It is right even if a bucket has wrapped.
+func (s Sample) Since(was Sample) Sample {
+	s.Span = s.End.Sub(was.End)
+	s.Events, s.Irrelevant = s.Events-was.Events, s.Irrelevant-was.Irrelevant
+	s.Responses, s.Bytes = s.Responses-was.Responses, s.Bytes-was.Bytes
+	for stage := range NumStages {
+		for i := range maxBuckets {
+			s.Latency[stage][i] -= was.Latency[stage][i]
+		}
+	}
+	return s
+}
+
+// History returns a sample for each second of the last five minutes, oldest first.
 func (r *Recorder) History() []Sample {
-	r.history.mu.Lock()
-	defer r.history.mu.Unlock()
-	return r.history.samples.all()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.samples.all()
 }
 
 // A ring keeps the latest values, up to a limit.

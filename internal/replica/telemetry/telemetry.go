@@ -2,7 +2,7 @@
 //
 // The serving path only adds to atomic counters. Everything else is read from
 // the replica when somebody asks, apart from one sample of those counters each
-// second, which gives the dashboard a past.
+// second, for the dashboard's charts.
 package telemetry
 
 import (
@@ -78,11 +78,11 @@ type Recorder struct {
 	otlp           otlpConfig
 	latency        [NumStages]histogram
 	rebuilt, woken histogram
-	history        history
 	traces         *traceQueue // nil unless traces are exported
 
-	mu     sync.Mutex
-	recent ring[Change]
+	mu      sync.Mutex
+	recent  ring[Change]
+	samples ring[Sample]
 }
 
 // New returns a Recorder. It logs what it cannot do of what the OTEL_* variables ask.
@@ -92,7 +92,7 @@ func New(log *slog.Logger) *Recorder {
 		log.Warn("ignoring part of the OTEL_* variables", "error", err)
 	}
 	r := &Recorder{log: log, start: time.Now(), otlp: otlp, recent: ring[Change]{limit: maxRecent}}
-	r.history.samples.limit = maxSamples
+	r.samples.limit = maxSamples
 	for stage := range NumStages {
 		r.latency[stage].bounds, r.latency[stage].sumUnit = latencyBounds[:], us
 	}
@@ -186,13 +186,17 @@ func (r *Recorder) Recent() []Change {
 func (r *Recorder) Run(ctx context.Context) {
 	export := r.startOTLP(ctx)
 	defer export.stop()
-	r.sample()
+	last := r.Totals()
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			r.sample()
+			now := r.Totals()
+			r.mu.Lock()
+			r.samples.push(now.Since(last))
+			r.mu.Unlock()
+			last = now
 			if r.traces != nil {
 				r.traces.flush(export.tracer, r.Source.Streams)
 			}
