@@ -21,7 +21,7 @@ func dependencies(t *testing.T, pkg string) []string {
 
 func TestTheNodesProgramsLinkNoServerBenchDemoOrDashboard(t *testing.T) {
 	allowed := []string{
-		"agent/", "client/", "cmd/", "proto/", "internal/base/", "pushgen/enroll/", "watcher/fact/", "watcher/internal/spell/",
+		"agent/", "client/", "cmd/", "proto/", "internal/base/", "pushgen/enroll/", "watcher/fact/",
 		"internal/cli/agent/", "internal/cli/cmdutil/", "internal/cli/meshflags/",
 	}
 	for _, program := range []string{"cmd/ambit-agent", "cmd/ambit-cni"} {

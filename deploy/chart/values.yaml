@@ -70,7 +70,7 @@ server:
     enabled: true
     maxUnavailable: 1
   # Move streams to new replicas, which would otherwise stay idle. The autoscaler needs it.
-  # An unready replica also needs it, to hand its streams to one that is well.
+  # An unready replica also needs it, to hand its streams to one that is healthy.
   balance: true
   # On shutdown, streams are closed gradually over this long. The pod's grace period follows.
   drainSeconds: 10

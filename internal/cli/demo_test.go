@@ -23,7 +23,7 @@ func TestDemo(t *testing.T) {
 		t.Fatalf("got the suggestions %q, want %d", suggested, len(wants))
 	}
 	for i, want := range wants {
-		// A pod may be between two lives, and a busy machine may outlast a wait's timeout.
+		// A pod may be being replaced, and a busy machine may outlast a wait's timeout.
 		if line := suggested[i][1]; !strings.HasPrefix(line, "get ") {
 			xdstest.Eventually(t, func() error {
 				in := invoke(t, line)

@@ -6,7 +6,7 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-func TestO3ExplainPod(t *testing.T) {
+func TestExplainPod(t *testing.T) {
 	const enabled = ", annotations: {ambient.istio.io/redirection: enabled}"
 	peerAuth := func(path, meta, spec string) string {
 		return manifest("PeerAuthentication", path, meta, "spec: {"+spec+"}")

@@ -69,7 +69,7 @@ func startKubelet(t *testing.T, routes map[string]string) int {
 	return s.Listener.Addr().(*net.TCPAddr).Port
 }
 
-func TestQuestionsOnACluster(t *testing.T) {
+func TestQueriesOnACluster(t *testing.T) {
 	t.Parallel()
 	cluster := kubetest.Start(t)
 	cluster.InstallCRDs()

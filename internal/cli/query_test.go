@@ -89,7 +89,7 @@ func saved(t *testing.T, text string) string {
 	return path
 }
 
-// write changes the file in place, which a replica believes only after a while.
+// write changes the file in place, which a replica reads once it has stopped changing.
 func (f *fleet) write(state string) {
 	f.t.Helper()
 	if err := os.WriteFile(f.file, []byte(state), 0o600); err != nil {
@@ -117,15 +117,15 @@ func awaitSynced(t *testing.T, r servetest.Replica, node string, first cache.Typ
 	})
 }
 
-// liveProxy answers every later response, with a NACK if it is given a complaint.
-func liveProxy(t *testing.T, r servetest.Replica, node, complaint string) {
+// liveProxy answers every later response, with a NACK if it is given a reason.
+func liveProxy(t *testing.T, r servetest.Replica, node, reason string) {
 	t.Helper()
 	p := stuckProxy(t, r, node)
 	go func() {
 		for resp, err := p.Recv(); err == nil; resp, err = p.Recv() {
 			answer := &xdstest.Request{TypeUrl: resp.GetTypeUrl(), ResponseNonce: resp.GetNonce()}
-			if complaint != "" {
-				answer.ErrorDetail = &rpcstatus.Status{Message: complaint}
+			if reason != "" {
+				answer.ErrorDetail = &rpcstatus.Status{Message: reason}
 			}
 			p.Send(answer)
 		}
@@ -191,7 +191,7 @@ func decoded[M proto.Message](t *testing.T, in *invocation, m M) M {
 	return m
 }
 
-func TestQuestionsThatAreWrongCalls(t *testing.T) {
+func TestQueriesThatAreWrongCalls(t *testing.T) {
 	server := " --server " + hangsUp(t)
 	for line, want := range map[string]string{
 		"status a b" + server:                           "at most 1",
@@ -217,7 +217,7 @@ func TestQuestionsThatAreWrongCalls(t *testing.T) {
 	}
 }
 
-func TestQuestionsSayWhenNoServerAnswers(t *testing.T) {
+func TestQueriesSayWhenNoServerAnswers(t *testing.T) {
 	address := hangsUp(t)
 	for _, line := range []string{"status", "explain pod a/b", "wait pod a/b", "preview -f " + saved(t, ambientShop), "revisions"} {
 		says(t, line+" --server "+address, 1, "no ambit server answered", address)

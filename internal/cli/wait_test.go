@@ -27,7 +27,7 @@ func failsSaying(t *testing.T, line string, texts ...string) *invocation {
 	return in
 }
 
-func TestO2WaitNamesTheNodesThatHoldItUp(t *testing.T) {
+func TestWaitNamesTheNodesThatHoldItUp(t *testing.T) {
 	t.Parallel()
 	state := ambientShop
 	for i, app := range []string{"cart", "cart", "cart", "cart", "web", "db"} {
@@ -106,7 +106,7 @@ func TestWaitNamesARejection(t *testing.T) {
 	says(t, "explain pod shop/cart"+f.flag, 0, "worker-1 rejected a push", "unknown field")
 }
 
-func TestARejectionCountsWhenAPodBroughtThePolicy(t *testing.T) {
+func TestARejectionCountsWhenThePolicyWasSentForANewPod(t *testing.T) {
 	t.Parallel()
 	state := ambientShop + denyManifest("shop/deny", "cart", 1) + denyManifest("shop/web", "web", 1) + podManifest("shop/web", "worker-1", 1, "labels: {app: web}")
 	f := startFleet(t, 1, state)

@@ -98,14 +98,14 @@ func (o observed) receive() *xdstest.Request {
 
 const delay = 150 * time.Millisecond
 
-func TestO1DelayInComputeAndDebounce(t *testing.T) {
+func TestDelayInComputeAndDebounce(t *testing.T) {
 	o := startObserved(t, false)
 	o.mu.Lock()
 	o.addPod()
 	stacks := make([]byte, 1<<20)
 	xdstest.Eventually(t, func() error {
 		for stack := range strings.SplitSeq(string(stacks[:runtime.Stack(stacks, true)]), "\n\n") {
-			if strings.Contains(stack, "[sync.Mutex.Lock") && strings.Contains(stack, "(*Pipeline).run") {
+			if strings.Contains(stack, "[sync.Mutex.Lock") && strings.Contains(stack, "(*Replica).runPipeline") {
 				return nil
 			}
 		}
@@ -119,7 +119,7 @@ func TestO1DelayInComputeAndDebounce(t *testing.T) {
 	o.wantSlow("debounce", 1)
 }
 
-func TestO1DelayInQueueAndAck(t *testing.T) {
+func TestDelayInQueueAndAck(t *testing.T) {
 	const window = 16
 	o := startObserved(t, false)
 	o.addPod()
@@ -151,8 +151,8 @@ func TestO1DelayInQueueAndAck(t *testing.T) {
 	}
 }
 
-// A client's own clock brackets each journey from both sides, however slow the machine is.
-func TestO1TotalAgreesWithAClientsClock(t *testing.T) {
+// A client's own clock brackets each delivery from both sides, however slow the machine is.
+func TestTotalAgreesWithAClientsClock(t *testing.T) {
 	o := startObserved(t, false)
 	const changes = 10
 	var least, most time.Duration

@@ -178,7 +178,7 @@ func showsManyNodes(t *testing.T, open opener) {
 	p.sees("#details", "Node "+stuck, "Has not answered its first state")
 }
 
-// A Host header other than loopback's makes a request a stranger's.
+// A Host header other than loopback's makes a request count as remote.
 func TestReadersAndCertificates(t *testing.T) {
 	cluster := kubetest.Start(t)
 	cluster.SyncYAML("{apiVersion: v1, kind: Namespace, metadata: {name: istio-system}}")

@@ -99,7 +99,7 @@ func (c *collector) listen(t *testing.T, protocol string) string {
 	return s.URL
 }
 
-func TestO1OTLP(t *testing.T) {
+func TestOTLP(t *testing.T) {
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		t.Run(protocol, func(t *testing.T) {
 			c := &collector{metrics: map[string]*metricv1.Metric{}, spans: map[string]*spanv1.Span{}}

@@ -32,7 +32,7 @@ func commandLine(w world) {
 	get := []string{"get", "policies", "--server", addr, "--tls-server-name", "ambit.istio-system.svc", "--ca-file", w.file(w.published("ops"))}
 	for _, caller := range [][]string{{"--token-file", w.file(w.reader)}, {"--token-file", w.file(w.ztunnel), "--node", "node-1"}} {
 		xdstest.Eventually(w.t, func() error {
-			out := &journal{}
+			out := &logBuffer{}
 			cli.Run(w.t.Context(), append(get, caller...), out, out)
 			return out.has("shop")
 		})

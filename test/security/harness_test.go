@@ -109,14 +109,14 @@ func TestOnARealCluster(t *testing.T) {
 		{"a watch that is behind", watchBehind},
 		{"streams end with their right to read", streamsEnd},
 		{"certificate files", certificateFiles},
-		{"strangers", strangers},
+		{"unauthenticated connections", unauthenticatedConnections},
 		{"issuing", issuing},
 		{"the command line", commandLine},
 		{"racing replicas", racingReplicas},
 		{"an operator's CA", operatorsCA},
 		{"another root", anotherRoot},
 		{"balancing", balancing},
-		{"API server away", apiServerAway}, // last, since it stops the API server
+		{"an API server outage", apiServerOutage}, // last, since it stops the API server
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			w := shared
@@ -168,19 +168,19 @@ func (w world) file(content string) string {
 	return path
 }
 
-// A journal is a log that can be searched.
-type journal struct {
+// A logBuffer is a log that can be searched.
+type logBuffer struct {
 	mu   sync.Mutex
 	text bytes.Buffer
 }
 
-func (j *journal) Write(p []byte) (int, error) {
+func (j *logBuffer) Write(p []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(p)
 }
 
-func (j *journal) has(words string) error {
+func (j *logBuffer) has(words string) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if !strings.Contains(j.text.String(), words) {
@@ -193,12 +193,12 @@ func (j *journal) has(words string) error {
 type member struct {
 	servetest.Replica
 	w     world
-	log   *journal
+	log   *logBuffer
 	roots string
 }
 
 // prepare completes a configuration, with a user who may do only what it needs.
-func (w world) prepare(config replica.Config) (*watcher.Watcher, replica.Config, *journal) {
+func (w world) prepare(config replica.Config) (*watcher.Watcher, replica.Config, *logBuffer) {
 	name, rules := "ambit", watchRules
 	if config.TLS.CA || config.TLS.CertFile != "" {
 		name, rules = name+"-tls", slices.Concat(rules, tlsRules)
@@ -211,7 +211,7 @@ func (w world) prepare(config replica.Config) (*watcher.Watcher, replica.Config,
 	if config.Balance.Group != "" {
 		name, rules = name+"-balance", slices.Concat(rules, balanceRules)
 	}
-	log := &journal{}
+	log := &logBuffer{}
 	w.t.Cleanup(func() {
 		// Every token begins with the first, and every key with the second.
 		for _, secret := range []string{"eyJ", "PRIVATE KEY-"} {

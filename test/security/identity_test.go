@@ -190,7 +190,7 @@ func watchBehind(w world) {
 	})
 }
 
-func apiServerAway(w world) {
+func apiServerOutage(w world) {
 	r := w.start(w.withFiles())
 	must(r.fetch(r.config(w.ztunnel, "node-1")))
 	w.Stop()

@@ -51,7 +51,7 @@ func certificateFiles(w world) {
 	}
 }
 
-func strangers(w world) {
+func unauthenticatedConnections(w world) {
 	r := w.start(w.withFiles())
 	_, drops := w.follow(r.config(w.ztunnel, "node-1"))
 
@@ -71,7 +71,7 @@ func strangers(w world) {
 	w.expect("many calls", err, codes.Unavailable, "may make 16 calls")
 	w.expect("a large request", <-large, codes.Unavailable, "")
 
-	// More idle connections than there are places keep out none of many proxies.
+	// More idle connections than the limit allows keep no proxy out.
 	idle := make([]net.Conn, 2100)
 	for i := range idle {
 		idle[i] = must(net.Dial("tcp", r.TLSAddr()))

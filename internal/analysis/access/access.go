@@ -51,7 +51,7 @@ func Applies(p *security.Authorization, w *workload.Workload) bool {
 }
 
 // Applying returns those of the policies that apply to a workload, sorted by
-// name. Like ztunnel, it passes over a listed name that is not among them.
+// name. Like ztunnel, it ignores a listed name that is not among them.
 func Applying(policies iter.Seq[*security.Authorization], w *workload.Workload) (applying []*security.Authorization) {
 	for p := range policies {
 		if Applies(p, w) {
@@ -92,7 +92,7 @@ func (c Connection) matches(p *security.Authorization) bool {
 
 func (c Connection) satisfies(m *security.Match) bool {
 	principal := c.From.Principal()
-	var t tally
+	var t matchResult
 	check(&t, m.GetDestinationPorts(), m.GetNotDestinationPorts(), func(port uint32) bool { return uint16(port) == uint16(c.Port) })
 	check(&t, m.GetDestinationIps(), m.GetNotDestinationIps(), func(a *security.Address) bool { return Range(a).Contains(c.IP) })
 	check(&t, m.GetSourceIps(), m.GetNotSourceIps(), func(a *security.Address) bool { return Range(a).Contains(c.SourceIP) })
@@ -104,10 +104,10 @@ func (c Connection) satisfies(m *security.Match) bool {
 	return t.constrained && !t.failed
 }
 
-// A tally sums up the fields of one match. One with no field never matches.
-type tally struct{ constrained, failed bool }
+// A matchResult sums up the fields of one match. One with no field never matches.
+type matchResult struct{ constrained, failed bool }
 
-func check[T any](t *tally, values, notValues []T, hit func(T) bool) {
+func check[T any](t *matchResult, values, notValues []T, hit func(T) bool) {
 	t.constrained = t.constrained || len(values)+len(notValues) > 0
 	t.failed = t.failed || len(values) > 0 && !slices.ContainsFunc(values, hit) || slices.ContainsFunc(notValues, hit)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// A release is a minor version of istiod, as 28 for 1.28. What it lacks is taken
-// out of the facts where it can be, and otherwise out of the resources.
+// A release is a minor version of istiod, as 28 for 1.28. What it lacks is removed
+// from the facts where it can be, and otherwise from the resources.
 type release uint32
 
 // newestRelease is the first that translates as ambit does.

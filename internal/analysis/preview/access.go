@@ -28,18 +28,18 @@ const (
 	maxAccessBytes = 1 << 20
 )
 
-// A guard is the policies that a ztunnel enforces for a workload.
-type guard struct {
+// An enforcement is the policies that a ztunnel enforces for a workload.
+type enforcement struct {
 	policies []*security.Authorization
 	// bypassed says that plaintext callers do not pass through the ztunnel.
 	bypassed bool
 }
 
-func (g guard) equal(other guard) bool {
+func (g enforcement) equal(other enforcement) bool {
 	return g.bypassed == other.bypassed && slices.Equal(g.policies, other.policies)
 }
 
-func (g guard) allows(from access.Identity, c access.Connection) bool {
+func (g enforcement) allows(from access.Identity, c access.Connection) bool {
 	c.From = from
 	return g.bypassed && from == (access.Identity{}) || access.Decide(g.policies, c).Allowed
 }
@@ -48,15 +48,15 @@ func (g guard) allows(from access.Identity, c access.Connection) bool {
 // destination range tells apart.
 type group struct {
 	workloads     []string
-	before, after guard
+	before, after enforcement
 	ip            netip.Addr
 }
 
 type grouping map[string]*group
 
-func (gs grouping) add(path string, w *workload.Workload, before, after guard) {
+func (gs grouping) add(path string, w *workload.Workload, before, after enforcement) {
 	var names strings.Builder
-	for _, g := range []guard{before, after} {
+	for _, g := range []enforcement{before, after} {
 		for _, p := range g.policies {
 			names.WriteString(access.Name(p) + " ")
 		}
@@ -95,8 +95,8 @@ func (gs grouping) sorted() []*group {
 	})
 }
 
-// judge adds the changes of access. Groups that come out alike are reported as one.
-func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, callers *callers) error {
+// addAccessChanges adds the changes of access. Groups that come out alike are reported as one.
+func addAccessChanges(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, callers *callers) error {
 	members := map[*ambitv1.AccessChange][]string{}
 	byOutcome := map[string]*ambitv1.AccessChange{}
 	work, size := 0, 0
@@ -104,7 +104,7 @@ func judge(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, c
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		change, outcome := g.judge(callers, &work)
+		change, outcome := g.accessChange(callers, &work)
 		if work > maxWork {
 			out.Truncated = true
 			break
@@ -152,16 +152,16 @@ func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
 	return append(ports, other), sources, cost + 1
 }
 
-// A shift is a gain or a loss on some ports, from some source.
-type shift struct {
+// A delta is a gain or a loss on some ports, from some source.
+type delta struct {
 	gained bool
 	// ports has a byte for each port that was probed, 1 if it is among them.
 	ports  string
 	source string
 }
 
-// judge returns what changes, and a text that is equal for equal changes and empty for none.
-func (g *group) judge(c *callers, work *int) (change *ambitv1.AccessChange, outcome string) {
+// accessChange returns what changes, and a text that is equal for equal changes and empty for none.
+func (g *group) accessChange(c *callers, work *int) (change *ambitv1.AccessChange, outcome string) {
 	ports, ranges, cost := g.probes()
 	if *work += len(ranges) * len(ranges); *work > maxWork {
 		return nil, ""
@@ -171,8 +171,8 @@ func (g *group) judge(c *callers, work *int) (change *ambitv1.AccessChange, outc
 		return nil, ""
 	}
 
-	var order []shift
-	members := map[shift][]int32{}
+	var order []delta
+	members := map[delta][]int32{}
 	for _, class := range classes {
 		who := c.all[class[0]]
 		var gains, losses []string
@@ -191,7 +191,7 @@ func (g *group) judge(c *callers, work *int) (change *ambitv1.AccessChange, outc
 		note := func(gained bool, bySource []string) {
 			uniform := !slices.ContainsFunc(bySource, func(ports string) bool { return ports != bySource[0] })
 			for i, ports := range bySource {
-				s := shift{gained, ports, sources[i].name}
+				s := delta{gained, ports, sources[i].name}
 				if uniform {
 					s.source = ""
 				}

@@ -51,20 +51,20 @@ func (c caller) move() string {
 	}
 }
 
-// presents returns the identity that a pod calls with.
-func (m *mesh) presents(e *ambitv1.Enrollment) access.Identity {
+// identityOf returns the identity that a pod calls with.
+func (m *mesh) identityOf(e *ambitv1.Enrollment) access.Identity {
 	if e.GetRedirect() == nil && !access.CapturesItself(e) {
 		return access.Identity{}
 	}
 	return access.Identity{TrustDomain: m.trustDomain, Namespace: e.GetNamespace(), ServiceAccount: cmp.Or(e.GetServiceAccount(), "default")}
 }
 
-// movers returns the pods that would join or leave the mesh, by UID.
-func movers(before, after *mesh) map[string]caller {
+// joinersAndLeavers returns the pods that would join or leave the mesh, by UID.
+func joinersAndLeavers(before, after *mesh) map[string]caller {
 	moved := map[string]caller{}
 	for uid, e := range after.enrollments {
 		if old := before.enrollments[uid]; old != nil {
-			if c := (caller{before.presents(old), after.presents(e)}); (c.before == access.Identity{}) != (c.after == access.Identity{}) {
+			if c := (caller{before.identityOf(old), after.identityOf(e)}); (c.before == access.Identity{}) != (c.after == access.Identity{}) {
 				moved[uid] = c
 			}
 		}
@@ -76,8 +76,8 @@ func movers(before, after *mesh) map[string]caller {
 type callers struct {
 	all   []caller
 	names []string
-	// hits has, for each policy, the callers that each of its lists of identities takes in.
-	hits map[*security.Authorization][][]int32
+	// matched has, for each policy, the callers that each of its lists of identities matches.
+	matched map[*security.Authorization][][]int32
 }
 
 func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *callers {
@@ -98,7 +98,7 @@ func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *call
 		for _, a := range m.addresses {
 			w := a.GetWorkload()
 			e := m.enrollment(w)
-			if _, moves := moved[e.GetUid()]; !moves && (m.captured(w) || w.GetNativeTunnel() || m.presents(e) != access.Identity{}) {
+			if _, moves := moved[e.GetUid()]; !moves && (m.captured(w) || w.GetNativeTunnel() || m.identityOf(e) != access.Identity{}) {
 				id := access.Identity{TrustDomain: m.trustDomain, Namespace: w.GetNamespace(), ServiceAccount: cmp.Or(w.GetServiceAccount(), "default")}
 				add(caller{id, id})
 			}
@@ -117,7 +117,7 @@ func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *call
 			}
 		}
 	}
-	c := &callers{hits: map[*security.Authorization][][]int32{}}
+	c := &callers{matched: map[*security.Authorization][][]int32{}}
 	c.all = slices.SortedFunc(maps.Keys(found), func(a, b caller) int {
 		return cmp.Or(cmp.Compare(a.identity().Principal(), b.identity().Principal()), cmp.Compare(a.move(), b.move()))
 	})
@@ -167,11 +167,11 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 	return ids
 }
 
-// hitsOf asks about each list of identities in a policy alone, and adds that to the work done.
-func (c *callers) hitsOf(p *security.Authorization, work *int) [][]int32 {
-	hits, known := c.hits[p]
+// matchedBy asks about each list of identities in a policy alone, and adds that to the work done.
+func (c *callers) matchedBy(p *security.Authorization, work *int) [][]int32 {
+	matched, known := c.matched[p]
 	if known {
-		return hits
+		return matched
 	}
 	for m := range matchesOf([]*security.Authorization{p}) {
 		for _, list := range []*security.Match{
@@ -189,11 +189,11 @@ func (c *callers) hitsOf(p *security.Authorization, work *int) [][]int32 {
 					hit = append(hit, int32(i))
 				}
 			}
-			hits = append(hits, hit)
+			matched = append(matched, hit)
 		}
 	}
-	c.hits[p] = hits
-	return hits
+	c.matched[p] = matched
+	return matched
 }
 
 // classes splits the callers into sets that some policies cannot tell apart.
@@ -205,7 +205,7 @@ func (c *callers) classes(policies []*security.Authorization, work *int) (classe
 	}
 	class[0] = last
 	for _, p := range policies {
-		for _, hit := range c.hitsOf(p, work) {
+		for _, hit := range c.matchedBy(p, work) {
 			split := map[int]int{}
 			for _, i := range hit {
 				if split[class[i]] == 0 {

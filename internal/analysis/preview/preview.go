@@ -65,9 +65,9 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 	}
 	out.Truncated = len(out.Objects) > maxItems || len(out.Findings) > maxItems
 	out.Objects, out.Findings = out.Objects[:min(len(out.Objects), maxItems)], out.Findings[:min(len(out.Findings), maxItems)]
-	moved := movers(before, after)
+	moved := joinersAndLeavers(before, after)
 	groups := compare(out, before, after, len(moved) > 0)
-	return out, judge(ctx, out, groups, newCallers(groups, moved, before, after))
+	return out, addAccessChanges(ctx, out, groups, newCallers(groups, moved, before, after))
 }
 
 // apply makes the draft what the cluster would be after kubectl apply, and returns the changes.
@@ -147,10 +147,10 @@ type mesh struct {
 	addresses   map[string]*workload.Address
 	policies    map[string]*security.Authorization
 	enrollments map[string]*ambitv1.Enrollment // by UID
-	// pods has the Enrollments by "namespace/name", and broad the policies that
+	// pods has the Enrollments by "namespace/name", and unlisted the policies that
 	// workloads do not list, by namespace or under "" for the mesh.
-	pods  map[string]*ambitv1.Enrollment
-	broad map[string][]*security.Authorization
+	pods     map[string]*ambitv1.Enrollment
+	unlisted map[string][]*security.Authorization
 }
 
 func newMesh() *mesh {
@@ -175,15 +175,15 @@ func (m *mesh) update(changes []cache.Change) (err error) {
 			return fmt.Errorf("%s %s: %w", c.Type, c.Name, err)
 		}
 	}
-	m.pods, m.broad = make(map[string]*ambitv1.Enrollment, len(m.enrollments)), map[string][]*security.Authorization{}
+	m.pods, m.unlisted = make(map[string]*ambitv1.Enrollment, len(m.enrollments)), map[string][]*security.Authorization{}
 	for _, e := range m.enrollments {
 		m.pods[e.GetNamespace()+"/"+e.GetName()] = e
 	}
 	for _, p := range m.policies {
 		if p.GetScope() == security.Scope_GLOBAL {
-			m.broad[""] = append(m.broad[""], p)
+			m.unlisted[""] = append(m.unlisted[""], p)
 		} else if p.GetScope() == security.Scope_NAMESPACE {
-			m.broad[p.GetNamespace()] = append(m.broad[p.GetNamespace()], p)
+			m.unlisted[p.GetNamespace()] = append(m.unlisted[p.GetNamespace()], p)
 		}
 	}
 	return nil
@@ -206,7 +206,7 @@ func (m *mesh) applying(w *workload.Workload) []*security.Authorization {
 	if w == nil {
 		return nil
 	}
-	candidates := slices.Concat(m.broad[""], m.broad[w.GetNamespace()])
+	candidates := slices.Concat(m.unlisted[""], m.unlisted[w.GetNamespace()])
 	for _, name := range w.GetAuthorizationPolicies() {
 		if p := m.policies[name]; p != nil {
 			candidates = append(candidates, p)
@@ -232,12 +232,12 @@ func (m *mesh) captured(w *workload.Workload) bool {
 	return w.GetTunnelProtocol() == workload.TunnelProtocol_HBONE
 }
 
-// guard returns what stands before a workload, given the policies that apply to it.
-func (m *mesh) guard(w *workload.Workload, applying []*security.Authorization) guard {
+// enforced returns what ztunnel enforces for a workload, given the policies that apply to it.
+func (m *mesh) enforced(w *workload.Workload, applying []*security.Authorization) enforcement {
 	if !m.captured(w) || len(applying) == 0 {
-		return guard{}
+		return enforcement{}
 	}
-	return guard{applying, m.enrollment(w).GetAmbient().GetBypassInboundCapture()}
+	return enforcement{applying, m.enrollment(w).GetAmbient().GetBypassInboundCapture()}
 }
 
 // compare lists what differs, and returns the workloads whose access may. If some
@@ -261,7 +261,7 @@ func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool
 		path := w.GetNamespace() + "/" + w.GetName()
 		// A pod outside the discovery selectors has no workload, and still takes calls.
 		stays := (was != nil || before.enrollment(w) != nil) && (is != nil || after.enrollment(w) != nil)
-		if from, to := before.guard(was, old), after.guard(is, next); stays && (!from.equal(to) || callersMove && len(to.policies) > 0) {
+		if from, to := before.enforced(was, old), after.enforced(is, next); stays && (!from.equal(to) || callersMove && len(to.policies) > 0) {
 			groups.add(path, w, from, to)
 		}
 		if same && slices.Equal(old, next) && before.enrollment(w).GetMode() == after.enrollment(w).GetMode() {

@@ -41,7 +41,7 @@ func MergeStatus(answers []Answer[*ambitv1.StatusResponse]) *ambitv1.StatusRespo
 	return out
 }
 
-// MergeExplanations takes the word of the replica that serves the pod's node, or
+// MergeExplanations takes the answer of the replica that serves the pod's node, or
 // else of the first. There must be an answer.
 func MergeExplanations(answers []Answer[*ambitv1.ExplainPodResponse]) *ambitv1.ExplainPodResponse {
 	out := answers[0].Value

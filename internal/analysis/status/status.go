@@ -34,7 +34,7 @@ func KindOf(s server.Stream) ambitv1.Client_Kind {
 	}
 }
 
-// Lag returns for how long a stream has owed an answer.
+// Lag returns for how long a stream has left a push unanswered.
 func Lag(s server.Stream, now time.Time) time.Duration {
 	if s.Waiting.IsZero() {
 		return 0

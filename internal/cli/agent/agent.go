@@ -122,13 +122,9 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 		return cmdutil.Usagef("--cni-own-file needs --cni-conf-dir")
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
 		return cmdutil.Usagef("--daemonset %q is not NAMESPACE/NAME", f.daemonSet)
-	case len(validation.IsDNS1123Label(f.Reader.SystemNamespace)) > 0:
-		return cmdutil.Usagef("--system-namespace %q is not the name of a namespace", f.Reader.SystemNamespace)
-	case len(validation.IsValidLabelValue(f.Reader.Revision)) > 0:
-		return cmdutil.Usagef("--revision %q cannot be the value of a label", f.Reader.Revision)
 	}
-	if err := f.Enrollment.Validate(); err != nil {
-		return cmdutil.Usagef("%w", err)
+	if err := meshflags.Validate(f.Reader, f.Enrollment); err != nil {
+		return err
 	}
 	if _, err := cmdutil.NewClient(f.Server, "--server"); err != nil {
 		return err

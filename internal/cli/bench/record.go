@@ -38,8 +38,8 @@ recording early, and leaves it complete.`,
 			if path == "" || path == "-" {
 				return cmdutil.Usagef("give --output FILE, the file to record to")
 			}
-			if cmd.Flag("kubeconfig").Changed && kube.Kubeconfig == "" {
-				return cmdutil.Usagef("--kubeconfig is empty")
+			if err := cmdutil.NotEmpty(cmd, "kubeconfig"); err != nil {
+				return err
 			}
 			config, err := kube.Config()
 			if err != nil {

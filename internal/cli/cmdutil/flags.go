@@ -109,3 +109,13 @@ func ValidateAddrs(cmd *cobra.Command, names ...string) error {
 	}
 	return nil
 }
+
+// NotEmpty refuses an empty value for those of the flags that the command has.
+func NotEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), "[]") == "" {
+			return Usagef("--%s is empty", name)
+		}
+	}
+	return nil
+}

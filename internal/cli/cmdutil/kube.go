@@ -11,19 +11,19 @@ import (
 )
 
 // KubeFlags choose a cluster as kubectl does.
-type KubeFlags struct{ Kubeconfig, Context string }
+type KubeFlags struct{ kubeconfig, context string }
 
 // Add adds the flags to a command.
 func (k *KubeFlags) Add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&k.Kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: $KUBECONFIG, ~/.kube/config, then the pod's own account)")
-	cmd.Flags().StringVar(&k.Context, "context", "", "kubeconfig context to use, by `NAME`")
+	cmd.Flags().StringVar(&k.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: $KUBECONFIG, ~/.kube/config, then the pod's own account)")
+	cmd.Flags().StringVar(&k.context, "context", "", "kubeconfig context to use, by `NAME`")
 }
 
 // Config loads the chosen cluster. It returns ErrNoCluster if there is none.
 func (k *KubeFlags) Config() (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = k.Kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.Context}).ClientConfig()
+	rules.ExplicitPath = k.kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, ErrNoCluster
 	} else if err != nil {

@@ -1,13 +1,17 @@
 package cmdutil
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"io"
 	"strings"
 	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 )
@@ -24,6 +28,7 @@ func PrintableLines(text string) string {
 // A Table prints aligned rows. Unlike a tabwriter it remembers its widths, so
 // rows that come later line up with the earlier ones.
 type Table struct {
+	indent string
 	widths []int
 }
 
@@ -43,6 +48,7 @@ func (t *Table) Write(w io.Writer, rows [][]string) error {
 	}
 	var b strings.Builder
 	for _, row := range rows {
+		b.WriteString(t.indent)
 		for i, cell := range row {
 			b.WriteString(cell)
 			if i < len(row)-1 {
@@ -76,4 +82,40 @@ func WriteDocument(w io.Writer, format string, value any, stream bool) error {
 		encoder.SetIndent("", "  ")
 	}
 	return encoder.Encode(value)
+}
+
+// A Page is text for a terminal. Whatever is put on it is made printable.
+type Page struct{ bytes.Buffer }
+
+// Line adds a line.
+func (p *Page) Line(format string, args ...any) {
+	p.WriteString(sanitize.Printable(fmt.Sprintf(format, args...)) + "\n")
+}
+
+// Gap starts a new paragraph.
+func (p *Page) Gap() {
+	if p.Len() > 0 {
+		p.WriteByte('\n')
+	}
+}
+
+// Table adds aligned rows.
+func (p *Page) Table(indent string, rows [][]string) {
+	_ = (&Table{indent: indent}).Write(p, rows) // a Buffer takes anything
+}
+
+// Print writes the page that text fills if the format is "text", and otherwise value.
+func Print(w io.Writer, format string, value any, text func(*Page)) error {
+	if format != "text" {
+		return WriteDocument(w, format, value, false)
+	}
+	var p Page
+	text(&p)
+	_, err := p.WriteTo(w)
+	return err
+}
+
+// Warnf writes one line to standard error.
+func Warnf(cmd *cobra.Command, format string, args ...any) {
+	cmd.PrintErrln("ambit:", sanitize.Printable(fmt.Sprintf(format, args...)))
 }

@@ -21,14 +21,14 @@ import (
 // forwarded reaches a port of a pod with no listener on this machine, which its
 // other users could connect to.
 func forwarded(config *rest.Config, p pod, port int) Target {
-	return Target{Name: p.name, Node: p.node, address: "127.0.0.1:" + strconv.Itoa(port), dial: func(ctx context.Context, blame func(error)) (net.Conn, error) {
+	return Target{Name: p.name, Node: p.node, address: "127.0.0.1:" + strconv.Itoa(port), dial: func(ctx context.Context, setCause func(error)) (net.Conn, error) {
 		if p.phase != corev1.PodRunning {
 			return nil, fmt.Errorf("its pod is %s", cmp.Or(p.phase, corev1.PodPending))
 		}
 		// client-go's dialers take no context, so one that is late is left to finish alone.
 		ours, theirs := net.Pipe()
 		opened := make(chan error, 1)
-		go relay(config, p, port, theirs, opened, blame)
+		go relay(config, p, port, theirs, opened, setCause)
 		select {
 		case err := <-opened:
 			if err == nil {
@@ -44,7 +44,7 @@ func forwarded(config *rest.Config, p pod, port int) Target {
 }
 
 // relay joins local to the pod's port until either side ends.
-func relay(config *rest.Config, p pod, port int, local net.Conn, opened chan<- error, blame func(error)) {
+func relay(config *rest.Config, p pod, port int, local net.Conn, opened chan<- error, setCause func(error)) {
 	defer local.Close()
 	tunnel, err := openTunnel(config, p)
 	if err != nil {
@@ -59,28 +59,28 @@ func relay(config *rest.Config, p pod, port int, local net.Conn, opened chan<- e
 		headers.Set(corev1.PortForwardRequestIDHeader, "0")
 		return tunnel.CreateStream(headers)
 	}
-	complaints, err := open(corev1.StreamTypeError)
+	errorStream, err := open(corev1.StreamTypeError)
 	var data httpstream.Stream
 	if err == nil {
-		complaints.Close() // only for writing
+		errorStream.Close() // only for writing
 		data, err = open(corev1.StreamTypeData)
 	}
 	if opened <- err; err != nil {
 		return
 	}
 
-	heard := make(chan struct{})
+	errorRead := make(chan struct{})
 	go func() {
-		defer close(heard)
-		if text, _ := io.ReadAll(io.LimitReader(complaints, 4<<10)); len(text) > 0 {
-			blame(errors.New(string(text)))
+		defer close(errorRead)
+		if text, _ := io.ReadAll(io.LimitReader(errorStream, 4<<10)); len(text) > 0 {
+			setCause(errors.New(string(text)))
 			local.Close()
 		}
 	}()
 	go func() {
 		_, _ = io.Copy(local, data) // the reader of local sees any failure as its end
 		select {
-		case <-heard:
+		case <-errorRead:
 		case <-time.After(time.Second):
 		}
 		local.Close()
@@ -96,7 +96,7 @@ func openTunnel(config *rest.Config, p pod) (httpstream.Connection, error) {
 		return nil, err
 	}
 	target := base.JoinPath("/api/v1/namespaces", p.namespace, "pods", p.name, "portforward")
-	modern, err := portforward.NewSPDYOverWebsocketDialerForStreaming(target, config)
+	overWebSocket, err := portforward.NewSPDYOverWebsocketDialerForStreaming(target, config)
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +104,8 @@ func openTunnel(config *rest.Config, p pod) (httpstream.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	older := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, target)
-	tunnel, _, err := portforward.NewFallbackDialerForStreaming(modern, older, func(err error) bool {
+	overSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, target)
+	tunnel, _, err := portforward.NewFallbackDialerForStreaming(overWebSocket, overSPDY, func(err error) bool {
 		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
 	}).Dial(portforward.PortForwardProtocolV1Name)
 	return tunnel, err

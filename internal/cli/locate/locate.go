@@ -3,6 +3,7 @@
 package locate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,8 +24,8 @@ import (
 const (
 	// The ports on the loopback of a server's pod and of an agent's.
 	serverPort, agentPort = 15010, 15016
-	usualNamespace        = "istio-system"
-	localPatience         = 2 * time.Second
+	defaultNamespace      = "istio-system"
+	localDialTimeout      = 2 * time.Second
 	// A list of pods has at most maxPages of pageSize.
 	pageSize, maxPages = "200", 100
 )
@@ -59,11 +60,11 @@ func New(opts Options) *Finder { return &Finder{opts: opts} }
 // Replicas returns at least one, or says why there is none. It may be called again.
 func (f *Finder) Replicas(ctx context.Context) ([]Target, error) {
 	if len(f.opts.Servers) > 0 {
-		return direct(f.opts.Servers, f.opts.Security), nil
+		return distinct(f.opts.Servers, f.opts.Security), nil
 	}
 	var tried []string
 	if local := f.opts.Local; local != "" && f.config == nil {
-		if conn, err := (&net.Dialer{Timeout: localPatience}).DialContext(ctx, "tcp", local); err == nil {
+		if conn, err := (&net.Dialer{Timeout: localDialTimeout}).DialContext(ctx, "tcp", local); err == nil {
 			conn.Close()
 			f.opts.Servers = []string{local}
 			return f.Replicas(ctx)
@@ -87,10 +88,7 @@ func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 			return nil, err
 		}
 	}
-	namespace := f.opts.Namespace
-	if namespace == "" {
-		namespace = usualNamespace
-	}
+	namespace := cmp.Or(f.opts.Namespace, defaultNamespace)
 	pods, err := listPods(ctx, config, namespace, "server", "")
 	where := "the namespace " + namespace + " of " + config.Host
 	if f.opts.Namespace == "" && len(pods) == 0 && (err == nil || apierrors.IsForbidden(err)) {
@@ -119,7 +117,7 @@ func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 // those of a node or of all nodes. It must come after Replicas.
 func (f *Finder) Agents(ctx context.Context, node string) ([]Target, error) {
 	if len(f.opts.Agents) > 0 || f.config == nil {
-		return direct(f.opts.Agents, client.Config{}), nil
+		return distinct(f.opts.Agents, client.Config{}), nil
 	}
 	pods, err := listPods(ctx, f.config, f.opts.Namespace, "agent", node)
 	targets := make([]Target, len(pods))

@@ -36,43 +36,47 @@ type Target struct {
 
 	address  string
 	security client.Config
-	// dial may call blame later, with the reason why the connection ends.
-	dial func(ctx context.Context, blame func(error)) (net.Conn, error)
+	// dial may call setCause later, with the reason why the connection ends.
+	dial func(ctx context.Context, setCause func(error)) (net.Conn, error)
 }
 
-func direct(addresses []string, security client.Config) (targets []Target) {
-	for i, address := range addresses {
-		if slices.Contains(addresses[:i], address) {
-			continue
+// Direct returns the target at an address.
+func Direct(address string, security client.Config) Target {
+	return Target{Name: address, address: address, security: security, dial: func(ctx context.Context, _ func(error)) (net.Conn, error) {
+		conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+		if op, ok := errors.AsType[*net.OpError](err); ok {
+			err = fmt.Errorf("nothing is running there, or it cannot be reached: %w", op.Err)
 		}
-		targets = append(targets, Target{Name: address, address: address, security: security, dial: func(ctx context.Context, _ func(error)) (net.Conn, error) {
-			conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
-			if op, ok := errors.AsType[*net.OpError](err); ok {
-				err = fmt.Errorf("nothing is running there, or it cannot be reached: %w", op.Err)
-			}
-			return conn, err
-		}})
+		return conn, err
+	}}
+}
+
+func distinct(addresses []string, security client.Config) (targets []Target) {
+	for i, address := range addresses {
+		if !slices.Contains(addresses[:i], address) {
+			targets = append(targets, Direct(address, security))
+		}
 	}
 	return targets
 }
 
-// A line dials a target, and keeps the cause of a failure, which gRPC and HTTP would bury.
-type line struct {
+// A dialer dials a target, and keeps the cause of a failure, which gRPC and HTTP would bury.
+type dialer struct {
 	target Target
 	cause  atomic.Pointer[error]
 }
 
-func (l *line) blame(err error) { l.cause.CompareAndSwap(nil, &err) }
+func (d *dialer) setCause(err error) { d.cause.CompareAndSwap(nil, &err) }
 
-func (l *line) dial(ctx context.Context, _ string) (net.Conn, error) {
-	conn, err := l.target.dial(ctx, l.blame)
+func (d *dialer) dial(ctx context.Context, _ string) (net.Conn, error) {
+	conn, err := d.target.dial(ctx, d.setCause)
 	if err != nil {
-		l.blame(err)
+		d.setCause(err)
 	}
 	return conn, err
 }
 
-func (l *line) explain(err error) error { return *cmp.Or(l.cause.Load(), &err) }
+func (d *dialer) causeOr(err error) error { return *cmp.Or(d.cause.Load(), &err) }
 
 // Ask connects to a replica for the length of one call of ask. The error is a gRPC status.
 func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
@@ -84,8 +88,8 @@ func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.Admin
 	if err != nil {
 		return status.Error(codes.Unauthenticated, err.Error())
 	}
-	l := &line{target: t}
-	conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(t.address, "%", "%25"), grpc.WithContextDialer(l.dial),
+	d := &dialer{target: t}
+	conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(t.address, "%", "%25"), grpc.WithContextDialer(d.dial),
 		grpc.WithTransportCredentials(transport), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)))
 	if err != nil {
 		return status.Error(codes.Unavailable, err.Error())
@@ -93,7 +97,7 @@ func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.Admin
 	defer conn.Close()
 	switch err = ask(ctx, ambitv1.NewAdminServiceClient(conn)); status.Code(err) {
 	case codes.Unavailable:
-		return status.Error(codes.Unavailable, l.explain(errors.New(status.Convert(err).Message())).Error())
+		return status.Error(codes.Unavailable, d.causeOr(errors.New(status.Convert(err).Message())).Error())
 	case codes.Unimplemented:
 		return status.Error(codes.Unimplemented, "it has no such admin API: it is not ambit, or an older one")
 	case codes.DeadlineExceeded:
@@ -131,17 +135,17 @@ func (t Target) Observe(ctx context.Context) (*ambitv1.ObservedPods, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &line{target: t}
+	d := &dialer{target: t}
 	// A transport follows no redirect, and this one uses no proxy.
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return l.dial(ctx, "") }}
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return d.dial(ctx, "") }}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
-		return nil, l.explain(err)
+		return nil, d.causeOr(err)
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxObserved))
 	if err != nil {
-		return nil, l.explain(err)
+		return nil, d.causeOr(err)
 	} else if resp.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("GET /pods answers %s: %.200s", resp.Status, strings.TrimSpace(string(body)))
 	}

@@ -4,7 +4,11 @@ package meshflags
 import (
 	"github.com/spf13/cobra"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // AddEnrollment adds the settings that decide which pods are captured.
@@ -14,4 +18,18 @@ func AddEnrollment(cmd *cobra.Command, c *enroll.Config) {
 	flags.StringSliceVar(&c.SandboxedHandlers, "sandboxed-handlers", defaults.SandboxedHandlers, "`PATTERNS` of runtime handlers whose pods cannot be captured")
 	flags.BoolVar(&c.DNSCapture, "dns-capture", defaults.DNSCapture, "capture the DNS queries of ambient pods, unless a pod says otherwise")
 	flags.BoolVar(&c.IPv6, "ipv6", defaults.IPv6, "capture the IPv6 traffic of ambient pods")
+}
+
+// Validate checks --system-namespace, --revision and the flags of AddEnrollment.
+func Validate(reader fact.Reader, c enroll.Config) error {
+	if len(validation.IsDNS1123Label(reader.SystemNamespace)) > 0 {
+		return cmdutil.Usagef("--system-namespace %q is not the name of a namespace", reader.SystemNamespace)
+	}
+	if len(validation.IsValidLabelValue(reader.Revision)) > 0 {
+		return cmdutil.Usagef("--revision %q cannot be the value of a label", reader.Revision)
+	}
+	if err := c.Validate(); err != nil {
+		return cmdutil.Usagef("%w", err)
+	}
+	return nil
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
-	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // NewExplainCommand returns "ambit explain".
 func NewExplainCommand() *cobra.Command {
-	var a asker
+	var q querier
 	var namespace string
 	cmd := &cobra.Command{
 		Use:   "explain pod NAMESPACE/NAME",
@@ -33,23 +33,23 @@ node holds the latest config.`,
 			} else if key.Kind != fact.KindPod {
 				return cmdutil.Usagef("only a pod can be explained, not the kind %s", key.Kind)
 			}
-			answers, err := askAll(cmd, &a, ambitv1.AdminServiceClient.ExplainPod, &ambitv1.ExplainPodRequest{Namespace: key.Namespace, Name: key.Name})
+			answers, err := askAll(cmd, &q, ambitv1.AdminServiceClient.ExplainPod, &ambitv1.ExplainPodRequest{Namespace: key.Namespace, Name: key.Name})
 			if err != nil {
 				return err
 			}
 			x := status.MergeExplanations(answers)
 			if node := x.GetEnrollment().GetNode(); node != "" {
-				for _, observed := range a.observe(cmd.Context(), a.agents(cmd.Context(), node)) {
+				for _, observed := range q.observe(cmd.Context(), q.agents(cmd.Context(), node)) {
 					status.MergeObserved(x, observed)
 				}
 			}
-			x.Unreachable = a.unreachable
-			return a.print(cmd, x, func(p *page) { printExplanation(p, x) })
+			x.Unreachable = q.unreachable
+			return q.print(cmd, x, func(p *cmdutil.Page) { printExplanation(p, x) })
 		},
 	}
-	a.add(cmd)
-	a.addAgents(cmd)
-	a.addTimeout(cmd, eachTimeout)
+	q.add(cmd)
+	q.addAgents(cmd)
+	q.addTimeout(cmd, stepTimeout)
 	addNamespaceFlag(cmd, &namespace)
 	return cmd
 }
@@ -66,9 +66,9 @@ func parseObject(args []string, namespace string) (fact.Key, error) {
 	} else if path == "" {
 		return fact.Key{}, cmdutil.Usagef("give a kind and NAMESPACE/NAME")
 	}
-	key, err := admin.ParseKey(kind, path)
+	key, err := kinds.ParseKey(kind, path)
 	if err != nil && namespace != "" && !strings.Contains(path, "/") {
-		key, err = admin.ParseKey(kind, namespace+"/"+path)
+		key, err = kinds.ParseKey(kind, namespace+"/"+path)
 	}
 	if err != nil {
 		return key, cmdutil.Usagef("%w", err)
@@ -78,7 +78,7 @@ func parseObject(args []string, namespace string) (fact.Key, error) {
 	return key, nil
 }
 
-var holdsLatest = map[ambitv1.Delivery]string{
+var deliveryText = map[ambitv1.Delivery]string{
 	ambitv1.Delivery_DELIVERY_ACKNOWLEDGED: "holds the latest config",
 	ambitv1.Delivery_DELIVERY_SYNCING:      "has yet to acknowledge its first config",
 	ambitv1.Delivery_DELIVERY_BEHIND:       "is behind",
@@ -86,10 +86,10 @@ var holdsLatest = map[ambitv1.Delivery]string{
 	ambitv1.Delivery_DELIVERY_DISCONNECTED: "has no proxy connected",
 }
 
-func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
+func printExplanation(p *cmdutil.Page, x *ambitv1.ExplainPodResponse) {
 	e, capture, verdict := x.GetEnrollment(), x.GetCapture(), status.CaptureOf(x)
-	p.line("Pod %s/%s %s.", e.GetNamespace(), e.GetName(), verdict.Summary)
-	p.gap()
+	p.Line("Pod %s/%s %s.", e.GetNamespace(), e.GetName(), verdict.Summary)
+	p.Gap()
 	observed := inWords(capture.GetState(), "") + ", says the " + inWords(capture.GetSource(), "SOURCE_")
 	if verdict.Unknown != "" {
 		observed = "unknown: " + verdict.Unknown
@@ -98,13 +98,13 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	}
 	node := "not scheduled"
 	if e.GetNode() != "" {
-		node = e.GetNode() + " " + holdsLatest[x.GetDelivery()]
+		node = e.GetNode() + " " + deliveryText[x.GetDelivery()]
 	}
 	addresses := strings.Join(e.GetIps(), ", ")
 	if !x.GetReady() && addresses != "" {
 		addresses += " (not ready)"
 	}
-	p.table("", [][]string{
+	p.Table("", [][]string{
 		{"Intended:", inWords(e.GetMode(), "") + ": " + e.GetReason()},
 		{"Observed:", observed},
 		{"Identity:", x.GetIdentity()},
@@ -114,12 +114,12 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	})
 
 	section := func(heading string, rows [][]string) {
-		if p.gap(); len(rows) == 1 {
-			p.line("%s: none", heading)
+		if p.Gap(); len(rows) == 1 {
+			p.Line("%s: none", heading)
 			return
 		}
-		p.line("%s:", heading)
-		p.table("  ", rows)
+		p.Line("%s:", heading)
+		p.Table("  ", rows)
 	}
 	rows := [][]string{{"HOSTNAME", "PORTS", "WAYPOINT"}}
 	for _, s := range x.GetServices() {
@@ -138,16 +138,16 @@ func printExplanation(p *page, x *ambitv1.ExplainPodResponse) {
 	switch {
 	case len(rows) == 1:
 	case e.GetMode() == ambitv1.Enrollment_SIDECAR || access.CapturesItself(e):
-		p.line("  Its sidecar is given policies by istiod; these are what a ztunnel would enforce.")
+		p.Line("  Its sidecar is given policies by istiod; these are what a ztunnel would enforce.")
 	case capture.GetState() == ambitv1.ObservedPod_NOT_CAPTURED:
-		p.line("  None is enforced while the pod is not captured.")
+		p.Line("  None is enforced while the pod is not captured.")
 	case e.GetAmbient().GetBypassInboundCapture():
-		p.line("  None is enforced on plaintext callers, because of its annotation %s.", fact.AnnotationBypassInbound)
+		p.Line("  None is enforced on plaintext callers, because of its annotation %s.", fact.AnnotationBypassInbound)
 	}
 	if len(x.GetClients()) > 0 {
 		section("Clients", clientRows(x.GetClients(), true))
 	}
-	p.findings("Findings:", x.GetFindings())
+	printFindings(p, "Findings:", x.GetFindings())
 }
 
 func waypointChoice(w *ambitv1.Waypoint) string {

@@ -77,7 +77,7 @@ event: {"type":"ADDED|MODIFIED|DELETED","object":{...}}.`,
 
 func kindNames() []string {
 	var names []string
-	for _, k := range kinds {
+	for _, k := range resourceKinds {
 		names = append(names, k.plural)
 	}
 	return names
@@ -92,7 +92,7 @@ func (o *getOptions) parseArgs(args []string) error {
 	if word == "svc" { // as in kubectl
 		word = "services"
 	}
-	i := slices.IndexFunc(kinds, func(k kind) bool { return word == k.plural || word == k.singular })
+	i := slices.IndexFunc(resourceKinds, func(k kind) bool { return word == k.plural || word == k.singular })
 	switch {
 	case i < 0:
 		return cmdutil.Usagef("cannot get %q: choose from %s", args[0], choices)
@@ -103,7 +103,7 @@ func (o *getOptions) parseArgs(args []string) error {
 	case len(args) == 2:
 		o.name = args[1]
 	}
-	o.kind = kinds[i]
+	o.kind = resourceKinds[i]
 	return nil
 }
 

@@ -24,7 +24,7 @@ type kind struct {
 	cells   func(client.Resource) []string
 }
 
-var kinds = []kind{
+var resourceKinds = []kind{
 	{
 		"workloads", "workload", client.Address,
 		func(r client.Resource) bool { return r.Workload != nil },

@@ -18,7 +18,7 @@ import (
 
 // NewPreviewCommand returns "ambit preview".
 func NewPreviewCommand() *cobra.Command {
-	var a asker
+	var q querier
 	var file string
 	var deleting bool
 	cmd := &cobra.Command{
@@ -43,12 +43,12 @@ The exit status is 1 if there would be a new finding.`,
 				return err
 			}
 			req.Delete = deleting
-			v, err := askAny(cmd, &a, ambitv1.AdminServiceClient.Preview, req)
+			v, err := askAny(cmd, &q, ambitv1.AdminServiceClient.Preview, req)
 			if err != nil {
 				return err
 			}
-			v.Unreachable = a.unreachable
-			if err := a.print(cmd, v, func(p *page) { printPreview(p, v) }); err != nil || len(v.GetFindings()) == 0 {
+			v.Unreachable = q.unreachable
+			if err := q.print(cmd, v, func(p *cmdutil.Page) { printPreview(p, v) }); err != nil || len(v.GetFindings()) == 0 {
 				return err
 			}
 			return cmdutil.ErrReported
@@ -56,8 +56,8 @@ The exit status is 1 if there would be a new finding.`,
 	}
 	cmd.Flags().StringVarP(&file, "filename", "f", "", "YAML or JSON `FILE` to preview, or - for standard input")
 	cmd.Flags().BoolVar(&deleting, "delete", false, "preview deleting the objects instead")
-	a.add(cmd)
-	a.addTimeout(cmd, time.Minute)
+	q.add(cmd)
+	q.addTimeout(cmd, time.Minute)
 	return cmd
 }
 
@@ -82,23 +82,23 @@ func readPreview(name string, in io.Reader) (*ambitv1.PreviewRequest, error) {
 	return &ambitv1.PreviewRequest{Name: strings.ToValidUTF8(name, "?"), Manifests: data}, err
 }
 
-func printPreview(p *page, v *ambitv1.PreviewResponse) {
+func printPreview(p *cmdutil.Page, v *ambitv1.PreviewResponse) {
 	const few = 8
-	proviso, merged := "", false
+	qualifier, merged := "", false
 	for _, o := range v.GetObjects() {
 		kind, _, _ := strings.Cut(o.GetObject(), " ")
 		if o.GetOutcome() == "ignored" {
-			p.line("%s is not judged: ambit does not use it", o.GetObject())
-			proviso = " through the objects that were judged"
+			p.Line("%s is not judged: ambit does not use it", o.GetObject())
+			qualifier = " through the objects that were judged"
 			continue
 		}
-		p.line("%s would be %s", o.GetObject(), o.GetOutcome())
+		p.Line("%s would be %s", o.GetObject(), o.GetOutcome())
 		merged = merged || o.GetOutcome() == "unchanged" && (kind == "Namespace" || kind == "Pod")
 	}
 	if merged {
-		p.line("A label that the file leaves out is taken to stay. To remove one, set it to null.")
+		p.Line("A label that the file leaves out is taken to stay. To remove one, set it to null.")
 	}
-	p.gap()
+	p.Gap()
 	touched := func(heading string, names *ambitv1.Names) []string {
 		return []string{fmt.Sprintf("%s (%d):", heading, names.GetTotal()), someOf(names, few)}
 	}
@@ -106,44 +106,44 @@ func printPreview(p *page, v *ambitv1.PreviewResponse) {
 	if v.GetServices().GetTotal() > 0 {
 		rows = append(rows, touched("Services", v.GetServices()))
 	}
-	p.table("", rows)
+	p.Table("", rows)
 
 	for _, m := range v.GetModes() {
-		p.gap()
-		p.line("Capture of %s would go from %s to %s:", someOf(m.GetPods(), few), inWords(m.GetFrom(), ""), inWords(m.GetTo(), ""))
-		p.line("  %s", m.GetReason())
+		p.Gap()
+		p.Line("Capture of %s would go from %s to %s:", someOf(m.GetPods(), few), inWords(m.GetFrom(), ""), inWords(m.GetTo(), ""))
+		p.Line("  %s", m.GetReason())
 	}
 	for _, change := range v.GetAccess() {
-		p.gap()
-		p.line("Access to %s:", someOf(change.GetWorkloads(), few))
+		p.Gap()
+		p.Line("Access to %s:", someOf(change.GetWorkloads(), few))
 		for i, access := range append(change.GetGained(), change.GetLost()...) {
 			verb := "lost"
 			if i < len(change.GetGained()) {
 				verb = "gained"
 			}
-			p.line("  %s on %s, by:", verb, accessScope(access))
+			p.Line("  %s on %s, by:", verb, accessScope(access))
 			for _, caller := range access.GetCallers().GetNames() {
-				p.line("    %s", caller)
+				p.Line("    %s", caller)
 			}
 			if rest := int(access.GetCallers().GetTotal()) - len(access.GetCallers().GetNames()); rest > 0 {
-				p.line("    and %d more", rest)
+				p.Line("    and %d more", rest)
 			}
 		}
 	}
 	// Every call to a service fails while its waypoint is unavailable, and the finding says so.
 	cutOff := slices.ContainsFunc(v.GetFindings(), func(f *ambitv1.Finding) bool { return f.GetCode() == "waypoint-unavailable" })
 	if len(v.GetAccess()) == 0 && !v.GetTruncated() && !cutOff {
-		p.gap()
-		p.line("No identity would gain or lose access%s.", proviso)
+		p.Gap()
+		p.Line("No identity would gain or lose access%s.", qualifier)
 	}
 	if n := v.GetUncaptured(); n > 0 {
-		p.gap()
-		p.line("ztunnel does not capture %d of these workloads, so it enforces no policy for them.", n)
+		p.Gap()
+		p.Line("ztunnel does not capture %d of these workloads, so it enforces no policy for them.", n)
 	}
-	p.findings("New findings:", v.GetFindings())
+	printFindings(p, "New findings:", v.GetFindings())
 	if v.GetTruncated() {
-		p.gap()
-		p.line("There is more than one answer can hold. Preview a smaller change to see the rest.")
+		p.Gap()
+		p.Line("There is more than one answer can hold. Preview a smaller change to see the rest.")
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -23,21 +22,20 @@ import (
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
-	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 const (
-	// askAtOnce is how many replicas or agents are asked at the same time.
-	askAtOnce = 16
-	// eachTimeout is the default of --timeout where it bounds each step of a question.
-	eachTimeout = 15 * time.Second
+	// maxConcurrent is how many replicas or agents are asked at the same time.
+	maxConcurrent = 16
+	// stepTimeout is the default of --timeout where it bounds each step of a question.
+	stepTimeout = 15 * time.Second
 )
 
-// An asker puts an operator's question to the replicas and the agents.
-type asker struct {
+// A querier calls the replicas and the agents.
+type querier struct {
 	kube    cmdutil.KubeFlags
 	where   locate.Options
 	output  string
@@ -48,47 +46,45 @@ type asker struct {
 	unreachable []*ambitv1.Unreachable
 }
 
-func (a *asker) add(cmd *cobra.Command) {
+func (q *querier) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringSliceVar(&a.where.Servers, "server", nil,
+	flags.StringSliceVar(&q.where.Servers, "server", nil,
 		"ask the replica at `HOST:PORT`; repeat it for several (default: "+client.DefaultServer+" if it answers, else those in the cluster)")
-	cmdutil.AddTLSFlags(cmd, &a.where.Security, "", "the server")
-	a.kube.Add(cmd)
-	flags.StringVar(&a.where.Namespace, "ambit-namespace", "", "look for ambit's pods in `NAMESPACE` (default: istio-system, else any)")
+	cmdutil.AddTLSFlags(cmd, &q.where.Security, "", "the server")
+	q.kube.Add(cmd)
+	flags.StringVar(&q.where.Namespace, "ambit-namespace", "", "look for ambit's pods in `NAMESPACE` (default: istio-system, else any)")
 	for _, other := range []string{"kubeconfig", "context", "ambit-namespace"} {
 		cmd.MarkFlagsMutuallyExclusive("server", other)
 	}
-	cmdutil.AddOutputFlag(cmd, &a.output, "text", "json", "yaml")
+	cmdutil.AddOutputFlag(cmd, &q.output, "text", "json", "yaml")
 }
 
-func (a *asker) addTimeout(cmd *cobra.Command, initial time.Duration) {
-	cmdutil.AddDurationFlag(cmd, &a.timeout, "timeout", initial, "give up on a replica or an agent after this long; 0 never does")
+func (q *querier) addTimeout(cmd *cobra.Command, initial time.Duration) {
+	cmdutil.AddDurationFlag(cmd, &q.timeout, "timeout", initial, "give up on a replica or an agent after this long; 0 never does")
 }
 
-func (a *asker) addAgents(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVar(&a.where.Agents, "agent", nil, "ask the agent at `HOST:PORT`; repeat it for several (default: those in the cluster)")
+func (q *querier) addAgents(cmd *cobra.Command) {
+	cmd.Flags().StringSliceVar(&q.where.Agents, "agent", nil, "ask the agent at `HOST:PORT`; repeat it for several (default: those in the cluster)")
 }
 
-func (a *asker) validate(cmd *cobra.Command) error {
-	for _, name := range []string{"server", "agent", "kubeconfig", "context", "ambit-namespace"} {
-		if flag := cmd.Flag(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), "[]") == "" {
-			return cmdutil.Usagef("--%s is empty", name)
-		}
+func (q *querier) validate(cmd *cobra.Command) error {
+	if err := cmdutil.NotEmpty(cmd, "server", "agent", "kubeconfig", "context", "ambit-namespace"); err != nil {
+		return err
 	}
-	if ns := a.where.Namespace; ns != "" && len(validation.IsDNS1123Label(ns)) > 0 {
+	if ns := q.where.Namespace; ns != "" && len(validation.IsDNS1123Label(ns)) > 0 {
 		return cmdutil.Usagef("--ambit-namespace %q is not the name of a namespace", ns)
 	}
-	if s := a.where.Security; len(a.where.Servers) == 0 && s.CAFile+s.TokenFile+s.ServerName != "" {
+	if s := q.where.Security; len(q.where.Servers) == 0 && s.CAFile+s.TokenFile+s.ServerName != "" {
 		return cmdutil.Usagef("--ca-file, --token-file and --tls-server-name need --server")
 	}
-	for _, address := range a.where.Servers {
-		config := a.where.Security
+	for _, address := range q.where.Servers {
+		config := q.where.Security
 		config.Server = address
 		if _, err := cmdutil.NewClient(config, "--server"); err != nil {
 			return err
 		}
 	}
-	for _, address := range a.where.Agents {
+	for _, address := range q.where.Agents {
 		if _, err := cmdutil.NewClient(client.Config{Server: address}, "--agent"); err != nil {
 			return cmdutil.Usagef("--agent %q is not HOST:PORT, such as 127.0.0.1:15016", address)
 		}
@@ -96,30 +92,30 @@ func (a *asker) validate(cmd *cobra.Command) error {
 	return nil
 }
 
-// replicas checks the flags and finds the replicas. Naming a cluster passes over this machine.
-func (a *asker) replicas(cmd *cobra.Command) ([]locate.Target, error) {
-	if err := a.validate(cmd); err != nil {
+// replicas checks the flags and finds the replicas. If a cluster is named, localhost is not tried.
+func (q *querier) replicas(cmd *cobra.Command) ([]locate.Target, error) {
+	if err := q.validate(cmd); err != nil {
 		return nil, err
 	}
-	if a.where.Cluster = a.kube.Config; a.kube == (cmdutil.KubeFlags{}) && a.where.Namespace == "" {
-		a.where.Local = client.DefaultServer
+	if q.where.Cluster = q.kube.Config; q.kube == (cmdutil.KubeFlags{}) && q.where.Namespace == "" {
+		q.where.Local = client.DefaultServer
 	}
-	a.finder = locate.New(a.where)
-	return a.finder.Replicas(cmd.Context())
+	q.finder = locate.New(q.where)
+	return q.finder.Replicas(cmd.Context())
 }
 
-func (a *asker) miss(kind, name string, err error) {
-	a.unreachable = append(a.unreachable, &ambitv1.Unreachable{Kind: kind, Name: name, Error: strings.ToValidUTF8(grpcstatus.Convert(err).Message(), "?")})
+func (q *querier) noteUnreachable(kind, name string, err error) {
+	q.unreachable = append(q.unreachable, &ambitv1.Unreachable{Kind: kind, Name: name, Error: strings.ToValidUTF8(grpcstatus.Convert(err).Message(), "?")})
 }
 
 // askAll returns at least one answer, or an error. A replica that does not know
 // the subject is no failure as long as another does.
-func askAll[Req, Resp any](cmd *cobra.Command, a *asker, q locate.Method[Req, Resp], req Req) (answers []status.Answer[Resp], err error) {
-	targets, err := a.replicas(cmd)
+func askAll[Req, Resp any](cmd *cobra.Command, q *querier, method locate.Method[Req, Resp], req Req) (answers []status.Answer[Resp], err error) {
+	targets, err := q.replicas(cmd)
 	if err != nil {
 		return nil, err
 	}
-	values, errs := gather(targets, func(t locate.Target) (Resp, error) { return locate.Call(cmd.Context(), t, a.timeout, q, req) })
+	values, errs := gather(targets, func(t locate.Target) (Resp, error) { return locate.Call(cmd.Context(), t, q.timeout, method, req) })
 	var unknown error
 	for i, t := range targets {
 		switch grpcstatus.Code(errs[i]) {
@@ -128,61 +124,61 @@ func askAll[Req, Resp any](cmd *cobra.Command, a *asker, q locate.Method[Req, Re
 		case codes.NotFound:
 			unknown = errors.New(grpcstatus.Convert(errs[i]).Message())
 		default:
-			a.miss("replica", t.Name, errs[i])
+			q.noteUnreachable("replica", t.Name, errs[i])
 		}
 	}
 	if len(answers) > 0 {
 		return answers, nil
 	} else if unknown == nil {
-		return nil, a.noAnswer()
+		return nil, q.noAnswer()
 	}
-	a.warn(cmd)
+	q.warn(cmd)
 	return nil, unknown
 }
 
 // askAny is for a question that every replica answers alike. It prefers one whose
-// source is delivering.
-func askAny[Req, Resp any](cmd *cobra.Command, a *asker, q locate.Method[Req, Resp], req Req) (resp Resp, err error) {
-	targets, err := a.replicas(cmd)
+// watches are healthy.
+func askAny[Req, Resp any](cmd *cobra.Command, q *querier, method locate.Method[Req, Resp], req Req) (resp Resp, err error) {
+	targets, err := q.replicas(cmd)
 	if err != nil {
 		return resp, err
 	}
 	statuses, errs := gather(targets, func(t locate.Target) (*ambitv1.StatusResponse, error) {
-		return locate.Call(cmd.Context(), t, a.timeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{})
+		return locate.Call(cmd.Context(), t, q.timeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{})
 	})
-	var sound, doubtful []locate.Target
-	doubts := map[string]string{}
+	var healthy, degraded []locate.Target
+	problems := map[string]string{}
 	for i, t := range targets {
 		for _, r := range statuses[i].GetReplicas() {
-			doubts[t.Name] = cmp.Or(r.GetUnready(), r.GetDegraded())
+			problems[t.Name] = cmp.Or(r.GetUnready(), r.GetDegraded())
 		}
 		switch {
 		case errs[i] != nil:
-			a.miss("replica", t.Name, errs[i])
-		case doubts[t.Name] != "":
-			doubtful = append(doubtful, t)
+			q.noteUnreachable("replica", t.Name, errs[i])
+		case problems[t.Name] != "":
+			degraded = append(degraded, t)
 		default:
-			sound = append(sound, t)
+			healthy = append(healthy, t)
 		}
 	}
-	for _, t := range slices.Concat(sound, doubtful) {
-		if resp, err = locate.Call(cmd.Context(), t, a.timeout, q, req); err == nil {
-			if doubt := doubts[t.Name]; doubt != "" {
-				fmt.Fprintf(cmd.ErrOrStderr(), "ambit: the answer of replica %s may be out of date: %s\n", sanitize.Printable(t.Name), sanitize.Printable(doubt))
+	for _, t := range slices.Concat(healthy, degraded) {
+		if resp, err = locate.Call(cmd.Context(), t, q.timeout, method, req); err == nil {
+			if problem := problems[t.Name]; problem != "" {
+				cmdutil.Warnf(cmd, "the answer of replica %s may be out of date: %s", t.Name, problem)
 			}
 			return resp, nil
 		} else if grpcstatus.Code(err) == codes.InvalidArgument {
 			return resp, errors.New(grpcstatus.Convert(err).Message())
 		}
-		a.miss("replica", t.Name, err)
+		q.noteUnreachable("replica", t.Name, err)
 	}
-	return resp, a.noAnswer()
+	return resp, q.noAnswer()
 }
 
 func gather[T any](targets []locate.Target, ask func(locate.Target) (T, error)) ([]T, []error) {
 	values, errs := make([]T, len(targets)), make([]error, len(targets))
 	var group errgroup.Group
-	group.SetLimit(askAtOnce)
+	group.SetLimit(maxConcurrent)
 	for i, t := range targets {
 		group.Go(func() error {
 			values[i], errs[i] = ask(t)
@@ -194,17 +190,17 @@ func gather[T any](targets []locate.Target, ask func(locate.Target) (T, error)) 
 }
 
 // agents finds those of a node, or of all.
-func (a *asker) agents(ctx context.Context, node string) []locate.Target {
-	targets, err := a.finder.Agents(ctx, node)
+func (q *querier) agents(ctx context.Context, node string) []locate.Target {
+	targets, err := q.finder.Agents(ctx, node)
 	if err != nil {
-		a.miss("agent", "pods", err)
+		q.noteUnreachable("agent", "pods", err)
 	}
 	return targets
 }
 
-// observe returns the answers of the agents that give one in time, which all share.
-func (a *asker) observe(ctx context.Context, agents []locate.Target) (answers []*ambitv1.ObservedPods) {
-	ctx, cancel := locate.WithTimeout(ctx, a.timeout)
+// observe asks the agents for their pods, under one timeout.
+func (q *querier) observe(ctx context.Context, agents []locate.Target) (answers []*ambitv1.ObservedPods) {
+	ctx, cancel := locate.WithTimeout(ctx, q.timeout)
 	defer cancel()
 	values, errs := gather(agents, func(t locate.Target) (*ambitv1.ObservedPods, error) {
 		if err := ctx.Err(); err != nil {
@@ -214,7 +210,7 @@ func (a *asker) observe(ctx context.Context, agents []locate.Target) (answers []
 	})
 	for i, t := range agents {
 		if errs[i] != nil {
-			a.miss("agent", t.Name, errs[i])
+			q.noteUnreachable("agent", t.Name, errs[i])
 		} else {
 			answers = append(answers, values[i])
 		}
@@ -222,67 +218,39 @@ func (a *asker) observe(ctx context.Context, agents []locate.Target) (answers []
 	return answers
 }
 
-func (a *asker) noAnswer() error {
+func (q *querier) noAnswer() error {
 	text := "no ambit server answered"
-	for _, u := range a.unreachable {
+	for _, u := range q.unreachable {
 		text += "\n  " + u.GetName() + ": " + u.GetError()
 	}
 	return errors.New(text)
 }
 
-func (a *asker) warn(cmd *cobra.Command) {
-	for _, u := range a.unreachable {
-		fmt.Fprintf(cmd.ErrOrStderr(), "ambit: could not ask %s %s: %s\n", u.GetKind(), sanitize.Printable(u.GetName()), sanitize.Printable(u.GetError()))
+func (q *querier) warn(cmd *cobra.Command) {
+	for _, u := range q.unreachable {
+		cmdutil.Warnf(cmd, "could not ask %s %s: %s", u.GetKind(), u.GetName(), u.GetError())
 	}
 }
 
 // print names those that could not be asked, and writes the answer.
-func (a *asker) print(cmd *cobra.Command, answer proto.Message, text func(*page)) error {
-	a.warn(cmd)
-	if a.output == "text" {
-		var p page
-		text(&p)
-		_, err := io.WriteString(cmd.OutOrStdout(), p.text.String())
-		return err
-	}
+func (q *querier) print(cmd *cobra.Command, answer proto.Message, text func(*cmdutil.Page)) error {
+	q.warn(cmd)
 	encoded, err := protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(answer)
-	if err != nil {
+	if err != nil && q.output != "text" {
 		return err
 	}
-	return cmdutil.WriteDocument(cmd.OutOrStdout(), a.output, json.RawMessage(encoded), false)
+	return cmdutil.Print(cmd.OutOrStdout(), q.output, json.RawMessage(encoded), text)
 }
 
-// A page is text for a terminal. Whatever is put on it is made printable.
-type page struct{ text strings.Builder }
-
-func (p *page) line(format string, args ...any) {
-	p.text.WriteString(sanitize.Printable(fmt.Sprintf(format, args...)) + "\n")
-}
-
-// gap starts a new paragraph.
-func (p *page) gap() {
-	if p.text.Len() > 0 {
-		p.text.WriteByte('\n')
-	}
-}
-
-func (p *page) table(indent string, rows [][]string) {
-	var b strings.Builder
-	_ = new(cmdutil.Table).Write(&b, rows) // a Builder takes anything
-	for line := range strings.Lines(b.String()) {
-		p.text.WriteString(indent + line)
-	}
-}
-
-func (p *page) findings(heading string, findings []*ambitv1.Finding) {
+func printFindings(p *cmdutil.Page, heading string, findings []*ambitv1.Finding) {
 	if len(findings) > 0 {
-		p.gap()
-		p.line("%s", heading)
+		p.Gap()
+		p.Line("%s", heading)
 	}
 	for _, f := range findings {
-		p.line("  %s (%s)", f.GetObject(), f.GetCode())
-		p.line("    %s", f.GetEffect())
-		p.line("    Fix: %s", f.GetFix())
+		p.Line("  %s (%s)", f.GetObject(), f.GetCode())
+		p.Line("    %s", f.GetEffect())
+		p.Line("    Fix: %s", f.GetFix())
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 
 // NewRevisionsCommand returns "ambit revisions".
 func NewRevisionsCommand() *cobra.Command {
-	var a asker
+	var q querier
 	cmd := &cobra.Command{
 		Use:   "revisions",
 		Short: "List Istio's revisions and tags, with what each owns",
@@ -23,26 +23,26 @@ Revisions decide sidecar injection. They have no bearing on ambient capture.`,
 		Example: "  ambit revisions",
 		Args:    cmdutil.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r, err := askAny(cmd, &a, ambitv1.AdminServiceClient.Revisions, &ambitv1.RevisionsRequest{})
+			r, err := askAny(cmd, &q, ambitv1.AdminServiceClient.Revisions, &ambitv1.RevisionsRequest{})
 			if err != nil {
 				return err
 			}
-			r.Unreachable = a.unreachable
+			r.Unreachable = q.unreachable
 			for _, warning := range r.GetWarnings() {
 				cmd.PrintErrln("ambit:", cmdutil.PrintableLines(warning))
 			}
-			return a.print(cmd, r, func(p *page) { printRevisions(p, r.GetRevisions()) })
+			return q.print(cmd, r, func(p *cmdutil.Page) { printRevisions(p, r.GetRevisions()) })
 		},
 	}
-	a.add(cmd)
-	a.addTimeout(cmd, eachTimeout)
+	q.add(cmd)
+	q.addTimeout(cmd, stepTimeout)
 	return cmd
 }
 
-func printRevisions(p *page, revisions []*ambitv1.Revision) {
+func printRevisions(p *cmdutil.Page, revisions []*ambitv1.Revision) {
 	const few = 5
 	if len(revisions) == 0 {
-		p.line("No Istio revision is installed or named.")
+		p.Line("No Istio revision is installed or named.")
 		return
 	}
 	rows := [][]string{{"REVISION", "INSTALLED", "TAGS", "PODS", "NAMESPACES"}}
@@ -57,9 +57,9 @@ func printRevisions(p *page, revisions []*ambitv1.Revision) {
 			moves = append(moves, []string{r.GetName(), stale.GetOwner(), someOf(stale.GetPods(), few)})
 		}
 	}
-	if p.table("", rows); len(moves) > 1 {
-		p.gap()
-		p.line("Pods that a restart would move to another revision, or leave with no sidecar:")
-		p.table("  ", moves)
+	if p.Table("", rows); len(moves) > 1 {
+		p.Gap()
+		p.Line("Pods that a restart would move to another revision, or leave with no sidecar:")
+		p.Table("  ", moves)
 	}
 }

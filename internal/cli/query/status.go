@@ -21,7 +21,7 @@ const maxAgentsAsked = 200
 
 // NewStatusCommand returns "ambit status".
 func NewStatusCommand() *cobra.Command {
-	var a asker
+	var q querier
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show whether config is reaching the nodes",
@@ -35,35 +35,35 @@ its version, its replica, its lag and its last NACK, and the nodes that have non
 			if len(args) > 0 && node == "" {
 				return cmdutil.Usagef("NODE is empty")
 			}
-			answers, err := askAll(cmd, &a, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
+			answers, err := askAll(cmd, &q, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
 			if err != nil {
 				return err
 			}
 			s := status.MergeStatus(answers)
-			addObservations(cmd, &a, s, node)
-			s.Unreachable = a.unreachable
-			return a.print(cmd, s, func(p *page) { printStatus(p, s, node != "") })
+			addObservations(cmd, &q, s, node)
+			s.Unreachable = q.unreachable
+			return q.print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") })
 		},
 	}
-	a.add(cmd)
-	a.addAgents(cmd)
-	a.addTimeout(cmd, eachTimeout)
+	q.add(cmd)
+	q.addAgents(cmd)
+	q.addTimeout(cmd, stepTimeout)
 	return cmd
 }
 
-// addObservations asks first the agents that no replica hears from.
-func addObservations(cmd *cobra.Command, a *asker, s *ambitv1.StatusResponse, only string) {
+// addObservations asks the agents directly. If they are too many, those with no stream come first.
+func addObservations(cmd *cobra.Command, q *querier, s *ambitv1.StatusResponse, only string) {
 	nodes := map[string]*ambitv1.Node{}
 	for _, n := range s.GetNodes() {
 		nodes[n.GetName()] = n
 	}
-	agents := a.agents(cmd.Context(), only)
+	agents := q.agents(cmd.Context(), only)
 	if len(agents) > maxAgentsAsked {
 		slices.SortStableFunc(agents, func(x, y locate.Target) int { return cmp.Compare(nodes[x.Node].GetAgents(), nodes[y.Node].GetAgents()) })
-		fmt.Fprintf(cmd.ErrOrStderr(), "ambit: asking only %d of the %d agents directly; name a node to ask its own\n", maxAgentsAsked, len(agents))
+		cmdutil.Warnf(cmd, "asking only %d of the %d agents directly; name a node to ask its own", maxAgentsAsked, len(agents))
 		agents = agents[:maxAgentsAsked]
 	}
-	for _, observed := range a.observe(cmd.Context(), agents) {
+	for _, observed := range q.observe(cmd.Context(), agents) {
 		observed.Pods = slices.DeleteFunc(observed.Pods, func(p *ambitv1.ObservedPod) bool {
 			return p.GetState() != ambitv1.ObservedPod_PENDING && p.GetState() != ambitv1.ObservedPod_BROKEN
 		})
@@ -75,7 +75,7 @@ func addObservations(cmd *cobra.Command, a *asker, s *ambitv1.StatusResponse, on
 	}
 }
 
-func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
+func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 	rows := [][]string{{"REPLICA", "VERSION", "STREAMS", "STALENESS", "STATE"}}
 	for _, r := range s.GetReplicas() {
 		state := "ready"
@@ -86,13 +86,13 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		}
 		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), roughly(r.GetStaleness().AsDuration()), state})
 	}
-	p.table("", rows)
+	p.Table("", rows)
 	printReplicaFindings(p, s.GetReplicas())
 
-	if p.gap(); len(s.GetClients()) == 0 {
-		p.line("No client is connected.")
+	if p.Gap(); len(s.GetClients()) == 0 {
+		p.Line("No client is connected.")
 	} else {
-		p.table("", clientRows(s.GetClients(), inFull))
+		p.Table("", clientRows(s.GetClients(), inFull))
 	}
 
 	var noProxy, noAgent []string
@@ -115,8 +115,8 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		}
 	}
 	if len(rows) > 1 {
-		p.gap()
-		p.table("", rows)
+		p.Gap()
+		p.Table("", rows)
 	}
 	var behind, rejecting []string
 	for _, node := range status.Health(s.GetClients()) {
@@ -128,29 +128,29 @@ func printStatus(p *page, s *ambitv1.StatusResponse, inFull bool) {
 		}
 	}
 	if len(behind)+len(rejecting)+len(noProxy)+len(noAgent) > 0 {
-		p.gap()
+		p.Gap()
 	}
 	if len(behind) > 0 {
-		p.line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(behind, ", "))
+		p.Line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(behind, ", "))
 	}
 	if len(rejecting) > 0 {
-		p.line("Nodes that have sent a NACK: %s", strings.Join(rejecting, ", "))
+		p.Line("Nodes that have sent a NACK: %s", strings.Join(rejecting, ", "))
 	}
 	if len(noProxy) > 0 {
-		p.line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))
+		p.Line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))
 	}
 	if len(noAgent) > 1 && len(noAgent) == len(s.GetNodes()) {
-		p.line("No agent is connected.")
+		p.Line("No agent is connected.")
 	} else if len(noAgent) > 0 {
-		p.line("Nodes with no agent: %s", strings.Join(noAgent, ", "))
+		p.Line("Nodes with no agent: %s", strings.Join(noAgent, ", "))
 	}
 }
 
 // printReplicaFindings prints each once, with the replicas that have it unless all do.
-func printReplicaFindings(p *page, replicas []*ambitv1.Replica) {
+func printReplicaFindings(p *cmdutil.Page, replicas []*ambitv1.Replica) {
 	type finding struct{ heading, effect, fix string }
 	var order []finding
-	holders, more := map[finding][]string{}, uint32(0)
+	replicasWith, more := map[finding][]string{}, uint32(0)
 	for _, r := range replicas {
 		more = max(more, r.GetMoreFindings())
 		for _, f := range r.GetFindings() {
@@ -158,24 +158,24 @@ func printReplicaFindings(p *page, replicas []*ambitv1.Replica) {
 			if f.GetClosed() {
 				key.heading = "Failing closed: " + key.heading
 			}
-			if holders[key] == nil {
+			if replicasWith[key] == nil {
 				order = append(order, key)
 			}
-			holders[key] = append(holders[key], r.GetName())
+			replicasWith[key] = append(replicasWith[key], r.GetName())
 		}
 	}
 	for _, f := range order {
-		if p.gap(); len(holders[f]) < len(replicas) {
-			p.line("%s, on %s", f.heading, strings.Join(holders[f], ", "))
+		if p.Gap(); len(replicasWith[f]) < len(replicas) {
+			p.Line("%s, on %s", f.heading, strings.Join(replicasWith[f], ", "))
 		} else {
-			p.line("%s", f.heading)
+			p.Line("%s", f.heading)
 		}
-		p.line("  %s", f.effect)
-		p.line("  Fix: %s", f.fix)
+		p.Line("  %s", f.effect)
+		p.Line("  Fix: %s", f.fix)
 	}
 	if more > 0 {
-		p.gap()
-		p.line("There are %d more; ambit check lists them.", more)
+		p.Gap()
+		p.Line("There are %d more; ambit check lists them.", more)
 	}
 }
 

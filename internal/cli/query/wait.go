@@ -23,14 +23,14 @@ import (
 
 const (
 	// redialEvery paces the attempts on a replica that cannot be asked, and
-	// refindEvery the search for new replicas.
-	redialEvery, refindEvery = time.Second, 5 * time.Second
+	// rediscoverEvery the search for new replicas.
+	redialEvery, rediscoverEvery = time.Second, 5 * time.Second
 )
 
 // NewWaitCommand returns "ambit wait".
 func NewWaitCommand() *cobra.Command {
 	var (
-		a         asker
+		q         querier
 		namespace string
 		deleted   bool
 	)
@@ -52,11 +52,11 @@ KIND is spelled as for kubectl. A cluster-wide kind takes only a NAME.`,
 			if err != nil {
 				return err
 			}
-			targets, err := a.replicas(cmd)
+			targets, err := q.replicas(cmd)
 			if err != nil {
 				return err
 			}
-			w := waiter{asker: &a, key: key, deleted: deleted, latest: map[string]*waitReport{}}
+			w := waiter{querier: &q, key: key, deleted: deleted, latest: map[string]*waitReport{}}
 			result, err := w.run(cmd.Context(), targets)
 			if err != nil {
 				return err
@@ -64,14 +64,14 @@ KIND is spelled as for kubectl. A cluster-wide kind takes only a NAME.`,
 			return w.finish(cmd, result)
 		},
 	}
-	a.add(cmd)
+	q.add(cmd)
 	addNamespaceFlag(cmd, &namespace)
-	cmdutil.AddDurationFlag(cmd, &a.timeout, "timeout", cmdutil.DefaultTimeout, "fail after this long; 0 never does")
+	cmdutil.AddDurationFlag(cmd, &q.timeout, "timeout", cmdutil.DefaultTimeout, "fail after this long; 0 never does")
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "wait for the object to be gone, and accept one that no replica remembers")
 	return cmd
 }
 
-// A waitReport is a replica's latest word, or why there is none.
+// A waitReport is a replica's latest response, or why there is none.
 type waitReport struct {
 	replica string
 	value   *ambitv1.WaitResponse
@@ -79,13 +79,13 @@ type waitReport struct {
 }
 
 type waiter struct {
-	*asker
+	*querier
 	key     fact.Key
 	deleted bool
 	// latest has an entry for each replica that is followed: nil until its first report.
 	latest map[string]*waitReport
-	// heard says that some replica has answered.
-	heard bool
+	// answered says that some replica has answered.
+	answered bool
 }
 
 // run returns a result that is done, or the last one before the time ran out.
@@ -97,7 +97,7 @@ func (w *waiter) run(ctx context.Context, targets []locate.Target) (*ambitv1.Wai
 	reports, found := make(chan *waitReport), make(chan []locate.Target, 1)
 	found <- targets
 	workers.Go(func() {
-		for pause.For(ctx, refindEvery) {
+		for pause.For(ctx, rediscoverEvery) {
 			if targets, err := w.finder.Replicas(ctx); err == nil && len(found) == 0 {
 				found <- targets
 			}
@@ -116,15 +116,15 @@ func (w *waiter) run(ctx context.Context, targets []locate.Target) (*ambitv1.Wai
 			if grpcstatus.Code(r.err) == codes.InvalidArgument {
 				return nil, errors.New(grpcstatus.Convert(r.err).Message())
 			}
-			w.latest[r.replica], w.heard = r, w.heard || r.err == nil
+			w.latest[r.replica], w.answered = r, w.answered || r.err == nil
 			if slices.Contains(slices.Collect(maps.Values(w.latest)), nil) {
 				continue
 			}
-			if result, err := w.judge(); err != nil || result.GetDone() {
+			if result, err := w.result(); err != nil || result.GetDone() {
 				return result, err
 			}
 		case <-ctx.Done():
-			return w.judge()
+			return w.result()
 		}
 	}
 }
@@ -143,16 +143,16 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 	req := &ambitv1.WaitRequest{Kind: string(w.key.Kind), Namespace: w.key.Namespace, Name: w.key.Name, Deleted: w.deleted}
 	for again := true; again; again = pause.For(ctx, redialEvery) {
 		report(nil, t.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
-			// A replica that has fallen silent must not hold up the verdict, nor be believed.
+			// A replica that stops reporting counts as unreachable.
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			silence := time.AfterFunc(eachTimeout, cancel)
+			silence := time.AfterFunc(stepTimeout, cancel)
 			defer silence.Stop()
 			stream, err := c.Wait(ctx, req)
 			for err == nil {
 				var value *ambitv1.WaitResponse
 				if value, err = stream.Recv(); err == nil {
-					silence.Reset(eachTimeout)
+					silence.Reset(stepTimeout)
 					report(value, nil)
 				}
 			}
@@ -164,17 +164,17 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 	}
 }
 
-// judge returns an error if there is nothing to wait for, or nobody to ask.
-func (w *waiter) judge() (*ambitv1.WaitResult, error) {
+// result returns an error if there is nothing to wait for, or nobody to ask.
+func (w *waiter) result() (*ambitv1.WaitResult, error) {
 	var answers []status.Answer[*ambitv1.WaitResponse]
 	w.unreachable = nil
 	unknown, near := 0, ""
 	for _, name := range slices.Sorted(maps.Keys(w.latest)) {
 		switch r := w.latest[name]; {
 		case r == nil:
-			w.miss("replica", name, errors.New("it did not answer in time"))
+			w.noteUnreachable("replica", name, errors.New("it did not answer in time"))
 		case r.err != nil:
-			w.miss("replica", name, r.err)
+			w.noteUnreachable("replica", name, r.err)
 		default:
 			answers = append(answers, status.Answer[*ambitv1.WaitResponse]{Replica: name, Value: r.value})
 			if r.value.GetPhase() == ambitv1.WaitResponse_PHASE_UNKNOWN {
@@ -183,7 +183,7 @@ func (w *waiter) judge() (*ambitv1.WaitResult, error) {
 		}
 	}
 	switch {
-	case !w.heard:
+	case !w.answered:
 		return nil, w.noAnswer()
 	case unknown > 0 && unknown == len(answers) && !w.deleted:
 		return nil, fmt.Errorf("there is no %s, and no replica remembers one%s\nTo wait for a deletion all the same, add --deleted", w.key, near)
@@ -198,27 +198,27 @@ func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 	if result.GetDeleted() {
 		subject = "The deletion of " + subject
 	}
-	err := w.print(cmd, result, func(p *page) {
+	err := w.print(cmd, result, func(p *cmdutil.Page) {
 		switch affected := result.GetAffectedNodes(); {
 		case result.GetDone() && affected == 0:
-			p.line("%s affects no node.", subject)
+			p.Line("%s affects no node.", subject)
 			if w.key.Kind == fact.KindAuthorizationPolicy && !result.GetDeleted() {
-				p.line("It covers no pod, or it is not for ztunnel. One with targetRefs goes from istiod to a waypoint.")
+				p.Line("It covers no pod, or it is not for ztunnel. One with targetRefs goes from istiod to a waypoint.")
 			}
 		case result.GetDone():
-			p.line("%s is acknowledged by every affected node (%d).", subject, affected)
+			p.Line("%s is acknowledged by every affected node (%d).", subject, affected)
 		case len(result.GetPending()) == 0:
-			p.line("%s is not confirmed.", subject)
+			p.Line("%s is not confirmed.", subject)
 		default:
-			p.line("%s is not acknowledged by %d of %s:", subject, len(result.GetPending()), counted(affected, "affected node"))
+			p.Line("%s is not acknowledged by %d of %s:", subject, len(result.GetPending()), counted(affected, "affected node"))
 			var rows [][]string
 			for _, n := range result.GetPending() {
-				rows = append(rows, []string{n.GetNode(), holdUp(n)})
+				rows = append(rows, []string{n.GetNode(), pendingReason(n)})
 			}
-			p.table("  ", rows)
+			p.Table("  ", rows)
 		}
 		for _, u := range lagging {
-			p.line("Replica %s has not caught up: %s", u.GetName(), u.GetError())
+			p.Line("Replica %s has not caught up: %s", u.GetName(), u.GetError())
 		}
 	})
 	if err == nil && !result.GetDone() {
@@ -227,7 +227,7 @@ func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 	return err
 }
 
-func holdUp(n *ambitv1.PendingNode) string {
+func pendingReason(n *ambitv1.PendingNode) string {
 	c := n.GetClient()
 	who := fmt.Sprintf("%s %s on replica %s", inWords(c.GetKind(), "KIND_"), clientName(c), c.GetReplica())
 	switch n.GetDelivery() {

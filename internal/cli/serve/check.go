@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -13,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
-	"github.com/ambit-mesh/ambit/internal/base/sanitize"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -23,20 +22,20 @@ import (
 // maxTouched bounds the workloads that are listed for one finding.
 const maxTouched = 100
 
-// A checked is a finding with the workloads that it touches.
-type checked struct {
+// A finding comes with the workloads that it touches.
+type finding struct {
 	fact.Finding
 	pushgen.Touched
 }
 
-func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Release) []checked {
+func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Release) []finding {
 	gen := pushgen.New(opts)
 	findings := gen.Apply(changes).Findings
 	findings = append(findings, gen.FindingsFor(proxies)...)
 	touched := gen.Touched(maxTouched)
-	all := make([]checked, len(findings))
+	all := make([]finding, len(findings))
 	for i, f := range findings {
-		all[i] = checked{f, touched[f]}
+		all[i] = finding{f, touched[f]}
 	}
 	return all
 }
@@ -69,7 +68,7 @@ is 1 if there is any.`,
 			if proxies == ztunnel.Newest && cmd.Flag("ztunnel-version").Changed {
 				return cmdutil.Usagef("--ztunnel-version %q is not a version of Istio, such as 1.29 or 1.29.6", proxyVersion)
 			}
-			w, err := source.open(watcher.Options{Log: slog.New(slog.DiscardHandler)})
+			w, err := source.open(watcher.Options{Inspect: true, Log: slog.New(slog.DiscardHandler)})
 			if err != nil {
 				return err
 			}
@@ -78,7 +77,7 @@ is 1 if there is any.`,
 				return err
 			}
 			findings := checkFacts(changes, source.pushgen, proxies)
-			if err := writeFindings(cmd.OutOrStdout(), output, findings); err != nil {
+			if err := cmdutil.Print(cmd.OutOrStdout(), output, findings, func(p *cmdutil.Page) { printFindings(p, findings) }); err != nil {
 				return err
 			}
 			fmt.Fprintf(cmd.ErrOrStderr(), "Findings: %d. Objects read: %d.\n", len(findings), w.Status().Events)
@@ -115,41 +114,31 @@ func firstBatch(ctx context.Context, w *watcher.Watcher, timeout time.Duration) 
 	return first.Changes, nil
 }
 
-// refusals are the causes of unreadiness that waiting is unlikely to end.
-var refusals = []string{"needs permission", "Unauthorized", "provide credentials", "connection refused", "no such host", "x509: ", "getting credentials"}
-
-// stopIfRefused ends the wait for a cluster that turns ambit away, which a server
-// would sit out. It lingers for a moment, so that every forbidden kind is named.
+// stopIfRefused gives up on a cluster that refuses ambit or cannot be reached, where a
+// server would keep trying. It waits two seconds first, so that every forbidden kind is named.
 func stopIfRefused(ctx context.Context, w *watcher.Watcher, stop func()) {
 	for refused := 0; refused < 4; {
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, 500*time.Millisecond) {
 			return
-		case <-time.After(500 * time.Millisecond):
 		}
-		err := w.Status().Unready
-		if err != nil && slices.ContainsFunc(refusals, func(cause string) bool { return strings.Contains(err.Error(), cause) }) {
+		if w.Status().Cause != "" {
 			refused++
 		}
 	}
 	stop()
 }
 
-func writeFindings(w io.Writer, format string, findings []checked) error {
-	if format != "text" {
-		return cmdutil.WriteDocument(w, format, findings, false)
-	}
-	var b strings.Builder
+func printFindings(p *cmdutil.Page, findings []finding) {
 	for _, f := range findings {
-		fmt.Fprintf(&b, "%s (%s)\n  %s\n", sanitize.Printable(f.Object), f.Code, sanitize.Printable(f.Effect))
+		p.Line("%s (%s)", f.Object, f.Code)
+		p.Line("  %s", f.Effect)
 		if f.Count > len(f.Workloads) {
 			f.Workloads = append(slices.Clip(f.Workloads), fmt.Sprintf("and %d more", f.Count-len(f.Workloads)))
 		}
 		if f.Count > 0 {
-			fmt.Fprintf(&b, "  Workloads (%d): %s\n", f.Count, sanitize.Printable(strings.Join(f.Workloads, ", ")))
+			p.Line("  Workloads (%d): %s", f.Count, strings.Join(f.Workloads, ", "))
 		}
-		fmt.Fprintf(&b, "  Fix: %s\n\n", sanitize.Printable(f.Fix))
+		p.Line("  Fix: %s", f.Fix)
+		p.Gap()
 	}
-	_, err := io.WriteString(w, b.String())
-	return err
 }

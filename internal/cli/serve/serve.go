@@ -19,13 +19,13 @@ import (
 // NewCommand returns "ambit serve".
 func NewCommand() *cobra.Command {
 	var (
-		source     sourceFlags
-		logs       cmdutil.LogFlags
-		production productionFlags
-		config     replica.Config
-		watch      watcher.Options
-		scope      = "node"
-		history    int
+		source  sourceFlags
+		logs    cmdutil.LogFlags
+		cluster clusterFlags
+		config  replica.Config
+		watch   watcher.Options
+		scope   = "node"
+		history int
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -46,7 +46,7 @@ func NewCommand() *cobra.Command {
 			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 {
 				return cmdutil.Usagef("--debounce-max, --stall-timeout and --history-mib must be above zero")
 			}
-			if err := production.apply(cmd, &source, &config); err != nil {
+			if err := cluster.apply(cmd, &source, &config); err != nil {
 				return err
 			}
 			if !config.Pprof {
@@ -72,7 +72,7 @@ func NewCommand() *cobra.Command {
 	}
 	source.add(cmd)
 	logs.Add(cmd)
-	production.add(cmd)
+	cluster.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")

@@ -19,12 +19,9 @@ import (
 type sourceFlags struct {
 	cmdutil.KubeFlags
 	manifests string
-	revision  string
 	strict    bool
-	needsMesh bool
-	// inspect says that the command only reports, and serves nothing.
-	inspect bool
-	pushgen pushgen.Options
+	reader    fact.Reader
+	pushgen   pushgen.Options
 }
 
 func (s *sourceFlags) add(cmd *cobra.Command) {
@@ -34,22 +31,20 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("manifests", "kubeconfig")
 	cmd.MarkFlagsMutuallyExclusive("manifests", "context")
 
-	flags.StringVar(&s.revision, "revision", "", "act as the Istio revision `NAME`: read its mesh ConfigMap, and skip objects labelled for another that is installed (default: default)")
+	flags.StringVar(&s.reader.Revision, "revision", "", "act as the Istio revision `NAME`: read its mesh ConfigMap, and skip objects labelled for another that is installed (default: default)")
 	flags.StringVar(&s.pushgen.ClusterID, "cluster-id", "Kubernetes", "cluster `ID`, as ztunnel and istiod are given it")
 	flags.StringVar(&s.pushgen.ClusterDomain, "cluster-domain", "cluster.local", "DNS `DOMAIN` of the cluster's Services")
 	flags.StringVar(&s.pushgen.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap and the network label")
-	flags.BoolVar(&s.needsMesh, "require-mesh-config", false, "serve nothing until the mesh ConfigMap exists, instead of taking its absence for the defaults")
+	flags.BoolVar(&s.reader.RequireMesh, "require-mesh-config", false, "serve nothing until the mesh ConfigMap exists, instead of taking its absence for the defaults")
 	flags.BoolVar(&s.strict, "strict-policy", true, "refuse what a policy forbids, even where istiod lets it in; false serves exactly what istiod serves")
 	meshflags.AddEnrollment(cmd, &s.pushgen.Enrollment)
 }
 
-// validate checks the flags, and completes s.pushgen from them.
+// validate checks the flags, and completes s.reader and s.pushgen from them.
 func (s *sourceFlags) validate(cmd *cobra.Command) error {
-	s.pushgen.MatchIstiod, s.inspect = !s.strict, cmd.Name() == "check"
-	for _, name := range []string{"manifests", "kubeconfig", "cluster-id"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return cmdutil.Usagef("--%s is empty", name)
-		}
+	s.pushgen.MatchIstiod, s.reader.MatchIstiod, s.reader.SystemNamespace = !s.strict, !s.strict, s.pushgen.SystemNamespace
+	if err := cmdutil.NotEmpty(cmd, "manifests", "kubeconfig", "cluster-id"); err != nil {
+		return err
 	}
 	if strings.Contains(s.pushgen.ClusterID, "/") {
 		return cmdutil.Usagef("--cluster-id %q must not contain a slash", s.pushgen.ClusterID)
@@ -57,22 +52,12 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	if problems := validation.IsDNS1123Subdomain(s.pushgen.ClusterDomain); len(problems) > 0 {
 		return cmdutil.Usagef("--cluster-domain %q is not a DNS name such as cluster.local", s.pushgen.ClusterDomain)
 	}
-	if problems := validation.IsDNS1123Label(s.pushgen.SystemNamespace); len(problems) > 0 {
-		return cmdutil.Usagef("--system-namespace %q is not the name of a namespace", s.pushgen.SystemNamespace)
-	}
-	if problems := validation.IsValidLabelValue(s.revision); len(problems) > 0 {
-		return cmdutil.Usagef("--revision %q cannot be the value of a label", s.revision)
-	}
-	if err := s.pushgen.Enrollment.Validate(); err != nil {
-		return cmdutil.Usagef("%w", err)
-	}
-	return nil
+	return meshflags.Validate(s.reader, s.pushgen.Enrollment)
 }
 
 // open returns a watcher of the source. opts is completed with its Reader.
 func (s *sourceFlags) open(opts watcher.Options) (*watcher.Watcher, error) {
-	opts.Reader = fact.Reader{SystemNamespace: s.pushgen.SystemNamespace, Revision: s.revision, MatchIstiod: s.pushgen.MatchIstiod, RequireMesh: s.needsMesh}
-	opts.Inspect = s.inspect
+	opts.Reader = s.reader
 	if s.manifests != "" {
 		return watcher.NewManifests(s.manifests, opts)
 	}

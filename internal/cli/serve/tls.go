@@ -15,16 +15,16 @@ import (
 	"github.com/ambit-mesh/ambit/server"
 )
 
-// productionFlags are those of serve that need more of a cluster than a watch:
+// clusterFlags are those of serve that need more of a cluster than a watch:
 // the TLS port, the CA and balancing.
-type productionFlags struct {
+type clusterFlags struct {
 	tls                       replica.TLSConfig
 	ztunnels, agents, readers []string
 	balance                   bool
 	group                     string
 }
 
-func (p *productionFlags) add(cmd *cobra.Command) {
+func (p *clusterFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&p.tls.Addr, "tls-addr", "", "serve xDS over TLS on `HOST:PORT`, to callers with a service-account token")
 	flags.StringVar(&p.tls.CertFile, "tls-cert-file", "", "PEM `FILE` with the serving certificate and its intermediates; reloaded as it changes")
@@ -41,7 +41,7 @@ func (p *productionFlags) add(cmd *cobra.Command) {
 }
 
 // apply checks the flags and completes config with them.
-func (p *productionFlags) apply(cmd *cobra.Command, source *sourceFlags, config *replica.Config) (err error) {
+func (p *clusterFlags) apply(cmd *cobra.Command, source *sourceFlags, config *replica.Config) (err error) {
 	if err := p.validate(cmd, source.manifests != ""); err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (p *productionFlags) apply(cmd *cobra.Command, source *sourceFlags, config 
 	return err
 }
 
-func (p *productionFlags) validate(cmd *cobra.Command, manifests bool) error {
+func (p *clusterFlags) validate(cmd *cobra.Command, manifests bool) error {
 	t := p.tls
 	switch {
 	case manifests && t.CA:
@@ -107,7 +107,7 @@ func (p *productionFlags) validate(cmd *cobra.Command, manifests bool) error {
 	return cmdutil.ValidateAddrs(cmd, "tls-addr")
 }
 
-func (p *productionFlags) accounts() (map[string]server.Role, error) {
+func (p *clusterFlags) accounts() (map[string]server.Role, error) {
 	roles, listedIn := map[string]server.Role{}, map[string]string{}
 	for _, list := range []struct {
 		flag     string

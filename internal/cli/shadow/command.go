@@ -26,7 +26,7 @@ const defaultGrace = 15 * time.Second
 // NewCommand returns "ambit diff".
 func NewCommand() *cobra.Command {
 	var (
-		shadow          Shadow
+		shadow          comparison
 		ours, theirs    client.Config
 		format, release string
 	)
@@ -83,7 +83,7 @@ could not be reached.`,
 				req.IstiodMinor = uint32(istiod)
 			}
 			shadow.Ask = func(ctx context.Context) (diff.Expected, error) { return askExpected(ctx, ours, shadow.Timeout, &req) }
-			return runDiff(cmd.Context(), shadow, &diffReport{
+			return runDiff(cmd.Context(), shadow, &report{
 				out: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), json: format == "json", watch: shadow.Watch,
 				address: map[diff.Side]string{diff.Ours: ours.Server, diff.Theirs: theirs.Server},
 			})
@@ -103,28 +103,24 @@ could not be reached.`,
 
 // askExpected asks ambit where istiod would serve otherwise.
 func askExpected(ctx context.Context, server client.Config, timeout time.Duration, req *ambitv1.DeparturesRequest) (diff.Expected, error) {
-	replicas, err := locate.New(locate.Options{Servers: []string{server.Server}, Security: server}).Replicas(ctx)
-	if err != nil {
-		return diff.Expected{}, err
-	}
-	answer, err := locate.Call(ctx, replicas[0], timeout, ambitv1.AdminServiceClient.Departures, req)
+	answer, err := locate.Call(ctx, locate.Direct(server.Server, server), timeout, ambitv1.AdminServiceClient.Departures, req)
 	if err != nil {
 		return diff.Expected{}, fmt.Errorf("%s: %s", server.Server, status.Convert(err).Message())
 	}
 	return diff.NewExpected(answer)
 }
 
-func runDiff(ctx context.Context, shadow Shadow, report *diffReport) error {
-	ctx, report.stop = context.WithCancel(ctx)
-	defer report.stop()
-	shadow.Observer = report
+func runDiff(ctx context.Context, shadow comparison, out *report) error {
+	ctx, out.stop = context.WithCancel(ctx)
+	defer out.stop()
+	shadow.report = out
 	summary, err := shadow.Run(ctx)
 	if summary.Started && (err == nil || shadow.Watch) {
-		report.finish(summary)
+		out.finish(summary)
 	}
 	switch {
-	case report.writeErr != nil:
-		return report.writeErr
+	case out.writeErr != nil:
+		return out.writeErr
 	case err == nil && summary.Lasting > 0:
 		return cmdutil.ErrReported
 	default:
@@ -132,8 +128,8 @@ func runDiff(ctx context.Context, shadow Shadow, report *diffReport) error {
 	}
 }
 
-// A diffReport prints what a comparison finds.
-type diffReport struct {
+// A report prints what a comparison finds.
+type report struct {
 	out, stderr io.Writer
 	json, watch bool
 	address     map[diff.Side]string
@@ -143,7 +139,7 @@ type diffReport struct {
 }
 
 // emit prints one result, and stops the run if the output is gone.
-func (r *diffReport) emit(text string, value any) {
+func (r *report) emit(text string, value any) {
 	if r.writeErr != nil {
 		return
 	}
@@ -157,7 +153,7 @@ func (r *diffReport) emit(text string, value any) {
 	}
 }
 
-func (r *diffReport) side(s diff.Side) string { return fmt.Sprintf("%s (%s)", s, r.address[s]) }
+func (r *report) side(s diff.Side) string { return fmt.Sprintf("%s (%s)", s, r.address[s]) }
 
 func title(id diff.ID) string { return id.Kind + " " + sanitize.Printable(id.Name) }
 
@@ -166,16 +162,12 @@ type differenceEvent struct {
 	diff.Difference
 }
 
-func (r *diffReport) Lasting(d diff.Difference) { r.difference("DIFFERENCE", d) }
-
-func (r *diffReport) Expected(d diff.Difference) { r.difference("EXPECTED", d) }
-
 var expectedBecause = map[diff.Reason]string{
 	diff.StrictPolicy: "Intended, by --strict-policy: ",
 	diff.OlderIstiod:  "Expected of this istiod's version: ",
 }
 
-func (r *diffReport) difference(event string, d diff.Difference) {
+func (r *report) difference(event string, d diff.Difference) {
 	if r.json && !r.watch {
 		r.found = append(r.found, d)
 		return
@@ -191,11 +183,11 @@ func (r *diffReport) difference(event string, d diff.Difference) {
 	r.emit(strings.Join(lines, "\n"), differenceEvent{event, d})
 }
 
-func (r *diffReport) Resolved(id diff.ID) {
+func (r *report) resolved(id diff.ID) {
 	r.emit(title(id)+" no longer differs", differenceEvent{"RESOLVED", diff.Difference{ID: id}})
 }
 
-func (r *diffReport) Raced(race Race) {
+func (r *report) raced(race race) {
 	verb := "changed"
 	if race.Removed {
 		verb = "removed"
@@ -209,9 +201,9 @@ func (r *diffReport) Raced(race Race) {
 	}{"CHANGE", race.ID, race.Removed, race.First, race.Lead.Seconds()})
 }
 
-func (r *diffReport) Notice(text string) { fmt.Fprintln(r.stderr, "ambit:", sanitize.Printable(text)) }
+func (r *report) notice(text string) { fmt.Fprintln(r.stderr, "ambit:", sanitize.Printable(text)) }
 
-func (r *diffReport) finish(s Summary) {
+func (r *report) finish(s summary) {
 	verdict := fmt.Sprintf("Resources compared: %d. Lasting differences: %d.", s.Resources, s.Lasting)
 	if s.Expected > 0 {
 		verdict += fmt.Sprintf(" Expected differences: %d.", s.Expected)
@@ -229,7 +221,7 @@ func (r *diffReport) finish(s Summary) {
 		Mean  float64 `json:"meanLeadSeconds"`
 		Max   float64 `json:"maxLeadSeconds"`
 	}
-	total := func(side diff.Side, w Wins) wins {
+	total := func(side diff.Side, w tally) wins {
 		verdict += fmt.Sprintf("\n%s was first for %d of %d changes", r.side(side), w.Count, s.Ours.Count+s.Theirs.Count)
 		if w.Count > 0 {
 			verdict += fmt.Sprintf(", by %s on average and %s at most", rounded(w.Mean()), rounded(w.Max))

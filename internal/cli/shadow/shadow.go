@@ -23,8 +23,8 @@ const (
 	minAskInterval, maxAskInterval = time.Second, time.Minute
 )
 
-// A Shadow compares two live servers.
-type Shadow struct {
+// A comparison compares two live servers.
+type comparison struct {
 	// Ours and Theirs are clients that have not run yet.
 	Ours, Theirs *client.Client
 	// Grace is how long a difference may last before it counts.
@@ -34,60 +34,44 @@ type Shadow struct {
 	// Watch keeps comparing until the context ends. Otherwise only the differences
 	// present at the start are judged, which takes Grace at most, whatever the churn.
 	Watch bool
-	// Ask, if not nil, returns the differences that are expected as things stand. It
+	// Ask returns the differences that are expected as things stand. It
 	// is called only while the servers differ, and before any difference is reported.
-	Ask func(context.Context) (diff.Expected, error)
-	// Observer is told what is found.
-	Observer Observer
+	Ask    func(context.Context) (diff.Expected, error)
+	report *report
 }
 
-// An Observer is called from one goroutine.
-type Observer interface {
-	// Lasting is called when a difference has outlived the grace period.
-	Lasting(diff.Difference)
-	// Expected is called with a difference that is no fault: at the end or, when
-	// watching, whenever it is new or has changed.
-	Expected(diff.Difference)
-	// Resolved is called, when watching, once a lasting difference has ended.
-	Resolved(diff.ID)
-	// Raced is called, when watching, once both servers have delivered a change.
-	Raced(Race)
-	// Notice is called with news of the connections.
-	Notice(string)
-}
-
-// A Race is a change that both servers delivered.
-type Race struct {
+// A race is a change that both servers delivered.
+type race struct {
 	diff.ID
 	Removed bool
 	First   diff.Side
 	Lead    time.Duration
 }
 
-// A Summary totals a run.
-type Summary struct {
+// A summary totals a run.
+type summary struct {
 	// Started says that both first states arrived.
 	Started bool
 	// Resources counts those that either side held at the end.
 	Resources int
-	// Lasting counts the calls of Observer.Lasting.
+	// Lasting counts the differences that outlived the grace period.
 	Lasting int
 	// Expected counts the resources that had an expected difference at the end.
 	Expected int
 	// Pending counts the resources that differed at the end, but not yet lastingly.
 	Pending int
 	// Ours and Theirs total the races that each side won.
-	Ours, Theirs Wins
+	Ours, Theirs tally
 }
 
-// Wins totals the races that one side won.
-type Wins struct {
+// tally totals the races that one side won.
+type tally struct {
 	Count      int
 	Total, Max time.Duration
 }
 
 // Mean is the average lead.
-func (w Wins) Mean() time.Duration { return w.Total / time.Duration(max(w.Count, 1)) }
+func (w tally) Mean() time.Duration { return w.Total / time.Duration(max(w.Count, 1)) }
 
 // An event is an update, a failure or, with neither, a sync.
 type event struct {
@@ -97,11 +81,11 @@ type event struct {
 }
 
 type run struct {
-	Shadow
+	comparison
 	*tracker
-	summary Summary
+	summary summary
 	synced  [2]bool
-	lost    [2]error // why a side is away
+	lost    [2]error // why a side is disconnected
 	start   time.Time
 
 	asked, nextAsk time.Time // when Ask last returned, and when it may be called again
@@ -113,8 +97,8 @@ type run struct {
 }
 
 // Run compares the servers. It fails if one cannot be reached at the start or
-// is away at the end; only a watch outlives a reconnection.
-func (s Shadow) Run(ctx context.Context) (Summary, error) {
+// is disconnected at the end; only a watch outlives a reconnection.
+func (s comparison) Run(ctx context.Context) (summary, error) {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	ctx, cancel := context.WithCancel(ctx)
@@ -135,7 +119,7 @@ func (s Shadow) Run(ctx context.Context) (Summary, error) {
 			})
 		})
 	}
-	r := &run{Shadow: s, tracker: newTracker(), shown: map[diff.ID]string{}, changed: map[diff.ID]struct{}{}}
+	r := &run{comparison: s, tracker: newTracker(), shown: map[diff.ID]string{}, changed: map[diff.ID]struct{}{}}
 	err := r.loop(ctx, events)
 	r.count()
 	return r.summary, err
@@ -151,7 +135,7 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 			if !r.Watch || !r.summary.Started {
 				return fmt.Errorf("stopped before the comparison was complete: %w", context.Cause(ctx))
 			}
-			return r.away()
+			return r.whyUnsynced()
 		case e := <-events:
 			if err := r.handle(e); err != nil {
 				return err
@@ -163,9 +147,9 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 				}
 			}
 			if !r.summary.Started && r.Timeout > 0 && now.Sub(began) >= r.Timeout {
-				return fmt.Errorf("%w within %s", r.away(), r.Timeout)
+				return fmt.Errorf("%w within %s", r.whyUnsynced(), r.Timeout)
 			}
-			if r.live() && r.judge(ctx, now) {
+			if r.live() && r.check(ctx, now) {
 				return nil
 			}
 		}
@@ -174,8 +158,8 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 
 func (r *run) live() bool { return r.synced[0] && r.synced[1] }
 
-// away says why the first side that is not synced is not.
-func (r *run) away() error {
+// whyUnsynced says why the first side that is not synced is not.
+func (r *run) whyUnsynced() error {
 	for side, name := range []string{"our", "the other"} {
 		switch {
 		case r.lost[side] != nil:
@@ -187,15 +171,14 @@ func (r *run) away() error {
 	return nil
 }
 
-// judge reports lasting differences, and says whether the run is over.
-func (r *run) judge(ctx context.Context, now time.Time) (done bool) {
+// check reports lasting differences, and says whether the run is over.
+func (r *run) check(ctx context.Context, now time.Time) (done bool) {
 	cutoff := now.Add(-r.Grace)
 	waiting := !r.Watch && cutoff.Before(r.start)
 	if !r.Watch {
 		cutoff = r.start
 	}
 	switch due := !waiting && r.due(cutoff); {
-	case r.Ask == nil:
 	case due && r.Watch && now.Before(r.nextAsk):
 		return false
 	case due, r.asked.IsZero() && r.due(r.start), len(r.shown) > 0 && now.Sub(r.asked) > maxAskInterval:
@@ -206,7 +189,7 @@ func (r *run) judge(ctx context.Context, now time.Time) (done bool) {
 	}
 	for _, d := range r.lasting(cutoff) {
 		r.summary.Lasting++
-		r.Observer.Lasting(d)
+		r.report.difference("DIFFERENCE", d)
 	}
 	r.showExpected()
 	return !r.Watch
@@ -221,12 +204,12 @@ func (r *run) ask(ctx context.Context) {
 	if err != nil {
 		if ctx.Err() == nil && err.Error() != r.askErr {
 			r.askErr = err.Error()
-			r.Observer.Notice("cannot tell intended differences from real ones: " + r.askErr)
+			r.report.notice("cannot tell intended differences from real ones: " + r.askErr)
 		}
 		return
 	}
 	for _, id := range r.expect(expected, !first, r.asked) {
-		r.Observer.Resolved(id)
+		r.report.resolved(id)
 	}
 	for _, id := range r.unequal() {
 		r.changed[id] = struct{}{}
@@ -234,18 +217,18 @@ func (r *run) ask(ctx context.Context) {
 }
 
 func (r *run) showExpected() {
-	var news []diff.Difference
+	var fresh []diff.Difference
 	for id := range r.changed {
 		if d, found := r.expectedIn(id); found && d.String() != r.shown[id] {
-			r.shown[id], news = d.String(), append(news, d)
+			r.shown[id], fresh = d.String(), append(fresh, d)
 		} else if !found && r.open[id] == nil {
 			delete(r.shown, id)
 		}
 	}
 	clear(r.changed)
-	slices.SortFunc(news, diff.ByID)
-	for _, d := range news {
-		r.Observer.Expected(d)
+	slices.SortFunc(fresh, diff.ByID)
+	for _, d := range fresh {
+		r.report.difference("EXPECTED", d)
 	}
 }
 
@@ -256,7 +239,7 @@ func (r *run) handle(e event) error {
 			return e.err
 		}
 		if r.synced[e.side] {
-			r.Observer.Notice(e.err.Error() + "; reconnecting")
+			r.report.notice(e.err.Error() + "; reconnecting")
 		}
 		r.synced[e.side], r.lost[e.side] = false, e.err
 	case e.update == nil:
@@ -265,7 +248,7 @@ func (r *run) handle(e event) error {
 			r.start, r.summary.Started = time.Now(), true
 			r.compareAll(r.start)
 			if r.Watch {
-				r.Observer.Notice("both servers are synced; comparing")
+				r.report.notice("both servers are synced; comparing")
 			}
 		}
 	case e.update.Rejected != nil:
@@ -293,7 +276,7 @@ func (r *run) deliver(side int, id diff.ID, m proto.Message, now time.Time) {
 		r.changed[id] = struct{}{}
 	}
 	if resolved != nil {
-		r.Observer.Resolved(*resolved)
+		r.report.resolved(*resolved)
 	}
 	if race == nil || !r.Watch || !r.live() {
 		return
@@ -302,8 +285,8 @@ func (r *run) deliver(side int, id diff.ID, m proto.Message, now time.Time) {
 	if race.First == diff.Theirs {
 		wins = &r.summary.Theirs
 	}
-	*wins = Wins{wins.Count + 1, wins.Total + race.Lead, max(wins.Max, race.Lead)}
-	r.Observer.Raced(*race)
+	*wins = tally{wins.Count + 1, wins.Total + race.Lead, max(wins.Max, race.Lead)}
+	r.report.raced(*race)
 }
 
 func (r *run) count() {

@@ -29,48 +29,48 @@ var sides = [2]diff.Side{diff.Ours, diff.Theirs}
 // It has no goroutine and reads no clock.
 type tracker struct {
 	held [2]map[diff.ID]proto.Message
-	open map[diff.ID]*dispute // nil until compareAll
+	open map[diff.ID]*mismatch // nil until compareAll
 	// expected is taken out of both sides before they are compared.
 	expected diff.Expected
 }
 
-// A dispute is a resource on which the sides differ now.
-type dispute struct {
+// A mismatch is a resource on which the sides differ now.
+type mismatch struct {
 	history [2][]state  // oldest first; the last is current
-	since   []time.Time // by slot; zero where the sides agree
-	told    []bool      // by slot; reported as lasting
+	since   []time.Time // by field; zero where the sides agree
+	lasting []bool      // by field; reported as lasting
 }
 
 type state struct {
-	// slots has a hash of each top-level field, then one of the unknown fields.
+	// fieldHashes has a hash of each top-level field, then one of the unknown fields.
 	// All are zero for a resource that is absent.
-	slots []uint64
-	at    time.Time
+	fieldHashes []uint64
+	at          time.Time
 	// racing marks a change that was timed, and that the other side has yet to deliver.
 	racing bool
 }
 
 func newTracker() *tracker { return &tracker{held: [2]map[diff.ID]proto.Message{{}, {}}} }
 
-// hashes returns the slots of m, which is nil or of the same type as like.
+// hashes returns the fieldHashes of m, which is nil or of the same type as like.
 func (t *tracker) hashes(id diff.ID, m, like proto.Message) []uint64 {
 	m = t.expected.AsTheirs(id, m)
 	fields := like.ProtoReflect().Descriptor().Fields()
-	slots := make([]uint64, fields.Len()+1)
+	fieldHashes := make([]uint64, fields.Len()+1)
 	if m == nil {
-		return slots
+		return fieldHashes
 	}
 	for i := range fields.Len() {
-		slots[i] = xxhash.Sum64String(diff.FieldText(m.ProtoReflect(), fields.Get(i)))
+		fieldHashes[i] = xxhash.Sum64String(diff.FieldText(m.ProtoReflect(), fields.Get(i)))
 	}
-	slots[fields.Len()] = xxhash.Sum64String(diff.UnknownText(m.ProtoReflect()))
-	return slots
+	fieldHashes[fields.Len()] = xxhash.Sum64String(diff.UnknownText(m.ProtoReflect()))
+	return fieldHashes
 }
 
 // compareAll starts every clock. It is called each time both sides have become synced.
 func (t *tracker) compareAll(now time.Time) {
 	if t.open != nil {
-		// The time that a server was away is not held against it.
+		// The time that a server was disconnected is not held against it.
 		for _, d := range t.open {
 			for i := range d.since {
 				if !d.since[i].IsZero() {
@@ -81,20 +81,20 @@ func (t *tracker) compareAll(now time.Time) {
 		}
 		return
 	}
-	t.open = map[diff.ID]*dispute{}
+	t.open = map[diff.ID]*mismatch{}
 	for _, id := range t.unequal() {
-		if d := t.newDispute(id, cmp.Or(t.held[0][id], t.held[1][id]), now); !d.agreed() {
+		if d := t.newMismatch(id, cmp.Or(t.held[0][id], t.held[1][id]), now); !d.agreed() {
 			t.open[id] = d
 		}
 	}
 }
 
-func (t *tracker) newDispute(id diff.ID, like proto.Message, now time.Time) *dispute {
+func (t *tracker) newMismatch(id diff.ID, like proto.Message, now time.Time) *mismatch {
 	a, b := t.hashes(id, t.held[0][id], like), t.hashes(id, t.held[1][id], like)
-	d := &dispute{
-		history: [2][]state{{{slots: a, at: now}}, {{slots: b, at: now}}},
+	d := &mismatch{
+		history: [2][]state{{{fieldHashes: a, at: now}}, {{fieldHashes: b, at: now}}},
 		since:   make([]time.Time, len(a)),
-		told:    make([]bool, len(a)),
+		lasting: make([]bool, len(a)),
 	}
 	for i := range a {
 		if a[i] != b[i] {
@@ -104,7 +104,7 @@ func (t *tracker) newDispute(id diff.ID, like proto.Message, now time.Time) *dis
 	return d
 }
 
-func (d *dispute) forgetRaces() {
+func (d *mismatch) forgetRaces() {
 	for _, history := range d.history {
 		for i := range history {
 			history[i].racing = false
@@ -119,12 +119,12 @@ func (t *tracker) expect(e diff.Expected, restart bool, now time.Time) (resolved
 	t.expected = e
 	for _, id := range t.unequal() {
 		like, old := cmp.Or(t.held[0][id], t.held[1][id]), t.open[id]
-		d := t.newDispute(id, like, now)
+		d := t.newMismatch(id, like, now)
 		for i := range d.since {
 			if old == nil || d.since[i].IsZero() || old.since[i].IsZero() {
 				continue
 			}
-			if d.told[i] = old.told[i]; !restart || old.current(0)[i] == d.current(0)[i] {
+			if d.lasting[i] = old.lasting[i]; !restart || old.current(0)[i] == d.current(0)[i] {
 				d.since[i] = old.since[i]
 			}
 		}
@@ -158,27 +158,29 @@ func (t *tracker) expectedIn(id diff.ID) (d diff.Difference, found bool) {
 	d = diff.CompareOne(id, t.held[0][id], t.held[1][id])
 	if open := t.open[id]; open != nil {
 		d.Only = ""
-		d.Fields = slices.DeleteFunc(d.Fields, func(f diff.Field) bool { return !open.since[slotOf(t.held[0][id], f.Path)].IsZero() })
+		d.Fields = slices.DeleteFunc(d.Fields, func(f diff.Field) bool { return !open.since[fieldIndex(t.held[0][id], f.Path)].IsZero() })
 	}
 	d.Expected = t.expected.Reason(id)
 	return d, d.Only != "" || len(d.Fields) > 0
 }
 
-func (d *dispute) current(side int) []uint64 { return d.history[side][len(d.history[side])-1].slots }
+func (d *mismatch) current(side int) []uint64 {
+	return d.history[side][len(d.history[side])-1].fieldHashes
+}
 
-func (d *dispute) reported() bool { return slices.Contains(d.told, true) }
+func (d *mismatch) reported() bool { return slices.Contains(d.lasting, true) }
 
-func (d *dispute) agreed() bool {
+func (d *mismatch) agreed() bool {
 	return !slices.ContainsFunc(d.since, func(t time.Time) bool { return !t.IsZero() })
 }
 
 // set records that a side delivered m, or removed the resource if m is nil. It
 // returns the race that this ends, if any, and the ID if it ends a lasting difference.
-func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (race *Race, resolved *diff.ID) {
+func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (ended *race, resolved *diff.ID) {
 	like := cmp.Or(m, t.held[side][id])
 	d := t.open[id]
 	if t.open != nil && d == nil && like != nil {
-		d = t.newDispute(id, like, now)
+		d = t.newMismatch(id, like, now)
 	}
 	if m == nil {
 		delete(t.held[side], id)
@@ -189,8 +191,8 @@ func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (rac
 		return nil, nil
 	}
 	wasReported := d.reported()
-	if race = d.deliver(side, t.hashes(id, m, like), now); race != nil {
-		race.ID, race.Removed = id, m == nil
+	if ended = d.deliver(side, t.hashes(id, m, like), now); ended != nil {
+		ended.ID, ended.Removed = id, m == nil
 	}
 	if d.agreed() {
 		delete(t.open, id)
@@ -200,44 +202,44 @@ func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (rac
 	if wasReported && !d.reported() {
 		resolved = &id
 	}
-	return race, resolved
+	return ended, resolved
 }
 
-func (d *dispute) deliver(side int, slots []uint64, now time.Time) *Race {
+func (d *mismatch) deliver(side int, fieldHashes []uint64, now time.Time) *race {
 	own, other := d.history[side], d.history[1-side]
 	before, theirs := d.current(side), d.current(1-side)
-	if slices.Equal(slots, before) {
+	if slices.Equal(fieldHashes, before) {
 		return nil // only the order of a set changed
 	}
-	for i, value := range slots {
+	for i, value := range fieldHashes {
 		switch {
 		case value == before[i]:
 		case value == theirs[i]:
-			d.since[i], d.told[i] = time.Time{}, false
+			d.since[i], d.lasting[i] = time.Time{}, false
 		case d.since[i].IsZero():
 			d.since[i] = now
 		default:
 			// If the other side had this value, all up to when it moved on is matched.
 			for j := len(other) - 1; j > 0 && other[j].at.After(d.since[i]); j-- {
-				if other[j-1].slots[i] == value {
+				if other[j-1].fieldHashes[i] == value {
 					d.since[i] = other[j].at
 					break
 				}
 			}
 		}
 	}
-	race := finish(other, side, slots, now)
+	ended := finish(other, side, fieldHashes, now)
 	if len(own) == maxHistory {
 		// Forget from the middle: a side that lags is heading for the oldest states.
 		own = slices.Delete(own, maxHistory/2, maxHistory/2+1)
 	}
-	d.history[side] = append(own, state{slots, now, race == nil})
-	return race
+	d.history[side] = append(own, state{fieldHashes, now, ended == nil})
+	return ended
 }
 
 // finish looks for an earlier delivery of the same content by the other side.
-func finish(other []state, side int, slots []uint64, now time.Time) *Race {
-	i := slices.IndexFunc(other, func(s state) bool { return s.racing && slices.Equal(s.slots, slots) })
+func finish(other []state, side int, fieldHashes []uint64, now time.Time) *race {
+	i := slices.IndexFunc(other, func(s state) bool { return s.racing && slices.Equal(s.fieldHashes, fieldHashes) })
 	if i < 0 {
 		return nil
 	}
@@ -247,33 +249,33 @@ func finish(other []state, side int, slots []uint64, now time.Time) *Race {
 	// The two streams are read concurrently, so deliveries can be handled out of order.
 	lead := now.Sub(other[i].at)
 	if lead < 0 {
-		return &Race{First: sides[side], Lead: -lead}
+		return &race{First: sides[side], Lead: -lead}
 	}
-	return &Race{First: sides[1-side], Lead: lead}
+	return &race{First: sides[1-side], Lead: lead}
 }
 
 // lasting returns the differences, not returned before, whose clocks started no later than cutoff.
 func (t *tracker) lasting(cutoff time.Time) []diff.Difference {
 	var out []diff.Difference
 	for id, d := range t.open {
-		news := false
+		fresh := false
 		for i := range d.since {
 			if d.due(i, cutoff) {
-				d.told[i], news = true, true
+				d.lasting[i], fresh = true, true
 			}
 		}
-		if !news {
+		if !fresh {
 			continue
 		}
 		difference := diff.CompareOne(id, t.held[0][id], t.held[1][id])
-		difference.Fields = slices.DeleteFunc(difference.Fields, func(f diff.Field) bool { return !d.told[slotOf(t.held[0][id], f.Path)] })
+		difference.Fields = slices.DeleteFunc(difference.Fields, func(f diff.Field) bool { return !d.lasting[fieldIndex(t.held[0][id], f.Path)] })
 		out = append(out, difference)
 	}
 	slices.SortFunc(out, diff.ByID)
 	return out
 }
 
-func slotOf(m proto.Message, path string) int {
+func fieldIndex(m proto.Message, path string) int {
 	if end := strings.IndexAny(path, ".["); end >= 0 {
 		path = path[:end]
 	}
@@ -296,6 +298,6 @@ func (t *tracker) due(cutoff time.Time) bool {
 	return false
 }
 
-func (d *dispute) due(slot int, cutoff time.Time) bool {
-	return !d.since[slot].IsZero() && !d.since[slot].After(cutoff) && !d.told[slot]
+func (d *mismatch) due(field int, cutoff time.Time) bool {
+	return !d.since[field].IsZero() && !d.since[field].After(cutoff) && !d.lasting[field]
 }

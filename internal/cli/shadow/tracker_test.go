@@ -64,15 +64,15 @@ func TestStuckSideIsReportedOnceAndResolves(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if _, resolved := tr.set(1, id, version(50, ""), at(600)); resolved == nil || len(tr.open) > 0 {
-		t.Errorf("resolved is %v with %d disputes open", resolved, len(tr.open))
+		t.Errorf("resolved is %v with %d mismatches open", resolved, len(tr.open))
 	}
 	tr.set(1, id, nil, at(700))
-	if race, _ := tr.set(0, id, nil, at(703)); race == nil || *race != (Race{id, true, diff.Theirs, 3 * time.Millisecond}) {
-		t.Errorf("removal: got %+v", race)
+	if got, _ := tr.set(0, id, nil, at(703)); got == nil || *got != (race{id, true, diff.Theirs, 3 * time.Millisecond}) {
+		t.Errorf("removal: got %+v", got)
 	}
 }
 
-func TestTimeAwayDoesNotCount(t *testing.T) {
+func TestTimeDisconnectedDoesNotCount(t *testing.T) {
 	tr := newTracker()
 	tr.compareAll(at(0))
 	tr.set(0, id, version(1, ""), at(10))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -55,24 +56,10 @@ func suggest(word string, names []string) string {
 	return "; did you mean " + strings.Join(best, " or ") + "?"
 }
 
-// distance counts the edits between two texts. A swap of neighbours is one.
+// distance skips the common prefix, since spell looks at only the first 64 bytes.
 func distance(a, b string) int {
-	n := len(b) + 1
-	rows := make([]int, 3*n)
-	before, last, row := rows[:n], rows[n:2*n], rows[2*n:]
-	for j := range last {
-		last[j] = j
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
 	}
-	for i := range len(a) {
-		row[0] = i + 1
-		for j := range len(b) {
-			if row[j+1] = min(last[j], last[j+1], row[j]) + 1; a[i] == b[j] {
-				row[j+1] = last[j]
-			} else if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], before[j-1]+1)
-			}
-		}
-		before, last, row = last, row, before
-	}
-	return last[len(b)]
+	return spell.Distance(a, b)
 }

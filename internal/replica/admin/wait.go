@@ -19,6 +19,7 @@ import (
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
@@ -45,7 +46,7 @@ type target struct {
 // Wait sends reports until the call ends.
 func (s *Service) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitServer) error {
 	ctx := rpc.Context()
-	key, err := ParseKey(req.GetKind(), pathOf(fact.Key{Namespace: req.GetNamespace(), Name: req.GetName()}))
+	key, err := kinds.ParseKey(req.GetKind(), pathOf(fact.Key{Namespace: req.GetNamespace(), Name: req.GetName()}))
 	if err != nil {
 		return grpcstatus.Error(codes.InvalidArgument, err.Error())
 	}

@@ -1,7 +1,7 @@
 // Package auth tells who a caller is from its service-account token.
 //
 // The API server reviews each token, and its answers are kept for a short time
-// under the token's hash. While it is away, an answer that let a caller in stands
+// under the token's hash. While it is unreachable, an acceptance is reused
 // for longer, but never past the token's expiry. No token is logged, or kept
 // beyond its call. An open stream ends with its pod, or with a reader's token.
 package auth
@@ -40,11 +40,11 @@ const (
 	// Refusals are kept apart, so that bad tokens cannot push good ones out.
 	maxAccepted = 1 << 15
 	maxRefused  = 1 << 10
-	// reviewRate bounds the reviews a second, and patience the wait for one.
-	reviewRate = 200
-	patience   = 10 * time.Second
-	// quietFor is how long after a failed review older acceptances are used without another try.
-	quietFor = 2 * time.Second
+	// reviewRate bounds the reviews a second, and reviewTimeout the wait for one.
+	reviewRate    = 200
+	reviewTimeout = 10 * time.Second
+	// retryAfter is how long after a failed review older acceptances are used without another try.
+	retryAfter = 2 * time.Second
 )
 
 // Options say who gets in.
@@ -68,7 +68,7 @@ type Authenticator struct {
 	now  func() time.Time
 
 	accepted, refused *lru.Cache[digest, verdict]
-	turns             turns
+	perHost           hostLimiter
 	flights           singleflight.Group
 	limiter, podReads *rate.Limiter
 	outage            outage
@@ -89,7 +89,7 @@ type verdict struct {
 
 // New returns an Authenticator. It makes no request.
 func New(api *kubeapi.Client, opts Options) *Authenticator {
-	a := &Authenticator{api: api, opts: opts, now: time.Now, limiter: rate.NewLimiter(reviewRate, reviewRate)}
+	a := &Authenticator{api: api, opts: opts, now: time.Now, perHost: hostLimiter{hosts: map[string]*semaphore{}}, limiter: rate.NewLimiter(reviewRate, reviewRate)}
 	a.podReads = rate.NewLimiter(podReadRate, podReadRate)
 	a.accepted, _ = lru.New[digest, verdict](maxAccepted) // only a size below one fails
 	a.refused, _ = lru.New[digest, verdict](maxRefused)
@@ -130,7 +130,7 @@ func (a *Authenticator) Reader(req *http.Request) (server.Caller, int, error) {
 }
 
 func (a *Authenticator) authenticate(ctx context.Context, headers []string, from string) (server.Caller, error) {
-	v, err := a.judge(ctx, headers, from, freshFor)
+	v, err := a.verify(ctx, headers, from, freshFor)
 	if err != nil {
 		return server.Caller{}, err
 	}
@@ -138,29 +138,29 @@ func (a *Authenticator) authenticate(ctx context.Context, headers []string, from
 	return v.caller, nil
 }
 
-// judge returns an acceptance, which is at most maxAge old unless the API server is away.
-func (a *Authenticator) judge(ctx context.Context, headers []string, from string, maxAge time.Duration) (verdict, error) {
+// verify returns an acceptance, which is at most maxAge old unless the API server is unreachable.
+func (a *Authenticator) verify(ctx context.Context, headers []string, from string, maxAge time.Duration) (verdict, error) {
 	token, err := bearer(headers, a.now())
 	if err != nil {
 		return verdict{}, err
 	}
 	key := sha256.Sum256([]byte(token))
-	v, ok := a.recall(key, maxAge)
-	if !ok && a.outage.within(a.now(), quietFor) {
-		v, ok = a.recall(key, outageFor)
+	v, ok := a.cached(key, maxAge)
+	if !ok && a.outage.within(a.now(), retryAfter) {
+		v, ok = a.cached(key, outageFor)
 	}
 	if !ok {
-		if v, err = a.decide(ctx, key, token, from, maxAge); err != nil {
-			if v, ok = a.recall(key, outageFor); !ok {
-				return verdict{}, status.Error(codes.Unavailable, "the token cannot be checked for now, because the API server is away or busy; try again")
+		if v, err = a.reviewOnce(ctx, key, token, from, maxAge); err != nil {
+			if v, ok = a.cached(key, outageFor); !ok {
+				return verdict{}, status.Error(codes.Unavailable, "the token cannot be checked for now, because the API server is unreachable or busy; try again")
 			}
 		}
 	}
 	return v, v.refusal
 }
 
-// recall returns a recent refusal, or an acceptance of at most the given age.
-func (a *Authenticator) recall(key digest, maxAge time.Duration) (verdict, bool) {
+// cached returns a recent refusal, or an acceptance of at most the given age.
+func (a *Authenticator) cached(key digest, maxAge time.Duration) (verdict, bool) {
 	if v, ok := a.refused.Get(key); ok && a.now().Sub(v.at) < refusedFor {
 		return v, true
 	}
@@ -176,23 +176,23 @@ func (a *Authenticator) recall(key digest, maxAge time.Duration) (verdict, bool)
 	return v, ok && a.now().Sub(v.at) < maxAge
 }
 
-// decide has a token reviewed, once for all who present it at the same time. An
+// reviewOnce has a token reviewed, once for all who present it at the same time. An
 // error means that there is no verdict.
-func (a *Authenticator) decide(ctx context.Context, key digest, token, from string, maxAge time.Duration) (verdict, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token, from string, maxAge time.Duration) (verdict, error) {
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
 	host, _, _ := net.SplitHostPort(from)
-	done, err := a.turns.take(ctx, host)
+	done, err := a.perHost.acquire(ctx, host)
 	if err != nil {
 		return verdict{}, err
 	}
 	defer done()
 	v, err, _ := a.flights.Do(string(key[:]), func() (any, error) {
-		if v, ok := a.recall(key, maxAge); ok {
+		if v, ok := a.cached(key, maxAge); ok {
 			return v, nil
 		}
 		// Others may be waiting for this review, so it outlives its first caller.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), reviewTimeout)
 		defer cancel()
 		if err := a.limiter.Wait(ctx); err != nil {
 			return verdict{}, err

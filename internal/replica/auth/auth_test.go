@@ -92,7 +92,7 @@ func TestVerdictsExpire(t *testing.T) {
 	})
 }
 
-func TestAnOutageSparesRecentCallers(t *testing.T) {
+func TestRecentCallersGetInDuringAnOutage(t *testing.T) {
 	for _, code := range []int{http.StatusInternalServerError, http.StatusTooManyRequests, http.StatusForbidden, http.StatusUnauthorized} {
 		withReviewer(t, func(r *reviewer) {
 			short, long := token(1, 10*time.Minute), token(2, 12*time.Hour)
@@ -143,8 +143,8 @@ func TestAThousandProxiesGetInPastAFlood(t *testing.T) {
 			r.t.Errorf("%d reviews in the first second", n)
 		}
 		calls.Wait()
-		if len(r.turns.lines) > 0 {
-			r.t.Errorf("%d lines are left", len(r.turns.lines))
+		if len(r.perHost.hosts) > 0 {
+			r.t.Errorf("%d hosts are left", len(r.perHost.hosts))
 		}
 	})
 }

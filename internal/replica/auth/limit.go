@@ -7,44 +7,41 @@ import (
 	"time"
 )
 
-// turnsPerHost bounds the reviews that one address has under way or in the queue,
+// reviewsPerHost bounds the reviews that one address has under way or in the queue,
 // so that a flood of bad tokens waits behind itself and not in front of others.
-const turnsPerHost = 4
+const reviewsPerHost = 4
 
-// turns holds a line for each address that has a call waiting.
-type turns struct {
+// hostLimiter holds a semaphore for each address that has a call waiting.
+type hostLimiter struct {
 	mu    sync.Mutex
-	lines map[string]*line
+	hosts map[string]*semaphore
 }
 
-type line struct {
-	places chan struct{}
+type semaphore struct {
+	tokens chan struct{}
 	users  int
 }
 
-func (t *turns) take(ctx context.Context, host string) (done func(), err error) {
-	t.mu.Lock()
-	l := t.lines[host]
-	if l == nil {
-		if t.lines == nil {
-			t.lines = map[string]*line{}
-		}
-		l = &line{places: make(chan struct{}, turnsPerHost)}
-		t.lines[host] = l
+func (h *hostLimiter) acquire(ctx context.Context, host string) (done func(), err error) {
+	h.mu.Lock()
+	s := h.hosts[host]
+	if s == nil {
+		s = &semaphore{tokens: make(chan struct{}, reviewsPerHost)}
+		h.hosts[host] = s
 	}
-	l.users++
-	t.mu.Unlock()
+	s.users++
+	h.mu.Unlock()
 
 	leave := func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if l.users--; l.users == 0 {
-			delete(t.lines, host)
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if s.users--; s.users == 0 {
+			delete(h.hosts, host)
 		}
 	}
 	select {
-	case l.places <- struct{}{}:
-		return func() { <-l.places; leave() }, nil
+	case s.tokens <- struct{}{}:
+		return func() { <-s.tokens; leave() }, nil
 	case <-ctx.Done():
 		leave()
 		return nil, ctx.Err()

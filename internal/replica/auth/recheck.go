@@ -30,7 +30,7 @@ const (
 func (a *Authenticator) recheck(v verdict, headers []string, from string) func(context.Context) error {
 	if v.pod == nil {
 		return func(ctx context.Context) error {
-			if _, err := a.judge(ctx, headers, from, readerFreshFor); status.Code(err) != codes.Unavailable {
+			if _, err := a.verify(ctx, headers, from, readerFreshFor); status.Code(err) != codes.Unavailable {
 				return err
 			}
 			return nil

@@ -6,7 +6,7 @@
 // it is seen to change, so clocks need not agree, and any replica deletes one that
 // has stopped.
 //
-// A replica that is not well has no Lease, and closes all its streams while another has one.
+// A replica that is not healthy has no Lease, and closes all its streams while another has one.
 package balance
 
 import (
@@ -35,7 +35,7 @@ const (
 	// A Lease that has not changed is ignored after liveRounds, and deleted after deadRounds.
 	liveRounds = 3
 	deadRounds = 12
-	// handOverRounds is how long a replica is unwell before it gives up its streams. A
+	// handOverRounds is how long a replica is unhealthy before it gives up its streams. A
 	// cause that all replicas share, such as a lost permission, reaches the others by then.
 	handOverRounds = 5
 	// requestTimeout bounds the requests of one round, which a shutdown waits for.
@@ -48,7 +48,7 @@ type Options struct {
 	Namespace string
 	// Group names the replicas that are behind one address.
 	Group string
-	// Round is the time between two looks at the others. The default is 5 s.
+	// Round is the time between two lists of the Leases. The default is 5 s.
 	Round time.Duration
 	// Unconfirmed, if set, says why the replica refuses clients that hold a state.
 	Unconfirmed func() error
@@ -64,21 +64,21 @@ type balancer struct {
 	// version is the resourceVersion of this replica's Lease, or "" if it has none.
 	version string
 	peers   map[string]peer
-	damper  damper
-	// unwell counts the rounds in a row in which the replica could take no client from another.
-	unwell int
+	backoff backoff
+	// unhealthy counts the rounds in a row in which the replica could take no client from another.
+	unhealthy int
 }
 
 // A peer is what has been seen of another replica's Lease.
 type peer struct {
 	version string
-	// still counts the rounds since it changed, or since it was first seen.
-	still   int
-	changed bool
+	// unchanged counts the rounds since it changed, or since it was first seen.
+	unchanged int
+	changed   bool
 }
 
 // Run balances until ctx ends, and then deletes the replica's Lease. It sheds
-// nothing while the API server is away.
+// nothing while the API server is unreachable.
 func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Options) {
 	opts.Round = cmp.Or(opts.Round, 5*time.Second)
 	b := &balancer{
@@ -97,7 +97,7 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 		}
 		failing = err != nil
 		if (err == nil || isRefusal(err)) && b.mustHandOver(isRefusal(err)) {
-			b.Log.Warn("handing all streams to the replicas that are well", "streams", len(s.Streams()))
+			b.Log.Warn("handing all streams to the replicas that are healthy", "streams", len(s.Streams()))
 			s.HandOver(ctx)
 		}
 		// The last pause lets the last client settle before streams are counted again.
@@ -115,62 +115,62 @@ func Run(ctx context.Context, api *kubeapi.Client, s *server.Server, opts Option
 // round returns how many streams to close before the next.
 func (b *balancer) round(ctx context.Context) (int, error) {
 	if b.server.Ready() != nil || b.Unconfirmed != nil && b.Unconfirmed() != nil {
-		b.unwell++
+		b.unhealthy++
 		return 0, b.withdraw(ctx)
 	}
-	b.unwell = 0
+	b.unhealthy = 0
 	own := len(b.server.Streams())
-	others, err := b.look(ctx)
+	others, err := b.listPeers(ctx)
 	if err == nil {
-		err = b.announce(ctx, own)
+		err = b.renew(ctx, own)
 	}
 	if err != nil {
 		return 0, err
 	}
-	n := b.damper.allow(own, surplus(own, others))
+	n := b.backoff.allow(own, surplus(own, others))
 	if n > 0 {
 		b.Log.Info("shedding streams", "count", n, "streams", own, "others", others)
 	}
 	return n, nil
 }
 
-// withdraw deletes the replica's Lease, so that no stream is closed for its sake, and
+// withdraw deletes the replica's Lease, so that no other replica sheds streams for it, and
 // goes on following the others' while it has streams.
 func (b *balancer) withdraw(ctx context.Context) error {
 	if b.version == "" && len(b.server.Streams()) == 0 {
 		b.peers = nil
 		return nil
 	}
-	if _, err := b.look(ctx); err != nil || b.version == "" {
+	if _, err := b.listPeers(ctx); err != nil || b.version == "" {
 		return err
 	}
 	return kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
 }
 
-// mustHandOver reports whether the replica has long been unwell, and another has renewed its
+// mustHandOver reports whether the replica has long been unhealthy, and another has renewed its
 // Lease since the round before. One that is unready and may not list Leases either has lost
 // its role, and so has nothing to keep its streams for.
 func (b *balancer) mustHandOver(refused bool) bool {
-	if b.unwell < handOverRounds || len(b.server.Streams()) == 0 {
+	if b.unhealthy < handOverRounds || len(b.server.Streams()) == 0 {
 		return false
 	}
 	if refused {
 		return b.server.Ready() != nil
 	}
 	for _, p := range b.peers {
-		if p.changed && p.still == 0 {
+		if p.changed && p.unchanged == 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// look returns the counts of the other live replicas, and deletes the Leases of dead ones.
-func (b *balancer) look(ctx context.Context) (counts []int, err error) {
+// listPeers returns the counts of the other live replicas, and deletes the Leases of dead ones.
+func (b *balancer) listPeers(ctx context.Context) (counts []int, err error) {
 	leases, err := kubeapi.Get[coordinationv1.LeaseList](ctx, b.api, b.path+"?labelSelector="+url.QueryEscape(groupLabel+"="+b.Group))
 	if err != nil {
 		if !isRefusal(err) {
-			b.unwell = 0 // after an outage every replica needs a while to recover
+			b.unhealthy = 0 // after an outage every replica needs a while to recover
 		}
 		return nil, err
 	}
@@ -182,14 +182,14 @@ func (b *balancer) look(ctx context.Context) (counts []int, err error) {
 			continue
 		}
 		p, known := before[lease.Name]
-		if p.still++; p.version != lease.ResourceVersion {
+		if p.unchanged++; p.version != lease.ResourceVersion {
 			p = peer{version: lease.ResourceVersion, changed: known}
 		}
 		b.peers[lease.Name] = p
 		count, err := strconv.ParseUint(lease.Annotations[countAnnotation], 10, 24)
-		if err == nil && p.changed && p.still < liveRounds {
+		if err == nil && p.changed && p.unchanged < liveRounds {
 			counts = append(counts, int(count))
-		} else if p.still >= deadRounds {
+		} else if p.unchanged >= deadRounds {
 			if err := kubeapi.Delete(ctx, b.api, b.path+"/"+lease.Name); err != nil {
 				b.Log.Debug("cannot delete an expired Lease", "lease", lease.Name, "error", err)
 			}
@@ -198,7 +198,7 @@ func (b *balancer) look(ctx context.Context) (counts []int, err error) {
 	return counts, nil
 }
 
-func (b *balancer) announce(ctx context.Context, streams int) (err error) {
+func (b *balancer) renew(ctx context.Context, streams int) (err error) {
 	host, _ := os.Hostname() // only for people to read
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{

@@ -9,8 +9,8 @@ const (
 	gapShare = 5
 	// perRound bounds the streams that a replica closes in one round.
 	perRound = 25
-	// maxRest bounds the rounds that are sat out after shedding in vain.
-	maxRest = 120
+	// maxSkip bounds the rounds that are skipped after shedding had no effect.
+	maxSkip = 120
 )
 
 // surplus returns how many streams a replica should close in this round.
@@ -33,26 +33,26 @@ func surplus(own int, others []int) int {
 	return min((excess+2*n-1)/(2*n), perRound)
 }
 
-// A damper slows shedding that achieves nothing, as when routing by zone or by
+// A backoff slows shedding that achieves nothing, as when routing by zone or by
 // session sends every client back to the replica that it came from.
-type damper struct {
+type backoff struct {
 	// before is the replica's count when it last shed, or 0 once that has been judged.
 	before int
-	// failures counts the rounds in a row that shed in vain, and rest those still to sit out.
-	failures, rest int
+	// failures counts the rounds in a row whose shedding had no effect, and skip the rounds still to skip.
+	failures, skip int
 }
 
 // allow returns how many of the wanted streams to close in this round.
-func (d *damper) allow(own, wanted int) int {
+func (d *backoff) allow(own, wanted int) int {
 	if wanted == 0 || own < d.before {
-		*d = damper{}
+		*d = backoff{}
 	} else if d.before > 0 {
 		// Now and then a client comes back by chance, so the first failure costs nothing.
-		d.before, d.rest = 0, min(1<<min(d.failures, 8)-1, maxRest)
+		d.before, d.skip = 0, min(1<<min(d.failures, 8)-1, maxSkip)
 		d.failures++
 	}
-	if d.rest > 0 {
-		d.rest--
+	if d.skip > 0 {
+		d.skip--
 		return 0
 	}
 	if wanted > 0 {

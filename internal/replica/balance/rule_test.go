@@ -29,12 +29,12 @@ func TestSurplus(t *testing.T) {
 }
 
 // Clients land at random, and each replica sees the others as they were a round ago.
-func TestO4_RandomFleetsSettle(t *testing.T) {
+func TestRandomFleetsSettle(t *testing.T) {
 	for seed := range uint64(200) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		counts, total := make([]int, 2+random.IntN(8)), random.IntN(2000)
 		counts[0] = total
-		dampers, published := make([]damper, len(counts)), slices.Clone(counts)
+		dampers, published := make([]backoff, len(counts)), slices.Clone(counts)
 		shed, last := 0, 0
 		for round := range 400 {
 			before := slices.Clone(counts)
@@ -53,8 +53,8 @@ func TestO4_RandomFleetsSettle(t *testing.T) {
 	}
 }
 
-func TestSheddingInVainSlowsDown(t *testing.T) {
-	var d damper
+func TestSheddingWithNoEffectBacksOff(t *testing.T) {
+	var d backoff
 	rounds := 0
 	for range 1000 {
 		if d.allow(100, 25) > 0 {

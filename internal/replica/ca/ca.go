@@ -66,30 +66,30 @@ type Authority struct {
 	issued, refused atomic.Uint64
 
 	// These belong to Run.
-	source    string              // the Secret that the signer is from
-	former    []*x509.Certificate // the roots before the latest rotation
-	amended   map[string]bool     // the namespaces whose bundle has had the current roots added
-	complaint map[string]string   // the latest that was logged, by subject
+	source        string              // the Secret that the signer is from
+	previousRoots []*x509.Certificate // the roots before the latest rotation
+	amended       map[string]bool     // the namespaces whose bundle has had the current roots added
+	lastError     map[string]string   // the latest that was logged, by subject
 }
 
 // New returns an Authority that signs nothing until Run has found its key.
 func New(api *kubeapi.Client, opts Options) *Authority {
 	opts.Interval = cmp.Or(opts.Interval, 10*time.Second)
 	opts.RootsConfigMap = cmp.Or(opts.RootsConfigMap, DefaultRootsConfigMap)
-	return &Authority{api: api, opts: opts, amended: map[string]bool{}, complaint: map[string]string{}}
+	return &Authority{api: api, opts: opts, amended: map[string]bool{}, lastError: map[string]string{}}
 }
 
-// An unusable error is one that trying again will not cure.
-type unusable struct{ error }
+// A permanentError is one that a retry will not fix.
+type permanentError struct{ error }
 
 // Run loads the key, follows its Secret and publishes the roots until ctx ends.
-// It outlasts trouble with the API server, and fails only if the key material
+// It retries errors of the API server, and fails only if the key material
 // that it finds at the start cannot be used.
 func (a *Authority) Run(ctx context.Context) error {
 	for {
 		err := a.load(ctx)
 		s, wait := a.signer.Load(), a.opts.Interval
-		if _, fatal := errors.AsType[unusable](err); fatal && s == nil {
+		if _, fatal := errors.AsType[permanentError](err); fatal && s == nil {
 			return err
 		}
 		if s == nil {
@@ -99,10 +99,10 @@ func (a *Authority) Run(ctx context.Context) error {
 			a.publishAll(ctx, s)
 		}
 		if !errors.Is(err, errNoTrustDomain) {
-			a.complain(ctx, "cannot load the CA's key; the last good one, if any, stays in use", err)
+			a.logOnce(ctx, "cannot load the CA's key; the last good one, if any, stays in use", err)
 		}
 		if s != nil && time.Until(s.expiry()) < warnBefore {
-			a.complain(ctx, "the CA's certificate needs renewing", fmt.Errorf("it expires at %s", s.expiry().Format(time.RFC3339)))
+			a.logOnce(ctx, "the CA's certificate needs renewing", fmt.Errorf("it expires at %s", s.expiry().Format(time.RFC3339)))
 		}
 		if !pause.For(ctx, wait) {
 			return nil
@@ -110,12 +110,12 @@ func (a *Authority) Run(ctx context.Context) error {
 	}
 }
 
-// complain logs an error unless it is the same as the last on this subject.
-func (a *Authority) complain(ctx context.Context, subject string, err error) {
+// logOnce logs an error unless it is the same as the last on this subject.
+func (a *Authority) logOnce(ctx context.Context, subject string, err error) {
 	if err == nil {
-		delete(a.complaint, subject)
-	} else if ctx.Err() == nil && a.complaint[subject] != err.Error() {
-		a.complaint[subject] = err.Error()
+		delete(a.lastError, subject)
+	} else if ctx.Err() == nil && a.lastError[subject] != err.Error() {
+		a.lastError[subject] = err.Error()
 		a.opts.Log.Error(subject, "error", err)
 	}
 }
@@ -142,16 +142,16 @@ func (a *Authority) load(ctx context.Context) error {
 		err = s.check(domain, a.opts.Hosts)
 	}
 	if err != nil {
-		return unusable{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}
+		return permanentError{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}
 	}
 	var ignored error
 	if len(secret.Data[keyCRL]) > 0 {
 		ignored = fmt.Errorf("the Secret %s/%s has %s, which ambit does not publish; only istiod gives it to ztunnel", a.opts.Namespace, secret.Name, keyCRL)
 	}
-	a.complain(ctx, "the CA's revocation list is ignored", ignored)
+	a.logOnce(ctx, "the CA's revocation list is ignored", ignored)
 	if a.source = secret.Name; !s.equal(old) {
 		if old != nil {
-			a.former = old.roots
+			a.previousRoots = old.roots
 		}
 		clear(a.amended)
 		a.signer.Store(s)
@@ -185,7 +185,7 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 		if secret, err := a.find(ctx); secret != nil || err != nil { // another replica has just done both
 			return secret, err
 		}
-		return nil, unusable{fmt.Errorf("the ConfigMap %s/%s holds a root, but neither the Secret %s nor %s has its key; "+
+		return nil, permanentError{fmt.Errorf("the ConfigMap %s/%s holds a root, but neither the Secret %s nor %s has its key; "+
 			"restore the Secret, or delete the ConfigMap to start a mesh with a new root", a.opts.Namespace, a.opts.RootsConfigMap, pluggedSecret, generatedSecret)}
 	}
 	data, err := newRoot()

@@ -66,9 +66,9 @@ func TestMergeRoots(t *testing.T) {
 		return list
 	}
 	for _, c := range []struct {
-		name, held          string
-		ours                bool
-		roots, former, want string // want is empty for an error
+		name, held                 string
+		ours                       bool
+		roots, previousRoots, want string // want is empty for an error
 	}{
 		{"empty", "", false, "a", "", "a"},
 		{"istiod's, with our root", "ba", false, "a", "", "ba"},
@@ -79,7 +79,7 @@ func TestMergeRoots(t *testing.T) {
 		{"ours, dropping a retired root", "ab", true, "b", "", "b"},
 		{"ours, with no root in common", "a", true, "b", "", "ab"},
 	} {
-		got, err := mergeRoots(encode(of(c.held)...), c.ours, of(c.roots), of(c.former))
+		got, err := mergeRoots(encode(of(c.held)...), c.ours, of(c.roots), of(c.previousRoots))
 		if got != encode(of(c.want)...) || (err != nil) != (c.want == "") {
 			t.Errorf("%s: the bundle is not %q (error: %v)", c.name, c.want, err)
 		}

@@ -30,7 +30,7 @@ func (a *Authority) publishAll(ctx context.Context, s *signer) {
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(append([]string{a.opts.Namespace}, a.opts.Publish...)))) {
 		err := a.publish(ctx, namespace, s.roots)
 		if !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) { // another replica was first
-			a.complain(ctx, "cannot publish the roots in "+namespace+"/"+a.opts.RootsConfigMap, err)
+			a.logOnce(ctx, "cannot publish the roots in "+namespace+"/"+a.opts.RootsConfigMap, err)
 		}
 	}
 }
@@ -56,7 +56,7 @@ func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509
 
 	old := cm.Data[keyRoots]
 	ours := cm.Annotations[writtenAnnotation] == digestOf(old)
-	bundle, err := mergeRoots(old, ours, roots, a.former)
+	bundle, err := mergeRoots(old, ours, roots, a.previousRoots)
 	if err != nil || bundle == old {
 		return err
 	}
@@ -81,7 +81,7 @@ func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509
 
 // mergeRoots returns what a published bundle should become. A root leaves only a
 // bundle that is ours, and only while another one stays.
-func mergeRoots(bundle string, ours bool, roots, former []*x509.Certificate) (string, error) {
+func mergeRoots(bundle string, ours bool, roots, previousRoots []*x509.Certificate) (string, error) {
 	held, err := parseCerts([]byte(bundle))
 	if err != nil {
 		return "", fmt.Errorf("it is left alone, because its %s cannot be read: %w", keyRoots, err)
@@ -95,7 +95,7 @@ func mergeRoots(bundle string, ours bool, roots, former []*x509.Certificate) (st
 		return bundle, nil
 	case len(without(held, roots)) == 0:
 		return encode(roots...), nil
-	case ours || overlaps || len(without(former, held)) < len(former):
+	case ours || overlaps || len(without(previousRoots, held)) < len(previousRoots):
 		return strings.TrimRight(bundle, "\n") + "\n" + encode(missing...), nil
 	}
 	return "", errors.New("it holds the root of another CA and is left alone, so its users will not trust ambit; " +

@@ -75,7 +75,7 @@ type Files struct {
 	mu        sync.Mutex
 	cert      *tls.Certificate
 	readAt    time.Time
-	complaint string
+	lastError string
 }
 
 // OpenFiles reads a PEM certificate chain and its key.
@@ -99,9 +99,9 @@ func (f *Files) Certificate() (*tls.Certificate, error) {
 		if !cert.Leaf.Equal(f.cert.Leaf) {
 			f.log.Info("loaded a new serving certificate", "expires", cert.Leaf.NotAfter)
 		}
-		f.cert, f.complaint = cert, ""
-	} else if err.Error() != f.complaint {
-		f.complaint = err.Error()
+		f.cert, f.lastError = cert, ""
+	} else if err.Error() != f.lastError {
+		f.lastError = err.Error()
 		f.log.Warn("keeping the old serving certificate", "error", err)
 	}
 	return f.cert, nil
@@ -116,7 +116,7 @@ func (f *Files) read() (*tls.Certificate, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the serving key: %w", err)
 	}
-	// X509KeyPair would pass over an intermediate that is half written.
+	// X509KeyPair would skip an intermediate that is half written.
 	certs, err := parseCerts(chain)
 	if err == nil {
 		err = checkUsages(certs, x509.ExtKeyUsageServerAuth)

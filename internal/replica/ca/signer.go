@@ -84,7 +84,7 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 	return &signer{key: pair.PrivateKey.(crypto.Signer), path: path, roots: certs[roots]}, nil
 }
 
-// pathOf returns the way to a root that lasts longest. A bundle of roots may hold
+// pathOf returns the chain to a root that expires last. A bundle of roots may hold
 // intermediates too, and the path goes on past those where it can, since a peer
 // may trust only the real root.
 func pathOf(own *x509.Certificate, chain, roots []*x509.Certificate) ([]*x509.Certificate, error) {

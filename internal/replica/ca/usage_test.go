@@ -120,7 +120,7 @@ func TestAChainThatCannotServeTheMeshIsRefused(t *testing.T) {
 			}
 			wantRefusal := func(when string, err error) {
 				t.Helper()
-				if _, fatal := errors.AsType[unusable](err); !fatal || !strings.Contains(err.Error(), "mesh/cacerts") || !strings.Contains(err.Error(), c.want) {
+				if _, fatal := errors.AsType[permanentError](err); !fatal || !strings.Contains(err.Error(), "mesh/cacerts") || !strings.Contains(err.Error(), c.want) {
 					t.Fatalf("%s: got %v, want an error with the Secret's name and %q", when, err, c.want)
 				}
 			}

@@ -37,7 +37,7 @@ type histogram struct {
 	sumUnit int64
 }
 
-// count files n observations of v. The caller also adds them to the sum.
+// count buckets n observations of v. The caller also adds them to the sum.
 func (h *histogram) count(v int64, n int) {
 	i, _ := slices.BinarySearch(h.bounds, v)
 	h.counts[i].Add(uint64(n))

@@ -19,7 +19,7 @@ import (
 
 // Metrics returns the handler for Prometheus.
 func (r *Recorder) Metrics() http.Handler {
-	return metrics.Handler(r.log, r.register, identity(), otelprometheus.WithProducer(producer{r}))
+	return metrics.Handler(r.log, r.register, ownResource(), otelprometheus.WithProducer(producer{r}))
 }
 
 // register makes the counters and gauges, which are read from the source at each collection.

@@ -30,8 +30,8 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
-// lastExport bounds how long a collector can hold up a shutdown.
-const lastExport = 3 * time.Second
+// shutdownTimeout bounds how long a collector can hold up a shutdown.
+const shutdownTimeout = 3 * time.Second
 
 // maxSpans bounds the queue of spans that the variables may ask for.
 const maxSpans = 1 << 20
@@ -123,8 +123,8 @@ func readSignal(signal string, getenv func(string) string, ignore func(string, .
 	return off, ""
 }
 
-// identity describes this replica. OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override it.
-func identity() *resource.Resource {
+// ownResource describes this replica. OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES override it.
+func ownResource() *resource.Resource {
 	host, _ := os.Hostname() // without one, the attribute is empty
 	own := resource.NewSchemaless(attribute.String("service.name", "ambit"),
 		attribute.String("service.version", version.String()), attribute.String("service.instance.id", host))
@@ -171,7 +171,7 @@ func (e *export) startMetrics(ctx context.Context, r *Recorder) (err error) {
 		return err
 	}
 	reader := sdkmetric.NewPeriodicReader(exporter, sdkmetric.WithProducer(producer{r}))
-	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithResource(identity()))
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithResource(ownResource()))
 	e.shutdowns = append(e.shutdowns, provider.Shutdown)
 	if err := runtime.Start(runtime.WithMeterProvider(provider)); err != nil {
 		return err
@@ -196,13 +196,13 @@ func (e *export) startTraces(ctx context.Context, c otlpConfig) (err error) {
 	if err != nil {
 		return err
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter, c.batching...), sdktrace.WithResource(identity()))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter, c.batching...), sdktrace.WithResource(ownResource()))
 	e.tracer, e.shutdowns = provider.Tracer(metrics.Scope), append(e.shutdowns, provider.Shutdown)
 	return nil
 }
 
 func (e *export) stop() {
-	ctx, cancel := context.WithTimeout(context.Background(), lastExport)
+	ctx, cancel := context.WithTimeout(context.Background(), shutdownTimeout)
 	defer cancel()
 	var all sync.WaitGroup
 	for _, shutdown := range e.shutdowns {

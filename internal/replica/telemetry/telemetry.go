@@ -19,7 +19,7 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// A Stage is one part of a change's way from the watch event to a client's answer.
+// A Stage is one part of a change's path from the watch event to a client's answer.
 type Stage int
 
 // The stages, in order. Total spans the others.
@@ -123,7 +123,7 @@ func (r *Recorder) Committed(batch watcher.Batch, rebuilt int, commit cache.Comm
 	r.recent.push(change)
 	r.mu.Unlock()
 	if r.traces != nil {
-		r.traces.offer(change)
+		r.traces.enqueue(change)
 	}
 }
 

@@ -28,8 +28,8 @@ func newRecorder(t testing.TB) *Recorder {
 
 var onePod = watcher.Batch{Changes: []fact.Change{{Key: fact.Key{Kind: fact.KindPod, Namespace: "shop", Name: "web"}}}}
 
-// journey returns a push of n revisions that took 2 ms to debounce, 7 to compute, 45 in the queue and 180 to be answered.
-func journey(n int) server.Delivery {
+// delivery returns a push of n revisions that took 2 ms to debounce, 7 to compute, 45 in the queue and 180 to be answered.
+func delivery(n int) server.Delivery {
 	start := time.Now()
 	at := func(ms time.Duration) time.Time { return start.Add(ms * time.Millisecond) }
 	d := server.Delivery{Sent: at(54), Answered: at(234)}
@@ -39,15 +39,15 @@ func journey(n int) server.Delivery {
 	return d
 }
 
-func TestO1EachStageHasItsOwnDelay(t *testing.T) {
-	r, d := newRecorder(t), journey(3)
+func TestEachStageHasItsOwnDelay(t *testing.T) {
+	r, d := newRecorder(t), delivery(3)
 	for _, stamp := range d.Changes {
 		r.Committed(onePod, 1, cache.Commit{Stamp: stamp, Changed: 1})
 	}
 	r.Committed(onePod, 1, cache.Commit{Stamp: d.Changes[2]}) // it changed nothing
 	r.Delivered(d)
 	r.Delivered(d)
-	r.Delivered(journey(0)) // a first state
+	r.Delivered(delivery(0)) // a first state
 
 	scopes, err := producer{r}.Produce(t.Context())
 	if err != nil {
@@ -96,7 +96,7 @@ func TestQuantilesAreClose(t *testing.T) {
 }
 
 func TestDeliveredDoesNotAllocate(t *testing.T) {
-	r, d := newRecorder(t), journey(20)
+	r, d := newRecorder(t), delivery(20)
 	if n := testing.AllocsPerRun(100, func() { r.Delivered(d) }); n != 0 {
 		t.Errorf("got %v allocations", n)
 	}
@@ -105,7 +105,7 @@ func TestDeliveredDoesNotAllocate(t *testing.T) {
 func BenchmarkDelivered(b *testing.B) {
 	for _, pairs := range []int{1, 20} {
 		b.Run(fmt.Sprint(pairs, "-changes"), func(b *testing.B) {
-			r, d := newRecorder(b), journey(pairs)
+			r, d := newRecorder(b), delivery(pairs)
 			b.ReportAllocs()
 			b.RunParallel(func(pb *testing.PB) {
 				for pb.Next() {
@@ -133,7 +133,7 @@ func TestHistoryAndRecentAreBounded(t *testing.T) {
 	if n := len(history); n != maxSamples || history[n-1].Latency[Total].Count() != 7 || history[n-2].Latency[Total].Count() != 0 {
 		t.Errorf("got %d samples, want %d with 7 observations in the last alone", n, maxSamples)
 	}
-	for _, stamp := range journey(100).Changes {
+	for _, stamp := range delivery(100).Changes {
 		r.Committed(onePod, 1, cache.Commit{Stamp: stamp, Changed: 1})
 	}
 	if recent := r.Recent(); len(recent) != maxRecent || recent[maxRecent-1].Revision != 101 {
@@ -158,13 +158,13 @@ func TestTracesAreSampledAndDoNotWaitForEver(t *testing.T) {
 		tracer := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans), sdktrace.WithSampler(sdktrace.AlwaysSample())).Tracer("")
 		stuck := func() []server.Stream { return []server.Stream{{}} }
 		q := newTraceQueue(false)
-		for _, stamp := range journey(100).Changes {
-			q.offer(Change{Stamp: stamp})
+		for _, stamp := range delivery(100).Changes {
+			q.enqueue(Change{Stamp: stamp})
 		}
 		if q.flush(tracer, stuck); len(spans.Ended()) > 0 {
 			t.Fatal("a trace did not wait for its client")
 		}
-		time.Sleep(tracePatience + time.Second)
+		time.Sleep(traceTimeout + time.Second)
 		q.flush(tracer, stuck)
 		roots := 0
 		for _, s := range spans.Ended() {

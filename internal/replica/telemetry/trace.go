@@ -15,13 +15,13 @@ import (
 )
 
 const (
-	// tracePatience is how long a trace waits for the last client.
-	tracePatience = 10 * time.Second
-	// maxUntraced bounds the changes that wait. It is tracePatience at the debouncer's top rate.
+	// traceTimeout is how long a trace waits for the last client.
+	traceTimeout = 10 * time.Second
+	// maxUntraced bounds the changes that wait. It is traceTimeout at the debouncer's top rate.
 	maxUntraced = 6000
 )
 
-// A traceQueue holds changes until their journey is over. Their traces are then
+// A traceQueue holds changes until the clients have answered. Their traces are then
 // built from their Stamps, so that the serving path carries no spans.
 type traceQueue struct {
 	sampler *rate.Limiter
@@ -38,7 +38,7 @@ func newTraceQueue(all bool) *traceQueue {
 	return &traceQueue{sampler: rate.NewLimiter(1, 10)}
 }
 
-func (q *traceQueue) offer(c Change) {
+func (q *traceQueue) enqueue(c Change) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.waiting) < maxUntraced && q.sampler.Allow() {
@@ -58,7 +58,7 @@ func (q *traceQueue) flush(tracer trace.Tracer, streams func() []server.Stream) 
 	open, done := streams(), 0
 	for _, c := range waiting {
 		behind := Behind(c, open)
-		if behind > 0 && time.Since(c.Committed) < tracePatience {
+		if behind > 0 && time.Since(c.Committed) < traceTimeout {
 			break
 		}
 		emit(tracer, c, behind)
