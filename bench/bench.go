@@ -24,12 +24,13 @@ import (
 
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/bench/internal/baseline"
+	"github.com/ambit-mesh/ambit/bench/internal/fakeapi"
 	"github.com/ambit-mesh/ambit/bench/internal/fleet"
-	"github.com/ambit-mesh/ambit/bench/internal/front"
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 )
 
@@ -123,7 +124,7 @@ type Bench struct {
 	config  Config
 	phases  []phase
 	plan    *plan.Plan
-	tape    *front.Tape
+	encoded *fakeapi.Script
 	barrier plan.ID
 	checks  []report.Check
 
@@ -164,7 +165,7 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 	if b.plan, err = plan.New(ctx, script); err != nil {
 		return nil, err
 	}
-	if b.tape, err = front.NewTape(script, config.APIServer); err != nil {
+	if b.encoded, err = fakeapi.Encode(script, config.APIServer); err != nil {
 		return nil, err
 	}
 	if id, ok := b.plan.Find(cache.Address, barrierResource); ok {
@@ -207,23 +208,11 @@ func (b *Bench) sizeFleet() error {
 }
 
 func (b *Bench) progressf(format string, args ...any) {
-	fmt.Fprintln(b.config.Progress, report.Printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(b.config.Progress, sanitize.Printable(fmt.Sprintf(format, args...)))
 }
 
 // A Report is the results of a run.
-type Report struct{ report report.Report }
-
-// Failures says which servers failed and which thresholds did not hold.
-func (r *Report) Failures() []string { return r.report.Failures() }
-
-// WriteTable writes the report for a terminal.
-func (r *Report) WriteTable(w io.Writer) error { return r.report.WriteTable(w) }
-
-// WriteJSON writes the report in its versioned format.
-func (r *Report) WriteJSON(w io.Writer) error { return r.report.WriteJSON(w) }
-
-// WriteHTML writes a page with plots that needs no other file.
-func (r *Report) WriteHTML(w io.Writer) error { return r.report.WriteHTML(w) }
+type Report = report.Report
 
 // Run measures each server. One that fails, or is running when ctx ends, is in
 // the report with the phases that it finished.
@@ -247,7 +236,7 @@ func (b *Bench) Run(ctx context.Context) *Report {
 	}
 	r.Compare()
 	r.Judge(b.checks)
-	return &Report{r}
+	return &r
 }
 
 // ServeBaseline is the server Baseline. It serves a cluster until ctx ends.

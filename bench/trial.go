@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ambit-mesh/ambit/bench/internal/fakeapi"
 	"github.com/ambit-mesh/ambit/bench/internal/fleet"
-	"github.com/ambit-mesh/ambit/bench/internal/front"
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
 	"github.com/ambit-mesh/ambit/bench/internal/proc"
 	"github.com/ambit-mesh/ambit/bench/internal/report"
@@ -29,7 +29,7 @@ type trial struct {
 	*Bench
 	result report.Server
 
-	front *front.Front
+	api   *fakeapi.Server
 	fleet *fleet.Fleet
 	meter meter
 	// played is the last event that has been played.
@@ -48,11 +48,11 @@ func (t *trial) run(ctx context.Context) (err error) {
 	if t.config.APIServer {
 		t.progressf("%s: loading a fresh API server", name)
 	}
-	if t.front, err = front.Start(ctx, t.tape, fail); err != nil {
+	if t.api, err = fakeapi.Start(ctx, t.encoded, fail); err != nil {
 		return err
 	}
-	defer t.front.Close()
-	if err := apiserver.WriteKubeconfig(kubeconfig, t.front.Config()); err != nil {
+	defer t.api.Close()
+	if err := apiserver.WriteKubeconfig(kubeconfig, t.api.Config()); err != nil {
 		return err
 	}
 
@@ -62,7 +62,7 @@ func (t *trial) run(ctx context.Context) (err error) {
 		if tlsArgs, config.TLS, err = secure(dir); err != nil {
 			return err
 		}
-		config.Token = front.Token
+		config.Token = fakeapi.Token
 	}
 
 	began := t.meter.begin()
@@ -205,16 +205,16 @@ func (t *trial) play(ctx context.Context, p *report.Phase, script *phase) error 
 		if !sleepUntil(ctx, t.fleet, due[i]) {
 			return context.Cause(ctx)
 		}
-		t.front.Play(int(e), func() { begun[i] = t.fleet.Now() })
+		t.api.Play(int(e), func() { begun[i] = t.fleet.Now() })
 		if script.settle > 0 {
-			t.front.Flush()
+			t.api.Flush()
 			if err := t.await(ctx, fleet.HoldsChanges(e, e)); err != nil {
 				return err
 			}
 		}
 	}
-	t.front.Flush()
-	t.front.Play(int(barrier), func() {})
+	t.api.Flush()
+	t.api.Play(int(barrier), func() {})
 	t.played = barrier
 	if err := t.await(ctx, fleet.HoldsChanges(barrier, barrier)); err != nil {
 		return err

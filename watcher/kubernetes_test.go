@@ -370,7 +370,7 @@ func TestKubernetesCRDLifecycle(t *testing.T) {
 			t.Errorf("Confirm with no CRD: %v", err)
 		}
 	}
-	crds, err := apiserver.Parse([]byte(kubeDoc("apiextensions.k8s.io/v1", "CustomResourceDefinition", "authorizationpolicies.security.istio.io", `
+	crds, err := kubetest.Parse([]byte(kubeDoc("apiextensions.k8s.io/v1", "CustomResourceDefinition", "authorizationpolicies.security.istio.io", `
 spec:
   group: security.istio.io
   scope: Namespaced

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
-	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
@@ -29,7 +29,7 @@ func TestScrubbingKeepsWhatIsServed(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			objects, err := apiserver.Parse(text)
+			objects, err := kubetest.Parse(text)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"sync"
+
 	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
@@ -52,20 +54,18 @@ func Record(ctx context.Context, config *rest.Config, out io.Writer, opts Record
 	}
 	w, scrubber := newWriter(out, opts.Anonymize, maxWeight), scrub.New(opts.Anonymize)
 
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	group, ctx := errgroup.WithContext(ctx)
+	recording, stop := context.WithCancelCause(ctx)
+	var recorders sync.WaitGroup
 	synced := make(chan struct{}, len(kinds.All))
 	for _, k := range kinds.All {
-		f := &follower{kind: k, client: client, scrubber: scrubber, out: w, log: opts.Log, synced: synced, held: map[string]held{}}
-		group.Go(func() error { return f.run(ctx) })
+		r := &recorder{kind: k, client: client, scrubber: scrubber, out: w, log: opts.Log, synced: synced, abort: stop, recorded: map[fact.Key]*scrubbed{}}
+		recorders.Go(func() { stop(r.run(recording)) })
 	}
-	group.Go(func() error {
-		defer stop()
-		return keepTime(ctx, w, synced, opts)
-	})
-
-	err = group.Wait()
+	stop(keepTime(recording, w, synced, opts))
+	recorders.Wait()
+	if err = context.Cause(recording); errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx)) {
+		err = nil
+	}
 	stats, flushErr := w.flush()
 	switch {
 	case !stats.Started:

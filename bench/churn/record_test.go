@@ -30,31 +30,31 @@ import (
 
 var quietLog = slog.New(slog.DiscardHandler)
 
-// A tape is a recording that a test reads while it is made.
-type tape struct {
+// A recording is one that a test reads while it is made.
+type recording struct {
 	mu   sync.Mutex
 	data []byte
 	stop func() error
 }
 
-func (p *tape) Write(b []byte) (int, error) {
+func (p *recording) Write(b []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.data = append(p.data, b...)
 	return len(b), nil
 }
 
-func (p *tape) bytes() []byte {
+func (p *recording) bytes() []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.Clone(p.data)
 }
 
-// startTape returns once the initial state is recorded, or the recording has failed.
-func startTape(t *testing.T, config *rest.Config, anonymize bool) *tape {
+// startRecording returns once the initial state is recorded, or the recording has failed.
+func startRecording(t *testing.T, config *rest.Config, anonymize bool) *recording {
 	ctx, cancel := context.WithCancel(t.Context())
 	started, markStarted := context.WithCancel(ctx)
-	p, done := &tape{}, make(chan error, 1)
+	p, done := &recording{}, make(chan error, 1)
 	go func() {
 		defer markStarted()
 		_, err := Record(ctx, config, p, RecordOptions{Anonymize: anonymize, Log: quietLog, Progress: func(r Recorded) {
@@ -71,7 +71,7 @@ func startTape(t *testing.T, config *rest.Config, anonymize bool) *tape {
 }
 
 // await waits until the flushed part of a recording passes a test, which returns what is wrong.
-func (p *tape) await(t *testing.T, wrong func(*Script) string) {
+func (p *recording) await(t *testing.T, wrong func(*Script) string) {
 	t.Helper()
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(100 * time.Millisecond) {
 		if problem := wrong(mustRead(t, p.bytes())); problem == "" {
@@ -173,15 +173,15 @@ func TestRecord(t *testing.T) {
 	builtIn := rbacv1.PolicyRule{APIGroups: []string{"", "discovery.k8s.io", "node.k8s.io"}, Resources: []string{"*"}, Verbs: verbs}
 	user := cluster.User("recorder", builtIn)
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(100 * time.Millisecond) { // RBAC takes a moment
-		if err := startTape(t, user, false).stop(); err == nil {
+		if err := startRecording(t, user, false).stop(); err == nil {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatal(err)
 		}
 	}
-	early := startTape(t, cluster.Config(), false)
+	early := startRecording(t, cluster.Config(), false)
 	cluster.InstallCRDs()
-	if err := startTape(t, user, false).stop(); err == nil || !regexp.MustCompile(`list and watch on \w+\.\w+\.`).MatchString(err.Error()) {
+	if err := startRecording(t, user, false).stop(); err == nil || !regexp.MustCompile(`list and watch on \w+\.\w+\.`).MatchString(err.Error()) {
 		t.Errorf("got %v, want an error that names the forbidden kind", err)
 	}
 
@@ -190,7 +190,7 @@ func TestRecord(t *testing.T) {
 		t.Fatal(err)
 	}
 	cluster.SyncYAML(string(state))
-	plain, anonymous := startTape(t, cluster.Config(), false), startTape(t, cluster.Config(), true)
+	plain, anonymous := startRecording(t, cluster.Config(), false), startRecording(t, cluster.Config(), true)
 	noisy := strings.Replace(string(state), "hunter2-first", "hunter2-second", 1)
 	cluster.SyncYAML(noisy)
 	plain.await(t, func(s *Script) string {
@@ -208,7 +208,7 @@ func TestRecord(t *testing.T) {
 		}
 		return ""
 	})
-	for _, p := range []*tape{plain, anonymous} {
+	for _, p := range []*recording{plain, anonymous} {
 		if err := p.stop(); err != nil {
 			t.Fatal(err)
 		}
@@ -221,7 +221,7 @@ func TestRecord(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	for pattern, p := range map[string]*tape{`hunter2|managedFields`: plain, `hunter2|acme|wombat|mailer|7d4b9c|203\.0\.113\.`: anonymous} {
+	for pattern, p := range map[string]*recording{`hunter2|managedFields`: plain, `hunter2|acme|wombat|mailer|7d4b9c|203\.0\.113\.`: anonymous} {
 		if leak := regexp.MustCompile(`.*(` + pattern + `).*`).FindString(unzip(t, p.bytes())); leak != "" {
 			t.Errorf("a recording has %s", leak)
 		}

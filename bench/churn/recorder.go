@@ -12,21 +12,24 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"cmp"
 
 	"github.com/ambit-mesh/ambit/bench/churn/internal/scrub"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 const (
-	pageSize       = 500
 	requestTimeout = time.Minute
-	watchTimeout   = 5 * time.Minute
 	retryAfter     = time.Second
 	// maxRefusals outlasts an API server that restarts, which forbids everything at first.
 	maxRefusals = 30
@@ -34,9 +37,11 @@ const (
 	crdPoll = 10 * time.Second
 )
 
-// A follower lists and watches one kind. It reads plain JSON, in which an empty
-// selector differs from none, and holds a page of whole objects at most.
-type follower struct {
+var errNoCRD = errors.New("its CRD is not installed")
+
+// A recorder is the store of one kind's Reflector, and writes what that delivers.
+// It reads plain JSON, in which an empty selector differs from none.
+type recorder struct {
 	kind     *kinds.Kind
 	client   rest.Interface
 	scrubber *scrub.Scrubber
@@ -44,163 +49,116 @@ type follower struct {
 	log      *slog.Logger
 	// synced is signalled once, and is nil afterwards.
 	synced chan<- struct{}
+	// abort ends the whole recording. A Reflector would only log its store's errors.
+	abort context.CancelCauseFunc
 
-	api     dynamic.ResourceInterface
-	version string // to watch from; empty when the kind must be listed
-	held    map[string]held
+	// recorded has the last version written of each object.
+	recorded map[fact.Key]*scrubbed
+	// These two are about the failures since a watch last opened.
+	warned   bool
+	refusals int
 }
 
-// held is what was last recorded of an object.
-type held struct {
-	uid     types.UID
-	version string
-	object  json.RawMessage
+// A scrubbed is what a recording keeps of an object, under the object's real name.
+type scrubbed struct {
+	metav1.PartialObjectMetadata
+	data json.RawMessage
 }
 
-// A writeError is trouble with the recording, which no retry mends.
-type writeError struct{ error }
+func (r *recorder) scrub(obj *unstructured.Unstructured) *scrubbed {
+	s := &scrubbed{}
+	s.Namespace, s.Name, s.UID, s.ResourceVersion = obj.GetNamespace(), obj.GetName(), obj.GetUID(), obj.GetResourceVersion()
+	s.data, _ = json.Marshal(r.scrubber.Object(r.kind.Name, obj.Object)) // it was decoded from JSON
+	return s
+}
 
-func (e writeError) Unwrap() error { return e.error }
-
-var errNoCRD = errors.New("its CRD is not installed")
-
-func (f *follower) run(ctx context.Context) error {
-	name := schema.GroupResource{Group: f.kind.Group, Resource: f.kind.Resource}.String()
-	for failing, refusals := false, 0; ; {
-		err, pause := f.follow(ctx), retryAfter
-		_, unwritable := errors.AsType[writeError](err)
-		switch {
-		case unwritable:
-			return err
-		case ctx.Err() != nil:
-			return nil
-		case err == nil:
-			failing, refusals = false, 0
+func (r *recorder) run(ctx context.Context) error {
+	for delay := time.Duration(0); pause.For(ctx, delay); {
+		err := r.listAndWatch(ctx)
+		switch delay = retryAfter; {
+		case err == nil, ctx.Err() != nil:
 		case errors.Is(err, errNoCRD):
-			f.markSynced()
-			pause = crdPoll
-		case apierrors.IsForbidden(err) && (f.synced != nil || refusals >= maxRefusals):
-			return fmt.Errorf("recording needs the permissions list and watch on %s: %w", name, err)
+			r.markSynced()
+			delay = crdPoll
 		case apierrors.IsForbidden(err):
-			refusals++
-		case f.synced != nil:
-			return fmt.Errorf("cannot read %s: %w", name, err)
-		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), apierrors.IsNotFound(err):
-			f.version = ""
-		case !failing:
-			failing = true
-			f.log.Warn("cannot watch; retrying", "kind", name, "error", err)
+			if r.refusals++; r.synced != nil || r.refusals > maxRefusals {
+				return fmt.Errorf("recording needs the permissions list and watch on %s: %w", r.kind, err)
+			}
+		case r.synced != nil:
+			return fmt.Errorf("cannot read %s: %w", r.kind, err)
+		default:
+			r.warn(err)
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
-		}
-	}
-}
-
-func (f *follower) markSynced() {
-	if f.synced != nil {
-		f.synced <- struct{}{}
-		f.synced = nil
-	}
-}
-
-// follow lists the kind if need be, and runs one watch to its end.
-func (f *follower) follow(ctx context.Context) error {
-	if f.version == "" {
-		if err := f.list(ctx); err != nil {
-			return err
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, watchTimeout+requestTimeout)
-	defer cancel()
-	opts := f.options()
-	opts.ResourceVersion, opts.AllowWatchBookmarks, opts.TimeoutSeconds = f.version, true, new(int64(watchTimeout.Seconds()))
-	w, err := f.api.Watch(ctx, opts)
-	if err != nil {
-		return err
-	}
-	defer w.Stop()
-	f.markSynced()
-	for event := range w.ResultChan() {
-		obj, ok := event.Object.(*unstructured.Unstructured)
-		switch {
-		case !ok || event.Type == watch.Error:
-			return apierrors.FromObject(event.Object)
-		case event.Type == watch.Deleted:
-			err = f.remove(keyOf(obj))
-		case event.Type != watch.Bookmark:
-			err = f.put(obj)
-		}
-		if err != nil {
-			return err
-		}
-		f.version = obj.GetResourceVersion()
 	}
 	return nil
 }
 
-func keyOf(obj metav1.Object) string { return obj.GetNamespace() + "/" + obj.GetName() }
-
-func (f *follower) options() metav1.ListOptions {
-	if f.kind.Name == fact.KindMesh {
-		return metav1.ListOptions{FieldSelector: "metadata.name=" + fact.Reader{}.MeshKey().Name}
+func (r *recorder) warn(err error) {
+	if !r.warned {
+		r.warned = true
+		r.log.Warn("cannot watch; retrying", "kind", r.kind.String(), "error", err)
 	}
-	return metav1.ListOptions{}
 }
 
-// list records how the cluster differs from what is held.
-func (f *follower) list(ctx context.Context) error {
-	version, err := f.servedVersion(ctx)
+func (r *recorder) markSynced() {
+	if r.synced != nil {
+		r.synced <- struct{}{}
+		r.synced = nil
+	}
+}
+
+// listAndWatch returns when the kind must be listed again.
+func (r *recorder) listAndWatch(ctx context.Context) error {
+	version, err := r.servedVersion(ctx)
 	if err != nil {
 		return err
 	}
-	api := dynamic.New(f.client).Resource(schema.GroupVersionResource{Group: f.kind.Group, Version: version, Resource: f.kind.Resource})
-	if f.api = api; f.kind.Name == fact.KindMesh {
-		f.api = api.Namespace(fact.Reader{}.MeshKey().Namespace)
+	var namespace, selector string
+	if mesh := (fact.Reader{}).MeshKey(); r.kind.Name == mesh.Kind {
+		namespace, selector = mesh.Namespace, "metadata.name="+mesh.Name
 	}
-	seen, opts := map[string]bool{}, f.options()
-	for opts.Limit = pageSize; ; {
-		pageCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-		page, err := f.api.List(pageCtx, opts)
-		cancel()
-		if err != nil {
-			return err
-		}
-		if opts.Continue == "" && len(f.held) > 0 {
-			if err := f.write(opGap, nil); err != nil {
-				return err
+	api := dynamic.New(r.client).Resource(schema.GroupVersionResource{Group: r.kind.Group, Version: version, Resource: r.kind.Resource}).Namespace(namespace)
+	lw := &cache.ListWatch{
+		// Each page is scrubbed as it comes, so whole objects do not pile up.
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			defer cancel()
+			page, err := api.List(ctx, metav1.ListOptions{FieldSelector: selector, Limit: opts.Limit, Continue: opts.Continue})
+			if err != nil {
+				return nil, err
 			}
-		}
-		for i := range page.Items {
-			seen[keyOf(&page.Items[i])] = true
-			if err := f.put(&page.Items[i]); err != nil {
-				return err
+			list := &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: page.GetResourceVersion(), Continue: page.GetContinue()}}
+			for i := range page.Items {
+				list.Items = append(list.Items, runtime.RawExtension{Object: r.scrub(&page.Items[i])})
 			}
-		}
-		if opts.Continue = page.GetContinue(); opts.Continue == "" {
-			f.version = page.GetResourceVersion()
-			break
-		}
+			return list, nil
+		},
+		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			if opts.FieldSelector = selector; opts.SendInitialEvents != nil {
+				return nil, errors.ErrUnsupported // no streamed list: the Reflector retries a failed one silently
+			}
+			w, err := api.Watch(ctx, opts)
+			if err == nil {
+				r.warned, r.refusals = false, 0
+				r.markSynced()
+			} else if r.synced == nil && ctx.Err() == nil {
+				r.warn(err)
+			}
+			return w, err
+		},
 	}
-	for key := range f.held {
-		if !seen[key] {
-			if err := f.remove(key); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return cache.NewReflectorWithOptions(lw, nil, r, cache.ReflectorOptions{
+		TypeDescription: r.kind.String(), Backoff: &wait.Backoff{Duration: retryAfter},
+	}).ListAndWatchWithContext(ctx)
 }
 
 // servedVersion asks discovery, because RBAC forbids a missing kind like any other.
-func (f *follower) servedVersion(ctx context.Context) (string, error) {
-	if len(f.kind.CRDVersions) == 0 {
+func (r *recorder) servedVersion(ctx context.Context) (string, error) {
+	if !r.kind.IsCRD() {
 		return "v1", nil
 	}
-	for _, version := range f.kind.CRDVersions {
-		body, err := f.client.Get().AbsPath("/apis", f.kind.Group, version).Timeout(requestTimeout).DoRaw(ctx)
+	for _, version := range r.kind.CRDVersions {
+		body, err := r.client.Get().AbsPath("/apis", r.kind.Group, version).Timeout(requestTimeout).DoRaw(ctx)
 		if apierrors.IsNotFound(err) {
 			continue
 		}
@@ -208,47 +166,66 @@ func (f *follower) servedVersion(ctx context.Context) (string, error) {
 		if err == nil {
 			err = json.Unmarshal(body, &served)
 		}
-		if err != nil || slices.ContainsFunc(served.APIResources, func(r metav1.APIResource) bool { return r.Name == f.kind.Resource }) {
+		if err != nil || slices.ContainsFunc(served.APIResources, func(s metav1.APIResource) bool { return s.Name == r.kind.Resource }) {
 			return version, err
 		}
 	}
 	return "", errNoCRD
 }
 
-func (f *follower) put(obj *unstructured.Unstructured) error {
-	key := keyOf(obj)
-	switch old, ok := f.held[key]; {
-	case ok && old.uid != obj.GetUID():
-		if err := f.remove(key); err != nil {
-			return err
+func (r *recorder) Add(obj any) error    { return r.Update(obj) }
+func (r *recorder) Update(obj any) error { return r.put(r.scrub(obj.(*unstructured.Unstructured))) }
+func (r *recorder) Delete(obj any) error { return r.remove(r.kind.Key(obj.(metav1.Object))) }
+func (r *recorder) Resync() error        { return nil }
+
+// Replace records how a list differs from what has been recorded.
+func (r *recorder) Replace(objects []any, _ string) (err error) {
+	if len(r.recorded) > 0 {
+		err = r.write(opGap, nil)
+	}
+	listed := map[fact.Key]bool{}
+	for _, obj := range objects {
+		listed[r.kind.Key(obj.(*scrubbed))], err = true, cmp.Or(err, r.put(obj.(*scrubbed)))
+	}
+	for key := range r.recorded {
+		if !listed[key] {
+			err = cmp.Or(err, r.remove(key))
 		}
-	case ok && old.version == obj.GetResourceVersion():
-		return nil
 	}
-	object, err := json.Marshal(f.scrubber.Object(f.kind.Name, obj.Object))
-	if err == nil {
-		err = f.write(opPut, object)
-	}
-	if errors.Is(err, errUnreadable) {
-		f.log.Warn("leaving an object out", "kind", f.kind.Name, "object", key, "error", err)
-		return nil
-	}
-	f.held[key] = held{obj.GetUID(), obj.GetResourceVersion(), object}
 	return err
 }
 
-func (f *follower) remove(key string) error {
-	old, ok := f.held[key]
-	if !ok {
+func (r *recorder) put(obj *scrubbed) error {
+	key := r.kind.Key(obj)
+	if old := r.recorded[key]; old != nil && old.UID != obj.UID {
+		if err := r.remove(key); err != nil {
+			return err
+		}
+	} else if old != nil && old.ResourceVersion == obj.ResourceVersion {
 		return nil
 	}
-	delete(f.held, key)
-	return f.write(opDelete, old.object)
+	err := r.write(opPut, obj.data)
+	if errors.Is(err, errUnreadable) {
+		r.log.Warn("leaving an object out", "kind", key.Kind, "object", key.Namespace+"/"+key.Name, "error", err)
+		return nil
+	}
+	r.recorded[key] = obj
+	return err
 }
 
-func (f *follower) write(op op, object json.RawMessage) error {
-	if err := f.out.write(entry{Op: op, Kind: f.kind.Name, Object: object}); err != nil {
-		return writeError{err}
+func (r *recorder) remove(key fact.Key) error {
+	old := r.recorded[key]
+	if old == nil {
+		return nil
 	}
-	return nil
+	delete(r.recorded, key)
+	return r.write(opDelete, old.data)
+}
+
+func (r *recorder) write(op op, object json.RawMessage) error {
+	err := r.out.write(entry{Op: op, Kind: r.kind.Name, Object: object})
+	if err != nil && !errors.Is(err, errUnreadable) {
+		r.abort(err)
+	}
+	return err
 }

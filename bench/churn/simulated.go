@@ -6,20 +6,20 @@ import (
 	"github.com/ambit-mesh/ambit/internal/lab/sim"
 )
 
-// A world is a simulated cluster of a given size.
-type world struct {
+// A simulation is a simulated cluster of a given size.
+type simulation struct {
 	*sim.Cluster
 	size     Size
 	apps     []*sim.App
 	policies []*sim.Policy
 }
 
-// newWorld makes apps of ten pods. In a cluster of 1,000 pods or more the first
+// newSimulation makes apps of ten pods. In a cluster of 1,000 pods or more the first
 // has 250, which takes several EndpointSlices.
-func newWorld(size Size, controller string, ambient bool) *world {
-	w := &world{Cluster: sim.New(size.Seed, size.Nodes), size: size}
+func newSimulation(size Size, controller string, ambient bool) *simulation {
+	s := &simulation{Cluster: sim.New(size.Seed, size.Nodes), size: size}
 	for i := range size.Namespaces {
-		w.AddNamespace(namespaceName(i), ambient)
+		s.AddNamespace(namespaceName(i), ambient)
 	}
 	for i, left := 0, size.Pods; left > 0; i++ {
 		app := &sim.App{
@@ -33,21 +33,21 @@ func newWorld(size Size, controller string, ambient bool) *world {
 			app.Pool = sim.PoolGeneral
 		}
 		left -= app.Replicas
-		w.apps = append(w.apps, w.AddApp(app))
+		s.apps = append(s.apps, s.AddApp(app))
 		if i%2 == 0 {
-			w.policies = append(w.policies, w.AddPolicy(app))
+			s.policies = append(s.policies, s.AddPolicy(app))
 		}
 	}
-	return w
+	return s
 }
 
 // inTurn keeps an operation going on n subjects, one after another. It runs as many
 // at once as make up the rate, given about how many changes a second each makes.
-func (w *world) inTurn(n int, each float64, op func(i int, done func())) {
-	workers := int(max(1, min(w.size.Rate/each, float64(n))))
+func (s *simulation) inTurn(n int, each float64, op func(i int, done func())) {
+	workers := int(max(1, min(s.size.Rate/each, float64(n))))
 	for first := range workers {
 		i := first
-		w.Repeat(time.Second, func(done func()) {
+		s.Repeat(time.Second, func(done func()) {
 			op(i, done)
 			if i += workers; i >= n {
 				i = first
@@ -57,22 +57,22 @@ func (w *world) inTurn(n int, each float64, op func(i int, done func())) {
 }
 
 // onApps is inTurn for apps. A short script works on fewer at once, so that their operations finish.
-func (w *world) onApps(each float64, op func(*sim.App, func())) {
+func (s *simulation) onApps(each float64, op func(*sim.App, func())) {
 	const changesPerOperation = 300 // at most, for ten pods
-	each = max(each, changesPerOperation/w.size.Duration.Seconds())
-	w.inTurn(len(w.apps), each, func(i int, done func()) { op(w.apps[i], done) })
+	each = max(each, changesPerOperation/s.size.Duration.Seconds())
+	s.inTurn(len(s.apps), each, func(i int, done func()) { op(s.apps[i], done) })
 }
 
 // script takes as many events as the size asks for. It stretches the simulated
 // clock to fit them into the duration, which keeps their order and their bursts.
-func (w *world) script(phase string) *Script {
-	script, events := &Script{Initial: w.Initial()}, make([]Event, w.size.changes())
+func (s *simulation) script(phase string) *Script {
+	script, events := &Script{Initial: s.Initial()}, make([]Event, s.size.changes())
 	for i := range events {
-		e, _ := w.Next() // operations repeat for ever
+		e, _ := s.Next() // operations repeat for ever
 		events[i] = Event(e)
 	}
 	first, last := events[0].At, events[len(events)-1].At
-	stretch := float64(due(len(events)-1, w.size.Rate)) / float64(max(1, last-first))
+	stretch := float64(due(len(events)-1, s.size.Rate)) / float64(max(1, last-first))
 	for i := range events {
 		events[i].At = time.Duration(float64(events[i].At-first) * stretch)
 	}
@@ -81,61 +81,61 @@ func (w *world) script(phase string) *Script {
 }
 
 func rollout(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
-	w.onApps(15, w.Rollout)
-	return w.script("rollout")
+	s := newSimulation(size, sim.ReplicaSet, true)
+	s.onApps(15, s.Rollout)
+	return s.script("rollout")
 }
 
 func statefulSet(size Size) *Script {
-	w := newWorld(size, sim.StatefulSet, true)
-	w.onApps(4, w.Resize)
-	return w.script("statefulset")
+	s := newSimulation(size, sim.StatefulSet, true)
+	s.onApps(4, s.Resize)
+	return s.script("statefulset")
 }
 
 func autoscale(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
-	w.onApps(5, w.Autoscale)
-	return w.script("autoscale")
+	s := newSimulation(size, sim.ReplicaSet, true)
+	s.onApps(5, s.Autoscale)
+	return s.script("autoscale")
 }
 
 func drain(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
+	s := newSimulation(size, sim.ReplicaSet, true)
 	// At most a tenth of the nodes are away at a time.
-	w.inTurn(size.Nodes, max(100, 10*size.Rate/float64(size.Nodes)), w.Drain)
-	return w.script("drain")
+	s.inTurn(size.Nodes, max(100, 10*size.Rate/float64(size.Nodes)), s.Drain)
+	return s.script("drain")
 }
 
 func join(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, false)
-	w.inTurn(size.Namespaces, size.Rate, func(i int, done func()) { w.ToggleMesh(namespaceName(i), done) })
-	return w.script("join")
+	s := newSimulation(size, sim.ReplicaSet, false)
+	s.inTurn(size.Namespaces, size.Rate, func(i int, done func()) { s.ToggleMesh(namespaceName(i), done) })
+	return s.script("join")
 }
 
 func policyEdits(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
-	w.inTurn(len(w.policies), 1, func(i int, done func()) {
-		w.ChangePolicy(w.policies[i])
+	s := newSimulation(size, sim.ReplicaSet, true)
+	s.inTurn(len(s.policies), 1, func(i int, done func()) {
+		s.ChangePolicy(s.policies[i])
 		done()
 	})
-	return w.script("policy")
+	return s.script("policy")
 }
 
 func jobs(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
+	s := newSimulation(size, sim.ReplicaSet, true)
 	series := make([]*sim.App, int(max(2, min(size.Rate/3, 10_000))))
 	for i := range series {
-		series[i] = w.AddApp(&sim.App{
+		series[i] = s.AddApp(&sim.App{
 			Namespace: namespaceName(i % size.Namespaces), Name: "job-" + appName(i), Controller: sim.Job, Replicas: 1 + i%5, Pool: sim.PoolBatch,
 		})
-		w.Repeat(2*time.Second, func(done func()) { w.RunJob(series[i], done) })
+		s.Repeat(2*time.Second, func(done func()) { s.RunJob(series[i], done) })
 	}
-	return w.script("jobs")
+	return s.script("jobs")
 }
 
 func slowClients(size Size) *Script {
-	w := newWorld(size, sim.ReplicaSet, true)
-	w.onApps(15, w.Rollout)
-	script := w.script("slow-clients")
+	s := newSimulation(size, sim.ReplicaSet, true)
+	s.onApps(15, s.Rollout)
+	script := s.script("slow-clients")
 	for i := range script.Phases[0].Events {
 		script.Phases[0].Events[i].At = due(i, size.Rate)
 	}

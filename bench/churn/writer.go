@@ -38,7 +38,7 @@ func newWriter(out io.Writer, anonymized bool, limit int64) *writer {
 	return w
 }
 
-// write stamps an entry with the time, and queues it.
+// write sets an entry's time, and queues it.
 func (w *writer) write(e entry) error {
 	var weight int64
 	if e.Object != nil {

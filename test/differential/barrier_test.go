@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/ambit-mesh/ambit/client"
-	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
+	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -58,7 +58,7 @@ var markers = map[fact.Kind]marker{
 
 // setMarker changes what the next sync writes.
 func (r *rig) setMarker(manifest string) {
-	objects, err := apiserver.Parse([]byte("---\n" + strings.ReplaceAll(manifest, "\t", " ")))
+	objects, err := kubetest.Parse([]byte("---\n" + strings.ReplaceAll(manifest, "\t", " ")))
 	if err != nil {
 		r.t.Fatal(err)
 	}

@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/ambit-mesh/ambit/internal/cli"
-	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/internal/lab/istiod"
 	"github.com/ambit-mesh/ambit/internal/lab/netns"
 	"github.com/ambit-mesh/ambit/internal/replica"
@@ -83,7 +82,7 @@ func TestScenarios(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		objects, err := apiserver.Parse(text)
+		objects, err := kubetest.Parse(text)
 		if err != nil {
 			t.Fatalf("%s: %v", file, err)
 		}

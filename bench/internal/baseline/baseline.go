@@ -83,7 +83,7 @@ func (t *table) update(changes []cache.Change) error {
 	for _, c := range changes {
 		switch {
 		case c.Type != t.typ:
-		case c.Resource == nil || isHomeOnly(c):
+		case c.Resource == nil || isNodeLocal(c):
 			if t.versions[c.Name] != "" {
 				delete(t.versions, c.Name)
 				removed = append(removed, c.Name)
@@ -101,7 +101,7 @@ func (t *table) update(changes []cache.Change) error {
 	return t.linear.UpdateResources(updated, removed)
 }
 
-func isHomeOnly(c cache.Change) bool {
+func isNodeLocal(c cache.Change) bool {
 	var address workload.Address
-	return c.Type == cache.Address && proto.Unmarshal(c.Resource.Body(), &address) == nil && plan.IsHomeOnly(address.GetWorkload())
+	return c.Type == cache.Address && proto.Unmarshal(c.Resource.Body(), &address) == nil && plan.IsNodeLocal(address.GetWorkload())
 }

@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"encoding/binary"

@@ -1,10 +1,10 @@
-// Package front plays a script to a server under test, as a Kubernetes API
+// Package fakeapi plays a script to a server under test, as a Kubernetes API
 // server would show it: list and watch, over HTTP/2 and TLS on loopback.
 //
-// Objects are encoded beforehand, so that playing costs little. A front serves
+// Objects are encoded beforehand, so that playing costs little. A Server serves
 // every kind from memory, or only the pods, with a real API server behind it
 // for every other request.
-package front
+package fakeapi
 
 import (
 	"context"
@@ -23,58 +23,58 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// A Tape is a script, encoded. Any number of fronts may play it.
-type Tape struct {
+// A Script is a churn.Script, encoded. Any number of Servers may play it.
+type Script struct {
 	initial, events []*object
 	apiServer       bool
 }
 
-// NewTape encodes a script. Its events are numbered across its phases. With
+// Encode encodes a script. Its events are numbered across its phases. With
 // apiServer, a real etcd and kube-apiserver are to hold everything but the pods.
-func NewTape(script *churn.Script, apiServer bool) (*Tape, error) {
-	t := &Tape{apiServer: apiServer}
-	asJSON := func(k kind) bool { return k.IsCRD() || !t.inMemory(k) }
-	for _, obj := range script.Initial {
-		o, err := encode(obj, len(t.initial)+1, asJSON)
+func Encode(source *churn.Script, apiServer bool) (*Script, error) {
+	s := &Script{apiServer: apiServer}
+	asJSON := func(k kind) bool { return k.IsCRD() || !s.inMemory(k) }
+	for _, obj := range source.Initial {
+		o, err := encode(obj, len(s.initial)+1, asJSON)
 		if err != nil {
 			return nil, err
 		}
-		t.initial = append(t.initial, o)
+		s.initial = append(s.initial, o)
 	}
-	for _, phase := range script.Phases {
+	for _, phase := range source.Phases {
 		for _, e := range phase.Events {
-			o, err := encode(e.Object, t.firstVersion()+len(t.events)+1, asJSON)
+			o, err := encode(e.Object, s.firstVersion()+len(s.events)+1, asJSON)
 			if err != nil {
 				return nil, err
 			}
 			o.deleted = e.Deleted
-			t.events = append(t.events, o)
+			s.events = append(s.events, o)
 		}
 	}
-	return t, nil
+	return s, nil
 }
 
 // firstVersion is the resource version of the initial state.
-func (t *Tape) firstVersion() int { return len(t.initial) + 1 }
+func (s *Script) firstVersion() int { return len(s.initial) + 1 }
 
-func (t *Tape) inMemory(k kind) bool { return !t.apiServer || k.Name == fact.KindPod }
+func (s *Script) inMemory(k kind) bool { return !s.apiServer || k.Name == fact.KindPod }
 
-// A Front is one playing of a tape.
-type Front struct {
-	tape     *Tape
+// A Server plays a script once.
+type Server struct {
+	script   *Script
 	stores   map[kind]*store
 	upstream *upstream // nil without an API server
 	server   *http.Server
 	config   *rest.Config
 }
 
-// Start serves a tape's initial state. The caller must call Close. fail is
+// Start serves a script's initial state. The caller must call Close. fail is
 // called, from any goroutine, if the API server refuses an event.
-func Start(ctx context.Context, tape *Tape, fail func(error)) (*Front, error) {
-	f := &Front{tape: tape, stores: map[kind]*store{}}
+func Start(ctx context.Context, script *Script, fail func(error)) (*Server, error) {
+	f := &Server{script: script, stores: map[kind]*store{}}
 	for _, row := range kinds.All {
-		if k := (kind{row}); tape.inMemory(k) {
-			f.stores[k] = newStore(k, tape)
+		if k := (kind{row}); script.inMemory(k) {
+			f.stores[k] = newStore(k, script)
 		}
 	}
 	crt, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
@@ -90,12 +90,12 @@ func Start(ctx context.Context, tape *Tape, fail func(error)) (*Front, error) {
 		return nil, err
 	}
 	f.config = &rest.Config{Host: "https://" + listener.Addr().String(), TLSClientConfig: rest.TLSClientConfig{CAData: crt}}
-	if tape.apiServer {
-		if f.upstream, err = startUpstream(ctx, tape, fail); err != nil {
+	if script.apiServer {
+		if f.upstream, err = startUpstream(ctx, script, fail); err != nil {
 			listener.Close()
 			return nil, err
 		}
-		// The front adds no credentials of its own to what it passes on.
+		// The Server adds no credentials of its own to what it passes on.
 		f.config.BearerToken = f.upstream.server.Config().BearerToken
 	}
 	f.server = &http.Server{
@@ -108,13 +108,13 @@ func Start(ctx context.Context, tape *Tape, fail func(error)) (*Front, error) {
 	return f, nil
 }
 
-// Config says how to reach the front.
-func (f *Front) Config() *rest.Config { return rest.CopyConfig(f.config) }
+// Config says how to reach the Server.
+func (f *Server) Config() *rest.Config { return rest.CopyConfig(f.config) }
 
 // Play makes an event happen, without waiting. Events must be played in order.
 // begun is called, from any goroutine, when the event is published or its write begins.
-func (f *Front) Play(event int, begun func()) {
-	o := f.tape.events[event]
+func (f *Server) Play(event int, begun func()) {
+	o := f.script.events[event]
 	if s := f.stores[o.kind]; s != nil {
 		s.put(o)
 		begun()
@@ -124,14 +124,14 @@ func (f *Front) Play(event int, begun func()) {
 }
 
 // Flush waits until every event played has been written, or the context given to Start ends.
-func (f *Front) Flush() {
+func (f *Server) Flush() {
 	if f.upstream != nil {
 		f.upstream.pending.Wait()
 	}
 }
 
-// Close stops the front and its API server.
-func (f *Front) Close() {
+// Close stops the Server, and the real API server behind it.
+func (f *Server) Close() {
 	f.server.Close()
 	if f.upstream != nil {
 		f.upstream.close()

@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"testing"
@@ -22,14 +22,14 @@ func TestPagedListThenWatch(t *testing.T) {
 	}
 	const running, failed = corev1.PodRunning, corev1.PodFailed
 	events := []churn.Event{{Object: pod("e", running)}, {Object: pod("a", failed)}, {Object: pod("b", running)}, {Object: pod("d", running), Deleted: true}}
-	tape, err := NewTape(&churn.Script{
+	script, err := Encode(&churn.Script{
 		Initial: []metav1.Object{pod("d", running), pod("c", failed), pod("b", running), pod("a", running)},
 		Phases:  []churn.Phase{{Events: events}},
 	}, false)
 	if err != nil {
 		t.Fatal(err)
 	}
-	f, err := Start(t.Context(), tape, func(err error) { t.Error(err) })
+	f, err := Start(t.Context(), script, func(err error) { t.Error(err) })
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"bufio"
@@ -26,7 +26,7 @@ const (
 	fromStart = "start"
 )
 
-func (f *Front) routes() http.Handler {
+func (f *Server) routes() http.Handler {
 	mux := http.NewServeMux()
 	var groups metav1.APIGroupList
 	resources := map[string]*metav1.APIResourceList{}
@@ -60,7 +60,7 @@ func (f *Front) routes() http.Handler {
 	mux.HandleFunc("GET /apis", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, &groups) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		refuse(w, http.StatusNotFound, metav1.StatusReasonNotFound, "the benchmark's front only lists and watches")
+		refuse(w, http.StatusNotFound, metav1.StatusReasonNotFound, "the benchmark's API server only lists and watches")
 	})
 	return mux
 }
@@ -110,11 +110,11 @@ func serveKind(w http.ResponseWriter, r *http.Request, k kind, s *store) {
 	selector, err := fields.ParseSelector(r.FormValue("fieldSelector"))
 	if err != nil || r.FormValue("labelSelector") != "" ||
 		slices.ContainsFunc(selector.Requirements(), func(r fields.Requirement) bool { return !new(object).Has(r.Field) }) {
-		refuse(w, http.StatusBadRequest, metav1.StatusReasonBadRequest, "the benchmark's front does not support this selector")
+		refuse(w, http.StatusBadRequest, metav1.StatusReasonBadRequest, "the benchmark's API server does not support this selector")
 		return
 	}
 	if !k.IsCRD() && !strings.Contains(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
-		refuse(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "the benchmark's front serves "+k.Resource+" only in protobuf")
+		refuse(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "the benchmark's API server serves "+k.Resource+" only in protobuf")
 		return
 	}
 	if namespace := r.PathValue("namespace"); namespace != "" {

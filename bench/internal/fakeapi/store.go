@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"maps"
@@ -12,7 +12,7 @@ import (
 // keptLists is how many versions of a kind can be paged through at once.
 const keptLists = 4
 
-// A store holds one kind. Its log is never cut, so the tape is its bound.
+// A store holds one kind. Its log is never cut, so the script is its bound.
 type store struct {
 	mu      sync.Mutex
 	version int
@@ -31,9 +31,9 @@ type list struct {
 	objects []*object
 }
 
-func newStore(k kind, tape *Tape) *store {
-	s := &store{version: tape.firstVersion(), objects: map[fact.Key]*object{}, changed: make(chan struct{})}
-	for _, o := range tape.initial {
+func newStore(k kind, script *Script) *store {
+	s := &store{version: script.firstVersion(), objects: map[fact.Key]*object{}, changed: make(chan struct{})}
+	for _, o := range script.initial {
 		if o.kind == k {
 			s.objects[o.key] = o
 		}

@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"encoding/base64"
@@ -16,7 +16,7 @@ import (
 // not among those that are listed, so the workload is the same with TLS and without.
 const fleetNamespace = "istio-system"
 
-// Token returns a token that a front takes for that of an account's pod on a node.
+// Token returns a token that a Server takes for that of an account's pod on a node.
 func Token(account, node string) string {
 	claims, _ := json.Marshal(tokenClaims{account + "." + node}) // it is only text
 	return "bench." + base64.RawURLEncoding.EncodeToString(claims) + ".unsigned"

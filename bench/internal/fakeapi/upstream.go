@@ -1,4 +1,4 @@
-package front
+package fakeapi
 
 import (
 	"context"
@@ -10,12 +10,8 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -26,7 +22,7 @@ const (
 	writeTimeout = time.Minute
 )
 
-// An upstream is the real API server behind a front.
+// An upstream is the real API server behind a Server.
 type upstream struct {
 	server *apiserver.Server
 	proxy  *httputil.ReverseProxy
@@ -42,7 +38,7 @@ type write struct {
 	begun func()
 }
 
-func startUpstream(ctx context.Context, tape *Tape, fail func(error)) (*upstream, error) {
+func startUpstream(ctx context.Context, script *Script, fail func(error)) (*upstream, error) {
 	loading, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
 	server, err := apiserver.Start(loading)
@@ -51,14 +47,14 @@ func startUpstream(ctx context.Context, tape *Tape, fail func(error)) (*upstream
 	}
 	u := &upstream{server: server, queues: map[kind]chan write{}}
 	ctx, u.stop = context.WithCancel(ctx)
-	if err := u.prepare(ctx, loading, tape, fail); err != nil {
+	if err := u.prepare(ctx, loading, script, fail); err != nil {
 		u.close()
 		return nil, fmt.Errorf("load the API server: %w", err)
 	}
 	return u, nil
 }
 
-func (u *upstream) prepare(ctx, loading context.Context, tape *Tape, fail func(error)) error {
+func (u *upstream) prepare(ctx, loading context.Context, script *Script, fail func(error)) error {
 	config := rest.AnonymousClientConfig(u.server.Config())
 	target, err := url.Parse(config.Host)
 	if err != nil {
@@ -72,26 +68,22 @@ func (u *upstream) prepare(ctx, loading context.Context, tape *Tape, fail func(e
 	if u.proxy.Transport, err = rest.TransportFor(config); err != nil {
 		return err
 	}
-	if err := u.load(loading, tape); err != nil {
+	if err := u.load(loading, script); err != nil {
 		return err
 	}
 	counts := map[kind]int{}
-	for _, o := range tape.events {
-		if !tape.inMemory(o.kind) {
+	for _, o := range script.events {
+		if !script.inMemory(o.kind) {
 			counts[o.kind]++
 		}
 	}
 	for k, n := range counts {
-		w := writer{u.server.Dynamic().Resource(k.GroupVersionKind().GroupVersion().WithResource(k.Resource)), map[fact.Key]string{}}
-		if err := w.learnVersions(loading, k); err != nil {
-			return err
-		}
 		queue := make(chan write, n)
 		u.queues[k] = queue
 		u.writers.Go(func() {
 			for job := range queue {
 				job.begun()
-				if err := w.write(ctx, job.object); err != nil && ctx.Err() == nil {
+				if err := u.write(ctx, job.object); err != nil && ctx.Err() == nil {
 					fail(fmt.Errorf("the API server did not take %s: %w", job.key, err))
 				}
 				u.pending.Done()
@@ -101,7 +93,7 @@ func (u *upstream) prepare(ctx, loading context.Context, tape *Tape, fail func(e
 	return nil
 }
 
-func (u *upstream) load(ctx context.Context, tape *Tape) error {
+func (u *upstream) load(ctx context.Context, script *Script) error {
 	crds, err := apiserver.CRDs()
 	if err != nil {
 		return err
@@ -110,14 +102,11 @@ func (u *upstream) load(ctx context.Context, tape *Tape) error {
 		return err
 	}
 	var state []*unstructured.Unstructured
-	for _, o := range tape.initial {
-		if !tape.inMemory(o.kind) {
+	for _, o := range script.initial {
+		if !script.inMemory(o.kind) {
 			body, err := o.body()
 			if err != nil {
 				return err
-			}
-			if o.kind.Name == fact.KindNode { // nobody reads it, and it would take a write of its own
-				delete(body.Object, "status")
 			}
 			state = append(state, body)
 		}
@@ -125,16 +114,17 @@ func (u *upstream) load(ctx context.Context, tape *Tape) error {
 	return u.server.Sync(ctx, state)
 }
 
-// body returns the object without what only an API server may set.
+// body returns the object without what would make the API server delay its creation or deletion.
 func (o *object) body() (*unstructured.Unstructured, error) {
 	body := new(unstructured.Unstructured)
 	if err := body.UnmarshalJSON(o.data); err != nil {
 		return nil, err
 	}
-	for _, field := range []string{"uid", "resourceVersion", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields", "finalizers"} {
+	for _, field := range []string{"creationTimestamp", "deletionTimestamp", "managedFields", "finalizers"} {
 		unstructured.RemoveNestedField(body.Object, "metadata", field)
 	}
-	if status, _ := body.Object["status"].(map[string]any); len(status) == 0 || isEmptyLoadBalancer(status) {
+	// A status takes a write of its own, and nobody reads a node's.
+	if status, _ := body.Object["status"].(map[string]any); len(status) == 0 || o.kind.Name == fact.KindNode || isEmptyLoadBalancer(status) {
 		delete(body.Object, "status")
 	}
 	return body, nil
@@ -159,57 +149,12 @@ func (u *upstream) close() {
 	u.server.Close()
 }
 
-// A writer knows each object's resource version, so that an update is one request.
-type writer struct {
-	client   dynamic.NamespaceableResourceInterface
-	versions map[fact.Key]string
-}
-
-func (w writer) learnVersions(ctx context.Context, k kind) error {
-	all, err := w.client.List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, o := range all.Items {
-		w.versions[fact.Key{Kind: k.Name, Namespace: o.GetNamespace(), Name: o.GetName()}] = o.GetResourceVersion()
-	}
-	return nil
-}
-
-func (w writer) write(ctx context.Context, o *object) error {
+func (u *upstream) write(ctx context.Context, o *object) error {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	client := w.client.Namespace(o.key.Namespace)
-	if o.deleted {
-		delete(w.versions, o.key)
-		if err := client.Delete(ctx, o.key.Name, *metav1.NewDeleteOptions(0)); !apierrors.IsNotFound(err) {
-			return err
-		}
-		return nil
-	}
 	body, err := o.body()
 	if err != nil {
 		return err
 	}
-	// A conflict is istiod writing a status. A namespace has its own writer, which may be behind.
-	passing := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
-	return retry.OnError(retry.DefaultBackoff, passing, func() (err error) {
-		var live *unstructured.Unstructured
-		if body.SetResourceVersion(w.versions[o.key]); body.GetResourceVersion() == "" {
-			live, err = client.Create(ctx, body, metav1.CreateOptions{})
-		} else {
-			live, err = client.Update(ctx, body, metav1.UpdateOptions{})
-		}
-		if status := body.Object["status"]; err == nil && status != nil && o.kind.Name != fact.KindNamespace && o.kind.Name != fact.KindNode {
-			live.Object["status"] = status
-			live, err = client.UpdateStatus(ctx, live, metav1.UpdateOptions{})
-		}
-		if apierrors.IsConflict(err) {
-			live, _ = client.Get(ctx, o.key.Name, metav1.GetOptions{}) // failing, it leaves the conflict to be reported
-		}
-		if live != nil {
-			w.versions[o.key] = live.GetResourceVersion()
-		}
-		return err
-	})
+	return u.server.Write(ctx, body, o.deleted)
 }

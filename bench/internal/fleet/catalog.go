@@ -13,8 +13,8 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 )
 
-// maxStrays bounds the names that a server may send and the plan does not have.
-const maxStrays = 1 << 16
+// maxUnplanned bounds the names that a server may send and the plan does not have.
+const maxUnplanned = 1 << 16
 
 // A variant is one resource as a server encoded it. It is decoded once, for the
 // whole fleet, and never changes.
@@ -46,8 +46,8 @@ type catalog struct {
 	variants []variant
 	items    []typedItem
 	// Names that the plan lacks get the IDs after its own.
-	strayIDs map[stray]plan.ID
-	strays   []stray
+	unplannedIDs map[typedName]plan.ID
+	unplanned    []typedName
 }
 
 type typedItem struct {
@@ -56,13 +56,13 @@ type typedItem struct {
 	hash uint64
 }
 
-type stray struct {
+type typedName struct {
 	typ  cache.Type
 	name string
 }
 
 func newCatalog(p *plan.Plan) *catalog {
-	return &catalog{plan: p, byHash: map[uint64]variantID{}, variants: []variant{{known: true}}, items: []typedItem{{}}, strayIDs: map[stray]plan.ID{}}
+	return &catalog{plan: p, byHash: map[uint64]variantID{}, variants: []variant{{known: true}}, items: []typedItem{{}}, unplannedIDs: map[typedName]plan.ID{}}
 }
 
 // find needs the read lock. A server tends to send resources in the same order
@@ -116,13 +116,13 @@ func (c *catalog) intern(typ cache.Type, name string) (plan.ID, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	id, ok := c.strayIDs[stray{typ, name}]
+	id, ok := c.unplannedIDs[typedName{typ, name}]
 	if !ok {
-		if len(c.strays) == maxStrays {
+		if len(c.unplanned) == maxUnplanned {
 			return 0, errors.New("too many of its resources have names that the script does not give rise to")
 		}
-		id = plan.ID(len(c.plan.Resources) + len(c.strays))
-		c.strayIDs[stray{typ, name}], c.strays = id, append(c.strays, stray{typ, name})
+		id = plan.ID(len(c.plan.Resources) + len(c.unplanned))
+		c.unplannedIDs[typedName{typ, name}], c.unplanned = id, append(c.unplanned, typedName{typ, name})
 	}
 	return id, nil
 }
@@ -132,7 +132,7 @@ func (c *catalog) title(id plan.ID) string {
 	if n := len(c.plan.Resources); int(id) >= n {
 		c.mu.RLock()
 		defer c.mu.RUnlock()
-		return fmt.Sprintf("%s %q", c.strays[int(id)-n].typ, c.strays[int(id)-n].name)
+		return fmt.Sprintf("%s %q", c.unplanned[int(id)-n].typ, c.unplanned[int(id)-n].name)
 	}
 	return fmt.Sprintf("%s %q", c.plan.Resources[id].Type, c.plan.Resources[id].Name)
 }

@@ -98,7 +98,7 @@ func TestParserTakesAnySplit(t *testing.T) {
 			got = append(got, response{r.typ, slices.Clone(r.nonce), r.size, slices.Clone(r.items)})
 		}}
 		for chunk := range slices.Chunk(data, size) {
-			if err := parser.feed(chunk); err != nil {
+			if err := parser.write(chunk); err != nil {
 				t.Fatalf("in pieces of %d: %v", size, err)
 			}
 		}
@@ -120,7 +120,7 @@ func TestParserRefusesWhatZtunnelCouldNotUse(t *testing.T) {
 		"cut field":   {0, 0, 0, 0, 3, 0x12, 9, 0},
 		"mixed types": framed(t, mixed),
 	} {
-		if err := (&parser{catalog: newCatalog(p), handle: func(*response) {}}).feed(data); err == nil {
+		if err := (&parser{catalog: newCatalog(p), handle: func(*response) {}}).write(data); err == nil {
 			t.Errorf("%s: no error", name)
 		}
 	}
@@ -201,7 +201,7 @@ func BenchmarkSnapshot(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		for chunk := range slices.Chunk(data, frameSize) {
-			if err := parser.feed(chunk); err != nil {
+			if err := parser.write(chunk); err != nil {
 				b.Fatal(err)
 			}
 		}

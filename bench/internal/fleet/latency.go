@@ -153,16 +153,16 @@ func align(steps []step, arrivals []arrival) {
 	met := never // when the client had the state of a later step
 	for a := len(arrivals) - 1; a >= 0; a-- {
 		arrived := arrivals[a]
-		brought := -1
-		for i := len(steps) - 1; a > 0 && i >= 0 && brought < 0; i-- {
+		matched := -1
+		for i := len(steps) - 1; a > 0 && i >= 0 && matched < 0; i-- {
 			if steps[i].due <= arrived.at && steps[i].want.Accepts(arrived.content) {
-				brought = i
+				matched = i
 			}
 		}
-		if a > 0 && brought < 0 {
+		if a > 0 && matched < 0 {
 			continue // content that no step asks for
 		}
-		for i := len(steps) - 1; i > brought; i-- {
+		for i := len(steps) - 1; i > matched; i-- {
 			if s := &steps[i]; s.want.Accepts(arrived.content) {
 				met = s.due
 			} else {
@@ -170,7 +170,7 @@ func align(steps []step, arrivals []arrival) {
 			}
 		}
 		if a > 0 {
-			met, steps[brought].at, steps = arrived.at, arrived.at, steps[:brought]
+			met, steps[matched].at, steps = arrived.at, arrived.at, steps[:matched]
 		}
 	}
 }

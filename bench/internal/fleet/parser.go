@@ -61,7 +61,7 @@ type parser struct {
 	removed []byte // names, each after its length
 }
 
-func (p *parser) feed(data []byte) error {
+func (p *parser) write(data []byte) error {
 	for len(data) > 0 {
 		if len(p.prefix) < prefixSize {
 			n := min(len(data), prefixSize-len(p.prefix))
@@ -168,7 +168,7 @@ func (p *parser) finish() error {
 	}
 	for names := p.removed; len(names) > 0; {
 		name, n := protowire.ConsumeBytes(names)
-		id, ok := p.catalog.plan.Find(p.typ, string(name))
+		id, ok := p.catalog.plan.Find(p.typ, string(name)) // unlike intern, it does not allocate
 		if !ok {
 			var err error
 			if id, err = p.catalog.intern(p.typ, string(name)); err != nil {

@@ -176,7 +176,7 @@ func (s *stream) run(p *parser) error {
 }
 
 func (s *stream) data(f *http2.DataFrame, p *parser) error {
-	if err := p.feed(f.Data()); err != nil {
+	if err := p.write(f.Data()); err != nil {
 		return protocolError{err}
 	} else if f.StreamEnded() {
 		return io.EOF

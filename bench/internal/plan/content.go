@@ -33,8 +33,8 @@ type state struct {
 	node  int32
 	// remote is the content in the node view of another node.
 	full, remote Content
-	// broad marks a policy that applies to all of its scope, and homeOnly a pod with no IP.
-	broad, homeOnly, service bool
+	// selectsAll marks a policy that applies to all of its scope, and nodeLocal a pod with no IP.
+	selectsAll, nodeLocal, service bool
 	// scope is the namespace of a workload or policy, and "" for a policy of the root namespace.
 	scope              string
 	policies, services []string
@@ -86,14 +86,14 @@ func (b *builder) describe(t cache.Type, body []byte) (state, error) {
 		w := m.GetWorkload()
 		home, s.scope, s.service = w.GetNode(), w.GetNamespace(), w == nil
 		s.policies, s.services = w.GetAuthorizationPolicies(), slices.Collect(maps.Keys(w.GetServices()))
-		s.homeOnly = IsHomeOnly(w)
+		s.nodeLocal = IsNodeLocal(w)
 		if len(s.policies) > 0 {
 			w.AuthorizationPolicies = nil
 			body, err = deterministic.Marshal(m)
 			s.remote = contentOf(body)
 		}
 	case *security.Authorization:
-		s.broad = m.GetScope() != security.Scope_WORKLOAD_SELECTOR
+		s.selectsAll = m.GetScope() != security.Scope_WORKLOAD_SELECTOR
 		if m.GetNamespace() != b.root {
 			s.scope = m.GetNamespace()
 		}
@@ -106,9 +106,9 @@ func (b *builder) describe(t cache.Type, body []byte) (state, error) {
 	return s, err
 }
 
-// IsHomeOnly reports whether a workload, which may be nil, is a pod with no IP
+// IsNodeLocal reports whether a workload, which may be nil, is a pod with no IP
 // yet. ambit gives those to their own node, and istiod to nobody.
-func IsHomeOnly(w *workload.Workload) bool {
+func IsNodeLocal(w *workload.Workload) bool {
 	return len(w.GetAddresses()) == 0 && strings.Contains(w.GetUid(), "//Pod/")
 }
 

@@ -80,12 +80,12 @@ func (p *Plan) Find(t cache.Type, name string) (ID, bool) {
 
 type builder struct {
 	*Plan
-	gen       *pushgen.Generator
-	objects   *watcher.Draft
-	root      string
-	nodeIndex map[string]int32
-	counts    []map[need]int  // by node
-	broad     map[string][]ID // policies that have applied to all of a namespace
+	gen        *pushgen.Generator
+	objects    *watcher.Draft
+	root       string
+	nodeIndex  map[string]int32
+	counts     []map[need]int  // by node
+	selectsAll map[string][]ID // policies that have applied to all of a namespace
 }
 
 // New runs a script through pushgen, with the defaults of `ambit serve`.
@@ -94,7 +94,7 @@ func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 		Plan:    &Plan{Nodes: nodeNames(script), members: map[ID][]ID{}},
 		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
 		objects: watcher.NewDraft(nil, fact.Reader{}), root: fact.DefaultMesh().RootNamespace,
-		nodeIndex: map[string]int32{}, broad: map[string][]ID{},
+		nodeIndex: map[string]int32{}, selectsAll: map[string][]ID{},
 	}
 	for t := range b.ids {
 		b.ids[t] = map[string]ID{}
@@ -179,8 +179,8 @@ func (b *builder) apply(e Event, facts []fact.Change) (changed []ID, err error) 
 		}
 		r.states = append(r.states, next)
 		changed = append(changed, id)
-		if next.broad && !slices.Contains(b.broad[next.scope], id) {
-			b.broad[next.scope] = append(b.broad[next.scope], id)
+		if next.selectsAll && !slices.Contains(b.selectsAll[next.scope], id) {
+			b.selectsAll[next.scope] = append(b.selectsAll[next.scope], id)
 		}
 		if c.Type == cache.Address {
 			b.count(e, &next, 1)
@@ -215,7 +215,7 @@ func (b *builder) count(e Event, s *state, delta int) {
 			}
 		}
 	}
-	add(need{s.scope, true}, b.broad[s.scope]...)
+	add(need{s.scope, true}, b.selectsAll[s.scope]...)
 	for _, name := range s.policies {
 		add(need{name: name}, b.intern(cache.Authorization, name))
 	}

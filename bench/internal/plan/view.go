@@ -91,11 +91,11 @@ func (v *View) Want(id ID, e Event) Want {
 		return Want{}
 	case r.Type == cache.Authorization:
 		return v.wantPolicy(r, s, e)
-	case s.homeOnly && v.style == Uniform:
+	case s.nodeLocal && v.style == Uniform:
 		return Want{}
 	case home:
 		return Want{Content: s.full, Home: true}
-	case s.homeOnly, r.Type == cache.Enrollment:
+	case s.nodeLocal, r.Type == cache.Enrollment:
 		return Want{}
 	}
 	w := Want{Content: s.full, Optional: v.Role == OnDemand && !v.asksFor(id, s)}
@@ -114,7 +114,7 @@ func (v *View) asksFor(id ID, s *state) bool {
 func (v *View) wantPolicy(r *Resource, s *state, e Event) Want {
 	inScope := s.scope == "" || v.needs(need{s.scope, true}, e)
 	switch {
-	case s.broad && inScope, v.needs(need{name: r.Name}, e):
+	case s.selectsAll && inScope, v.needs(need{name: r.Name}, e):
 		return Want{Content: s.full, Home: true}
 	case v.style != NodeScope:
 		return Want{Content: s.full}

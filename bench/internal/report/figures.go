@@ -109,19 +109,19 @@ func (r *Report) Compare() {
 	}
 	for _, t := range targets {
 		row := Row{Figure: t.figure, Values: map[string]float64{}}
-		var rivals []float64
+		var istiods []float64
 		complete := true // a verdict needs the figure of every istiod that ran
 		for i := range r.Servers {
 			s := &r.Servers[i]
-			value, rival := s.figure(t.phase, t.metric), strings.HasPrefix(s.Name, "istiod")
+			value, isIstiod := s.figure(t.phase, t.metric), strings.HasPrefix(s.Name, "istiod")
 			if value == nil {
-				complete = complete && !rival
-			} else if row.Values[s.Name] = *value; rival {
-				rivals = append(rivals, *value)
+				complete = complete && !isIstiod
+			} else if row.Values[s.Name] = *value; isIstiod {
+				istiods = append(istiods, *value)
 			}
 		}
-		if ours := row.Values["ambit"]; ours > 0 && len(rivals) > 0 {
-			row.Ratio = new(slices.Min(rivals) / ours)
+		if ours := row.Values["ambit"]; ours > 0 && len(istiods) > 0 {
+			row.Ratio = new(slices.Min(istiods) / ours)
 			if r.Workload.Reference {
 				if row.Target = t.times; complete {
 					row.Holds = new(*row.Ratio >= t.times)

@@ -78,6 +78,7 @@ type Phase struct {
 	RetryCause   string  `json:"retryCause,omitempty"`
 	Transient    int     `json:"transient"`
 
+	// Home is the part of Latency that is about a proxy's own node, and Lateness is how late events were played.
 	Latency  *Latency `json:"latency,omitempty"`
 	Home     *Latency `json:"home,omitempty"`
 	Agents   *Latency `json:"agents,omitempty"`

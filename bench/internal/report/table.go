@@ -8,7 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
+
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 )
 
 // A table is text for a person. Its first row is its head.
@@ -157,29 +158,19 @@ func (r *Report) remarks() []string {
 // WriteTable writes the report for a terminal.
 func (r *Report) WriteTable(w io.Writer) error {
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, Printable(r.headline()))
+	fmt.Fprintln(out, sanitize.Printable(r.headline()))
 	for _, t := range r.tables() {
-		fmt.Fprintf(out, "\n%s\n", Printable(t.Title))
+		fmt.Fprintf(out, "\n%s\n", sanitize.Printable(t.Title))
 		for _, row := range t.Rows {
 			for i := range row {
-				row[i] = Printable(row[i])
+				row[i] = sanitize.Printable(row[i])
 			}
 			fmt.Fprintln(out, strings.Join(row, "\t"))
 		}
 	}
 	fmt.Fprintf(out, "\n%s\n", legend)
 	for _, line := range r.remarks() {
-		fmt.Fprintln(out, "Note:", Printable(line))
+		fmt.Fprintln(out, "Note:", sanitize.Printable(line))
 	}
 	return out.Flush()
-}
-
-// Printable replaces whatever a terminal would not show as text.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return unicode.ReplacementChar
-	}, text)
 }

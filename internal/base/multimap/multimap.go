@@ -4,6 +4,7 @@ package multimap
 
 import (
 	"iter"
+	"maps"
 	"slices"
 )
 
@@ -67,6 +68,9 @@ func (m *Map[K, V]) Len(k K) int {
 
 // Keys returns the number of keys.
 func (m *Map[K, V]) Keys() int { return len(m.sets) }
+
+// AllKeys yields the keys, in no order.
+func (m *Map[K, V]) AllKeys() iter.Seq[K] { return maps.Keys(m.sets) }
 
 // All yields the set of k, in no order. That set must not change meanwhile.
 func (m *Map[K, V]) All(k K) iter.Seq[V] {

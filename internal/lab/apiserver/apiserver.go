@@ -24,6 +24,9 @@ import (
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
 	"github.com/ambit-mesh/ambit/internal/lab/child"
 )
 
@@ -44,7 +47,7 @@ type Server struct {
 	resources sync.Map // schema.GroupVersionKind to resource
 
 	syncMu  sync.Mutex
-	applied map[objectKey]*object // what Sync last wrote
+	applied map[objectKey]*object // what was last written
 }
 
 // Start returns a Server that is ready. The error wraps ErrNotInstalled if a
@@ -184,4 +187,15 @@ func (s *Server) Close() {
 		utilnet.CloseIdleConnectionsFor(s.rest.Client.Transport)
 	}
 	_ = os.RemoveAll(s.dir) // it is a temporary folder
+}
+
+// WriteKubeconfig saves a configuration's host, CA and token.
+func WriteKubeconfig(path string, config *rest.Config) error {
+	const name = "local"
+	return clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
+		CurrentContext: name,
+	}, path)
 }

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,59 +18,52 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // CRDResource is where CustomResourceDefinitions live.
 var CRDResource = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 
-// crdFiles says which file of which Go module defines each CRD that ambit reads.
-var crdFiles = []struct {
-	module, file string
-	names        []string
-}{
-	{"istio.io/api", "kubernetes/customresourcedefinitions.gen.yaml", []string{
-		"authorizationpolicies.security.istio.io", "peerauthentications.security.istio.io",
-		"serviceentries.networking.istio.io", "workloadentries.networking.istio.io",
-	}},
-	{"sigs.k8s.io/gateway-api", "config/crd/standard/gateway.networking.k8s.io_gateways.yaml", []string{"gateways.gateway.networking.k8s.io"}},
-	{"sigs.k8s.io/gateway-api", "config/crd/standard/gateway.networking.k8s.io_gatewayclasses.yaml", []string{"gatewayclasses.gateway.networking.k8s.io"}},
+// crdFile says which file of which Go module defines a custom kind.
+func crdFile(k *kinds.Kind) (module, file string) {
+	if k.IsIstio() {
+		return "istio.io/api", "kubernetes/customresourcedefinitions.gen.yaml"
+	}
+	return "sigs.k8s.io/gateway-api", "config/crd/standard/" + k.Group + "_" + k.Resource + ".yaml"
 }
 
-var loadCRDs = sync.OnceValues(func() ([]*unstructured.Unstructured, error) {
-	var crds []*unstructured.Unstructured
-	for _, source := range crdFiles {
-		out, err := exec.Command("go", "mod", "download", "-json", source.module).Output()
-		var module struct{ Dir string }
-		if err = errors.Join(err, json.Unmarshal(out, &module)); err != nil {
-			return nil, fmt.Errorf("find the Go module %s, which needs Go and ambit's source as the working directory: %w: %s", source.module, err, out)
+// CRDs returns the definitions of the custom kinds that ambit reads, from the Go module cache.
+func CRDs() (crds []*unstructured.Unstructured, err error) {
+	dirs := map[string]string{}
+	for _, k := range kinds.All {
+		if !k.IsCRD() {
+			continue
 		}
-		text, err := os.ReadFile(filepath.Join(module.Dir, source.file))
+		module, file := crdFile(k)
+		if dirs[module] == "" {
+			out, err := exec.Command("go", "mod", "download", "-json", module).Output()
+			var found struct{ Dir string }
+			if err = errors.Join(err, json.Unmarshal(out, &found)); err != nil {
+				return nil, fmt.Errorf("find the Go module %s, which needs Go and ambit's source as the working directory: %w: %s", module, err, out)
+			}
+			dirs[module] = found.Dir
+		}
+		text, err := os.ReadFile(filepath.Join(dirs[module], file))
 		if err != nil {
 			return nil, err
 		}
-		for doc := range bytes.SplitSeq(text, []byte("\n---\n")) {
-			// Parsing only the wanted documents saves most of the time.
-			if slices.ContainsFunc(source.names, func(name string) bool { return bytes.Contains(doc, []byte("\n  name: "+name+"\n")) }) {
-				objects, err := Parse(doc)
-				if err != nil {
-					return nil, fmt.Errorf("%s: %w", source.file, err)
-				}
-				crds = append(crds, objects...)
-			}
+		// Parsing only the wanted document saves most of the time.
+		crd, docs := &unstructured.Unstructured{}, bytes.Split(text, []byte("\n---\n"))
+		i := slices.IndexFunc(docs, func(doc []byte) bool { return bytes.Contains(doc, []byte("\n  name: "+k.String()+"\n")) })
+		if i < 0 {
+			return nil, fmt.Errorf("%s does not define %s", file, k)
+		} else if err := yaml.Unmarshal(docs[i], &crd.Object); err != nil {
+			return nil, fmt.Errorf("%s: %w", file, err)
 		}
+		crds = append(crds, crd)
 	}
 	return crds, nil
-})
-
-// CRDs returns copies of the six Istio and Gateway API definitions that ambit
-// reads, from the Go module cache.
-func CRDs() ([]*unstructured.Unstructured, error) {
-	loaded, err := loadCRDs()
-	crds := make([]*unstructured.Unstructured, len(loaded))
-	for i, crd := range loaded {
-		crds[i] = crd.DeepCopy()
-	}
-	return crds, err
 }
 
 // InstallCRDs creates the definitions that do not exist yet, and waits until all are served.
@@ -103,10 +94,10 @@ func (s *Server) InstallCRDs(ctx context.Context, crds []*unstructured.Unstructu
 	})
 }
 
-// retry repeats f, for at most a minute, while it fails in a way that passes.
-func retry(ctx context.Context, passes func(error) bool, f func() error) error {
+// retry repeats f, for at most a minute, while its error is transient.
+func retry(ctx context.Context, transient func(error) bool, f func() error) error {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(25 * time.Millisecond) {
-		if err := f(); err == nil || !passes(err) || ctx.Err() != nil || time.Now().After(deadline) {
+		if err := f(); err == nil || !transient(err) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
 	}
@@ -116,13 +107,6 @@ func retry(ctx context.Context, passes func(error) bool, f func() error) error {
 type resource struct {
 	schema.GroupVersionResource
 	namespaced, hasStatus bool
-}
-
-func (s *Server) resourceOf(ctx context.Context, gvk schema.GroupVersionKind) (resource, error) {
-	if r, ok := s.resources.Load(gvk); ok {
-		return r.(resource), nil
-	}
-	return s.discover(ctx, gvk)
 }
 
 func (s *Server) discover(ctx context.Context, gvk schema.GroupVersionKind) (resource, error) {
@@ -149,19 +133,10 @@ func (s *Server) discover(ctx context.Context, gvk schema.GroupVersionKind) (res
 	return resource{}, fmt.Errorf("the API server does not serve %s", gvk)
 }
 
-// Parse reads YAML or JSON documents, and skips empty ones.
-func Parse(text []byte) ([]*unstructured.Unstructured, error) {
-	var objects []*unstructured.Unstructured
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
-	for n := 1; ; n++ {
-		var obj *unstructured.Unstructured
-		switch err := decoder.Decode(&obj); {
-		case errors.Is(err, io.EOF):
-			return objects, nil
-		case err != nil:
-			return nil, fmt.Errorf("document %d: %w", n, err)
-		case obj != nil:
-			objects = append(objects, obj)
-		}
+// resourceOf is discover, with a cache.
+func (s *Server) resourceOf(ctx context.Context, gvk schema.GroupVersionKind) (resource, error) {
+	if r, ok := s.resources.Load(gvk); ok {
+		return r.(resource), nil
 	}
+	return s.discover(ctx, gvk)
 }

@@ -16,13 +16,15 @@ import (
 
 var namespaceResource = corev1.SchemeGroupVersion.WithResource("namespaces")
 
-// An object is one member of a state given to Sync.
+// An object is one that Sync or Write was given.
 type object struct {
 	*unstructured.Unstructured
 	resource resource
 	client   dynamic.ResourceInterface
 	// created is the real creation time, and zero while the object does not exist.
 	created time.Time
+	// version is the last resource version seen, and empty if the object is not known to exist.
+	version string
 }
 
 func (o *object) String() string {
@@ -34,12 +36,12 @@ func (o *object) terminating() bool { return o.GetDeletionTimestamp() != nil }
 func (o *object) isNamespace() bool { return o.resource.GroupVersionResource == namespaceResource }
 
 // body returns the object without the fields that only the API server may set.
-func (o *object) body(resourceVersion string) *unstructured.Unstructured {
+func (o *object) body() *unstructured.Unstructured {
 	u := o.DeepCopy()
 	for _, field := range []string{"uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds"} {
 		unstructured.RemoveNestedField(u.Object, "metadata", field)
 	}
-	u.SetResourceVersion(resourceVersion)
+	u.SetResourceVersion(o.version)
 	return u
 }
 
@@ -49,14 +51,11 @@ func (o *object) create(ctx context.Context) error {
 		return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) || apierrors.IsInternalError(err) || apierrors.IsConflict(err)
 	}
 	err := retry(ctx, lagging, func() error {
-		live, err := o.client.Create(ctx, o.body(""), metav1.CreateOptions{})
-		if apierrors.IsAlreadyExists(err) {
-			return o.update(ctx)
-		}
-		if err != nil {
+		o.version = ""
+		if err := o.write(ctx, o.Object["status"] != nil); !apierrors.IsAlreadyExists(err) {
 			return err
 		}
-		return o.finish(ctx, live, o.Object["status"] != nil)
+		return o.update(ctx)
 	})
 	if err != nil {
 		return fmt.Errorf("create %s: %w", o, err)
@@ -69,10 +68,8 @@ func (o *object) update(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if live, err = o.client.Update(ctx, o.body(live.GetResourceVersion()), metav1.UpdateOptions{}); err != nil {
-		return err
-	}
-	return o.finish(ctx, live, true)
+	o.version = live.GetResourceVersion()
+	return o.write(ctx, true)
 }
 
 // updateOrRemove removes an object that cannot be updated into the wanted one.
@@ -88,8 +85,18 @@ func (o *object) updateOrRemove(ctx context.Context) error {
 	return nil
 }
 
-// finish does what a create or an update cannot: status and graceful deletion.
-func (o *object) finish(ctx context.Context, live *unstructured.Unstructured, writeStatus bool) error {
+// write creates the object, or updates the version last seen. It then does what
+// those cannot: status and graceful deletion.
+func (o *object) write(ctx context.Context, writeStatus bool) (err error) {
+	var live *unstructured.Unstructured
+	if o.version == "" {
+		live, err = o.client.Create(ctx, o.body(), metav1.CreateOptions{})
+	} else {
+		live, err = o.client.Update(ctx, o.body(), metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return err
+	}
 	if writeStatus && o.resource.hasStatus && !o.isNamespace() {
 		delete(live.Object, "status")
 		if status := o.Object["status"]; status != nil {
@@ -97,7 +104,7 @@ func (o *object) finish(ctx context.Context, live *unstructured.Unstructured, wr
 		} else if o.GetKind() == "Pod" {
 			live.Object["status"] = map[string]any{"phase": string(corev1.PodPending)}
 		}
-		if _, err := o.client.UpdateStatus(ctx, live, metav1.UpdateOptions{}); err != nil {
+		if live, err = o.client.UpdateStatus(ctx, live, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
 	}
@@ -106,12 +113,12 @@ func (o *object) finish(ctx context.Context, live *unstructured.Unstructured, wr
 			return err
 		}
 	}
-	o.created = live.GetCreationTimestamp().Time
+	o.created, o.version = live.GetCreationTimestamp().Time, live.GetResourceVersion()
 	return nil
 }
 
 func (o *object) remove(ctx context.Context) error {
-	o.created = time.Time{}
+	o.created, o.version = time.Time{}, ""
 	err := o.client.Delete(ctx, o.GetName(), *metav1.NewDeleteOptions(0))
 	if err == nil && len(o.GetFinalizers()) > 0 {
 		_, err = o.client.Patch(ctx, o.GetName(), types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})

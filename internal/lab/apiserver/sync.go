@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,15 +47,42 @@ func (s *Server) Sync(ctx context.Context, state []*unstructured.Unstructured) e
 	}
 	// Whatever happens, remember everything that may exist, for the next call.
 	maps.Copy(s.applied, want)
-	err = s.play(ctx, want, gone, changed, goneNamespaces)
+	err = s.apply(ctx, want, gone, changed, goneNamespaces)
 	if err == nil {
 		s.applied = want
 	}
 	return err
 }
 
-// play deletes before it creates, so that a VIP can change hands.
-func (s *Server) play(ctx context.Context, want map[objectKey]*object, gone, changed, goneNamespaces []*object) error {
+// Write creates, replaces or deletes one object, as a rule with one request, and a
+// second if it has a status. Calls for different objects may run at the same time.
+func (s *Server) Write(ctx context.Context, u *unstructured.Unstructured, deleted bool) error {
+	r, err := s.resourceOf(ctx, u.GroupVersionKind())
+	if err != nil {
+		return err
+	}
+	key, o := s.newObject(r, u)
+	s.syncMu.Lock()
+	if old := s.applied[key]; old != nil {
+		o.version = old.version
+	}
+	s.applied[key] = o
+	s.syncMu.Unlock()
+	if deleted {
+		return o.remove(ctx)
+	}
+	// Another writer has been there, or the object's namespace is still being written.
+	raced := func(err error) bool {
+		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
+	}
+	if err := o.write(ctx, u.Object["status"] != nil); !raced(err) {
+		return err
+	}
+	return retry(ctx, raced, func() error { return o.create(ctx) })
+}
+
+// apply deletes before it creates, so that a VIP can change hands.
+func (s *Server) apply(ctx context.Context, want map[objectKey]*object, gone, changed, goneNamespaces []*object) error {
 	remove := func(o *object) error { return o.remove(ctx) }
 	create := func(o *object) error { return o.create(ctx) }
 	if err := each(gone, remove); err != nil {

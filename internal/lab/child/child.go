@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"runtime"
@@ -67,6 +68,26 @@ func (p *Process) Await(ctx context.Context, ready func(context.Context) error) 
 		log := p.Log()
 		return fmt.Errorf("%s did not become ready: %w; its log ends:\n%s", p.cmd.Path, err, log[max(0, len(log)-4096):])
 	}
+}
+
+// AwaitURL is Await for a GET that is answered with 200.
+func (p *Process) AwaitURL(ctx context.Context, url string) error {
+	return p.Await(ctx, func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+		if err != nil {
+			return err
+		}
+		request.Close = true
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		if response.StatusCode != http.StatusOK {
+			return errors.New(response.Status)
+		}
+		return nil
+	})
 }
 
 // Running is false once the process has exited.

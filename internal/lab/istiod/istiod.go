@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -73,23 +72,8 @@ func Start(kubeconfig string, env ...string) (*Process, error) {
 }
 
 // AwaitReady waits until istiod has read the cluster.
-func (p *Process) AwaitReady(ctx context.Context) error { return p.Await(ctx, p.ready) }
-
-func (p *Process) ready(ctx context.Context) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.httpAddr+"/ready", nil)
-	if err != nil {
-		return err
-	}
-	request.Close = true
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return errors.New(response.Status)
-	}
-	return nil
+func (p *Process) AwaitReady(ctx context.Context) error {
+	return p.AwaitURL(ctx, "http://"+p.httpAddr+"/ready")
 }
 
 // XDSAddr returns the address of plaintext xDS.

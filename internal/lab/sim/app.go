@@ -31,7 +31,7 @@ type App struct {
 	template  *corev1.Pod
 	pods      []*pod // the oldest first
 	slices    []*slice
-	awake     bool
+	queued    bool
 	// settled is called once, when the app next has the pods that it should.
 	settled func()
 }
@@ -73,7 +73,7 @@ func (c *Cluster) AddApp(a *App) *App {
 func (c *Cluster) newTemplate(a *App) {
 	a.template = c.Template(a.Namespace, a.Name, a.Controller)
 	if a.Pool != "" {
-		a.template.Spec.NodeSelector = map[string]string{LabelPool: a.Pool}
+		a.template.Spec.NodeSelector = map[string]string{labelPool: a.Pool}
 	}
 	if a.Spread {
 		a.template.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
@@ -85,14 +85,14 @@ func (c *Cluster) newTemplate(a *App) {
 	}
 }
 
-// wake has an app's controller look at it soon.
-func (c *Cluster) wake(a *App) {
-	if a.awake {
+// enqueue has an app's controller look at it soon.
+func (c *Cluster) enqueue(a *App) {
+	if a.queued {
 		return
 	}
-	a.awake = true
+	a.queued = true
 	c.after(controllerLag, func() {
-		a.awake = false
+		a.queued = false
 		want := a.Replicas
 		switch a.Controller {
 		case ReplicaSet:
@@ -124,18 +124,18 @@ func (a *App) count(match func(*pod) bool) (n int) {
 func (c *Cluster) reconcileDeployment(a *App) {
 	live := a.count(func(p *pod) bool { return !p.terminating() })
 	current := a.count(func(p *pod) bool { return !p.terminating() && p.template == a.template })
-	spare := a.count(func(p *pod) bool { return p.ready }) - (a.Replicas - a.Replicas/4)
+	surplus := a.count(func(p *pod) bool { return p.ready }) - (a.Replicas - a.Replicas/4)
 	for _, p := range slices.Backward(a.pods) {
 		switch {
 		case p.terminating():
 			continue
 		case p.template == a.template && current > a.Replicas:
 			current--
-		case p.template == a.template, p.ready && spare <= 0:
+		case p.template == a.template, p.ready && surplus <= 0:
 			continue
 		}
 		if p.ready {
-			spare--
+			surplus--
 		}
 		live--
 		c.terminate(p)

@@ -54,7 +54,7 @@ func New(seed uint64, nodes int) *Cluster {
 	c := &Cluster{Factory: NewFactory(seed), pools: map[string][]*node{}, namespaces: map[string]*namespace{}}
 	for range nodes {
 		n := &node{Node: c.Node()}
-		pool := n.Labels[LabelPool]
+		pool := n.Labels[labelPool]
 		c.nodes, c.pools[pool] = append(c.nodes, n), append(c.pools[pool], n)
 		c.Put(n.Node)
 	}
@@ -105,7 +105,7 @@ type Operation func(done func())
 
 // Repeat runs an operation for ever, with about this pause before each round.
 func (c *Cluster) Repeat(pause time.Duration, op Operation) {
-	c.about(pause, func() { op(func() { c.Repeat(pause, op) }) })
+	c.afterAbout(pause, func() { op(func() { c.Repeat(pause, op) }) })
 }
 
 func (c *Cluster) after(d time.Duration, run func()) {
@@ -113,8 +113,8 @@ func (c *Cluster) after(d time.Duration, run func()) {
 	heap.Push(&c.timers, timer{c.now + d, c.set, run})
 }
 
-// about is after, give or take a half.
-func (c *Cluster) about(d time.Duration, run func()) {
+// afterAbout is after, give or take a half.
+func (c *Cluster) afterAbout(d time.Duration, run func()) {
 	c.after(d/2+time.Duration(c.Rand.Int64N(int64(d)+1)), run)
 }
 

@@ -56,12 +56,12 @@ func (c *Cluster) update(p *pod, change func(*corev1.Pod)) {
 	p.Pod = &next
 	c.Put(p.Pod)
 	c.trackEndpoint(p)
-	c.wake(p.app)
+	c.enqueue(p.app)
 }
 
-// step is about, unless the pod is told to stop first.
+// step is afterAbout, unless the pod is told to stop first.
 func (c *Cluster) step(p *pod, d time.Duration, run func()) {
-	c.about(d, func() {
+	c.afterAbout(d, func() {
 		if !p.terminating() {
 			run()
 		}
@@ -151,16 +151,16 @@ func (c *Cluster) terminate(p *pod) {
 	c.update(p, func(o *corev1.Pod) {
 		o.DeletionTimestamp, o.DeletionGracePeriodSeconds = new(c.timestamp()), o.Spec.TerminationGracePeriodSeconds
 	})
-	c.about(stopTime, func() {
+	c.afterAbout(stopTime, func() {
 		c.finish(p)
-		c.about(sandboxTime, func() {
+		c.afterAbout(sandboxTime, func() {
 			c.remove(p.Pod)
 			is := func(o *pod) bool { return o == p }
 			p.app.pods = slices.DeleteFunc(p.app.pods, is)
 			if p.node != nil {
 				p.node.pods = slices.DeleteFunc(p.node.pods, is)
 			}
-			c.wake(p.app)
+			c.enqueue(p.app)
 		})
 	})
 }

@@ -80,10 +80,11 @@ func (f *Factory) Namespace(name string, ambient bool) *corev1.Namespace {
 	}
 }
 
-// LabelPool tells the pools of nodes apart. Every fourth node, the first
+const labelPool = "example.com/pool"
+
+// The pools of nodes. Every fourth node, the first
 // included, is in PoolBatch, and the others are in PoolGeneral.
 const (
-	LabelPool   = "example.com/pool"
 	PoolGeneral = "general"
 	PoolBatch   = "batch"
 )
@@ -102,7 +103,7 @@ func (f *Factory) Node() *corev1.Node {
 			corev1.LabelOSStable:       "linux",
 			corev1.LabelTopologyRegion: "region-1",
 			corev1.LabelTopologyZone:   fmt.Sprintf("region-1%c", 'a'+i%3),
-			LabelPool:                  pool,
+			labelPool:                  pool,
 		}),
 		Status: corev1.NodeStatus{
 			Addresses:  []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: address(172, 16, 1+i)}},

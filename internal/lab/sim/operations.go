@@ -20,7 +20,7 @@ func (c *Cluster) Rollout(a *App, done func()) {
 
 func (c *Cluster) scale(a *App, replicas int, done func()) {
 	a.Replicas, a.settled = replicas, done
-	c.wake(a)
+	c.enqueue(a)
 }
 
 // Resize halves an app, brings it back to its size, and then rolls it out.
@@ -108,13 +108,13 @@ func (c *Cluster) ToggleMesh(name string, done func()) {
 
 // A Policy is an AuthorizationPolicy that comes, changes and goes.
 type Policy struct {
-	home, target *App
-	object       *securityv1.AuthorizationPolicy // nil while it is deleted
+	owner, target *App
+	object        *securityv1.AuthorizationPolicy // nil while it is deleted
 }
 
 // AddPolicy adds a policy that selects an app.
 func (c *Cluster) AddPolicy(a *App) *Policy {
-	p := &Policy{home: a}
+	p := &Policy{owner: a}
 	c.ChangePolicy(p)
 	return p
 }
@@ -122,11 +122,11 @@ func (c *Cluster) AddPolicy(a *App) *Policy {
 // ChangePolicy changes a policy's callers, points it at another app, deletes it, or creates it again.
 func (c *Cluster) ChangePolicy(p *Policy) {
 	if p.object == nil {
-		p.target, p.object = p.home, c.Policy(p.home.Namespace, "allow-"+p.home.Name, p.home.Name, "frontend")
+		p.target, p.object = p.owner, c.Policy(p.owner.Namespace, "allow-"+p.owner.Name, p.owner.Name, "frontend")
 		c.Put(p.object)
 		return
 	}
-	switch apps := p.home.namespace.apps; c.Rand.IntN(8) {
+	switch apps := p.owner.namespace.apps; c.Rand.IntN(8) {
 	case 0:
 		c.remove(p.object)
 		p.object = nil

@@ -10,11 +10,15 @@ import (
 	"testing"
 	"time"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+
+	"bytes"
+	"fmt"
+	"io"
+
+	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 )
@@ -88,7 +92,7 @@ func (c *Cluster) KubeconfigFor(config *rest.Config) string {
 // Dynamic returns an administrator's client.
 func (c *Cluster) Dynamic() dynamic.Interface { return c.server.Dynamic() }
 
-// InstallCRDs installs the given definitions or, with none, the six that ambit reads.
+// InstallCRDs installs the given definitions or, with none, those that ambit reads.
 func (c *Cluster) InstallCRDs(crds ...*unstructured.Unstructured) {
 	c.t.Helper()
 	c.do(func(ctx context.Context) (err error) {
@@ -110,7 +114,7 @@ func (c *Cluster) Sync(state []*unstructured.Unstructured) {
 // SyncYAML is Sync for a state in YAML documents.
 func (c *Cluster) SyncYAML(state string) {
 	c.t.Helper()
-	objects, err := apiserver.Parse([]byte(state))
+	objects, err := Parse([]byte(state))
 	check(c.t, err)
 	c.Sync(objects)
 }
@@ -124,49 +128,19 @@ func (c *Cluster) Resume() {
 	c.do(c.server.Resume)
 }
 
-// Compact drops etcd's history. Call it between Stop and Resume to make old watches expire.
-func (c *Cluster) Compact() {
-	c.t.Helper()
-	c.do(c.server.Compact)
-}
-
-// RestartEtcd kills etcd and starts it again.
-func (c *Cluster) RestartEtcd() {
-	c.t.Helper()
-	c.do(c.server.RestartEtcd)
-}
-
-// Backup saves etcd's data, and restarts it.
-func (c *Cluster) Backup() {
-	c.t.Helper()
-	c.do(c.server.Backup)
-}
-
-// Restore takes etcd back to the last Backup, and restarts the API server.
-func (c *Cluster) Restore() {
-	c.t.Helper()
-	c.Stop()
-	c.do(c.server.Restore)
-	c.Resume()
-}
-
-// User returns the configuration of a user who may do only what rules allow.
-// Another call with the same name replaces the rules. They hold a moment later.
-func (c *Cluster) User(name string, rules ...rbacv1.PolicyRule) (config *rest.Config) {
-	c.t.Helper()
-	c.do(func(ctx context.Context) (err error) {
-		config, err = c.server.User(ctx, name, rules...)
-		return err
-	})
-	return config
-}
-
-// Token issues a token for a service account, which it creates if need be.
-func (c *Cluster) Token(namespace, name string, spec authenticationv1.TokenRequestSpec) (token string) {
-	c.t.Helper()
-	c.do(func(ctx context.Context) (err error) {
-		token, err = c.server.Token(ctx, namespace, name, spec)
-		return err
-	})
-	return token
+// Parse reads YAML or JSON documents, and skips empty ones.
+func Parse(text []byte) ([]*unstructured.Unstructured, error) {
+	var objects []*unstructured.Unstructured
+	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
+	for n := 1; ; n++ {
+		var obj *unstructured.Unstructured
+		switch err := decoder.Decode(&obj); {
+		case errors.Is(err, io.EOF):
+			return objects, nil
+		case err != nil:
+			return nil, fmt.Errorf("document %d: %w", n, err)
+		case obj != nil:
+			objects = append(objects, obj)
+		}
+	}
 }

@@ -52,9 +52,9 @@ var (
 	}
 )
 
-// kinds says what is kept: what package fact reads, and what an API server
-// requires beside it.
-var kinds = map[fact.Kind]fields{
+// allowed says what is kept of each kind: what package fact reads, and what an API
+// server requires beside it.
+var allowed = map[fact.Kind]fields{
 	fact.KindMesh:      {"metadata": metadata(nothing, nothing), "data": fields{"mesh": text((*Scrubber).mesh)}},
 	fact.KindNamespace: {"metadata": metadata(labels, serviceAnnotations)},
 	fact.KindNode: {

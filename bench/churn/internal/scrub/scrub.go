@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 
+	"maps"
+
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -36,7 +38,7 @@ type value = any
 
 // Object returns what a recording keeps of an object.
 func (s *Scrubber) Object(kind fact.Kind, object map[string]any) map[string]any {
-	kept, _ := kinds[kind].apply(s, object).(map[string]value)
+	kept, _ := allowed[kind].apply(s, object).(map[string]value)
 	return kept
 }
 
@@ -139,11 +141,7 @@ func all(r rule, names ...string) fields {
 }
 
 func (f fields) and(more fields) fields {
-	sum := fields{}
-	for _, part := range []fields{f, more} {
-		for name, r := range part {
-			sum[name] = r
-		}
-	}
+	sum := maps.Clone(f)
+	maps.Copy(sum, more)
 	return sum
 }

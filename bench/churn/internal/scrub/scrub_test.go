@@ -8,7 +8,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
+
+func TestEveryKindHasAnAllowList(t *testing.T) {
+	for _, k := range kinds.All {
+		if allowed[k.Name]["metadata"] == nil {
+			t.Errorf("kinds.go does not say what a recording keeps of a %s", k.Name)
+		}
+	}
+	if len(allowed) != len(kinds.All) {
+		t.Errorf("there are %d allow-lists for %d kinds", len(allowed), len(kinds.All))
+	}
+}
 
 func TestReplacementsAreDistinctValidAndSecret(t *testing.T) {
 	s, seen := New(true), map[string]bool{}
