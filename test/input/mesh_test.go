@@ -52,7 +52,7 @@ func TestMeshSettingsNeverFallBackByAccident(t *testing.T) {
 	})
 }
 
-func TestMeshSlipsAreOnlyReportedWhenMatchingIstiod(t *testing.T) {
+func TestMeshTyposAreOnlyReportedWhenMatchingIstiod(t *testing.T) {
 	s := files(t)
 	s.set(t, meshWideDeny+configMap("istio", `mesh: "trustDomain: corp.example\nrootNamepsace: policies"`))
 	r := s.launch(t, fact.Reader{MatchIstiod: true})

@@ -33,7 +33,7 @@ func write(t *testing.T, path, text string) {
 	must(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
-func TestASlipInAFileLetsNobodyIn(t *testing.T) {
+func TestATypoInAFileLetsNobodyIn(t *testing.T) {
 	edit := func(from, to string) string { return "---\n" + strings.Replace(blockAllow, from, to, 1) }
 	good, kept := want{"shop/db": "shop"}, want{"shop/db": "shop", "findings": "unreadable-file!"}
 	s := files(t)
@@ -44,6 +44,8 @@ func TestASlipInAFileLetsNobodyIn(t *testing.T) {
 		edit("  rules:", "  Action: DENY\n  rules:"):                          `"action"`,
 		edit("namespace:", "namepsace:"):                                      `"namespace"`,
 		edit("  namespace: shop\nspec:", "spec:\n  namespace: shop"):          "spec.namespace is an unknown field",
+		edit("namespace: shop", "namespace:"):                                 "has no value",
+		edit("  rules:", "  action: null\n  rules:"):                          "has no value",
 		edit("spec:", "spec: {}\nspec:"):                                      "given again",
 		edit("        - shop\n", ""):                                          "has no value",
 		edit("", "") + "apiVersion: apps/v1\nkind: Deployment\n":              `put "---"`,
@@ -75,7 +77,6 @@ func TestPoliciesReadAsToolsPrintThem(t *testing.T) {
 status:
   conditions: [{type: ZtunnelAccepted, status: "True", observedGeneration: "2", lastTransitionTime: "2026-01-02T03:04:05.5Z", novel: 1}]
 spec:
-  selector: null
 `, 1))
 	s.launch(t, fact.Reader{}).expect(want{"shop/db": "shop", "findings": "unknown-field"}) // the repeated label
 }

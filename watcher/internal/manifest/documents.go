@@ -1,7 +1,6 @@
 package manifest
 
 import (
-	"fmt"
 	"io"
 	"maps"
 	"slices"
@@ -26,11 +25,11 @@ type Document struct {
 // Documents returns the objects of one stream, and the findings about its text.
 // Those of the kinds that ambit reads come first, once each and in key order.
 func Documents(name string, r io.Reader, reader fact.Reader) (documents []Document, reports []store.Item, err error) {
-	data, err := readAll(r, 0)
+	text, err := readText(r, 0)
 	if err != nil {
-		return nil, nil, fmt.Errorf("%s: %w", name, err)
+		return nil, nil, fileError(name, err)
 	}
-	c, err := (&parser{name: name, reader: reader, describe: true}).parse(data, true)
+	c, err := (&parser{name: name, reader: reader, describe: true}).parse(text, true)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -83,7 +82,7 @@ func (p *parser) keep(c *content, n *yaml.Node, item store.Item) {
 
 func nullKeys(n *yaml.Node) (keys []string) {
 	for i := 0; n != nil && i+1 < len(n.Content); i += 2 {
-		if shapeOf(n.Content[i+1]) == null {
+		if isNull(n.Content[i+1]) {
 			keys = append(keys, n.Content[i].Value)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/fsnotify/fsnotify"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -19,34 +20,46 @@ type file struct {
 	// good is its last good content, and err what is wrong with it now.
 	good *content
 	err  error
-	// read is the version last read, at readAt, and sum the hash of its bytes.
-	read   stamp
-	readAt time.Time
-	sum    uint64
+	// read is the version that was read last, and sum the hash of its text.
+	read version
+	sum  uint64
 	// retry says that it could not be opened, which may pass with no new version.
 	retry bool
-	// seen is the latest version, or none, and has been so since seenAt.
-	seen   stamp
-	seenAt time.Time
-	// missing says that it has gone, though not yet for missingLimit.
+
+	// seen is its latest version, or none, and has been so since changedAt.
+	seen      version
+	changedAt time.Time
+	// pending says that the latest change does not count yet.
+	pending bool
+	// written says that this file was written under its name, and recreated that the name was free before.
+	written, recreated bool
+	// missing says that its deletion counts. The rest is kept in case it returns.
 	missing bool
 }
 
-func place(name string, err error) string {
+// renamed reports whether the latest version took the place of an earlier one in a single step.
+func (f *file) renamed() bool { return !f.written && !f.recreated }
+
+func unreadable(name string, err error) fact.Finding {
 	if at, ok := errors.AsType[*lineError](err); ok {
-		return fmt.Sprintf("%s:%d", name, at.line)
+		name = fmt.Sprintf("%s:%d", name, at.line)
 	}
-	return name
+	return fact.Finding{
+		Code:   fact.CodeUnreadableFile,
+		Object: name,
+		Effect: "It cannot be read, so its last good content, if there was any, stays in force: " + err.Error(),
+		Fix:    "Correct or restore it. To drop a file's objects, delete the file, or rename an empty one over it.",
+		Closed: true,
+	}
 }
 
-// present reads a listed file if it has changed and settled. It returns false
-// while the file has yet to settle.
-func (s *Source) present(name string, stamp stamp, now time.Time) bool {
+// present reads a listed file once its change counts. events are those since the last scan.
+func (s *Source) present(name string, v version, events fsnotify.Op, now time.Time) {
 	f := s.files[name]
 	if f == nil {
 		f = &file{}
 		for _, old := range s.files {
-			if old.err != nil && old.read.info != nil && sameVersion(old.read.info, stamp.info) {
+			if old.err != nil && old.read.same(v) {
 				f.good = old.good // a broken file takes its last good content to its new name
 			}
 		}
@@ -55,68 +68,45 @@ func (s *Source) present(name string, stamp stamp, now time.Time) bool {
 	if f.missing {
 		f.missing, s.dirty = false, true
 	}
-	if !stamp.same(f.seen) {
-		f.seen, f.seenAt = stamp, now
+	if wrote := events.Has(fsnotify.Write); wrote || !v.same(f.seen) {
+		f.written = wrote || v.sameFile(f.seen) && !events.Has(fsnotify.Create)
+		f.recreated = f.recreated && f.pending || f.seen.info == nil
+		f.changedAt, f.pending = now, true
 	}
-	last := s.activity.last(stamp.target)
-	if !last.at.After(f.readAt) {
-		if stamp.same(f.read) {
-			return !f.retry || s.load(name, f, stamp, false)
-		}
-		last = note{}
+	f.seen, f.recreated = v, f.recreated || events.Has(fsnotify.Remove|fsnotify.Rename)
+	delay := renameDelay
+	if f.written || f.recreated && v.info.Size() == 0 {
+		delay = writeDelay
 	}
-	quiet := min(now.Sub(f.seenAt), now.Sub(last.at))
-	relinked := f.read.info != nil && f.read.target != stamp.target
-	var settled, whole bool
-	switch {
-	case last.action == writing:
-		settled = quiet >= openLimit
-	case last.action == renamed, relinked && last.action != written:
-		settled, whole = true, true
-	case stamp.info.Size() == 0:
-		settled = quiet >= emptySettle
-	default:
-		settled = quiet >= settle
+	if (f.pending || f.retry) && now.Sub(f.changedAt) >= delay && s.load(name, f, v) {
+		f.pending = false
 	}
-	before := f.good
-	if !settled || !s.load(name, f, stamp, whole) {
-		return false
-	}
-	if whole && before != nil && before != f.good {
-		for _, o := range before.objects {
-			s.replaced[o.Key] = true
-		}
-	}
-	return true
 }
 
-// absent deals with a file that was not listed. It returns false while the file
-// may be in the middle of being replaced.
-func (s *Source) absent(name string, f *file, l *listing, now time.Time) bool {
-	if f.seen.info != nil || f.seenAt.IsZero() {
-		f.seen, f.seenAt = stamp{}, now
+// absent deals with a file that was not listed.
+func (s *Source) absent(name string, f *file, l *listing, now time.Time) {
+	if f.seen.info != nil {
+		f.seen, f.changedAt, f.pending = version{}, now, true
 	}
-	if now.Sub(f.seenAt) < settle {
-		return false
+	if now.Sub(f.changedAt) < writeDelay {
+		return
 	}
+	f.pending = false
 	if err := l.faults[name]; err != nil {
-		f.read, f.sum = stamp{}, 0
+		s.dirty, f.missing, f.sum = s.dirty || f.missing, false, 0
 		s.setError(f, err)
-		return true
+		return
 	}
 	for folder := range l.faults {
 		if within(name, folder) {
-			f.seenAt = now.Add(-settle / 2) // so that it gets time to come back along with its folder
-			return true
+			f.changedAt = now.Add(-writeDelay / 2) // so that it gets time to come back along with its folder
+			return
 		}
 	}
-	if f.good != nil && now.Sub(f.seenAt) < missingLimit {
-		s.dirty, f.missing = s.dirty || !f.missing, true
-		return true
+	s.dirty, f.missing = s.dirty || !f.missing, true
+	if now.Sub(f.changedAt) > writeDelay+removalDelay {
+		delete(s.files, name)
 	}
-	delete(s.files, name)
-	s.dirty = true
-	return true
 }
 
 func (s *Source) setError(f *file, err error) {
@@ -124,44 +114,44 @@ func (s *Source) setError(f *file, err error) {
 	f.err = err
 }
 
-// load reads one version of a file. It returns false, and changes nothing, if
-// the file changes meanwhile. whole says that it was renamed into place.
-func (s *Source) load(name string, f *file, stamp stamp, whole bool) bool {
-	start := time.Now()
-	data, err := readFile(stamp)
-	s.drain()
-	if info, gone := os.Stat(stamp.target); gone != nil || !sameVersion(info, stamp.info) ||
-		s.activity.last(stamp.target).at.After(start) {
+// load reads one version of a file. It returns false, and changes nothing, if the file changes meanwhile.
+func (s *Source) load(name string, f *file, v version) bool {
+	text, err := readFile(v)
+	if after, gone := resolve(v.target); gone != nil || !after.same(v) {
 		return false
 	}
-	f.read, f.seen, f.readAt, f.retry = stamp, stamp, start, err != nil
-	if err != nil {
+	_, f.retry = errors.AsType[*fs.PathError](err)
+	if f.read, f.seen = v, v; err != nil {
 		f.sum = 0
 		s.setError(f, fileError(name, err))
 		return true
 	}
-	sum := xxhash.Sum64(data)
+	sum := xxhash.Sum64(text)
 	if sum == f.sum {
 		return true
 	}
 	f.sum = sum
 	// A file that had objects and now has only other YAML is more likely cut short than meant so.
 	hadObjects := f.good != nil && len(f.good.objects) > 0
-	c, err := (&parser{name: name, reader: s.reader, inspect: s.store.Inspects()}).parse(data, name == s.root || hadObjects)
-	if err == nil && hadObjects && !whole {
+	c, err := (&parser{name: name, reader: s.reader, inspect: s.store.Inspects()}).parse(text, name == s.root || hadObjects)
+	if err == nil && hadObjects && !f.renamed() {
 		if err = c.cutShort(f.good); err != nil {
-			f.sum, err = 0, fileError(name, err) // the same bytes count once they are renamed into place
+			f.sum, err = 0, fileError(name, err) // the same text counts once it is renamed into place
 		}
 	}
-	if s.setError(f, err); err == nil {
-		if len(data) == 0 && !whole {
-			c.findings = []fact.Finding{{
-				Code: fact.CodeUnreadableFile, Object: name, Fix: "Generate it again, or delete it.",
-				Effect: "It is empty, as a failed command leaves a file, so nothing that it was meant to hold is in force.",
-			}}
-		}
-		f.good, s.dirty = c, true
+	if s.setError(f, err); err != nil {
+		return true
 	}
+	if len(text) == 0 && !f.renamed() {
+		c.findings = []fact.Finding{{
+			Code: fact.CodeUnreadableFile, Object: name, Fix: "Generate it again, or delete it.",
+			Effect: "It is empty, as a failed command leaves a file, so nothing that it was meant to hold is in force.",
+		}}
+	}
+	for i := 0; hadObjects && i < len(f.good.objects); i++ {
+		f.good.objects[i].replaced = !f.written
+	}
+	f.good, s.dirty = c, true
 	return true
 }
 
@@ -170,17 +160,17 @@ func (c *content) cutShort(before *content) error {
 	if !c.kubernetes {
 		return errors.New("it was emptied in place, as by a command that failed")
 	}
-	for _, key := range c.bare {
-		if !slices.Contains(before.bare, key) {
-			return fmt.Errorf(`%s has no spec, as in a file that was cut short; for an empty one, write "spec: {}"`, key)
+	for _, key := range c.incomplete {
+		if !slices.Contains(before.incomplete, key) {
+			return fmt.Errorf(`%s has no spec or no rules, as in a file that was cut short; if that is meant, write "spec: {}" or "rules: []"`, key)
 		}
 	}
 	return nil
 }
 
-func readFile(s stamp) ([]byte, error) {
+func readFile(v version) ([]byte, error) {
 	// Without O_NONBLOCK, a FIFO that took the file's place would block for ever.
-	f, err := os.OpenFile(s.target, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(v.target, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -188,5 +178,5 @@ func readFile(s stamp) ([]byte, error) {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return nil, fs.ErrInvalid
 	}
-	return readAll(f, s.info.Size())
+	return readText(f, v.info.Size())
 }

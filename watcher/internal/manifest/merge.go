@@ -84,16 +84,6 @@ func merge(files map[string]*content) state {
 	return s
 }
 
-// keepGuards adds those objects of a missing file that no other file has, and
-// whose loss may let somebody in.
-func (s state) keepGuards(missing *content) {
-	for _, o := range slices.Backward(missing.objects) {
-		if kind := o.Key.Kind; s[o.Key] == nil && kind != fact.KindPod && kind != fact.KindEndpointSlice && kind != fact.KindNode {
-			s[o.Key] = o
-		}
-	}
-}
-
 // enumerate names the first few of a list.
 func enumerate(names []string) string {
 	const most = 10

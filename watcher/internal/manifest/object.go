@@ -2,35 +2,28 @@ package manifest
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
-	"reflect"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
-	table "github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// document adds the objects of a document to c.
-func (p *parser) document(n *yaml.Node, implied typeMeta, c *content) error {
-	switch shape := shapeOf(n); shape {
-	case null:
-		return nil
-	case aMapping, aList:
-		return p.value(n, implied, c)
-	default:
-		return errorAt(n.Line, "the document is %s, not an object", shape)
-	}
-}
-
-// value reads an object, a List or an array.
-func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
-	if shape := shapeOf(n); shape == aList || shape == null {
-		for _, item := range n.Content {
-			if err := p.value(item, implied, c); err != nil {
+// value adds an object, a List or an array to c. n is its tree, and data its JSON.
+func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, c *content) error {
+	if n.Kind == yaml.SequenceNode || isNull(n) {
+		var items []json.RawMessage
+		_ = utiljson.Unmarshal(data, &items) // a failure leaves too few
+		if len(items) != len(n.Content) {
+			return errorAt(n.Line, "the list cannot be read as JSON")
+		}
+		for i, item := range n.Content {
+			if err := p.value(item, items[i], implied, c); err != nil {
 				return err
 			}
 		}
@@ -40,19 +33,21 @@ func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
 	t = typeMeta{cmp.Or(t.apiVersion, implied.apiVersion), cmp.Or(t.kind, implied.kind)}
 	items := lookup(n, "items")
 	itemType, isList := t.itemType()
-	if textAt(n, "metadata", "name") != "" && strings.Contains(t.apiVersion, "/") && t.kind != "List" && !itemType.isRead() {
+	if textAt(n, "metadata", "name") != "" && strings.Contains(t.apiVersion, "/") && t.kind != "List" && itemType.row() == nil {
 		items = nil // a custom resource may have a field of that name, or a kind such as AllowList
 	}
 	switch {
 	case isList && items != nil:
 		c.kubernetes = true
-		if shape := shapeOf(items); shape != aList && shape != null {
-			return errorAt(items.Line, "the items of a %s must be a list, not %s", t.kind, shape)
+		if items.Kind != yaml.SequenceNode && !isNull(items) {
+			return errorAt(items.Line, "the items of a %s must be a list", t.kind)
 		}
 		if err := p.repeatedKeys(n, t, c); err != nil {
 			return err
 		}
-		return p.value(items, itemType, c)
+		var fields map[string]json.RawMessage
+		_ = utiljson.Unmarshal(data, &fields) // a failure leaves no items
+		return p.value(items, fields["items"], itemType, c)
 	case t.kind == "List":
 		return errorAt(n.Line, "the List has no items")
 	case items != nil && len(items.Content) > 0 && typeOf(items.Content[0]).apiVersion != "":
@@ -60,7 +55,7 @@ func (p *parser) value(n *yaml.Node, implied typeMeta, c *content) error {
 		return errorAt(n.Line, `the document has items, but no "kind: List"`)
 	case t.apiVersion != "" && t.kind != "":
 		c.kubernetes = true
-		return p.object(n, t, c)
+		return p.object(n, data, t, c)
 	case meantAsObject(n, t):
 		missing := "apiVersion"
 		if t.kind == "" {
@@ -78,18 +73,12 @@ func meantAsObject(n *yaml.Node, t typeMeta) bool {
 	if t.kind == "Kustomization" {
 		return false
 	}
-	if textAt(n, "metadata", "name") != "" || strings.Contains(t.apiVersion, ".istio.io") {
-		return true
-	}
-	for i := range kinds {
-		if kinds[i].name == t.kind && (kinds[i].isIstio() || lookup(n, "spec") != nil) {
-			return true
-		}
-	}
-	return false
+	k := t.row()
+	return textAt(n, "metadata", "name") != "" || strings.Contains(t.apiVersion, ".istio.io") ||
+		k != nil && (k.IsIstio() || lookup(n, "spec") != nil)
 }
 
-func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
+func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error {
 	k, err := t.find()
 	if err != nil {
 		return errorAt(n.Line, "%v", err)
@@ -103,7 +92,7 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 		c.findings = append(c.findings, fact.Finding{
 			Code:   fact.CodeRemoteCluster,
 			Object: key.String(),
-			Effect: p.at(n) + " joins a remote cluster to the mesh. ambit serves one cluster, so the remote one's workloads are missing.",
+			Effect: fmt.Sprintf("%s:%d joins a remote cluster to the mesh. ambit serves one cluster, so the remote one's workloads are missing.", p.name, n.Line),
 			Fix:    "Keep istiod for a mesh of several clusters, or remove the Secret.",
 		})
 	}
@@ -121,22 +110,25 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 		}
 		return p.repeatedKeys(n, t, c)
 	}
-	obj := k.new()
-	obj.SetName(key.Name)
-	obj.SetNamespace(key.Namespace)
-	key = table.KeyOf(obj)
+	if k.ClusterScoped {
+		key.Namespace = ""
+	}
 	if err := checkName(key); err != nil {
 		return errorAt(n.Line, "%v", err)
 	}
-	d := decoder{parser: p, content: c, object: key.String(), strict: k.isIstio(), policy: k.group == securityGroup}
-	if err := d.decode(n, reflect.ValueOf(obj).Elem()); err != nil {
+	d := decoder{parser: p, content: c, tree: n, object: key.String(), kind: k}
+	obj, err := d.decode(data)
+	if err != nil {
 		return err
 	}
-	if d.policy && lookup(n, "spec") == nil {
-		c.bare = append(c.bare, key)
+	if d.isPolicy() && lookup(n, "spec") == nil {
+		d.report(n.Line, field{key: "spec"}, "is missing, as in a file that was cut short", `For an empty one, write "spec: {}".`, false)
+		c.incomplete = append(c.incomplete, key)
+	} else if action := textAt(n, "spec", "action"); d.isPolicy() && (action == "DENY" || action == "CUSTOM") && lookup(n, "spec", "rules") == nil {
+		c.incomplete = append(c.incomplete, key)
 	}
 	obj.SetNamespace(key.Namespace)
-	table.Of(obj).Default(obj)
+	k.Default(obj)
 	if err := validate(obj); err != nil {
 		return errorAt(n.Line, "%s: %v", key, err)
 	}
@@ -153,8 +145,8 @@ func (p *parser) object(n *yaml.Node, t typeMeta, c *content) error {
 // repeatedKeys checks the top level of a document that is not decoded. A
 // forgotten "---" shows there, and may hide an object that ambit needs.
 func (p *parser) repeatedKeys(n *yaml.Node, t typeMeta, c *content) error {
-	d := decoder{parser: p, content: c, object: strings.TrimSpace(t.kind + " " + textAt(n, "metadata", "name"))}
-	return d.mapping(n, func(_, _ *yaml.Node) error { return nil }) // the rest of it is not ours to judge
+	d := decoder{parser: p, content: c, tree: n, object: strings.TrimSpace(t.kind + " " + textAt(n, "metadata", "name"))}
+	return d.check(n, field{})
 }
 
 func checkName(key fact.Key) error {
@@ -169,5 +161,3 @@ func checkName(key fact.Key) error {
 	}
 	return nil
 }
-
-func (p *parser) at(n *yaml.Node) string { return fmt.Sprintf("%s:%d", p.name, n.Line) }

@@ -1,18 +1,21 @@
 // Package manifest reads Kubernetes objects from YAML and JSON files as an API
 // server would accept them, and keeps a store equal to a tree of such files.
 //
-// A file is cut into pieces of about one object, and each piece is parsed and
-// reduced to a fact on its own, so a large List never exists as one tree. A
-// file counts whole or not at all.
+// A file is cut into chunks of about one object, and each is parsed and reduced
+// to a fact on its own, so a large List never exists as one tree. A file counts
+// whole or not at all. docs/manifests.md has the rules for reloading.
 package manifest
 
 import (
-	"bytes"
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
-	"io"
+	"io/fs"
 	"runtime"
 	"sync/atomic"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -28,8 +31,6 @@ const (
 	maxFindings   = 100
 )
 
-var errTooLarge = fmt.Errorf("the file is larger than the limit of %d GiB", maxFileSize>>30)
-
 // A lineError is a fault at a line of a file. Its text follows "name:".
 type lineError struct {
 	line  int
@@ -42,21 +43,33 @@ func errorAt(line int, format string, args ...any) error {
 	return &lineError{line, fmt.Sprintf(format, args...)}
 }
 
+// fileError puts a file's name before an error.
+func fileError(name string, err error) error {
+	if _, ok := errors.AsType[*lineError](err); ok {
+		return fmt.Errorf("%s:%w", name, err)
+	} else if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
+
 // An object is one definition in a file.
 type object struct {
 	store.Item
 	line int
 	// document is set only by a parser that describes.
 	document *Document
+	// replaced says that another file was renamed over the one that it came from.
+	replaced bool
 }
 
-// A content is what a file, or a piece of one, holds.
+// A content is what a file, or a chunk of one, holds.
 type content struct {
 	objects  []*object
 	findings []fact.Finding
 	unread   []Document
-	// bare has the policies that have no spec.
-	bare []fact.Key
+	// incomplete has the policies with no spec, and those that deny and have no rules.
+	incomplete []fact.Key
 	// kubernetes says that it has a Kubernetes object of any kind.
 	kubernetes bool
 	// foreign is the line of the first document that is not one, or 0.
@@ -65,26 +78,10 @@ type content struct {
 
 func (c *content) add(more *content) {
 	c.objects = append(c.objects, more.objects...)
-	c.unread, c.bare = append(c.unread, more.unread...), append(c.bare, more.bare...)
+	c.unread, c.incomplete = append(c.unread, more.unread...), append(c.incomplete, more.incomplete...)
 	c.findings = append(c.findings, more.findings[:min(len(more.findings), maxFindings-len(c.findings))]...)
 	c.kubernetes = c.kubernetes || more.kubernetes
-	if c.foreign == 0 {
-		c.foreign = more.foreign
-	}
-}
-
-func readAll(r io.Reader, size int64) ([]byte, error) {
-	if size > maxFileSize {
-		return nil, errTooLarge
-	}
-	buf := bytes.NewBuffer(make([]byte, 0, size+bytes.MinRead))
-	if _, err := buf.ReadFrom(io.LimitReader(r, maxFileSize+1)); err != nil {
-		return nil, err
-	}
-	if buf.Len() > maxFileSize {
-		return nil, errTooLarge
-	}
-	return buf.Bytes(), nil
+	c.foreign = cmp.Or(c.foreign, more.foreign)
 }
 
 // A parser reads one file. Its methods may run concurrently.
@@ -101,65 +98,54 @@ type parser struct {
 
 // parse reads a file, and returns its first fault as "name:line: cause". With
 // expected set, a file of nothing but other tools' YAML is a fault too.
-func (p *parser) parse(data []byte, expected bool) (*content, error) {
-	c, err := p.file(data)
-	if err == nil && expected && !c.kubernetes && c.foreign > 0 {
-		err = errorAt(c.foreign, "this is not a Kubernetes object: it needs apiVersion and kind")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s:%w", p.name, err)
-	}
-	return c, nil
-}
-
-func (p *parser) file(data []byte) (*content, error) {
-	text, err := toUTF8(data)
-	if err != nil {
-		return nil, err
-	}
+func (p *parser) parse(text []byte, expected bool) (*content, error) {
 	all := &content{}
-	var batch []piece
+	var batch []chunk
 	flush := func() error {
-		err := p.pieces(batch, all)
-		batch = batch[:0]
-		return err
+		defer func() { batch = batch[:0] }()
+		return p.readChunks(batch, all)
 	}
-	err = p.split(text, func(next piece) error {
+	err := p.split(text, func(next chunk) error {
 		if batch = append(batch, next); len(batch) < 256 {
 			return nil
 		}
 		return flush()
 	})
-	if earlier := flush(); earlier != nil {
-		return nil, earlier
+	if err = cmp.Or(flush(), err); err == nil && expected && !all.kubernetes && all.foreign > 0 {
+		err = errorAt(all.foreign, "this is not a Kubernetes object: it needs apiVersion and kind")
 	}
-	return all, err
+	if err != nil {
+		return nil, fileError(p.name, err)
+	}
+	return all, nil
 }
 
-// pieces parses in parallel, and adds the results in order.
-func (p *parser) pieces(batch []piece, all *content) error {
+// readChunks reads in parallel, and adds the results in order.
+func (p *parser) readChunks(batch []chunk, all *content) error {
 	contents, errs := make([]content, len(batch)), make([]error, len(batch))
-	var group errgroup.Group
+	group, failed := errgroup.WithContext(context.Background())
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
-	var failed atomic.Bool
-	for i := 0; i < len(batch) && !failed.Load(); i++ {
+	for i := 0; i < len(batch) && failed.Err() == nil; i++ {
 		group.Go(func() error {
-			root, err := p.tree(batch[i])
-			if err == nil {
-				err = p.document(root, batch[i].implied, &contents[i])
-			}
-			if errs[i] = err; err != nil {
-				failed.Store(true)
-			}
-			return nil
+			errs[i] = p.readChunk(batch[i], &contents[i])
+			return errs[i]
 		})
 	}
-	_ = group.Wait() // the errors are in errs
-	for i := range batch {
-		if errs[i] != nil {
-			return errs[i]
-		}
+	if group.Wait() != nil {
+		return cmp.Or(errs...)
+	}
+	for i := range contents {
 		all.add(&contents[i])
 	}
 	return nil
+}
+
+func (p *parser) readChunk(ch chunk, c *content) error {
+	tree, data, err := p.parseChunk(ch)
+	if err != nil {
+		return err
+	} else if tree.Kind == yaml.ScalarNode && !isNull(tree) {
+		return errorAt(tree.Line, "the document is a single value, not an object")
+	}
+	return p.value(tree, data, ch.implied, c)
 }

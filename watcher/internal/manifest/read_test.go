@@ -39,24 +39,26 @@ func core(kind, name, rest string) string {
 func item(doc string) string { return "- " + strings.ReplaceAll(doc, "\n", "\n  ") + "\n" }
 
 func forms() map[string]string {
-	utf16 := func(order unicode.Endianness, mark unicode.BOMPolicy) string {
-		text, _ := unicode.UTF16(order, mark).NewEncoder().String(strings.ReplaceAll(policy, "\n", "\r\n"))
+	utf16 := func(order unicode.Endianness) string {
+		text, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(policy, "\n", "\r\n"))
 		return text
 	}
 	return map[string]string{
-		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(policy, "\n", "\r\n"),
-		"UTF-16LE":        utf16(unicode.LittleEndian, unicode.UseBOM),
-		"UTF-16BE":        utf16(unicode.BigEndian, unicode.UseBOM),
-		"bare UTF-16LE":   utf16(unicode.LittleEndian, unicode.IgnoreBOM),
-		"bare UTF-16BE":   utf16(unicode.BigEndian, unicode.IgnoreBOM),
-		"empty documents": "%YAML 1.1\n---\n# none\n--- # x\n" + policy + "...\n---\nnull\n---",
-		"JSON":            policyJSON,
-		"JSON stream":     `{"apiVersion":"apps/v1","kind":"Deployment"}` + policyJSON,
-		"JSON array":      "[" + policyJSON + "]",
-		"flow YAML":       "{apiVersion: security.istio.io/v1beta1, kind: AuthorizationPolicy, metadata: {name: p}, spec: {action: DENY}}",
-		"List":            "apiVersion: v1\nitems:\n" + item(policy) + "kind: List\n",
-		"typed list":      "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicyList\nitems: [{metadata: {name: p}, spec: {action: DENY}}]",
-		"merge keys":      policyHead + "  annotations: &a {action: DENY}\nspec: {<<: [*a, {action: ALLOW}]}",
+		"BOM and CRLF":          "\ufeff" + strings.ReplaceAll(policy, "\n", "\r\n"),
+		"joined with cat":       "\ufeff# a\n\ufeff---\n" + policy,
+		"UTF-16LE":              utf16(unicode.LittleEndian),
+		"UTF-16BE":              utf16(unicode.BigEndian),
+		"CR":                    strings.ReplaceAll("---\n{apiVersion: apps/v1, kind: Deployment}\n---\n"+policy, "\n", "\r"),
+		"JSON that is not YAML": "\t" + strings.Replace(policyJSON, `\/`, "\x7f\u0085\u0090\u2028", 1),
+		"new value in a status": policyHead + "spec: {action: DENY}\nstatus: {validationMessages: [{level: Novel}]}",
+		"empty documents":       "---\n# none\n--- # x\n" + policy + "...\n---\nnull\n---",
+		"JSON":                  policyJSON,
+		"JSON stream":           `{"apiVersion":"apps/v1","kind":"Deployment"}` + policyJSON,
+		"JSON array":            "[" + policyJSON + "]",
+		"flow YAML":             "{apiVersion: security.istio.io/v1beta1, kind: AuthorizationPolicy, metadata: {name: p}, spec: {action: DENY}}",
+		"List":                  "apiVersion: v1\nitems:\n" + item(policy) + "kind: List\n",
+		"typed list":            "apiVersion: security.istio.io/v1\nkind: AuthorizationPolicyList\nitems: [{metadata: {name: p}, spec: {action: DENY}}]",
+		"merge keys":            policyHead + "  annotations: &a {action: DENY}\nspec: {<<: [*a, {action: ALLOW}]}",
 		"other projects": policy + "---\n{apiVersion: networking.istio.io/v1, kind: Gateway, metadata: {name: g}}\n" +
 			"---\n{apiVersion: serving.knative.dev/v1, kind: Service, metadata: {name: s}}\n" +
 			"---\n{apiVersion: policy.linkerd.io/v1alpha1, kind: AuthorizationPolicy, metadata: {name: l}}\n" +
@@ -84,28 +86,41 @@ func faults() map[string]string {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
 	}
 	return map[string]string{
-		policyHead + "spec:\n  action: DENNY":                      `f:6: .*spec.action must be one of .*"DENNY"`,
-		policyHead + "  labels: {v: 1}":                            `f:5: .*metadata.labels.v must be a string`,
-		policyHead + "  labels: {v: yes}":                          `f:5: .*not a boolean`,
-		policyHead + "spec:\n  rules:\n  -":                        `f:7: .*spec.rules\[0\] must be a mapping`,
-		"# c\n---\n" + policy + " rules: []\n":                     `f:9: invalid YAML`,
-		policyHead + "spec: *gone":                                 `f:5: .*unknown anchor`,
-		policyHead + "# \xff":                                      `f:5: .*UTF-8`,
-		"{\n\"a\": 1,\n\"b\" \"c\"\n}":                             `f:3: invalid JSON`,
-		strings.Replace(policy, "Policy", "Polcy", 1):              `f:1: .*did you mean AuthorizationPolicy`,
-		strings.Replace(policy, "security", "securixy", 1):         `f:1: .*use security.istio.io/v1`,
-		strings.Replace(policy, "security", "networking", 1):       `f:1: .*use security.istio.io/v1`,
-		strings.Replace(policy, "/v1", "/v2", 1):                   `f:1: .*use security.istio.io/v1`,
-		strings.Replace(policy, "apiVersion", "apiversion", 1):     `f:1: .*no apiVersion`,
-		strings.Replace(policy, "kind", "Kind", 1):                 `f:1: .*no kind`,
-		strings.Replace(policy, "name", "nxme", 1):                 `f:1: .*no metadata.name`,
-		"apiVersion: v1\nitems:\n" + item(policy):                  `f:1: .*no "kind: List"`,
-		core("Service", "s", "spec: {clusterIP: x}"):               `f:2: .*not an IP`,
-		core("Service", "s", "spec: {ports: [{protocol: tcp}]}"):   `f:5: .*one of TCP`,
-		core("Ｐｏｄ", "p", ""):                                       `f:2: .*has a character`,
-		"replicas: 2":                                              `f:1: .*not a Kubernetes object`,
-		"a: &a [*a]":                                               `f:1: .*nesting`,
-		strings.Repeat("[", 300) + strings.Repeat("]", 300) + "\n": `f:1: .*nesting`,
+		policyHead + "spec:\n  action: DENNY":                             `f:6: .*spec.action must be one of .*"DENNY"`,
+		policyHead + "  labels: {v: 1}":                                   `f:5: .*metadata.labels.v must be a string`,
+		policyHead + "  labels: {v: yes}":                                 `f:5: .*not a boolean`,
+		policyHead + "spec:\n  rules:\n  -":                               `f:7: .*spec.rules\[0\] must be a mapping`,
+		policyHead + "spec:\n  action: 1":                                 `f:6: .*spec.action must be one of`,
+		policy + "  rules: [{to: [{operation: {ports: [80]}}]}]":          `f:7: .*operation.ports\[0\] must be a string, not a number; write it in quotes`,
+		policyHead + "  creationTimestamp: soon":                          `f:5: .*metadata.creationTimestamp is invalid`,
+		policyHead + "  namespace: {{ .ns }}":                             `f:5: .*template`,
+		policy + "  <<: {action: ALLOW}":                                  `f:6: .*spec.action is given again at line 7`,
+		policy + "...\n" + policy:                                         `f:8: invalid YAML`,
+		policy + "--- {}\n":                                               `f:7: .*only a comment`,
+		policy + "\x00":                                                   `f:7: .*control character`,
+		"\ufeff" + policy + "# \xff":                                      `f:7: .*UTF-8`,
+		"{a: b} {a: b}":                                                   `f:1: invalid YAML`,
+		"{\"a\": 1}\n{\"a\": 1,\n\"b\" \"c\"\n}":                          `f:3: invalid JSON`,
+		"---\n---\n\n---\n# c\n---\n---\n" + policyHead + "spec: 1":       `f:12: .*spec must be a mapping`,
+		core("Service", "s", "spec:\n  ports:\n  - port: 1\n  - port: x"): `f:8: .*spec.ports\[1\].port must be a number, not a string`,
+		"# c\n---\n" + policy + " rules: []\n":                            `f:9: invalid YAML`,
+		policyHead + "spec: *gone":                                        `f:5: .*unknown anchor`,
+		policyHead + "# \xff":                                             `f:5: .*UTF-8`,
+		"{\n\"a\": 1,\n\"b\" \"c\"\n}":                                    `f:3: invalid JSON`,
+		strings.Replace(policy, "Policy", "Polcy", 1):                     `f:1: .*did you mean AuthorizationPolicy`,
+		strings.Replace(policy, "security", "securixy", 1):                `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "security", "networking", 1):              `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "/v1", "/v2", 1):                          `f:1: .*use security.istio.io/v1`,
+		strings.Replace(policy, "apiVersion", "apiversion", 1):            `f:1: .*no apiVersion`,
+		strings.Replace(policy, "kind", "Kind", 1):                        `f:1: .*no kind`,
+		strings.Replace(policy, "name", "nxme", 1):                        `f:1: .*no metadata.name`,
+		"apiVersion: v1\nitems:\n" + item(policy):                         `f:1: .*no "kind: List"`,
+		core("Service", "s", "spec: {clusterIP: x}"):                      `f:2: .*not an IP`,
+		core("Service", "s", "spec: {ports: [{protocol: tcp}]}"):          `f:5: .*one of TCP`,
+		core("Ｐｏｄ", "p", ""):                                              `f:2: .*has a character`,
+		"replicas: 2":                                                     `f:1: .*not a Kubernetes object`,
+		"a: &a [*a]":                                                      `f:1: .*nesting`,
+		strings.Repeat("[", 300) + strings.Repeat("]", 300) + "\n":        `f:1: .*nesting`,
 		bomb: `f:\d+: aliases expand`,
 	}
 }
@@ -117,6 +132,17 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 	cases[policy+"  action: ALLOW"] = `f:6: .*again at line 7`
 	cases[policy+"apiVersion: apps/v1\nkind: Deployment"] = `f:1: .*again at line 7.*"---"`
 	cases[policy+"  rules:\n  - from:"] = `f:8: .*from has no value`
+	for _, unset := range []string{"", " null", " ~"} {
+		cases[policyHead+"spec:\n  action:"+unset] = `f:6: .*spec.action has no value`
+		cases[policyHead+"  namespace:"+unset] = `f:5: .*metadata.namespace has no value`
+	}
+	cases[policyHead+`  namespace: ""`] = `f:5: .*metadata.namespace has no value`
+	cases[strings.Replace(policyJSON, `"DENY"`, "null", 1)] = `f:2: .*spec.action has no value`
+	cases[strings.Replace(policyJSON, `"DENY"`, `"DENY", "action": "ALLOW"`, 1)] = `f:2: .*spec.action is given again`
+	const peer = "apiVersion: security.istio.io/v1\nkind: PeerAuthentication\nmetadata: {name: p}\nspec:\n  portLevelMtls:\n    "
+	cases[peer+"http: {}"] = `f:6: .*spec.portLevelMtls.http is invalid`
+	cases[peer+"70000: {}"] = `f:1: .*port 70000 is outside`
+	cases[peer+"80: {mode: STRIKT}"] = `f:6: .*must be one of`
 	const entry = "apiVersion: networking.istio.io/v1\nmetadata: {name: e}\nkind: "
 	const badPort = `f:\d: .*port (70000|-1) is outside`
 	cases[entry+"ServiceEntry"] = `f:1: .*at least one host`
@@ -125,7 +151,7 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 	cases[entry+"WorkloadEntry\nspec: {ports: {a: 70000}}"] = badPort
 	cases[core("Pod", "p", "spec: {containers: [{ports: [{containerPort: -1}]}]}")] = badPort
 	for _, level := range []string{"[", "- ", `{"a":`} {
-		cases[strings.Repeat(level, 20_000)] = `f:1: .*limit of 200 levels`
+		cases[strings.Repeat(level, 20_000)] = `f:1: .*max depth`
 	}
 	for text, want := range cases {
 		if _, err := read(text); err == nil || !regexp.MustCompile("^"+want).MatchString(err.Error()) {
@@ -138,10 +164,13 @@ func TestFindings(t *testing.T) {
 	const vip = "spec: {clusterIP: 10.0.0.1}"
 	twin := "---\n{apiVersion: v1, kind: Pod, metadata: {name: %s, uid: u}}\n"
 	for text, want := range map[string]string{
-		core("Pod", "p", "status: {podIp: 10.0.0.1}"):                                `unknown-field .* f:5: .*"podIP"`,
-		core("Service", "a", vip) + core("Service", "b", vip):                        `duplicate-object .*"10.0.0.1" .*default/a .*default/b`,
-		policy + "---\n" + policy:                                                    `duplicate-object .* f:1 and f:8`,
-		fmt.Sprintf(twin+twin, "a", "b"):                                             `duplicate-object .*default/a .*default/b`,
+		core("Pod", "p", "status: {podIp: 10.0.0.1}"):         `unknown-field .* f:5: .*"podIP"`,
+		core("Service", "a", vip) + core("Service", "b", vip): `duplicate-object .*"10.0.0.1" .*default/a .*default/b`,
+		policyHead: `unknown-field .* f:1: "spec" is missing`,
+		core("Pod", "p", "spec: {novelty: 1, nodeNme: a}\nx: 1"):                                                                 `^\[[^\n]* f:5: "spec.nodeNme" is unknown.*"nodeName".* f:6: "x" is unknown`,
+		"{apiVersion: networking.istio.io/v1, kind: WorkloadEntry, metadata: {name: e},\nspec: {novelty: 1, labels: {a: null}}}": `unknown-field .* f:2: "spec.novelty"`,
+		policy + "---\n" + policy:        `duplicate-object .* f:1 and f:8`,
+		fmt.Sprintf(twin+twin, "a", "b"): `duplicate-object .*default/a .*default/b`,
 		core("ConfigMap", "istio, namespace: istio-system", "data: {mesh: '['}"):     `invalid-object ConfigMap`,
 		core("Secret", `s, labels: {istio/multiCluster: "true"}`, "data: {a: hush}"): `remote-cluster Secret default/s`,
 	} {
@@ -183,11 +212,18 @@ func TestDefaults(t *testing.T) {
 
 func TestEmptySelectorsStayDistinct(t *testing.T) {
 	for text, want := range map[string]fact.Selector{
-		"null": {}, "{}": {Present: true}, "{matchLabels: {}}": {Present: true, HasLabels: true},
+		"{}": {Present: true}, "{matchLabels: {}}": {Present: true, HasLabels: true},
 	} {
 		if got := mustRead(t, policy+"  selector: "+text)[0].Fact.(*fact.AuthorizationPolicy).Selector; got != want {
 			t.Errorf("selector: %s: got %+v, want %+v", text, got, want)
 		}
+	}
+}
+
+func TestANullInAPolicyIsUnsetWhenMatchingIstiod(t *testing.T) {
+	got, err := Read("f", strings.NewReader(policy+"  selector: null"), fact.Reader{MatchIstiod: true})
+	if err != nil || len(got) != 1 || got[0].Fact.(*fact.AuthorizationPolicy).Selector.Present {
+		t.Errorf("got %v, %v; want a policy with no selector", got, err)
 	}
 }
 

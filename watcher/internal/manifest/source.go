@@ -1,9 +1,9 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -13,25 +13,20 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
+// docs/manifests.md states these times.
 const (
-	// gather lets the steps of one save, or of one checkout, land in one reload.
-	gather = 20 * time.Millisecond
-	// settle is how long a file must stay unchanged, or missing, to be believed.
-	settle = 500 * time.Millisecond
-	// emptySettle takes its place for a file that was emptied in place.
-	emptySettle = 2 * time.Second
-	// openLimit takes its place for a file that its writer has not closed.
-	openLimit = 5 * time.Minute
-	// missingLimit is how long the objects that guard others outlast their file.
-	missingLimit = 5 * time.Second
-	// holdLimit is the longest that a removal waits for other files to settle.
-	holdLimit = 5 * time.Second
-	// The tree is polled too, since some file systems send no events.
-	idlePoll, busyPoll = time.Second, 100 * time.Millisecond
+	// A change counts once its file has been unchanged for renameDelay if it was
+	// renamed into place, and for writeDelay if it was written in place or deleted.
+	renameDelay, writeDelay = 250 * time.Millisecond, time.Second
+	// removalDelay is the longest that an object outlasts its definition.
+	removalDelay = 5 * time.Second
+	// The tree is scanned on a timer too, since some file systems send no events.
+	idlePoll, busyPoll = time.Second, 50 * time.Millisecond
 )
 
 // A Source keeps a store equal to a file or a folder tree.
@@ -41,25 +36,23 @@ type Source struct {
 	store  *store.Store
 	log    *slog.Logger
 
-	activity *activity
-	notifier *notifier // nil when only polling
-	warnOnce sync.Once
-
 	files map[string]*file
 	// published is what the store holds, and dirty says that files differs.
 	published state
 	dirty     bool
-	heldSince time.Time
-	// replaced has the objects of files that a rename replaced since nothing was held.
-	replaced map[fact.Key]bool
+	// delayed has the time since which each difference has been held back.
+	delayed map[fact.Key]time.Time
 
-	trouble   atomic.Pointer[trouble]
+	failure   atomic.Pointer[failure]
 	rereading sync.Mutex
-	looks     looks
+	// lastScan is when the latest scan began, and lastInSync the latest that left nothing waiting.
+	lastScan, lastInSync atomic.Pointer[time.Time]
+	// wake asks for a scan.
+	wake chan struct{}
 }
 
-// A trouble is a run of time during which some file could not be read.
-type trouble struct {
+// A failure is a period during which some file could not be read.
+type failure struct {
 	err   error
 	since time.Time
 }
@@ -71,19 +64,21 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 	}
 	s := &Source{
 		root: filepath.Clean(path), reader: reader, store: st, log: log,
-		activity: newActivity(), files: map[string]*file{}, published: state{}, replaced: map[fact.Key]bool{},
+		files: map[string]*file{}, published: state{}, wake: make(chan struct{}, 1),
 	}
-	l := list(s.root, s.watch)
+	s.lastScan.Store(new(time.Time))
+	s.lastInSync.Store(new(time.Time))
+	l := list(s.root)
 	for name, err := range l.faults {
 		s.files[name] = &file{err: err}
 	}
-	for name, stamp := range l.files {
-		f := &file{}
+	for name, v := range l.files {
+		f := &file{seen: v, written: true}
 		s.files[name] = f
-		for try := 1; !s.load(name, f, stamp, false); try++ {
-			time.Sleep(settle)
+		for try := 1; !s.load(name, f, v); try++ {
+			time.Sleep(writeDelay / 2)
 			var err error
-			if stamp, err = resolve(name); err == nil && try == 10 {
+			if v, err = resolve(name); err == nil && try == 10 {
 				err = errors.New("it keeps changing while it is read")
 			}
 			if err != nil {
@@ -95,162 +90,157 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 	if err := s.faults(); err != nil {
 		return nil, err
 	}
-	s.publish(nil)
+	s.publish(time.Now())
 	return s, nil
 }
 
 // Run reloads until ctx ends.
 func (s *Source) Run(ctx context.Context) error {
 	s.store.MarkSynced()
-	if n, err := newNotifier(s.activity); err != nil {
-		s.warn(err)
-	} else {
-		s.notifier = n
-		defer n.close()
+	w := newWatcher(s.log.With("path", s.root))
+	defer w.close()
+	for ctx.Err() == nil {
+		start, poll := time.Now(), busyPoll
+		if s.scan(w, start) {
+			poll = idlePoll
+			s.lastInSync.Store(&start)
+		}
+		s.lastScan.Store(&start)
+		// Scanning a large tree takes at most half a core.
+		w.wait(ctx, s.wake, max(busyPoll, min(time.Since(start), idlePoll)), poll)
 	}
-	for {
-		start, poll := time.Now(), idlePoll
-		unsettled := s.reload(start)
-		if s.looks.note(start, !unsettled && !s.dirty); unsettled {
-			poll = busyPoll
-		}
-		// Looking at a large tree takes at most half a core.
-		rest := max(gather, min(time.Since(start), idlePoll))
+	return nil
+}
+
+// Confirm returns nil once the store is at least as new as the files were at since.
+// While files keep changing, that is so once the longest delay has passed.
+func (s *Source) Confirm(ctx context.Context, since time.Time) error {
+	for !s.lastInSync.Load().After(since) && !s.lastScan.Load().After(since.Add(writeDelay+removalDelay+idlePoll)) {
 		select {
-		case <-s.activity.wake:
-		case <-time.After(poll):
-		case <-ctx.Done():
-			return nil
+		case s.wake <- struct{}{}:
+		default:
 		}
-		select {
-		case <-time.After(rest):
-		case <-ctx.Done():
-			return nil
+		if !pause.For(ctx, busyPoll/2) {
+			return ctx.Err()
 		}
 	}
+	return nil
 }
 
 // Status is degraded while a file is served from its last good content.
 func (s *Source) Status() store.Status {
-	if t := s.trouble.Load(); t != nil {
+	if t := s.failure.Load(); t != nil {
 		return store.Status{Degraded: t.err, Staleness: time.Since(t.since)}
 	}
 	return store.Status{}
 }
 
-func (s *Source) watch(folder string) {
-	if s.notifier == nil {
-		return
-	}
-	if err := s.notifier.watch(folder); err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-		s.warn(err)
-	}
-}
-
-func (s *Source) warn(err error) {
-	if !errors.Is(err, errors.ErrUnsupported) {
-		s.warnOnce.Do(func() { s.log.Warn("cannot watch the manifests, so they are polled", "path", s.root, "error", err) })
-	}
-}
-
-func (s *Source) drain() {
-	if s.notifier != nil {
-		s.notifier.drain()
-	}
-}
-
-// reload takes in what has settled, and reports whether anything has not.
-func (s *Source) reload(now time.Time) (unsettled bool) {
-	l := list(s.root, s.watch)
-	s.drain()
-	if s.notifier != nil {
-		s.notifier.keep(l.folders)
-	}
+// scan takes in the changes that count by now, and reports whether that is all of them.
+func (s *Source) scan(w *watcher, now time.Time) (inSync bool) {
+	l := list(s.root)
+	w.watch(l.folders)
 	for name := range l.faults {
 		if s.files[name] == nil {
-			s.files[name] = &file{}
+			s.files[name] = &file{pending: true, changedAt: now}
 		}
 	}
-	h := &hold{replaced: s.replaced}
-	for name, stamp := range l.files {
-		if !s.present(name, stamp, now) {
-			unsettled, h.settling = true, append(h.settling, stamp)
-		}
+	for name, v := range l.files {
+		s.present(name, v, w.events[v.target], now)
 	}
+	clear(w.events)
+	inSync = true
 	for name, f := range s.files {
-		if _, ok := l.files[name]; !ok {
-			unsettled = !s.absent(name, f, l, now) || unsettled
+		if _, listed := l.files[name]; !listed {
+			s.absent(name, f, l, now)
 		}
+		inSync = inSync && !f.pending
 	}
-	s.drain()
-	// After a rename, this look may have seen half of a change to several files.
-	h.all = s.activity.renamedSince(now)
-	unsettled = unsettled || h.all
-	s.activity.expire(now)
 	if s.dirty {
-		if s.heldSince.IsZero() {
-			s.heldSince = now
-		}
-		if !unsettled || now.Sub(s.heldSince) >= holdLimit {
-			h = nil
-		}
-		s.publish(h)
+		s.publish(now)
 	}
-	return unsettled
+	return inSync && !s.dirty
 }
 
-// publish puts the differences into the store, as one batch. Given a hold it
-// keeps back removals and duplicates, because an object may be on its way
-// between two files.
-func (s *Source) publish(h *hold) {
-	contents := map[string]*content{}
+// publish puts the differences into the store as one batch, but for those that must wait.
+func (s *Source) publish(now time.Time) {
+	contents, changing := map[string]*content{}, false
 	for name, f := range s.files {
-		if f.good != nil && !f.missing {
+		if changing = changing || f.pending; f.good != nil && !f.missing {
 			contents[name] = f.good
 		}
 	}
 	next := merge(contents)
 	for name, f := range s.files {
-		if f.missing {
-			next.keepGuards(f.good)
-		} else if f.err != nil {
-			next.report("unreadable "+name, fact.Finding{
-				Code:   fact.CodeUnreadableFile,
-				Object: place(name, f.err),
-				Effect: "It cannot be read, so its last good content, if there was any, stays in force: " + f.err.Error(),
-				Fix:    "Correct or restore it. To drop a file's objects, delete the file, or rename an empty one over it.",
-				Closed: true,
-			})
+		if f.err != nil && !f.missing {
+			next.report("unreadable "+name, unreadable(name, f.err))
 		}
 	}
+	delayed := map[fact.Key]time.Time{}
+	delay := func(key fact.Key) bool {
+		if since := cmp.Or(s.delayed[key], now); now.Sub(since) < removalDelay {
+			delayed[key] = since
+		}
+		return !delayed[key].IsZero()
+	}
 	var items []store.Item
-	held := false
 	for key, o := range next {
 		old := s.published[key]
 		switch isReport := key.Kind == fact.KindReport; {
 		case o == old, isReport && old != nil && fact.Equal(o.Fact, old.Fact):
-		case h != nil && isReport && strings.HasPrefix(key.Name, duplicateSubject):
-			held = true
+		case changing && isReport && strings.HasPrefix(key.Name, duplicateSubject) && delay(key):
+			// An object on its way between two files is in both for a moment.
 		default:
 			s.published[key], items = o, append(items, o.Item)
 		}
 	}
-	for key := range s.published {
-		switch {
-		case next[key] != nil:
-		case h != nil && key.Kind != fact.KindReport && h.keeps(key):
-			held = true
-		default:
+	arriving := sync.OnceValues(func() (map[fact.Key]bool, bool) { return s.arriving(now) })
+	mustStay := func(o *object) bool {
+		if kind := o.Key.Kind; !o.replaced && kind != fact.KindPod && kind != fact.KindEndpointSlice && kind != fact.KindNode {
+			return true // its loss may let a caller in, and its file may be half written or about to return
+		}
+		keys, known := arriving()
+		return !known || keys[o.Key]
+	}
+	for key, o := range s.published {
+		if next[key] == nil && (key.Kind == fact.KindReport || !mustStay(o) || !delay(key)) {
 			delete(s.published, key)
 			items = append(items, store.Item{Key: key})
 		}
 	}
-	if s.dirty = held; !held {
-		s.heldSince = time.Time{}
-		clear(s.replaced)
-	}
-	s.noteTrouble()
+	s.delayed, s.dirty = delayed, len(delayed) > 0
+	s.noteFailure()
 	s.store.Put(items...)
+}
+
+// arriving returns the objects in the files whose change does not count yet. They
+// are not known if such a file is empty or too large to parse at every scan, or
+// if a file has just broken.
+func (s *Source) arriving(now time.Time) (keys map[fact.Key]bool, known bool) {
+	keys = map[fact.Key]bool{}
+	var size int64
+	for name, f := range s.files {
+		switch {
+		case f.seen.info == nil:
+		case f.pending:
+			if size += f.seen.info.Size(); size > splitAbove {
+				return nil, false
+			}
+			text, err := readFile(f.seen)
+			if err != nil || len(text) == 0 {
+				return nil, false
+			}
+			c, err := (&parser{name: name, reader: s.reader}).parse(text, false)
+			if err != nil {
+				return nil, false
+			}
+			for _, o := range c.objects {
+				keys[o.Key] = true
+			}
+		case (f.err != nil || f.seen.info.Size() == 0 && !f.renamed()) && now.Sub(f.changedAt) < removalDelay:
+			return nil, false
+		}
+	}
+	return keys, true
 }
 
 func (s *Source) faults() error {
@@ -263,13 +253,13 @@ func (s *Source) faults() error {
 	return errors.Join(errs...)
 }
 
-func (s *Source) noteTrouble() {
-	var next *trouble
+func (s *Source) noteFailure() {
+	var next *failure
 	if err := s.faults(); err != nil {
-		next = &trouble{err, time.Now()}
-		if old := s.trouble.Load(); old != nil {
+		next = &failure{err, time.Now()}
+		if old := s.failure.Load(); old != nil {
 			next.since = old.since
 		}
 	}
-	s.trouble.Store(next)
+	s.failure.Store(next)
 }

@@ -39,18 +39,19 @@ func node(name string) string { return core("Node", name, "") }
 // A rig reloads a real folder, with real events, by a clock that the test moves.
 type rig struct {
 	*Source
-	t     *testing.T
-	ahead time.Duration
+	t       *testing.T
+	watcher *watcher
+	now     time.Time
+	// barrier is a folder whose events show that all earlier ones have arrived.
+	barrier string
 }
 
 func open(t *testing.T, path, want string) *rig {
 	t.Helper()
 	s, err := Open(path, fact.Reader{}, store.New(store.Options{}), slog.Default())
 	must(t, err)
-	s.notifier, err = newNotifier(s.activity)
-	must(t, err)
-	t.Cleanup(s.notifier.close)
-	r := &rig{Source: s, t: t}
+	r := &rig{Source: s, t: t, watcher: newWatcher(s.log), now: time.Now(), barrier: t.TempDir()}
+	t.Cleanup(r.watcher.close)
 	r.after(0, want)
 	return r
 }
@@ -58,20 +59,16 @@ func open(t *testing.T, path, want string) *rig {
 // after lets time pass, and compares the batch that results.
 func (r *rig) after(d time.Duration, want string) {
 	r.t.Helper()
-	r.drain()
-	r.ahead += d
-	for _, f := range r.files {
-		f.seenAt = f.seenAt.Add(-d)
+	must(r.t, r.watcher.notify.Add(r.barrier))
+	mark, err := os.MkdirTemp(r.barrier, "")
+	must(r.t, err)
+	for event := range r.watcher.notify.Events {
+		if r.watcher.record(event); event.Name == mark {
+			break
+		}
 	}
-	r.activity.mu.Lock()
-	for path, n := range r.activity.notes {
-		r.activity.notes[path] = note{n.action, n.at.Add(-d)}
-	}
-	r.activity.mu.Unlock()
-	for _, f := range r.files {
-		f.readAt = f.readAt.Add(-d)
-	}
-	r.reload(time.Now())
+	r.now = r.now.Add(d)
+	r.scan(r.watcher, r.now)
 	changes, _ := r.store.Take()
 	var got []string
 	for _, c := range changes {
@@ -86,14 +83,16 @@ func (r *rig) after(d time.Duration, want string) {
 	}
 	slices.Sort(got)
 	if strings.Join(got, " ") != want {
-		r.t.Fatalf("after %v: got %q, want %q", r.ahead, got, want)
+		r.t.Fatalf("after %v: got %q, want %q", d, got, want)
 	}
 }
 
-func (r *rig) settled(want string) {
+// counts checks that a change has no effect before d, and then the wanted one.
+func (r *rig) counts(d time.Duration, want string) {
 	r.t.Helper()
 	r.after(0, "")
-	r.after(emptySettle, want)
+	r.after(d-time.Millisecond, "")
+	r.after(time.Millisecond, want)
 }
 
 func TestOpenNamesEveryBrokenFile(t *testing.T) {
@@ -131,16 +130,20 @@ func TestFolders(t *testing.T) {
 	}
 	r := open(t, "m", "a")
 	write(t, "m/new/b.yaml", node("b"))
-	r.settled("b")
+	r.counts(renameDelay, "b")
 	must(t, os.Rename("m/new", "m/renamed"))
-	r.settled("")
+	r.counts(writeDelay, "")
+	r.counts(removalDelay, "")
 	must(t, os.RemoveAll("m/renamed"))
-	r.settled("-b")
+	r.counts(writeDelay, "-b")
 	must(t, os.Rename("m", "old"))
-	r.settled("unreadable")
+	r.counts(writeDelay, "unreadable")
+	r.counts(time.Hour, "")
 	write(t, "next/c.yaml", node("c"))
 	must(t, os.Rename("next", "m"))
-	r.after(settle, "-a -unreadable c")
+	r.after(0, "-unreadable")
+	r.after(renameDelay, "c")
+	r.after(writeDelay, "-a")
 }
 
 func TestOneFile(t *testing.T) {
@@ -150,25 +153,86 @@ func TestOneFile(t *testing.T) {
 
 	f, err := os.Create("a.yaml")
 	must(t, err)
-	r.settled("")
-	_, err = f.WriteString(node("b"))
-	must(t, err)
-	r.after(0, "")
-	r.after(time.Minute, "")
-	_, err = f.WriteString(node("a"))
-	must(t, err)
+	for _, text := range []string{"", node("b"), node("a")} {
+		_, err = f.WriteString(text)
+		must(t, err)
+		r.counts(writeDelay/2, "")
+	}
 	must(t, f.Close())
-	r.settled("b")
+	r.after(writeDelay/2, "b")
 
 	replace(t, "a.yaml", "[")
-	r.after(0, "unreadable")
+	r.counts(renameDelay, "unreadable")
 	if r.Status().Degraded == nil {
 		t.Error("a broken file does not show in Status")
 	}
-	must(t, os.Remove("a.yaml"))
-	r.after(0, "")
 	replace(t, "a.yaml", "")
-	r.after(0, "-a -b -unreadable")
+	r.counts(renameDelay, "-a -b -unreadable")
+}
+
+func TestAnEmptiedFileKeepsItsObjects(t *testing.T) {
+	for name, before := range map[string]func() error{
+		"in place":        func() error { return nil },
+		"after a removal": func() error { return os.Remove("p.yaml") },
+		"after a backup":  func() error { return os.Rename("p.yaml", "p.yaml~") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			write(t, "p.yaml", policy)
+			r := open(t, ".", "p")
+			must(t, before())
+			write(t, "p.yaml", "")
+			r.counts(writeDelay, "unreadable")
+			r.counts(time.Hour, "")
+			must(t, os.Remove("p.yaml"))
+			r.counts(writeDelay, "-unreadable")
+			r.counts(removalDelay, "-p")
+		})
+	}
+}
+
+func TestADenyCutBeforeItsRulesStaysWhole(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "p.yaml", policy+"  rules: [{}]\n")
+	r := open(t, ".", "p")
+	write(t, "p.yaml", policy)
+	r.counts(writeDelay, "unreadable")
+	replace(t, "p.yaml", policy)
+	r.counts(renameDelay, "-unreadable p")
+}
+
+func TestAPolicyOutlastsAPauseInWriting(t *testing.T) {
+	t.Chdir(t.TempDir())
+	whole := node("a") + "---\n" + policy + "  rules: [{}]\n"
+	write(t, "p.yaml", whole)
+	r := open(t, ".", "a p")
+	write(t, "p.yaml", node("a"))
+	r.counts(writeDelay, "")
+	r.after(removalDelay/2, "")
+	write(t, "p.yaml", whole)
+	r.counts(writeDelay, "")
+	r.counts(time.Hour, "")
+	write(t, "p.yaml", node("a"))
+	r.counts(writeDelay, "")
+	r.counts(removalDelay, "-p")
+}
+
+func TestABrokenFileKeepsItsObjectsWhereverItGoes(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "m/sub/p.yaml", policy)
+	r := open(t, "m", "p")
+	write(t, "m/sub/p.yaml", "[")
+	r.counts(writeDelay, "unreadable")
+	must(t, os.Rename("m/sub", "away"))
+	r.counts(writeDelay, "-unreadable")
+	r.after(writeDelay, "")
+	must(t, os.Rename("away", "m/sub"))
+	r.after(0, "unreadable")
+	r.counts(time.Hour, "")
+	must(t, os.Rename("m/sub/p.yaml", "m/q.yaml"))
+	r.after(0, "")
+	r.after(writeDelay, "-unreadable unreadable")
+	r.counts(time.Hour, "")
 }
 
 func TestMovesAndDuplicates(t *testing.T) {
@@ -177,27 +241,29 @@ func TestMovesAndDuplicates(t *testing.T) {
 	r := open(t, ".", "a")
 	replace(t, "1.yaml", "")
 	write(t, "2.yaml", node("a"))
-	r.settled("")
+	r.counts(renameDelay, "")
+	r.counts(writeDelay, "")
 	replace(t, "3.yaml", core("Node", "a, labels: {topology.kubernetes.io/zone: z}", ""))
-	r.after(0, "a duplicate")
+	r.counts(renameDelay, "a duplicate")
 	must(t, os.Remove("3.yaml"))
-	r.settled("-duplicate a")
+	r.counts(writeDelay, "-duplicate a")
 }
 
-func TestARenameDoesNotWaitForOtherFiles(t *testing.T) {
+func TestARenameWaitsOnlyForFilesThatMayHaveTheObject(t *testing.T) {
 	t.Chdir(t.TempDir())
-	write(t, "1.yaml", node("a")+node("moves"))
-	r := open(t, ".", "a moves")
-	f, err := os.Create("2.yaml")
-	must(t, err)
-	_, err = f.WriteString(node("moves") + "spec: {")
-	must(t, err)
+	write(t, "1.yaml", policy+node("moves")+node("slow"))
+	r := open(t, ".", "moves p slow")
+	write(t, "2.yaml", node("moves"))
+	replace(t, "1.yaml", node("slow"))
+	r.counts(renameDelay, "-p")
+
+	write(t, "2.yaml", node("moves")+"spec: {")
 	replace(t, "1.yaml", "")
-	r.after(0, "-a")
-	_, err = f.WriteString("}")
-	must(t, err)
-	must(t, f.Close())
-	r.settled("")
+	r.counts(writeDelay, "unreadable")
+	r.after(writeDelay, "")
+	write(t, "2.yaml", node("moves")+node("slow"))
+	r.counts(writeDelay, "-unreadable")
+	r.counts(time.Hour, "")
 }
 
 func TestMountedConfigMap(t *testing.T) {
@@ -214,7 +280,7 @@ func TestMountedConfigMap(t *testing.T) {
 	must(t, os.Symlink("..2", "..tmp"))
 	must(t, os.Rename("..tmp", "..data"))
 	must(t, os.RemoveAll("..1"))
-	r.after(0, "-a b")
+	r.counts(renameDelay, "-a b")
 	if r.files["same.yaml"].good != parsed {
 		t.Error("an unchanged file was parsed again")
 	}

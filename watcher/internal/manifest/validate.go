@@ -9,6 +9,7 @@ import (
 
 	networkingapi "istio.io/api/networking/v1alpha3"
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
+	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -30,6 +31,10 @@ func validate(obj metav1.Object) error {
 					ports = append(ports, int64(p.ContainerPort))
 				}
 			}
+		}
+	case *securityv1.PeerAuthentication:
+		for _, port := range slices.Sorted(maps.Keys(o.Spec.GetPortLevelMtls())) {
+			ports = append(ports, int64(port))
 		}
 	case *networkingv1.ServiceEntry:
 		if len(o.Spec.GetHosts()) == 0 || slices.Contains(o.Spec.GetHosts(), "") {

@@ -13,54 +13,51 @@ import (
 // maxEntries bounds the files and folders of a tree.
 const maxEntries = 100_000
 
-// A stamp tells the versions of a file apart without reading it.
-type stamp struct {
+// A version identifies the content of a file without reading it.
+type version struct {
 	// target is the absolute path with no symbolic links.
 	target string
 	info   fs.FileInfo
 }
 
-func (s stamp) same(o stamp) bool {
-	return s.info != nil && o.info != nil && s.target == o.target && sameVersion(s.info, o.info)
+// same holds for a file that was only moved.
+func (v version) same(o version) bool {
+	return v.sameFile(o) && v.info.Size() == o.info.Size() && v.info.ModTime().Equal(o.info.ModTime())
 }
 
-func sameVersion(a, b fs.FileInfo) bool {
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime())
-}
+func (v version) sameFile(o version) bool { return os.SameFile(v.info, o.info) }
 
-// A listing is one look at a tree, by the paths that lead there from its root.
+// A listing is one scan of a tree, by the paths that lead there from its root.
 type listing struct {
-	files map[string]stamp
-	// faults has the files and folders that could not be looked at.
+	files map[string]version
+	// faults has the files and folders that could not be listed.
 	faults map[string]error
 	// folders has those in which a change may matter.
 	folders map[string]bool
 
 	root    string
 	visited map[string]bool
-	watch   func(folder string)
 }
 
-// list walks a tree. It calls watch for each folder before it looks inside.
-func list(root string, watch func(folder string)) *listing {
+func list(root string) *listing {
 	l := &listing{
-		files: map[string]stamp{}, faults: map[string]error{},
-		folders: map[string]bool{}, visited: map[string]bool{}, watch: watch,
+		files: map[string]version{}, faults: map[string]error{},
+		folders: map[string]bool{}, visited: map[string]bool{},
 	}
 	if parent, err := resolve(filepath.Dir(root)); err == nil {
-		l.addFolder(parent.target)
+		l.folders[parent.target] = true
 	}
-	s, err := resolve(root)
+	v, err := resolve(root)
 	if info, gone := os.Stat(root); err != nil && gone == nil && info.Mode()&fs.ModeNamedPipe != 0 {
-		s.info, err = info, nil // the link to a shell's pipe names no path
+		v.info, err = info, nil // the link to a shell's pipe names no path
 	}
-	switch l.root = s.target; {
+	switch l.root = v.target; {
 	case err != nil:
 		l.fail(root, err)
-	case !s.info.IsDir() && !s.info.Mode().IsRegular():
+	case !v.info.IsDir() && !v.info.Mode().IsRegular():
 		l.fail(root, errors.New("not a regular file or a folder"))
 	default:
-		l.visit(root, s)
+		l.visit(root, v)
 	}
 	if len(l.visited) > maxEntries {
 		clear(l.files)
@@ -69,46 +66,32 @@ func list(root string, watch func(folder string)) *listing {
 	return l
 }
 
-func resolve(path string) (s stamp, err error) {
-	if s.target, err = filepath.Abs(path); err != nil {
-		return s, err
+func resolve(path string) (v version, err error) {
+	if v.target, err = filepath.Abs(path); err != nil {
+		return v, err
 	}
-	if s.target, err = filepath.EvalSymlinks(s.target); err != nil {
-		return s, err
+	if v.target, err = filepath.EvalSymlinks(v.target); err != nil {
+		return v, err
 	}
-	s.info, err = os.Stat(s.target)
-	return s, err
+	v.info, err = os.Stat(v.target)
+	return v, err
 }
 
 func (l *listing) fail(path string, err error) { l.faults[path] = fileError(path, err) }
 
-func fileError(path string, err error) error {
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return fmt.Errorf("%s: %w", path, err)
-}
-
-func (l *listing) addFolder(folder string) {
-	if !l.folders[folder] {
-		l.folders[folder] = true
-		l.watch(folder)
-	}
-}
-
 // visit takes in a file or a folder once, however many links lead to it.
-func (l *listing) visit(path string, s stamp) {
-	if l.visited[s.target] || len(l.visited) > maxEntries {
+func (l *listing) visit(path string, v version) {
+	if l.visited[v.target] || len(l.visited) > maxEntries {
 		return
 	}
-	l.visited[s.target] = true
-	if !s.info.IsDir() {
-		l.addFolder(filepath.Dir(s.target))
-		l.files[path] = s
+	l.visited[v.target] = true
+	if !v.info.IsDir() {
+		l.folders[filepath.Dir(v.target)] = true
+		l.files[path] = v
 		return
 	}
-	l.addFolder(s.target)
-	entries, err := os.ReadDir(s.target)
+	l.folders[v.target] = true
+	entries, err := os.ReadDir(v.target)
 	if err != nil {
 		l.fail(path, err)
 		return
@@ -119,7 +102,7 @@ func (l *listing) visit(path string, s stamp) {
 		if strings.HasPrefix(name, ".") || name == "lost+found" || !isLink && !e.IsDir() && !isManifest(name) {
 			continue
 		}
-		child := stamp{target: filepath.Join(s.target, name)}
+		child := version{target: filepath.Join(v.target, name)}
 		if isLink {
 			child, err = resolve(child.target)
 		} else {
