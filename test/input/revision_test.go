@@ -65,10 +65,11 @@ func TestAPolicyIsSkippedOnlyForAnotherInstalledRevision(t *testing.T) {
 		s.launch(t, fact.Reader{Revision: "1-30", MatchIstiod: true}).expect(want{"shop/db": everyone, "findings": "unknown-revision"})
 
 		// No revision means "default".
-		s.set(t, deny("1-30"))
+		defaultMesh := configMap("istio", `mesh: "{}"`)
+		s.set(t, defaultMesh+deny("1-30"))
 		r = s.launch(t, fact.Reader{})
 		r.expect(skipped)
-		s.set(t, deny("1-30")+tag("default", "1-30"))
+		s.set(t, defaultMesh+deny("1-30")+tag("default", "1-30"))
 		r.expect(unknown)
 
 		if s.cluster != nil {
