@@ -91,7 +91,7 @@ func TestPreviewOfLabels(t *testing.T) {
 		`[{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "resourceVersion": "5", "labels": {"a": "b"}}}]`,
 		`{"apiVersion": "v1", "kind": "NamespaceList", "items": [{"metadata": {"name": "shop", "resourceVersion": "5"}}]}`,
 		"- {apiVersion: v1, kind: Namespace, metadata: {name: shop, " + out + "}}",
-		strings.Join(strings.Split(manifest("Namespace", "shop", out, ""), ""), "\x00") + "\x00", // UTF-16
+		"\xff\xfe" + strings.Join(strings.Split(manifest("Namespace", "shop", out, ""), ""), "\x00") + "\x00", // UTF-16
 		`{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "old"}}
 		 {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "shop", "resourceVersion": "7"}}`,
 		"\ufeffapiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: old}\r\n\ufeff---\r\napiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: shop, resourceVersion: '7'}\r\n",
