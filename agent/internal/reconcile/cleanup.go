@@ -36,11 +36,11 @@ func (r *Reconciler) Cleanup(ctx context.Context, handBack bool) error {
 		_ = group.Wait() // errors are in errs
 	}
 	begun := time.Now()
-	each(func(p *pod) error { return p.removeAnnotation(ctx, handBack) })
+	each(func(p *pod) error { return p.beginCleanup(ctx, handBack) })
 	if slices.ContainsFunc(pods, func(p *pod) bool { return !p.written.at.Before(begun) }) {
 		time.Sleep(2 * peerDelay) // for the server to hear of it, and then its proxies
 	}
-	each((*pod).uncapture)
+	each((*pod).finishCleanup)
 	if err := errors.Join(append(errs, r.Store.RemoveShared())...); err != nil {
 		return err
 	}
@@ -51,7 +51,8 @@ func (p *pod) keepsRules() bool {
 	return p.desired == nil || p.desired.GetHostNetwork() || p.desired.GetMode() == sidecar || p.sandbox.hasSidecar()
 }
 
-func (p *pod) removeAnnotation(ctx context.Context, handBack bool) error {
+// beginCleanup removes the annotation of a pod that is to leave the mesh.
+func (p *pod) beginCleanup(ctx context.Context, handBack bool) error {
 	if p.fromServer != nil && p.fromServer != p.handled {
 		p.desired = p.fromServer
 	}
@@ -85,7 +86,7 @@ func (p *pod) removeAnnotation(ctx context.Context, handBack bool) error {
 	return p.writeAnnotation(ctx, "")
 }
 
-func (p *pod) uncapture() error {
+func (p *pod) finishCleanup() error {
 	if p.sandbox != nil && !p.keepsRules() {
 		if err := p.removeRules(); err != nil {
 			return err

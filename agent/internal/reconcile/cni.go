@@ -199,13 +199,13 @@ func (r *Reconciler) delete(ctx context.Context, req cni.Request) error {
 	})
 }
 
-func (r *Reconciler) releaseSandboxes(ctx context.Context, over func(*pod) bool) error {
-	for _, p := range r.matching(over) {
+func (r *Reconciler) releaseSandboxes(ctx context.Context, hasEnded func(*pod) bool) error {
+	for _, p := range r.matching(hasEnded) {
 		if err := p.lock(ctx); err != nil {
 			return err
 		}
 		r.mu.Lock()
-		still := over(p)
+		still := hasEnded(p)
 		r.mu.Unlock()
 		if still && p.sandbox != nil {
 			p.retireSandbox()

@@ -58,7 +58,7 @@ func TestAddFailsUnlessThePodIsCaptured(t *testing.T) {
 				p, other := n.schedule("web", ambient), n.schedule("other", outside)
 				c.breakNode(n)
 				start := time.Now()
-				if _, refusal := errors.AsType[cni.Refusal](p.wantAddToFail(c.text)); refusal || time.Since(start) != c.takes {
+				if refusal := p.wantAddToFail(c.text); refusal || time.Since(start) != c.takes {
 					t.Errorf("after %v, refusal = %v; want false after %v", time.Since(start), refusal, c.takes)
 				}
 				wantCount(t, &n.r.Counters.Delayed, 1)
@@ -72,7 +72,7 @@ func TestRefusedPod(t *testing.T) {
 	run(t, func(t *testing.T, n *node) {
 		n.start()
 		p := n.schedule("new", refused)
-		if _, ok := errors.AsType[cni.Refusal](p.wantAddToFail("sandboxed")); !ok {
+		if !p.wantAddToFail("sandboxed") {
 			t.Error("the error is not a refusal")
 		}
 		running := n.schedule("running", outside).start().edit(refused)
@@ -140,7 +140,7 @@ func TestPodDeletedByForceKeepsItsRules(t *testing.T) {
 }
 
 func TestStaticPodOutlivesItsMirrorPod(t *testing.T) {
-	run(t, func(t *testing.T, n *node) {
+	run(t, func(_ *testing.T, n *node) {
 		mirror := func(uid string) func(*ambitv1.Enrollment) {
 			return func(e *ambitv1.Enrollment) { e.Uid, e.StaticUid = uid, "static" }
 		}

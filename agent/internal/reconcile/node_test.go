@@ -2,6 +2,7 @@ package reconcile_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -291,14 +292,15 @@ func (p *pod) start() *pod {
 	return p
 }
 
-// wantAddToFail also removes the sandbox, as the runtime then does.
-func (p *pod) wantAddToFail(text string) error {
+// wantAddToFail also removes the sandbox, as the runtime then does. It reports whether the error is a refusal.
+func (p *pod) wantAddToFail(text string) bool {
 	p.n.t.Helper()
 	err := p.newSandbox().call(cni.Add)
 	wantError(p.n.t, err, text)
 	p.mustCall(cni.Del)
 	set(p.n, &p.gone, true)
-	return err
+	_, refusal := errors.AsType[cni.Refusal](err)
+	return refusal
 }
 
 func wantError(t *testing.T, err error, text string) {

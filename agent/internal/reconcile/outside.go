@@ -38,7 +38,7 @@ func (r *Reconciler) saveOutsideOnChange(ctx context.Context) {
 func (r *Reconciler) saveOutside() {
 	r.outside.mu.Lock()
 	defer r.outside.mu.Unlock()
-	if r.outside.unreadable && !r.hasSynced() {
+	if r.outside.unreadable && !r.serverHasListed() {
 		return // what would replace it is incomplete
 	}
 	names := []state.Name{}

@@ -140,7 +140,7 @@ func (p *pod) run(ctx context.Context) {
 
 // sync reconciles the pod once. It returns when to retry, or 0 to wait for the period.
 func (p *pod) sync(ctx context.Context) time.Duration {
-	examined := p.r.hasSynced()
+	examined := p.r.serverHasListed()
 	p.retryRecord()
 	p.verifyAgain(ctx)
 	if !p.updateDesired(ctx) && p.forget() {

@@ -49,8 +49,8 @@ type Reconciler struct {
 	host    host
 	events  chan event
 	outside outsideList
-	// synced is closed when the server has first listed the node's pods.
-	synced          chan struct{}
+	// serverListed is closed when the server has first listed the node's pods.
+	serverListed    chan struct{}
 	workers         sync.WaitGroup
 	warnNoListeners sync.Once
 	// recordsErr says that some record could not be read at the start, so each new pod looks for its own.
@@ -69,9 +69,9 @@ type Reconciler struct {
 func New(opts Options) *Reconciler {
 	r := &Reconciler{
 		Options: opts, events: make(chan event, maxEvents),
-		host:    host{probes: opts.Probes, podIPs: map[string][]netip.Addr{}, err: errors.New("the node's pods have not all been examined yet")},
-		outside: outsideList{changed: make(chan struct{}, 1)},
-		synced:  make(chan struct{}), pods: map[string]*pod{},
+		host:         host{probes: opts.Probes, podIPs: map[string][]netip.Addr{}, err: errors.New("the node's pods have not all been examined yet")},
+		outside:      outsideList{changed: make(chan struct{}, 1)},
+		serverListed: make(chan struct{}), pods: map[string]*pod{},
 	}
 	r.loadRecords()
 	return r
@@ -91,7 +91,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.workers.Go(func() { r.saveOutsideOnChange(ctx) })
 	r.workers.Go(func() { r.followZtunnels(ctx) })
 	select {
-	case <-r.synced:
+	case <-r.serverListed:
 	case <-time.After(startupWait):
 	case <-ctx.Done():
 	}
@@ -142,8 +142,8 @@ func (r *Reconciler) SetEnrollments(enrollments []*ambitv1.Enrollment) {
 		}
 	}
 	r.connected = true
-	if !r.hasSynced() {
-		close(r.synced)
+	if !r.serverHasListed() {
+		close(r.serverListed)
 	}
 	r.mu.Unlock()
 	notify(r.outside.changed)
@@ -186,9 +186,9 @@ func (r *Reconciler) Disconnected() {
 	r.connected = false
 }
 
-func (r *Reconciler) hasSynced() bool {
+func (r *Reconciler) serverHasListed() bool {
 	select {
-	case <-r.synced:
+	case <-r.serverListed:
 		return true
 	default:
 		return false
@@ -229,7 +229,7 @@ func (r *Reconciler) matching(test func(*pod) bool) (pods []*pod) {
 // the server has listed the pods and each has been synced since.
 func (r *Reconciler) completeIfKnown() {
 	r.mu.Lock()
-	known := !r.complete && r.running != nil && r.hasSynced()
+	known := !r.complete && r.running != nil && r.serverHasListed()
 	for _, p := range r.pods {
 		if known = known && p.summary.examined; !known {
 			break
@@ -264,7 +264,7 @@ func (r *Reconciler) followZtunnels(ctx context.Context) {
 // Ready returns nil once every pod is known and the host's rules are in place. It
 // does not depend on ztunnel, whose readiness depends on the agent.
 func (r *Reconciler) Ready() error {
-	if !r.hasSynced() {
+	if !r.serverHasListed() {
 		return errors.New("the server has not yet listed the node's pods")
 	}
 	return r.host.ready()

@@ -62,7 +62,7 @@ func (p *pod) readFailed(err error) {
 	}
 }
 
-// verifyAgain repeats a failed read for a pod that was let start on an earlier answer.
+// verifyAgain repeats a failed read for a pod that started on an earlier answer.
 func (p *pod) verifyAgain(ctx context.Context) {
 	if p.verifyErr == nil || !p.verified || p.desired.GetMode() != none {
 		return

@@ -45,7 +45,7 @@ func TestAPIServerOverridesAStaleServer(t *testing.T) {
 }
 
 func TestUnverifiedPodDoesNotStart(t *testing.T) {
-	run(t, func(t *testing.T, n *node) {
+	run(t, func(_ *testing.T, n *node) {
 		n.start()
 		set(n, &n.apiErr, errAPIDown)
 		p := n.schedule("web", outside)
