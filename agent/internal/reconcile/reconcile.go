@@ -131,6 +131,9 @@ func notify(flag chan struct{}) {
 // SetEnrollments takes all of the node's Enrollments, from a server that is connected.
 func (r *Reconciler) SetEnrollments(enrollments []*ambitv1.Enrollment) {
 	r.mu.Lock()
+	if !r.serverHasListed() {
+		close(r.serverListed) // before any pod wakes, so that its sync counts as examined
+	}
 	byUID := r.byRuntimeUID(enrollments)
 	for uid := range byUID {
 		r.pod(uid)
@@ -142,9 +145,6 @@ func (r *Reconciler) SetEnrollments(enrollments []*ambitv1.Enrollment) {
 		}
 	}
 	r.connected = true
-	if !r.serverHasListed() {
-		close(r.serverListed)
-	}
 	r.mu.Unlock()
 	notify(r.outside.changed)
 	r.completeIfKnown()

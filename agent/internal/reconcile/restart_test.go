@@ -62,6 +62,18 @@ func TestRestartWithoutTheServerServesTheRecordsAndSendsNoSnapshot(t *testing.T)
 	})
 }
 
+func TestAgentThatKnowsNoPodSendsNoSnapshotWithoutTheServer(t *testing.T) {
+	run(t, func(t *testing.T, n *node) {
+		n.serverDown = true
+		n.start()
+		if elapse(longTime); get(n, &n.snapshot) != nil {
+			t.Error("ztunnel was told that the node has no pods")
+		}
+		n.setServer(&n.serverDown, false)
+		n.wantSnapshot()
+	})
+}
+
 func TestPodThatLeftWhileTheAgentWasDownLeavesInOrder(t *testing.T) {
 	run(t, func(_ *testing.T, n *node) {
 		n.start()
