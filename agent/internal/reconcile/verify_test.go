@@ -163,7 +163,7 @@ func TestWithoutTheServerNewPodsAreDecidedByTheAPIServer(t *testing.T) {
 		p.mustCall(cni.Del)
 		set(n, &p.gone, true)
 		p.deleteObject()
-		elapse(period)
+		elapse(7 * period) // it is read every sixth period
 		p.wantState("")
 
 		set(n, &n.apiErr, errAPIDown)
