@@ -69,9 +69,12 @@ func (s *Source) present(name string, v version, events fsnotify.Op, now time.Ti
 		f.missing, s.dirty = false, true
 	}
 	if wrote := events.Has(fsnotify.Write); wrote || !v.same(f.seen) {
-		f.written = wrote || v.sameFile(f.seen) && !events.Has(fsnotify.Create)
+		written := wrote || v.sameFile(f.seen) && !events.Has(fsnotify.Create)
+		if !f.pending || written || f.written || f.seen.info == nil || v.info.Size() == 0 {
+			f.changedAt = now // one rename after another does not start the delay again
+		}
 		f.recreated = f.recreated && f.pending || f.seen.info == nil
-		f.changedAt, f.pending = now, true
+		f.written, f.pending = written, true
 	}
 	f.seen, f.recreated = v, f.recreated || events.Has(fsnotify.Remove|fsnotify.Rename)
 	delay := renameDelay

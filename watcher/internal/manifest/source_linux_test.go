@@ -170,6 +170,16 @@ func TestOneFile(t *testing.T) {
 	r.counts(renameDelay, "-a -b -unreadable")
 }
 
+func TestRenamesInQuickSuccessionCount(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "a.yaml", node("a"))
+	r := open(t, ".", "a")
+	replace(t, "a.yaml", node("b"))
+	r.counts(renameDelay/2, "")
+	replace(t, "a.yaml", node("c"))
+	r.after(renameDelay/2, "-a c")
+}
+
 func TestAnEmptiedFileKeepsItsObjects(t *testing.T) {
 	for name, before := range map[string]func() error{
 		"in place":        func() error { return nil },

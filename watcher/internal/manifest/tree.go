@@ -50,7 +50,7 @@ func (p *parser) parseChunk(c chunk) (tree *yaml.Node, data []byte, err error) {
 	return root.Content[0], data, nil
 }
 
-var jsonEscapes = strings.NewReplacer(`\\`, `\\`, `\/`, `/`, `\ud`, `\u1`, `\uD`, `\u1`)
+var jsonEscapes = strings.NewReplacer(`\\`, `\\`, `\/`, `/`, `\ud`, `\\ud`, `\uD`, `\\uD`)
 
 // jsonAsYAML masks what a JSON string may hold and YAML refuses: some escapes,
 // and unprintable characters.
