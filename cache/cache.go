@@ -87,6 +87,9 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 		}
 		changed++
 		t.replace(e.prev, e.next)
+		if change.Type == Authorization && c.revision > 0 {
+			t.past.notePolicy(e)
+		}
 		if len(c.subs) > 0 {
 			edits[change.Type] = append(edits[change.Type], e)
 			c.notify(change.Type, e, stamp, urgent)

@@ -7,24 +7,28 @@ import (
 )
 
 const (
-	// maxPastServices bounds the names whose former VIPs are remembered.
-	maxPastServices = 1 << 14
+	// maxPastNames bounds the services, and the policies, whose past is remembered.
+	maxPastNames = 1 << 14
 	// maxPastKeys bounds the VIPs, or the policies, that are remembered for one name.
 	maxPastKeys = 256
 )
 
-// past remembers parts of earlier versions of Addresses, for resuming clients that give no
-// versions or cannot be trusted. The cache's lock guards it.
+// past remembers parts of earlier versions of a table's resources, for resuming clients that
+// give no versions or cannot be trusted. The cache's lock guards it.
 type past struct {
 	// vips are those that each service has given up, by an edit or by its removal.
 	vips *simplelru.LRU[string, []string]
 	// needs are the policies that each current Address has stopped naming while on its node.
 	needs map[string][]string
+	// wasScopeWide has the policies that have changed since the first commit, and
+	// whether any of their versions was ScopeWide.
+	wasScopeWide *simplelru.LRU[string, bool]
 }
 
 func newPast() past {
-	vips, _ := simplelru.NewLRU[string, []string](maxPastServices, nil) // fails only for a size of 0
-	return past{vips, map[string][]string{}}
+	vips, _ := simplelru.NewLRU[string, []string](maxPastNames, nil) // fails only for a size of 0
+	wasScopeWide, _ := simplelru.NewLRU[string, bool](maxPastNames, nil)
+	return past{vips, map[string][]string{}, wasScopeWide}
 }
 
 // note follows the replacement of an Address by next, which may be nil.
@@ -42,6 +46,12 @@ func (h past) note(prev, next *Resource) {
 			h.needs[prev.name] = needs
 		}
 	}
+}
+
+// notePolicy follows an edit to an Authorization.
+func (h past) notePolicy(e edit) {
+	was, _ := h.wasScopeWide.Peek(e.name)
+	h.wasScopeWide.Add(e.name, was || e.prev != nil && e.prev.traits.ScopeWide || e.next != nil && e.next.traits.ScopeWide)
 }
 
 // withDropped returns a list of the keys in old, and those in before that after lacks.
@@ -63,7 +73,14 @@ func withDropped(old, before, after []string) (keys []string, grew bool) {
 }
 
 // unversioned stands for what a client holds under a name for which it gives no version.
+//
+// A selector policy must follow the workloads if the client's copy is scope-wide, and
+// otherwise precede them. Of one that this cache has not seen change, the client can lack only
+// a change from before the cache began, and the first is assumed.
 func (h past) unversioned(name string) *Resource {
+	if was, changed := h.wasScopeWide.Peek(name); changed && !was {
+		return stale
+	}
 	vips, ok := h.vips.Peek(name)
 	if !ok {
 		return unversioned

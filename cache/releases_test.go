@@ -129,3 +129,15 @@ func TestAResumeWithoutVersionsFollowsAVIPToANewService(t *testing.T) {
 	other := newMesh(t, cache.Options{}, fixture.Service("a/x", "10.96.0.1", ""), fixture.Service("a/y", "10.96.0.2", ""))
 	p.expectOnResume(other, "", "Authorization; Address +svc:x +svc:y")
 }
+
+func TestAResumeWithoutVersionsGetsAnEditedSelectorPolicyFirst(t *testing.T) {
+	for _, node := range []string{"", "n"} {
+		m := newMesh(t, cache.Options{}, fixture.Pod("a/db", "n", fixture.IP(1), "app=db"), fixture.Policy("a/merged", "app=db", "1"),
+			fixture.Policy("a/gone", "app=db", "2"), fixture.Policy("a/narrowed", "", "3"), fixture.Policy("a/wide", "", "4"))
+		p := m.release(29, node)
+		m.apply(fixture.Delete(fixture.Policy("a/gone", "", "")))
+		m.set(fixture.Policy("a/merged", "app=db", "2"), fixture.Policy("a/narrowed", "app=db", "3"), fixture.Policy("a/wide", "", "5"))
+		m.set(fixture.Policy("a/narrowed", "app=db", "6"))
+		p.expectOnResume(m, node, "Authorization +a/merged +a/wide; Address +db; Authorization +a/narrowed -a/gone")
+	}
+}

@@ -106,7 +106,7 @@ func runOf(o *object) *run { return &run{job: job{object: o}} }
 
 func (b binding) explain() *ambitv1.Waypoint {
 	if b.none != "" {
-		return &ambitv1.Waypoint{Reason: b.none}
+		return &ambitv1.Waypoint{Reason: b.none, Closed: b.closed}
 	}
 	out := &ambitv1.Waypoint{Gateway: b.name.String(), Reason: "named by " + ownLabel, Used: b.why == "", Closed: b.closed}
 	if b.inherited {

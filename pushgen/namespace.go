@@ -1,11 +1,13 @@
 package pushgen
 
 import (
+	"fmt"
 	"iter"
 	"maps"
 	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -36,6 +38,7 @@ type namespace struct {
 type settings struct {
 	labels, annotations fact.Labels
 	exists, discovered  bool
+	misspeltWaypoint    string
 	// policiesCount is true for the root namespace even if it is not discovered, unless istiod is matched.
 	policiesCount   bool
 	entryVisibility fact.Visibility
@@ -45,6 +48,7 @@ func (g *Generator) settingsOf(ns *namespace) settings {
 	var s settings
 	if ns.fact != nil {
 		s.exists, s.labels, s.annotations = true, ns.fact.Labels, ns.fact.Annotations
+		s.misspeltWaypoint = ns.fact.MisspeltWaypoint
 	} else {
 		s.labels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
 	}
@@ -143,6 +147,19 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	}
 }
 
+// checkRootExists reports a rootNamespace that is probably another namespace, misspelt.
+func (g *Generator) checkRootExists() {
+	var r run
+	if root := g.mesh.RootNamespace; g.namespaces[root] == nil && root != "" && root != fact.DefaultMesh().RootNamespace {
+		if near := spell.Nearest(root, slices.Sorted(maps.Keys(g.namespaces))); near != "" && spell.Distance(root, near) <= 2 {
+			r.report("no-root-namespace", g.meshKey.String(),
+				fmt.Sprintf("Its rootNamespace %q does not exist, so no policy applies to the whole mesh.", root),
+				fmt.Sprintf("Create the namespace, or correct the name; did you mean %q?", near))
+		}
+	}
+	g.findings.set(subject{g.meshKey, policies}, r.findings)
+}
+
 // resettle brings a namespace's settings up to date, and marks what they change.
 func (g *Generator) resettle(ns *namespace) {
 	old := ns.settings
@@ -164,7 +181,7 @@ func (g *Generator) resettle(ns *namespace) {
 	if waypoint {
 		g.markKinds(ns, workloads, fact.KindPod, fact.KindWorkloadEntry, fact.KindServiceEntry)
 	}
-	if waypoint || old.annotations != ns.annotations || old.entryVisibility != ns.entryVisibility ||
+	if waypoint || old.annotations != ns.annotations || old.entryVisibility != ns.entryVisibility || old.misspeltWaypoint != ns.misspeltWaypoint ||
 		differ(fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint) {
 		g.markKinds(ns, services, fact.KindService, fact.KindServiceEntry)
 	}

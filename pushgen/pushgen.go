@@ -136,6 +136,7 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 			delete(g.namespaces, ns.name)
 		}
 	}
+	g.checkRootExists()
 	result := Result{g.changes, g.findings.settle(), g.built}
 	g.batch = batch{}
 	return result

@@ -42,25 +42,25 @@ func (g *Generator) FindingsFor(release ztunnel.Release) (list []fact.Finding) {
 }
 
 func (o *offer) findingsFor(release ztunnel.Release) (list []fact.Finding) {
-	report := func(since ztunnel.Release, closed bool, effect, otherFix string) {
+	report := func(since ztunnel.Release, effect, otherFix string) {
 		if release < since {
 			list = append(list, fact.Finding{
-				Code: ztunnel.CodeNeedsNewer, Object: o.owner.key.String(), Closed: closed,
+				Code: ztunnel.CodeNeedsNewer, Object: o.owner.key.String(),
 				Effect: fmt.Sprintf("ztunnel before %s %s.", since, effect),
 				Fix:    fmt.Sprintf("Upgrade ztunnel to %s, or %s.", since, otherFix),
 			})
 		}
 	}
 	if o.uses() == cache.Ranges {
-		report(ztunnel.Ranges, true, "would take a range for its first address, so it is not given this entry, "+
+		report(ztunnel.Ranges, "would take a range for its first address, so it is not given this entry, "+
 			"and its traffic to these addresses passes through no waypoint", "list single addresses")
 	}
 	if o.confined {
-		report(ztunnel.Visibility, false, "ignores serviceEntryVisibility, so pods of every namespace on its node can use this entry",
+		report(ztunnel.Visibility, "ignores serviceEntryVisibility, so pods of every namespace on its node can use this entry",
 			"keep other namespaces out with a waypoint and an AuthorizationPolicy")
 	}
 	if len(o.waypoints.weighted) > 0 {
-		report(ztunnel.Canaries, false, "uses the primary waypoint alone, so the canary gets none of its traffic", "remove the canary")
+		report(ztunnel.Canaries, "uses the primary waypoint alone, so the canary gets none of its traffic", "remove the canary")
 	}
 	return list
 }

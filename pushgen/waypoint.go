@@ -178,7 +178,7 @@ func refusal(w *waypoint, ns *namespace, traffic string) string {
 
 // A binding is the outcome of an object's choice of waypoint, with the reasons.
 type binding struct {
-	// none says why it asks for no waypoint. The other fields are then empty.
+	// none says why it asks for no waypoint.
 	none string
 	// name is that of the Gateway which it asks for, and inherited says that its namespace asks.
 	name      ref
@@ -238,19 +238,26 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
 	}
 
+	// The pods of a waypoint that has no address yet are not behind it.
+	partOf, set := labels.Lookup(fact.LabelGatewayName)
+	return g.lose(r, b, traffic, title, fmt.Sprintf("Its waypoint %s %s", b.name, b.why), !set || b.name != ref{r.ns.name, partOf})
+}
+
+// lose reports a waypoint that traffic cannot reach. If mayClose is set and a policy
+// should judge the traffic there, calls fail.
+func (g *Generator) lose(r *run, b binding, traffic, title, cause string, mayClose bool) binding {
 	f := fact.Finding{Object: title, Fix: "Correct the Gateway, or the label " + fact.LabelUseWaypoint + "."}
 	var skipped *object
-	// The pods of a waypoint that has no address yet are not behind it.
-	if partOf, set := labels.Lookup(fact.LabelGatewayName); !g.opts.MatchIstiod && (!set || b.name != ref{r.ns.name, partOf}) {
+	if mayClose && !g.opts.MatchIstiod {
 		skipped = g.skippedPolicy(r, b.name, traffic)
 	}
 	if skipped != nil {
 		b.waypoint, b.address, b.closed = nil, unresolvable(b.name), true
 		f.Code, f.Closed, f.Departs = "waypoint-unavailable", true, true
-		f.Effect = fmt.Sprintf("Its waypoint %s %s. Calls fail, because they would skip %s. istiod lets them through.", b.name, b.why, skipped.key)
+		f.Effect = fmt.Sprintf("%s. Calls fail, because they would skip %s. istiod lets them through.", cause, skipped.key)
 	} else {
 		f.Code = "waypoint-bypassed"
-		f.Effect = fmt.Sprintf("Its waypoint %s %s, so traffic skips the waypoint and its policies.", b.name, b.why)
+		f.Effect = cause + ", so traffic skips the waypoint and its policies."
 	}
 	r.findings = append(r.findings, f)
 	return b
@@ -290,7 +297,16 @@ func (g *Generator) bindPrimary(r *run, meta fact.ServiceMeta, confined bool) bi
 	if by := meta.Labels.Get(fact.LabelGatewayManaged); by == "istio.io-mesh-controller" || by == "istio.io-eastwest-controller" {
 		return binding{none: "the service belongs to a Gateway"}
 	}
-	return g.bind(r, meta.Labels, serviceTraffic, confined)
+	misspelt := cmp.Or(meta.MisspeltWaypoint, r.ns.misspeltWaypoint)
+	if misspelt == "" || having(fact.LabelUseWaypoint, meta.Labels, r.ns.labels).Has(fact.LabelUseWaypoint) {
+		return g.bind(r, meta.Labels, serviceTraffic, confined)
+	}
+	title, whose := r.title(), "it"
+	if meta.MisspeltWaypoint == "" {
+		title, whose = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String(), "its namespace"
+	}
+	has := fmt.Sprintf(" has %s, and not the label %s", misspelt, fact.LabelUseWaypoint)
+	return g.lose(r, binding{none: whose + has, name: ref{r.ns.name, "unknown"}}, serviceTraffic, title, "It"+has, true)
 }
 
 func (g *Generator) bindService(r *run, meta fact.ServiceMeta, confined bool) serviceWaypoints {

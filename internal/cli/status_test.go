@@ -88,8 +88,20 @@ spec: {hosts: [single.example], addresses: [198.51.100.1], ports: [{name: tcp, n
 		t.Errorf("1.25 has %v", p.Services)
 	}
 	says(t, "status"+f.flag, 0, "ztunnel 1.25 (unsupported-proxy), on "+b.XDSAddr(),
-		"Failing closed: ServiceEntry shop/range (needs-newer-proxy), on "+b.XDSAddr(), "!shop/single")
-	wantMetrics(t, b, `ambit_proxies{version="1.25"} 1`, "ambit_closed_findings 1", `ambit_findings{code="needs-newer-proxy"} 1`)
+		"!Failing closed", "ServiceEntry shop/range (needs-newer-proxy), on "+b.XDSAddr(), "!shop/single")
+	wantMetrics(t, b, `ambit_proxies{version="1.25"} 1`, `ambit_findings{code="needs-newer-proxy"} 1`)
+}
+
+func TestStatusAndMetricsShowWhatFailsClosed(t *testing.T) {
+	f := startFleet(t, 1, ambientShop+podManifest("shop/db", "worker-1", 1, "labels: {app: db}")+`
+---
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: ext, namespace: shop}
+spec: {action: CUSTOM, provider: {name: p}, rules: [{}]}
+`)
+	says(t, "status"+f.flag, 0, "Failing closed: AuthorizationPolicy shop/ext (custom-action)")
+	wantMetrics(t, f.replicas[0], "ambit_closed_findings 1")
 }
 
 func wantMetrics(t *testing.T, r servetest.Replica, lines ...string) {

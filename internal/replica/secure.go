@@ -62,6 +62,7 @@ func (r *Replica) connect(config Config) (err error) {
 		return nil
 	}
 	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
+	opts.MatchIstiod = config.Pushgen.MatchIstiod
 	for account := range t.Accounts {
 		namespace, _, _ := strings.Cut(account, "/")
 		opts.Publish = append(opts.Publish, namespace)

@@ -10,13 +10,16 @@ type Namespace struct {
 	Labels Labels
 	// Annotations has only those that its services inherit.
 	Annotations Labels
+	// MisspeltWaypoint is as in ServiceMeta.
+	MisspeltWaypoint string
 }
 
 // ReadNamespace returns a *Namespace.
 func (Reader) ReadNamespace(ns *corev1.Namespace) (Fact, error) {
 	return &Namespace{
-		Labels:      NewLabels(ns.Labels),
-		Annotations: pick(ns.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
+		Labels:           NewLabels(ns.Labels),
+		Annotations:      pick(ns.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
+		MisspeltWaypoint: misspeltWaypoint(&ns.ObjectMeta),
 	}, nil
 }
 

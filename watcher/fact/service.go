@@ -11,6 +11,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/ambit-mesh/ambit/internal/base/spell"
 )
 
 // ServiceMeta has the labels and annotations by which a Service or a
@@ -18,13 +20,28 @@ import (
 type ServiceMeta struct {
 	Labels      Labels
 	Annotations Labels
+	// MisspeltWaypoint describes what was probably meant as the label istio.io/use-waypoint.
+	MisspeltWaypoint string
+}
+
+func misspeltWaypoint(m *metav1.ObjectMeta) (found string) {
+	if _, ok := m.Annotations[LabelUseWaypoint]; ok {
+		return "the annotation " + LabelUseWaypoint
+	}
+	for key := range m.Labels {
+		if key != LabelUseWaypoint && len(key) >= len(LabelUseWaypoint)-2 && spell.Distance(key, LabelUseWaypoint) <= 2 {
+			found = max(found, "the label "+key)
+		}
+	}
+	return found
 }
 
 func newServiceMeta(m *metav1.ObjectMeta) ServiceMeta {
 	return ServiceMeta{
 		Labels: pick(m.Labels, LabelUseWaypoint, LabelWaypointNamespace, LabelCanary, LabelCanaryNamespace,
 			LabelIngressUseWaypoint, LabelGatewayManaged),
-		Annotations: pick(m.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
+		Annotations:      pick(m.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
+		MisspeltWaypoint: misspeltWaypoint(m),
 	}
 }
 

@@ -49,7 +49,7 @@ func (a *Authenticator) recheck(v verdict, headers []string, from string) func(c
 			return podGone(*v.pod)
 		}
 		// The watch does not have the pod yet, or does not show whether it is being deleted.
-		if v.watched = pod != nil; !a.podReads.Allow() {
+		if v.watched = pod != nil; a.podReads.Wait(ctx) != nil {
 			return nil
 		}
 		live, err := a.readPod(ctx, *v.pod)

@@ -147,15 +147,15 @@ func (b *balancer) withdraw(ctx context.Context) error {
 	return kubeapi.Delete(ctx, b.api, b.path+"/"+b.name)
 }
 
-// mustHandOver reports whether the replica has long been unhealthy, and another has renewed its
-// Lease since the round before. One that is unready and may not list Leases either has lost
-// its role, and so has nothing to keep its streams for.
+// mustHandOver reports whether the replica has long been unhealthy, and another has renewed
+// its Lease since the round before. If it may not list Leases either, it has lost its role,
+// and has nothing to keep its streams for.
 func (b *balancer) mustHandOver(refused bool) bool {
 	if b.unhealthy < handOverRounds || len(b.server.Streams()) == 0 {
 		return false
 	}
 	if refused {
-		return b.server.Ready() != nil
+		return true
 	}
 	for _, p := range b.peers {
 		if p.changed && p.unchanged == 0 {

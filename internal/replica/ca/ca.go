@@ -43,6 +43,8 @@ type Options struct {
 	Hosts     []string
 	ClusterID string
 	Mesh      Mesh
+	// MatchIstiod signs, as istiod does, with a chain that cannot serve the mesh.
+	MatchIstiod bool
 	// Interval is the time between two readings of the Secrets. The default is 10 s.
 	Interval time.Duration
 	Log      *slog.Logger
@@ -139,7 +141,10 @@ func (a *Authority) load(ctx context.Context) error {
 		if domain == "" && s.constrainsIdentities() {
 			return errNoTrustDomain
 		}
-		err = s.check(domain, a.opts.Hosts)
+		if err = s.check(domain, a.opts.Hosts); a.opts.MatchIstiod && err != nil {
+			a.logOnce(ctx, "the CA's certificates will be refused", fmt.Errorf("the Secret %s/%s: %w", a.opts.Namespace, secret.Name, err))
+			err = nil
+		}
 	}
 	if err != nil {
 		return permanentError{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}

@@ -153,6 +153,16 @@ func TestAConstrainedChainWaitsForTheTrustDomain(t *testing.T) {
 	}
 }
 
+func TestMatchingIstiodSignsWithSuchAChainAndLogsIt(t *testing.T) {
+	var data atomic.Value
+	data.Store(chainSecret("own", usages(x509.ExtKeyUsageServerAuth)))
+	a, log := pluggedIn(t, &data)
+	a.opts.MatchIstiod = true
+	if err := errors.Join(a.load(t.Context()), a.Ready()); err != nil || !strings.Contains(log.String(), "clientAuth") {
+		t.Errorf("got %v and the log %q", err, log)
+	}
+}
+
 func TestAnIgnoredRevocationListIsReportedOnce(t *testing.T) {
 	var data atomic.Value
 	a, log := pluggedIn(t, &data)

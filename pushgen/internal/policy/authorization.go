@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -68,7 +69,9 @@ func (c Converter) WhyNotEnforced(p *fact.AuthorizationPolicy) string {
 }
 
 // selectsNothing reports whether s is a "selector: {}" that is read as istiod reads it.
-func (c Converter) selectsNothing(s fact.Selector) bool { return s.Present && !s.HasLabels && !c.Strict }
+func (c Converter) selectsNothing(s fact.Selector) bool {
+	return s.Present && !s.HasLabels && !c.Strict
+}
 
 // Authorization converts an AuthorizationPolicy. The result is nil for one that
 // is not enforced.
@@ -84,6 +87,15 @@ func (c Converter) Authorization(key fact.Key, p *fact.AuthorizationPolicy) (*se
 			Effect: "Its annotation istio.io/dry-run is " + p.BadDryRun + ", which is not a boolean, so it is enforced.",
 			Fix:    `Set the annotation to "true", or remove it.`,
 		})
+	}
+	for label, value := range p.Selector.Labels.All() {
+		if len(validation.IsQualifiedName(label))+len(validation.IsValidLabelValue(value)) > 0 {
+			v.report(fact.Finding{
+				Code:   "invalid-value",
+				Effect: fmt.Sprintf("Its selector has %.100q: %.100q, which cannot be a label, so it covers no pod.", label, value),
+				Fix:    "Give the label exactly, with no wildcard or space.",
+			})
+		}
 	}
 	out := &security.Authorization{Name: key.Name, Namespace: key.Namespace, Scope: v.scope(p.Selector)}
 	if v.deny {

@@ -25,6 +25,8 @@ const (
 	auditInterval = 10 * time.Second
 	// catchUpTimeout is how long a watch may take to deliver what a list has shown.
 	catchUpTimeout = 3 * time.Second
+	// maxCatchUps is how many of those a watch is given while it advances.
+	maxCatchUps = 5
 
 	// acceptMetadata asks for no more than metadata, and takes whole objects otherwise.
 	acceptMetadata = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, " +
@@ -136,8 +138,15 @@ func (f *feed) compare(ctx context.Context, path string, target uint64) error {
 		version, next = parseVersion(page.ResourceVersion), page.Continue
 	}
 	before := f.position.standing()
-	if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) || f.position.adopt(version, digest) }) {
-		return nil
+	for last, waits := before, 0; waits < maxCatchUps; waits++ {
+		if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) || f.position.adopt(version, digest) }) {
+			return nil
+		}
+		now := f.position.standing()
+		if now.version == last.version {
+			break
+		}
+		last = now
 	}
 	// A list that is under way is given longer, though its objects have just been read in less.
 	if (before.valid || f.state.silence() > metadataTimeout) && ctx.Err() == nil && f.position.standing().moved.Equal(before.moved) {
