@@ -5,11 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,92 +49,97 @@ func decodeStrictly(k *kinds.Kind, data []byte) (metav1.Object, error) {
 }
 
 // decode returns the object that data holds, without the fields that may be ignored.
-func (d *decoder) decode(data []byte) (metav1.Object, error) {
-	root := field{typ: reflect.TypeOf(d.kind.New()).Elem()}
-	if err := d.check(d.tree, root); err != nil {
-		return nil, err
-	}
+func (d *decoder) decode(tree *yaml.Node, data []byte) (metav1.Object, error) {
+	root := field{typ: reflect.TypeOf(d.kind.New()).Elem(), line: tree.Line}
 	obj, err := decodeStrictly(d.kind, data)
-	if err == nil {
-		return obj, nil
-	}
 	var value any
-	if err = sigsjson.UnmarshalCaseSensitivePreserveInts(data, &value); err != nil {
-		return nil, errorAt(d.tree.Line, "%s: %.200v", d.object, err)
-	}
-	try := func(v any) (err error) {
-		if data, err = json.Marshal(v); err == nil {
-			obj, err = decodeStrictly(d.kind, data)
+	if err != nil && sigsjson.UnmarshalCaseSensitivePreserveInts(data, &value) == nil {
+		root.try = func(v any) (err error) {
+			if data, err = json.Marshal(v); err == nil {
+				obj, err = decodeStrictly(d.kind, data)
+			}
+			return err
 		}
-		return err
 	}
-	if _, err := d.findFaults(value, root, try); err != nil {
+	if _, err := d.check(tree, value, root); err != nil {
 		return nil, err
 	}
-	if err := try(value); err != nil {
-		return nil, errorAt(d.tree.Line, "%s: %.200v", d.object, err)
+	if root.try != nil {
+		err = root.try(value)
+	}
+	if err != nil {
+		return nil, errorAt(tree.Line, "%s: %.200v", d.object, err)
 	}
 	return obj, nil
 }
 
-// findFaults finds the fields that the decoders refuse, since they stop at the first
-// and do not always give its path. try decodes an object that has nothing but the
-// field f, with a given value. The fields that may be ignored are dropped from value.
-func (d *decoder) findFaults(value any, f field, try func(any) error) (drop bool, err error) {
-	fault := try(value)
-	if fault == nil {
-		return false, nil
-	}
-	if mapping, ok := value.(map[string]any); ok && try(map[string]any{}) == nil {
-		for _, key := range slices.Sorted(maps.Keys(mapping)) {
-			drop, err := d.findFaults(mapping[key], f.child(key), func(v any) error { return try(map[string]any{key: v}) })
-			if err != nil {
-				return false, err
-			} else if drop {
-				delete(mapping, key)
-			}
-		}
-		return false, nil
-	}
-	if list, ok := value.([]any); ok && try([]any{}) == nil {
-		for i, item := range list {
-			if _, err := d.findFaults(item, f.item(i), func(v any) error { return try([]any{v}) }); err != nil {
-				return false, err
-			}
-		}
-		return false, nil
-	}
-	switch {
-	case errors.Is(fault, errUnknownField):
-		return true, d.unknown(f)
-	case value == nil && !f.isItem, f.top() == "status" && enumValues(f.typ) != nil:
-		return true, nil // an API server drops a null entry, and no fact has an enum from a status
-	}
-	cause := fmt.Sprintf("is invalid: %.200v", fault)
-	samples := []any{map[string]any{}, []any{}, "text", true, 1}
-	if i := slices.IndexFunc(samples, func(v any) bool { return try(v) == nil }); i >= 0 && describe(samples[i]) != describe(value) {
-		cause = fmt.Sprintf("must be %s, not %s", describe(samples[i]), describe(value))
-		if samples[i] == "text" && (describe(value) == "a number" || describe(value) == "a boolean") {
-			cause += "; write it in quotes"
+// check walks a field, given as a tree and as a JSON value, for what the decoders do
+// not see. It also tries each field alone to find those that they refuse, since they
+// stop at the first and give no line. Those that may be ignored are dropped from value.
+func (d *decoder) check(n *yaml.Node, value any, f field) (drop bool, err error) {
+	if values := enumValues(f.typ); values != nil && !isNull(n) && !slices.Contains(values, n.Value) {
+		if isString := f.typ.Kind() == reflect.String; !isString && f.top == "status" {
+			return true, nil // it may be newer than ambit, and no fact reads it
+		} else if !isString || n.Value != "" {
+			return false, d.errorAt(f, fmt.Sprintf("must be one of %s, not %.64q", strings.Join(values, ", "), n.Value))
 		}
 	}
-	return false, d.errorAt(d.line(f), f, cause)
+	mapping, isMapping := value.(map[string]any)
+	list, isList := value.([]any)
+	if f.try != nil {
+		switch fault := f.try(value); {
+		case fault == nil:
+			mapping, list = nil, nil
+		case isMapping && f.try(map[string]any{}) == nil, isList && f.try([]any{}) == nil: // the fault is further in
+		case errors.Is(fault, errUnknownField):
+			return true, d.unknown(f)
+		case value == nil && f.key != "":
+			return true, nil // as an API server drops it
+		case value == nil:
+			return false, d.errorAt(f, "has no value")
+		default:
+			return false, d.errorAt(f, explain(fault, value))
+		}
+	}
+	for i := 0; n.Kind == yaml.SequenceNode && i < len(n.Content); i++ {
+		item := f.child("", "["+strconv.Itoa(i)+"]", n.Content[i].Line)
+		if value = nil; i < len(list) {
+			value, item.try = list[i], func(v any) error { return f.try([]any{v}) }
+		}
+		if _, err := d.check(n.Content[i], value, item); err != nil {
+			return false, err
+		}
+	}
+	return false, d.eachKey(n, f, func(n *yaml.Node, child field) error {
+		value, ok := mapping[child.key]
+		if ok {
+			child.try = func(v any) error { return f.try(map[string]any{child.key: v}) }
+		}
+		drop, err := d.check(n, value, child)
+		if drop {
+			delete(mapping, child.key)
+		}
+		return err
+	})
 }
 
-// describe names the type of a JSON value.
-func describe(value any) string {
-	switch value.(type) {
-	case map[string]any:
-		return "a mapping"
-	case []any:
-		return "a list"
-	case string:
-		return "a string"
-	case bool:
-		return "a boolean"
-	case nil:
-		return "empty"
-	default:
-		return "a number"
+var jsonTypes = map[reflect.Kind]string{
+	reflect.String: "a string", reflect.Bool: "a boolean",
+	reflect.Slice: "a list", reflect.Map: "a mapping", reflect.Struct: "a mapping",
+}
+
+// explain words a decoder's error about a value.
+func explain(err error, value any) string {
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return fmt.Sprintf("is invalid: %.200v", err)
 	}
+	want, got := cmp.Or(jsonTypes[wrong.Type.Kind()], "a number"), cmp.Or(jsonTypes[reflect.ValueOf(value).Kind()], "a number")
+	switch {
+	case want == got:
+		return fmt.Sprintf("is invalid: the %.64s does not fit the type %s", wrong.Value, wrong.Type)
+	case want == "a string" && (got == "a number" || got == "a boolean"):
+		got += "; write it in quotes"
+	}
+	return fmt.Sprintf("must be %s, not %s", want, got)
 }

@@ -1,77 +1,43 @@
 package manifest
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
-	"strconv"
 	"strings"
 	"sync"
 
-	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
-// A field is a place in an object, such as spec.rules[0].from.
+// A field is a place in an object.
 type field struct {
-	// parent is nil for the object itself.
-	parent *field
-	key    string
-	isItem bool
-	index  int
+	// path is such as "spec.rules[0].from", whose top is "spec" and whose key is "from".
+	path, top, key string
+	line           int
 	// typ is nil for a field that the API's type does not have.
-	typ reflect.Type
+	typ, parentType reflect.Type
+	// try decodes an object that has nothing but this field, with a given value.
+	// It is nil if the decoders are known to accept the field.
+	try func(any) error
 }
 
-func (f field) child(key string) field { return field{parent: &f, key: key, typ: f.inner(key)} }
-
-func (f field) item(i int) field { return field{parent: &f, isItem: true, index: i, typ: f.inner("")} }
-
-func (f field) inner(key string) (t reflect.Type) {
-	if f.typ != nil && (f.typ.Kind() == reflect.Map || f.typ.Kind() == reflect.Slice) {
-		t = f.typ.Elem()
-	} else {
-		t = fieldTypes(f.typ)[key]
+// child returns the field one step below, such as ".from" or, with no key, "[0]".
+func (f field) child(key, step string, line int) field {
+	c := field{path: strings.TrimPrefix(f.path+step, "."), top: cmp.Or(f.top, key), key: key, line: line, parentType: f.typ}
+	if c.typ = fieldTypes(f.typ)[key]; f.typ != nil && (f.typ.Kind() == reflect.Map || f.typ.Kind() == reflect.Slice) {
+		c.typ = f.typ.Elem()
 	}
-	if t != nil && t.Kind() == reflect.Pointer {
-		return t.Elem()
+	if c.typ != nil && c.typ.Kind() == reflect.Pointer {
+		c.typ = c.typ.Elem()
 	}
-	return t
+	return c
 }
 
-func (f field) String() string {
-	switch {
-	case f.isItem:
-		return f.parent.String() + "[" + strconv.Itoa(f.index) + "]"
-	case f.isTop():
-		return f.key
-	default:
-		return f.parent.String() + "." + f.key
-	}
-}
-
-func (f field) isTop() bool { return f.parent == nil || f.parent.parent == nil }
-
-// top returns the top-level key that f is under.
-func (f field) top() string {
-	if f.isTop() {
-		return f.key
-	}
-	return f.parent.top()
-}
-
-// find returns the line of f in an object's tree, and its value. If the tree
-// lacks it, they are those of the nearest field above.
-func (f field) find(root *yaml.Node) (line int, value *yaml.Node) {
-	if f.parent == nil {
-		return root.Line, root
-	}
-	line, n := f.parent.find(root)
-	if f.isItem && f.index < len(n.Content) {
-		return n.Content[f.index].Line, n.Content[f.index]
-	} else if key, value := entry(n, f.key); key != nil {
-		return key.Line, value
-	}
-	return line, n
-}
+func (f field) isTop() bool { return f.path == f.key }
 
 // fieldTypeCache is bounded by the API's types.
 var fieldTypeCache sync.Map
@@ -100,4 +66,30 @@ func fieldTypes(t reflect.Type) map[string]reflect.Type {
 	}
 	fieldTypeCache.Store(t, types)
 	return types
+}
+
+// enums has Kubernetes' closed sets of strings that decide some fact.
+var enums = map[reflect.Type][]string{
+	reflect.TypeFor[corev1.Protocol]():                     {"TCP", "UDP", "SCTP"},
+	reflect.TypeFor[corev1.ServiceType]():                  {"ClusterIP", "NodePort", "LoadBalancer", "ExternalName"},
+	reflect.TypeFor[corev1.IPFamily]():                     {"IPv4", "IPv6"},
+	reflect.TypeFor[corev1.IPFamilyPolicy]():               {"SingleStack", "PreferDualStack", "RequireDualStack"},
+	reflect.TypeFor[corev1.ServiceInternalTrafficPolicy](): {"Cluster", "Local"},
+	reflect.TypeFor[corev1.ContainerRestartPolicy]():       {"Always", "Never", "OnFailure"},
+	reflect.TypeFor[discoveryv1.AddressType]():             {"IPv4", "IPv6", "FQDN"},
+	reflect.TypeFor[gatewayv1.FromNamespaces]():            {"All", "Selector", "Same", "None"},
+}
+
+// enumValues returns the values of one of those, or of an enum of Istio's, and otherwise nil.
+func enumValues(t reflect.Type) (names []string) {
+	if t == nil || t.Kind() != reflect.Int32 {
+		return enums[t]
+	}
+	if enum, ok := reflect.TypeAssert[protoreflect.Enum](reflect.Zero(t)); ok {
+		values := enum.Descriptor().Values()
+		for i := range values.Len() {
+			names = append(names, string(values.Get(i).Name()))
+		}
+	}
+	return names
 }

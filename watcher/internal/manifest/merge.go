@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -26,15 +27,11 @@ func (s state) report(subject string, findings ...fact.Finding) {
 // merge joins files in the order of their names. Of two definitions of one
 // object the later wins, as it would with kubectl apply.
 func merge(files map[string]*content) state {
-	type place struct {
-		file string
-		line int
-	}
-	s, places := state{}, map[fact.Key][]place{}
+	s, places := state{}, map[fact.Key][]string{}
 	for _, name := range slices.Sorted(maps.Keys(files)) {
 		for _, o := range files[name].objects {
 			s[o.Key] = o
-			places[o.Key] = append(places[o.Key], place{name, o.line})
+			places[o.Key] = append(places[o.Key], name+":"+strconv.Itoa(o.line))
 		}
 		s.report("file "+name, files[name].findings...)
 	}
@@ -53,14 +50,10 @@ func merge(files map[string]*content) state {
 			}
 		}
 		if len(at) > 1 {
-			names := make([]string, len(at))
-			for i, p := range at {
-				names[i] = fmt.Sprintf("%s:%d", p.file, p.line)
-			}
 			s.report(duplicateSubject+key.String(), fact.Finding{
 				Code:   fact.CodeDuplicateObject,
 				Object: key.String(),
-				Effect: fmt.Sprintf("It is defined at %s. Only the one at %s counts.", enumerate(names), names[len(at)-1]),
+				Effect: fmt.Sprintf("It is defined at %s. Only the one at %s counts.", enumerate(at), at[len(at)-1]),
 				Fix:    "Remove or rename all but one.",
 			})
 		}
@@ -70,8 +63,7 @@ func merge(files map[string]*content) state {
 			slices.SortFunc(keys, fact.Key.Compare)
 			names := make([]string, len(keys))
 			for i, key := range keys {
-				p := places[key][len(places[key])-1]
-				names[i] = fmt.Sprintf("%s (%s:%d)", key, p.file, p.line)
+				names[i] = fmt.Sprintf("%s (%s)", key, places[key][len(places[key])-1])
 			}
 			s.report(duplicateSubject+c.field+" "+c.value, fact.Finding{
 				Code:   fact.CodeDuplicateObject,

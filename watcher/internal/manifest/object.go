@@ -116,13 +116,13 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	if err := checkName(key); err != nil {
 		return errorAt(n.Line, "%v", err)
 	}
-	d := decoder{parser: p, content: c, tree: n, object: key.String(), kind: k}
-	obj, err := d.decode(data)
+	d := decoder{parser: p, content: c, object: key.String(), kind: k}
+	obj, err := d.decode(n, data)
 	if err != nil {
 		return err
 	}
 	if d.isPolicy() && lookup(n, "spec") == nil {
-		d.report(n.Line, field{key: "spec"}, "is missing, as in a file that was cut short", `For an empty one, write "spec: {}".`, false)
+		d.report(field{path: "spec", line: n.Line}, "is missing, as in a file that was cut short", `For an empty one, write "spec: {}".`, false)
 		c.incomplete = append(c.incomplete, key)
 	} else if action := textAt(n, "spec", "action"); d.isPolicy() && (action == "DENY" || action == "CUSTOM") && lookup(n, "spec", "rules") == nil {
 		c.incomplete = append(c.incomplete, key)
@@ -145,8 +145,8 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 // repeatedKeys checks the top level of a document that is not decoded. A
 // forgotten "---" shows there, and may hide an object that ambit needs.
 func (p *parser) repeatedKeys(n *yaml.Node, t typeMeta, c *content) error {
-	d := decoder{parser: p, content: c, tree: n, object: strings.TrimSpace(t.kind + " " + textAt(n, "metadata", "name"))}
-	return d.check(n, field{})
+	d := decoder{parser: p, content: c, object: strings.TrimSpace(t.kind + " " + textAt(n, "metadata", "name"))}
+	return d.eachKey(n, field{}, func(*yaml.Node, field) error { return nil })
 }
 
 func checkName(key fact.Key) error {

@@ -100,44 +100,31 @@ type parser struct {
 // expected set, a file of nothing but other tools' YAML is a fault too.
 func (p *parser) parse(text []byte, expected bool) (*content, error) {
 	all := &content{}
-	var batch []chunk
-	flush := func() error {
-		defer func() { batch = batch[:0] }()
-		return p.readChunks(batch, all)
-	}
+	group, failed := errgroup.WithContext(context.Background())
+	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
+	// Chunks are read in parallel, and each waits for the one before it to add its result.
+	latest := make(chan error, 1)
+	latest <- nil
 	err := p.split(text, func(next chunk) error {
-		if batch = append(batch, next); len(batch) < 256 {
-			return nil
-		}
-		return flush()
+		before, done := latest, make(chan error, 1)
+		latest = done
+		group.Go(func() error {
+			var c content
+			err := p.readChunk(next, &c)
+			err = cmp.Or(<-before, err)
+			all.add(&c)
+			done <- err
+			return err
+		})
+		return failed.Err()
 	})
-	if err = cmp.Or(flush(), err); err == nil && expected && !all.kubernetes && all.foreign > 0 {
+	if err = cmp.Or(group.Wait(), err); err == nil && expected && !all.kubernetes && all.foreign > 0 {
 		err = errorAt(all.foreign, "this is not a Kubernetes object: it needs apiVersion and kind")
 	}
 	if err != nil {
 		return nil, fileError(p.name, err)
 	}
 	return all, nil
-}
-
-// readChunks reads in parallel, and adds the results in order.
-func (p *parser) readChunks(batch []chunk, all *content) error {
-	contents, errs := make([]content, len(batch)), make([]error, len(batch))
-	group, failed := errgroup.WithContext(context.Background())
-	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
-	for i := 0; i < len(batch) && failed.Err() == nil; i++ {
-		group.Go(func() error {
-			errs[i] = p.readChunk(batch[i], &contents[i])
-			return errs[i]
-		})
-	}
-	if group.Wait() != nil {
-		return cmp.Or(errs...)
-	}
-	for i := range contents {
-		all.add(&contents[i])
-	}
-	return nil
 }
 
 func (p *parser) readChunk(ch chunk, c *content) error {

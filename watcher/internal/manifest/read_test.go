@@ -89,7 +89,7 @@ func faults() map[string]string {
 		policyHead + "spec:\n  action: DENNY":                             `f:6: .*spec.action must be one of .*"DENNY"`,
 		policyHead + "  labels: {v: 1}":                                   `f:5: .*metadata.labels.v must be a string`,
 		policyHead + "  labels: {v: yes}":                                 `f:5: .*not a boolean`,
-		policyHead + "spec:\n  rules:\n  -":                               `f:7: .*spec.rules\[0\] must be a mapping`,
+		policyHead + "spec:\n  rules:\n  -":                               `f:7: .*spec.rules\[0\] has no value`,
 		policyHead + "spec:\n  action: 1":                                 `f:6: .*spec.action must be one of`,
 		policy + "  rules: [{to: [{operation: {ports: [80]}}]}]":          `f:7: .*operation.ports\[0\] must be a string, not a number; write it in quotes`,
 		policyHead + "  creationTimestamp: soon":                          `f:5: .*metadata.creationTimestamp is invalid`,
@@ -217,6 +217,25 @@ func TestEmptySelectorsStayDistinct(t *testing.T) {
 		if got := mustRead(t, policy+"  selector: "+text)[0].Fact.(*fact.AuthorizationPolicy).Selector; got != want {
 			t.Errorf("selector: %s: got %+v, want %+v", text, got, want)
 		}
+	}
+}
+
+func TestInspectingListsEveryRefusedKeyInOrder(t *testing.T) {
+	text := policy + "  selector: {matchLabels: {a: null}}\n  rules:\n  - to: [{operation: {port: []}}]\n    form: []\n  action: ALLOW"
+	c, err := (&parser{name: "f", inspect: true}).parse([]byte(text), true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, f := range c.findings {
+		got = append(got, fmt.Sprint(strings.Fields(f.Effect)[:2], f.Closed))
+	}
+	want := []string{
+		`[f:6: "spec.action"] true`, `[f:7: "spec.selector.matchLabels.a"] true`,
+		`[f:9: "spec.rules[0].to[0].operation.port"] true`, `[f:10: "spec.rules[0].form"] true`,
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

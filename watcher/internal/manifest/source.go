@@ -29,6 +29,9 @@ const (
 	idlePoll, busyPoll = time.Second, 50 * time.Millisecond
 )
 
+// maxArriving bounds the bytes that a scan parses of files whose change does not count yet.
+const maxArriving = 1 << 20
+
 // A Source keeps a store equal to a file or a folder tree.
 type Source struct {
 	root   string
@@ -222,15 +225,12 @@ func (s *Source) arriving(now time.Time) (keys map[fact.Key]bool, known bool) {
 		switch {
 		case f.seen.info == nil:
 		case f.pending:
-			if size += f.seen.info.Size(); size > splitAbove {
+			if size += f.seen.info.Size(); size > maxArriving {
 				return nil, false
 			}
 			text, err := readFile(f.seen)
-			if err != nil || len(text) == 0 {
-				return nil, false
-			}
-			c, err := (&parser{name: name, reader: s.reader}).parse(text, false)
-			if err != nil {
+			c, broken := (&parser{name: name, reader: s.reader}).parse(text, false)
+			if err != nil || broken != nil || len(text) == 0 {
 				return nil, false
 			}
 			for _, o := range c.objects {

@@ -123,49 +123,41 @@ func (p *parser) expand(n *yaml.Node, shift, depth, alias int) error {
 
 func isMergeKey(n *yaml.Node) bool { return n.Tag == "!!merge" }
 
-// merged replaces each "<<" with the pairs that it brings in and that nothing after
-// it overrides. As in kubectl they override earlier keys, which so count as repeated.
+// tagMerged marks a key that "<<" brought in, which a later one may override.
+const tagMerged = "!merged"
+
+// merged replaces each "<<" with the pairs that it brings in, so that the last of a key counts.
 func merged(pairs []*yaml.Node) (out []*yaml.Node) {
-	taken := map[string]bool{}
-	for i := len(pairs) - 2; i >= 0; i -= 2 {
-		sources := pairs[i+1 : i+2]
-		if !isMergeKey(pairs[i]) {
-			out, taken[pairs[i].Value] = append(out, pairs[i+1], pairs[i]), true
-			continue
-		} else if sources[0].Kind == yaml.SequenceNode {
-			sources = sources[0].Content
+	for pair := range slices.Chunk(pairs, 2) {
+		sources := pair[1:]
+		if !isMergeKey(pair[0]) {
+			out, sources = append(out, pair...), nil
+		} else if pair[1].Kind == yaml.SequenceNode {
+			sources = pair[1].Content
 		}
-		for _, source := range sources {
-			for j := len(source.Content) - 2; j >= 0; j -= 2 {
-				if key := source.Content[j]; !taken[key.Value] {
-					out = append(out, source.Content[j+1], key)
-				}
-			}
-			for j := 0; j < len(source.Content); j += 2 {
-				taken[source.Content[j].Value] = true
+		for _, source := range slices.Backward(sources) {
+			for i := 0; i+1 < len(source.Content); i += 2 {
+				key := *source.Content[i]
+				key.Tag = tagMerged
+				out = append(out, &key, source.Content[i+1])
 			}
 		}
 	}
-	slices.Reverse(out)
 	return out
 }
 
-// entry returns a key of a mapping and its value, or nil. Of keys that repeat, the last counts.
-func entry(n *yaml.Node, name string) (key, value *yaml.Node) {
+// lookup follows keys through mappings, and returns nil if one is missing. Of
+// keys that repeat, the last counts.
+func lookup(n *yaml.Node, keys ...string) *yaml.Node {
+	if len(keys) == 0 {
+		return n
+	}
 	for i := len(n.Content) - 2; i >= 0 && n.Kind == yaml.MappingNode; i -= 2 {
-		if n.Content[i].Value == name {
-			return n.Content[i], n.Content[i+1]
+		if n.Content[i].Value == keys[0] {
+			return lookup(n.Content[i+1], keys[1:]...)
 		}
 	}
-	return nil, nil
-}
-
-// lookup follows keys through mappings, and returns nil if one is missing.
-func lookup(n *yaml.Node, keys ...string) *yaml.Node {
-	for i := 0; i < len(keys) && n != nil; i++ {
-		_, n = entry(n, keys[i])
-	}
-	return n
+	return nil
 }
 
 // textAt returns the scalar under keys, or "".
