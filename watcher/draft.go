@@ -35,8 +35,8 @@ type Object = store.Item
 // A Document is an object of a manifest, with what its fact cannot show.
 type Document = manifest.Document
 
-// Read reads manifests as ReadManifests does, and changes nothing. It returns the
-// objects of every kind, and the findings about their text.
+// Read reads a stream of YAML or JSON, which errors and findings call name, and changes
+// nothing. It returns the objects of every kind, and the findings about their text.
 func (d *Draft) Read(name string, r io.Reader) (documents []Document, reports []Object, err error) {
 	return manifest.Documents(name, r, d.reader)
 }

@@ -1,9 +1,6 @@
 package watcher
 
 import (
-	"io"
-
-	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
 )
 
@@ -19,11 +16,4 @@ func NewManifests(path string, opts Options) (*Watcher, error) {
 		return nil, err
 	}
 	return &Watcher{source, st, opts}, nil
-}
-
-// ReadManifests reads one stream of YAML or JSON, which errors and findings
-// call name. It returns what is in force of each object, in key order, with no fact if
-// the object has no effect on the mesh. Findings are changes of fact.KindReport.
-func ReadManifests(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
-	return manifest.Read(name, r, reader)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -18,17 +17,6 @@ func TestConformanceManifestsLoadCleanly(t *testing.T) {
 		t.Fatal("found no conformance steps")
 	}
 	for _, step := range steps {
-		f, err := os.Open(step)
-		if err != nil {
-			t.Fatal(err)
-		}
-		read, err := watcher.ReadManifests(step, f, fact.Reader{MatchIstiod: true})
-		f.Close()
-		if err != nil {
-			t.Error(err)
-			continue
-		}
-		read = slices.DeleteFunc(read, func(c fact.Change) bool { return c.Fact == nil })
 		w, err := watcher.NewManifests(step, watcher.Options{Reader: fact.Reader{MatchIstiod: true}})
 		if err != nil {
 			t.Fatal(err)
@@ -38,11 +26,7 @@ func TestConformanceManifestsLoadCleanly(t *testing.T) {
 		if err := w.Run(ctx, func(b watcher.Batch) { watched = b.Changes; cancel() }); err != nil {
 			t.Fatal(err)
 		}
-		slices.SortFunc(watched, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
-		if !slices.EqualFunc(read, watched, func(a, b fact.Change) bool { return a.Key == b.Key && fact.Equal(a.Fact, b.Fact) }) {
-			t.Errorf("%s: the first batch differs from what ReadManifests gives", step)
-		}
-		for _, c := range read {
+		for _, c := range watched {
 			if report, ok := c.Fact.(*fact.Report); ok && report.Findings[0].Code != fact.CodeUnknownRevision {
 				t.Errorf("%s: unexpected findings: %+v", step, report.Findings)
 			}

@@ -44,30 +44,6 @@ func Documents(name string, r io.Reader, reader fact.Reader) (documents []Docume
 	return append(documents, c.unread...), reports, nil
 }
 
-// Read returns what is in force of one stream, and its findings, in key order. An
-// object that has no effect on the mesh gives a change with no fact.
-func Read(name string, r io.Reader, reader fact.Reader) ([]fact.Change, error) {
-	documents, items, err := Documents(name, r, reader)
-	if err != nil {
-		return nil, err
-	}
-	for _, d := range documents {
-		if !d.Unread {
-			items = append(items, d.Item)
-		}
-	}
-	s := store.New(store.Options{Reader: reader})
-	s.Put(items...)
-	changes := s.Facts()
-	for _, item := range items {
-		if item.Err == nil && item.Key.Kind != store.KindWebhooks && s.Fact(item.Key) == nil {
-			changes = append(changes, fact.Change{Key: item.Key})
-		}
-	}
-	slices.SortFunc(changes, func(a, b fact.Change) int { return a.Key.Compare(b.Key) })
-	return changes, nil
-}
-
 // keep adds an object that has been read.
 func (p *parser) keep(c *content, n *yaml.Node, item store.Item) {
 	o := &object{Item: item, line: n.Line}

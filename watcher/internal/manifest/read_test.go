@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
 const (
@@ -19,8 +21,19 @@ const (
 	"metadata": {"name": "p", "annotations": {"a": "\ud83d\ude00\/"}}, "spec": {"action": "DENY"}}`
 )
 
-func read(text string) ([]fact.Change, error) {
-	return Read("f", strings.NewReader(text), fact.Reader{})
+func read(text string) ([]fact.Change, error) { return readWith(fact.Reader{}, text) }
+
+// readWith returns the facts and reports that a text puts in force, in key order.
+func readWith(reader fact.Reader, text string) ([]fact.Change, error) {
+	documents, items, err := Documents("f", strings.NewReader(text), reader)
+	for _, d := range documents {
+		if !d.Unread {
+			items = append(items, d.Item)
+		}
+	}
+	s := store.New(store.Options{Reader: reader})
+	s.Put(items...)
+	return slices.SortedFunc(slices.Values(s.Facts()), func(a, b fact.Change) int { return a.Key.Compare(b.Key) }), err
 }
 
 func mustRead(t *testing.T, text string) []fact.Change {
@@ -240,7 +253,7 @@ func TestInspectingListsEveryRefusedKeyInOrder(t *testing.T) {
 }
 
 func TestANullInAPolicyIsUnsetWhenMatchingIstiod(t *testing.T) {
-	got, err := Read("f", strings.NewReader(policy+"  selector: null"), fact.Reader{MatchIstiod: true})
+	got, err := readWith(fact.Reader{MatchIstiod: true}, policy+"  selector: null")
 	if err != nil || len(got) != 1 || got[0].Fact.(*fact.AuthorizationPolicy).Selector.Present {
 		t.Errorf("got %v, %v; want a policy with no selector", got, err)
 	}
