@@ -12,7 +12,7 @@ import (
 
 func (r *Replica) routes() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { writeText(w, http.StatusOK, "ok") })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", r.readyz)
 	mux.Handle("GET /metrics", r.Telemetry.Metrics())
 	page := r.readersOnly(dashboard.New(r.Telemetry, r.Admin))
@@ -33,7 +33,7 @@ const localHint = "open it as localhost, through kubectl port-forward if it runs
 func localOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if !loopback.Request(req) {
-			writeText(w, http.StatusForbidden, "profiles are served only on loopback: "+localHint)
+			http.Error(w, "profiles are served only on loopback: "+localHint, http.StatusForbidden)
 			return
 		}
 		next.ServeHTTP(w, req)
@@ -44,11 +44,11 @@ func localOnly(next http.Handler) http.Handler {
 func (r *Replica) readersOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if !loopback.Request(req) {
-			if _, status, err := r.AuthenticateReader(req); err != nil {
+			if status, err := r.AuthenticateReader(req); err != nil {
 				if status == http.StatusUnauthorized {
 					w.Header().Set("WWW-Authenticate", "Bearer")
 				}
-				writeText(w, status, fmt.Sprintf("the dashboard reveals the cluster; %s, or send a reader's token (%v)", localHint, err))
+				http.Error(w, fmt.Sprintf("the dashboard reveals the cluster; %s, or send a reader's token (%v)", localHint, err), status)
 				return
 			}
 		}
@@ -58,17 +58,10 @@ func (r *Replica) readersOnly(next http.Handler) http.Handler {
 
 func (r *Replica) readyz(w http.ResponseWriter, _ *http.Request) {
 	if err := r.Server.Ready(); err != nil {
-		writeText(w, http.StatusServiceUnavailable, "not ready: "+err.Error())
+		http.Error(w, "not ready: "+err.Error(), http.StatusServiceUnavailable)
 	} else if s := r.Watcher.Status(); s.Degraded != nil {
-		writeText(w, http.StatusOK, fmt.Sprintf("ok, but stale by up to %v: %v", s.Staleness.Round(time.Second), s.Degraded))
+		fmt.Fprintf(w, "ok, but stale by up to %v: %v\n", s.Staleness.Round(time.Second), s.Degraded)
 	} else {
-		writeText(w, http.StatusOK, "ok")
+		fmt.Fprintln(w, "ok")
 	}
-}
-
-func writeText(w http.ResponseWriter, status int, text string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	w.WriteHeader(status)
-	fmt.Fprintln(w, text)
 }

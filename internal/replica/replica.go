@@ -99,7 +99,8 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	r.Server = server.New(r.Cache, config.Server)
 	r.Telemetry.Source = telemetry.Source{
 		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
-		Watch: w.Status, Cache: r.Cache.Stats, Findings: r.Findings, Certificates: r.certificates,
+		Watch: w.Status, Cache: r.Cache.Stats, Findings: r.Findings,
+		ServingExpiry: r.ServingExpiry, CA: func() ca.Stats { return r.CA.Stats() }, // r.CA is set below
 	}
 	r.Admin = admin.New(admin.Parts{
 		Watcher: w, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
@@ -169,14 +170,16 @@ func addrOf(l net.Listener) string {
 
 // Run serves until ctx ends, and then drains. It returns nil after a clean stop.
 func (r *Replica) Run(ctx context.Context) error {
+	if r.api != nil {
+		defer r.api.Close()
+	}
 	// The watcher and the HTTP endpoints go on until the last stream is drained.
 	drained, markDrained := context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
+	var background sync.WaitGroup // what cannot fail
+	defer background.Wait()
 	group.Go(func() error { return r.runPipeline(drained) })
-	group.Go(func() error {
-		r.Telemetry.Run(drained)
-		return nil
-	})
+	background.Go(func() { r.Telemetry.Run(drained) })
 	group.Go(func() error {
 		defer markDrained()
 		var listeners []server.Listener
@@ -188,21 +191,12 @@ func (r *Replica) Run(ctx context.Context) error {
 		}
 		return r.Server.Serve(ctx, listeners...)
 	})
-	group.Go(func() error {
-		r.logReleaseFindings(ctx)
-		return nil
-	})
-	if r.api != nil {
-		defer r.api.Close()
-	}
+	background.Go(func() { r.logReleaseFindings(ctx) })
 	if r.CA != nil {
 		group.Go(func() error { return r.CA.Run(ctx) })
 	}
 	if r.balance.Group != "" {
-		group.Go(func() error {
-			balance.Run(ctx, r.api, r.Server, r.balance)
-			return nil
-		})
+		background.Go(func() { balance.Run(ctx, r.api, r.Server, r.balance) })
 	}
 	if r.http != nil {
 		web := &http.Server{

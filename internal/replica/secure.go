@@ -11,7 +11,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
-	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -97,17 +96,9 @@ func (r *Replica) ServingExpiry() time.Time {
 
 // AuthenticateReader checks that a request has the bearer token of a reader. With
 // an error, whose text the client may be shown, it returns the HTTP status for it.
-func (r *Replica) AuthenticateReader(req *http.Request) (server.Caller, int, error) {
+func (r *Replica) AuthenticateReader(req *http.Request) (int, error) {
 	if r.auth == nil {
-		return server.Caller{}, http.StatusForbidden, errors.New("this server has no readers: it needs --tls-addr and --reader-accounts")
+		return http.StatusForbidden, errors.New("this server has no readers: it needs --tls-addr and --reader-accounts")
 	}
 	return r.auth.Reader(req)
-}
-
-func (r *Replica) certificates() telemetry.Certificates {
-	c := telemetry.Certificates{Serving: r.ServingExpiry()}
-	if r.CA != nil {
-		c.Issued, c.Refused, c.Chain, c.Root = r.CA.Issued(), r.CA.Refused(), r.CA.ChainExpiry(), r.CA.RootExpiry()
-	}
-	return c
 }

@@ -214,7 +214,7 @@ func TestReadersAndCertificates(t *testing.T) {
 
 	scrape, err := fetch("http://" + r.HTTPAddr() + "/metrics")
 	check(t, err)
-	if want := fmt.Sprintf(`{certificate="root"} %g`, float64(r.CA.RootExpiry().Unix())); !strings.Contains(scrape, want) || strings.Contains(scrape, `{certificate="serving"} 0`) {
+	if want := fmt.Sprintf(`{certificate="root"} %g`, float64(r.CA.Stats().RootExpiry.Unix())); !strings.Contains(scrape, want) || strings.Contains(scrape, `{certificate="serving"} 0`) {
 		t.Errorf("want %s and a serving certificate in:\n%s", want, scrape)
 	}
 }

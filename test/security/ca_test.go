@@ -143,10 +143,10 @@ func issuing(w world) {
 		_, err := r.ask(c.ctx, c.req)
 		w.expect(name, err, c.code, "")
 	}
-	if r.CA.Issued() != 3 || r.CA.Refused() != uint64(len(refusals)) {
-		w.t.Errorf("counted %d issued and %d refused", r.CA.Issued(), r.CA.Refused())
+	if r.CA.Stats().Issued != 3 || r.CA.Stats().Refused != uint64(len(refusals)) {
+		w.t.Errorf("counted %d issued and %d refused", r.CA.Stats().Issued, r.CA.Stats().Refused)
 	}
-	if root, serving := time.Until(r.CA.RootExpiry()), time.Until(r.ServingExpiry()); root < 9*365*24*time.Hour || serving < 12*time.Hour {
+	if root, serving := time.Until(r.CA.Stats().RootExpiry), time.Until(r.ServingExpiry()); root < 9*365*24*time.Hour || serving < 12*time.Hour {
 		w.t.Errorf("the root lasts %v and the serving certificate %v", root, serving)
 	}
 

@@ -165,7 +165,7 @@ func servicesAndHTTP(w world) {
 
 		req := httptest.NewRequest(http.MethodGet, "/", nil)
 		req.Header.Set("Authorization", "Bearer "+c.token)
-		if _, code, err := r.AuthenticateReader(req); code != c.http || (err == nil) != (code == http.StatusOK) {
+		if code, err := r.AuthenticateReader(req); code != c.http || (err == nil) != (code == http.StatusOK) {
 			w.t.Errorf("%s over HTTP: got %d, %v, want %d", c.name, code, err, c.http)
 		}
 	}

@@ -25,7 +25,7 @@ type sourceFlags struct {
 }
 
 func (s *sourceFlags) add(cmd *cobra.Command) {
-	s.KubeFlags.Add(cmd)
+	s.Add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&s.manifests, "manifests", "", "read the YAML or JSON file or folder at `PATH` instead of a cluster")
 	cmd.MarkFlagsMutuallyExclusive("manifests", "kubeconfig")

@@ -83,10 +83,11 @@ could not be reached.`,
 				req.IstiodMinor = uint32(istiod)
 			}
 			shadow.Ask = func(ctx context.Context) (diff.Expected, error) { return askExpected(ctx, ours, shadow.Timeout, &req) }
-			return runDiff(cmd.Context(), shadow, &report{
+			shadow.report = &report{
 				out: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), json: format == "json", watch: shadow.Watch,
 				address: map[diff.Side]string{diff.Ours: ours.Server, diff.Theirs: theirs.Server},
-			})
+			}
+			return shadow.Run(cmd.Context())
 		},
 	}
 	cmd.Flags().StringVar(&theirs.Server, "against", "", "xDS address of the other server, as `HOST:PORT`")
@@ -108,24 +109,6 @@ func askExpected(ctx context.Context, server client.Config, timeout time.Duratio
 		return diff.Expected{}, fmt.Errorf("%s: %s", server.Server, status.Convert(err).Message())
 	}
 	return diff.NewExpected(answer)
-}
-
-func runDiff(ctx context.Context, shadow comparison, out *report) error {
-	ctx, out.stop = context.WithCancel(ctx)
-	defer out.stop()
-	shadow.report = out
-	summary, err := shadow.Run(ctx)
-	if summary.Started && (err == nil || shadow.Watch) {
-		out.finish(summary)
-	}
-	switch {
-	case out.writeErr != nil:
-		return out.writeErr
-	case err == nil && summary.Lasting > 0:
-		return cmdutil.ErrReported
-	default:
-		return err
-	}
 }
 
 // A report prints what a comparison finds.
@@ -187,18 +170,15 @@ func (r *report) resolved(id diff.ID) {
 	r.emit(title(id)+" no longer differs", differenceEvent{"RESOLVED", diff.Difference{ID: id}})
 }
 
-func (r *report) raced(race race) {
+func (r *report) raced(change race) {
 	verb := "changed"
-	if race.Removed {
+	if change.Removed {
 		verb = "removed"
 	}
-	r.emit(fmt.Sprintf("%s %s: %s was first by %s", title(race.ID), verb, r.side(race.First), rounded(race.Lead)), struct {
+	r.emit(fmt.Sprintf("%s %s: %s was first by %s", title(change.ID), verb, r.side(change.First), change.Lead), struct {
 		Type string `json:"type"`
-		diff.ID
-		Removed     bool      `json:"removed"`
-		First       diff.Side `json:"first"`
-		LeadSeconds float64   `json:"leadSeconds"`
-	}{"CHANGE", race.ID, race.Removed, race.First, race.Lead.Seconds()})
+		race
+	}{"CHANGE", change})
 }
 
 func (r *report) notice(text string) { fmt.Fprintln(r.stderr, "ambit:", sanitize.Printable(text)) }
@@ -216,28 +196,12 @@ func (r *report) finish(s summary) {
 		return
 	}
 	verdict += fmt.Sprintf(" Still within grace: %d.", s.Pending)
-	type wins struct {
-		First int     `json:"first"`
-		Mean  float64 `json:"meanLeadSeconds"`
-		Max   float64 `json:"maxLeadSeconds"`
-	}
-	total := func(side diff.Side, w tally) wins {
-		verdict += fmt.Sprintf("\n%s was first for %d of %d changes", r.side(side), w.Count, s.Ours.Count+s.Theirs.Count)
-		if w.Count > 0 {
-			verdict += fmt.Sprintf(", by %s on average and %s at most", rounded(w.Mean()), rounded(w.Max))
+	for i, wins := range []tally{s.Ours, s.Theirs} {
+		verdict += fmt.Sprintf("\n%s was first for %d of %d changes", r.side(sides[i]), wins.Count, s.Ours.Count+s.Theirs.Count)
+		if wins.Count > 0 {
+			verdict += fmt.Sprintf(", by %s on average and %s at most", wins.Mean, wins.Max)
 		}
-		return wins{w.Count, w.Mean().Seconds(), w.Max.Seconds()}
 	}
-	ours, theirs := total(diff.Ours, s.Ours), total(diff.Theirs, s.Theirs)
-	r.emit(verdict, struct {
-		Type      string `json:"type"`
-		Resources int    `json:"resources"`
-		Lasting   int    `json:"lasting"`
-		Pending   int    `json:"pending"`
-		Expected  int    `json:"expected,omitempty"`
-		Ours      wins   `json:"ours"`
-		Theirs    wins   `json:"theirs"`
-	}{"SUMMARY", s.Resources, s.Lasting, s.Pending, s.Expected, ours, theirs})
+	s.Type = "SUMMARY"
+	r.emit(verdict, s)
 }
-
-func rounded(d time.Duration) time.Duration { return d.Round(10 * time.Microsecond) }

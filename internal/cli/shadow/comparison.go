@@ -9,8 +9,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"cmp"
+	"encoding/json"
+
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/diff"
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
 const (
@@ -40,38 +44,39 @@ type comparison struct {
 	report *report
 }
 
+// seconds is a duration that JSON gives in seconds.
+type seconds time.Duration
+
+func (s seconds) MarshalJSON() ([]byte, error) { return json.Marshal(time.Duration(s).Seconds()) }
+func (s seconds) String() string               { return time.Duration(s).Round(10 * time.Microsecond).String() }
+
 // A race is a change that both servers delivered.
 type race struct {
 	diff.ID
-	Removed bool
-	First   diff.Side
-	Lead    time.Duration
+	Removed bool      `json:"removed"`
+	First   diff.Side `json:"first"`
+	Lead    seconds   `json:"leadSeconds"`
 }
 
-// A summary totals a run.
+// A summary counts the resources that either side held at the end, the differences
+// that outlived the grace period, those still within it, and the expected ones.
 type summary struct {
-	// Started says that both first states arrived.
-	Started bool
-	// Resources counts those that either side held at the end.
-	Resources int
-	// Lasting counts the differences that outlived the grace period.
-	Lasting int
-	// Expected counts the resources that had an expected difference at the end.
-	Expected int
-	// Pending counts the resources that differed at the end, but not yet lastingly.
-	Pending int
-	// Ours and Theirs total the races that each side won.
-	Ours, Theirs tally
+	Type      string `json:"type"`
+	Resources int    `json:"resources"`
+	Lasting   int    `json:"lasting"`
+	Pending   int    `json:"pending"`
+	Expected  int    `json:"expected,omitempty"`
+	Ours      tally  `json:"ours"`
+	Theirs    tally  `json:"theirs"`
 }
 
-// tally totals the races that one side won.
+// A tally totals the races that one side won.
 type tally struct {
-	Count      int
-	Total, Max time.Duration
+	Count int     `json:"first"`
+	Mean  seconds `json:"meanLeadSeconds"`
+	Max   seconds `json:"maxLeadSeconds"`
+	total seconds
 }
-
-// Mean is the average lead.
-func (w tally) Mean() time.Duration { return w.Total / time.Duration(max(w.Count, 1)) }
 
 // An event is an update, a failure or, with neither, a sync.
 type event struct {
@@ -84,6 +89,7 @@ type run struct {
 	comparison
 	*tracker
 	summary summary
+	started bool // both first states have arrived
 	synced  [2]bool
 	lost    [2]error // why a side is disconnected
 	start   time.Time
@@ -98,11 +104,12 @@ type run struct {
 
 // Run compares the servers. It fails if one cannot be reached at the start or
 // is disconnected at the end; only a watch outlives a reconnection.
-func (s comparison) Run(ctx context.Context) (summary, error) {
+func (s comparison) Run(ctx context.Context) error {
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	s.report.stop = cancel
 	events := make(chan event, maxEvents)
 	for side, c := range []*client.Client{s.Ours, s.Theirs} {
 		post := func(e event) {
@@ -121,8 +128,13 @@ func (s comparison) Run(ctx context.Context) (summary, error) {
 	}
 	r := &run{comparison: s, tracker: newTracker(), shown: map[diff.ID]string{}, changed: map[diff.ID]struct{}{}}
 	err := r.loop(ctx, events)
-	r.count()
-	return r.summary, err
+	if r.count(); r.started && (err == nil || s.Watch) {
+		s.report.finish(r.summary)
+	}
+	if err == nil && r.summary.Lasting > 0 {
+		err = cmdutil.ErrReported
+	}
+	return cmp.Or(s.report.writeErr, err)
 }
 
 func (r *run) loop(ctx context.Context, events <-chan event) error {
@@ -132,7 +144,7 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 	for {
 		select {
 		case <-ctx.Done():
-			if !r.Watch || !r.summary.Started {
+			if !r.Watch || !r.started {
 				return fmt.Errorf("stopped before the comparison was complete: %w", context.Cause(ctx))
 			}
 			return r.whyUnsynced()
@@ -146,7 +158,7 @@ func (r *run) loop(ctx context.Context, events <-chan event) error {
 					return err
 				}
 			}
-			if !r.summary.Started && r.Timeout > 0 && now.Sub(began) >= r.Timeout {
+			if !r.started && r.Timeout > 0 && now.Sub(began) >= r.Timeout {
 				return fmt.Errorf("%w within %s", r.whyUnsynced(), r.Timeout)
 			}
 			if r.live() && r.check(ctx, now) {
@@ -235,7 +247,7 @@ func (r *run) showExpected() {
 func (r *run) handle(e event) error {
 	switch {
 	case e.err != nil:
-		if !r.Watch || !r.summary.Started {
+		if !r.Watch || !r.started {
 			return e.err
 		}
 		if r.synced[e.side] {
@@ -245,7 +257,7 @@ func (r *run) handle(e event) error {
 	case e.update == nil:
 		r.synced[e.side], r.lost[e.side] = true, nil
 		if r.live() {
-			r.start, r.summary.Started = time.Now(), true
+			r.start, r.started = time.Now(), true
 			r.compareAll(r.start)
 			if r.Watch {
 				r.report.notice("both servers are synced; comparing")
@@ -285,7 +297,8 @@ func (r *run) deliver(side int, id diff.ID, m proto.Message, now time.Time) {
 	if race.First == diff.Theirs {
 		wins = &r.summary.Theirs
 	}
-	*wins = tally{wins.Count + 1, wins.Total + race.Lead, max(wins.Max, race.Lead)}
+	wins.Count, wins.total = wins.Count+1, wins.total+race.Lead
+	wins.Mean, wins.Max = wins.total/seconds(wins.Count), max(wins.Max, race.Lead)
 	r.report.raced(*race)
 }
 

@@ -249,9 +249,9 @@ func finish(other []state, side int, fieldHashes []uint64, now time.Time) *race 
 	// The two streams are read concurrently, so deliveries can be handled out of order.
 	lead := now.Sub(other[i].at)
 	if lead < 0 {
-		return &race{First: sides[side], Lead: -lead}
+		return &race{First: sides[side], Lead: seconds(-lead)}
 	}
-	return &race{First: sides[1-side], Lead: lead}
+	return &race{First: sides[1-side], Lead: seconds(lead)}
 }
 
 // lasting returns the differences, not returned before, whose clocks started no later than cutoff.

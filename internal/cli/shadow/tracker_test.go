@@ -34,7 +34,7 @@ func TestLagUnderChurnIsNoDifference(t *testing.T) {
 			tr.set(0, id, version(n, "a"), at(10*n))
 			if n > 5 && n%2 == 0 { // it also merges changes
 				if race, _ := tr.set(1, id, version(n-5, theirCluster), at(10*n+5)); race != nil {
-					if races++; race.First != diff.Ours || race.Lead != 55*time.Millisecond {
+					if races++; race.First != diff.Ours || race.Lead != seconds(55*time.Millisecond) {
 						t.Fatalf("change %d: got %+v", n, race)
 					}
 				}
@@ -67,7 +67,7 @@ func TestStuckSideIsReportedOnceAndResolves(t *testing.T) {
 		t.Errorf("resolved is %v with %d mismatches open", resolved, len(tr.open))
 	}
 	tr.set(1, id, nil, at(700))
-	if got, _ := tr.set(0, id, nil, at(703)); got == nil || *got != (race{id, true, diff.Theirs, 3 * time.Millisecond}) {
+	if got, _ := tr.set(0, id, nil, at(703)); got == nil || *got != (race{id, true, diff.Theirs, seconds(3 * time.Millisecond)}) {
 		t.Errorf("removal: got %+v", got)
 	}
 }

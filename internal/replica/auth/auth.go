@@ -24,6 +24,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"sync/atomic"
+
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -65,13 +67,14 @@ type Options struct {
 type Authenticator struct {
 	api  *kubeapi.Client
 	opts Options
-	now  func() time.Time
 
 	accepted, refused *lru.Cache[digest, verdict]
 	perHost           hostLimiter
 	flights           singleflight.Group
 	limiter, podReads *rate.Limiter
-	outage            outage
+	// failedAt is when a review last failed.
+	failedAt   atomic.Pointer[time.Time]
+	failureLog rate.Sometimes
 }
 
 type digest = [sha256.Size]byte
@@ -89,7 +92,8 @@ type verdict struct {
 
 // New returns an Authenticator. It makes no request.
 func New(api *kubeapi.Client, opts Options) *Authenticator {
-	a := &Authenticator{api: api, opts: opts, now: time.Now, perHost: hostLimiter{hosts: map[string]*semaphore{}}, limiter: rate.NewLimiter(reviewRate, reviewRate)}
+	a := &Authenticator{api: api, opts: opts, perHost: hostLimiter{hosts: map[string]*semaphore{}}, limiter: rate.NewLimiter(reviewRate, reviewRate)}
+	a.failureLog.Interval = 10 * time.Second
 	a.podReads = rate.NewLimiter(podReadRate, podReadRate)
 	a.accepted, _ = lru.New[digest, verdict](maxAccepted) // only a size below one fails
 	a.refused, _ = lru.New[digest, verdict](maxRefused)
@@ -112,7 +116,7 @@ func (a *Authenticator) Call(ctx context.Context) (server.Caller, error) {
 
 // Reader authenticates an HTTP request as a reader's. With an error it returns
 // the status to answer with: 401, 403 or 503.
-func (a *Authenticator) Reader(req *http.Request) (server.Caller, int, error) {
+func (a *Authenticator) Reader(req *http.Request) (int, error) {
 	caller, err := a.authenticate(req.Context(), req.Header.Values("Authorization"), req.RemoteAddr)
 	if err == nil && caller.Role != server.Reader {
 		err = status.Errorf(codes.PermissionDenied, "%s is not among --reader-accounts", caller.Account())
@@ -120,13 +124,13 @@ func (a *Authenticator) Reader(req *http.Request) (server.Caller, int, error) {
 	code := http.StatusServiceUnavailable
 	switch status.Code(err) {
 	case codes.OK:
-		return caller, http.StatusOK, nil
+		return http.StatusOK, nil
 	case codes.Unauthenticated:
 		code = http.StatusUnauthorized
 	case codes.PermissionDenied:
 		code = http.StatusForbidden
 	}
-	return server.Caller{}, code, errors.New(status.Convert(err).Message())
+	return code, errors.New(status.Convert(err).Message())
 }
 
 func (a *Authenticator) authenticate(ctx context.Context, headers []string, from string) (server.Caller, error) {
@@ -140,13 +144,13 @@ func (a *Authenticator) authenticate(ctx context.Context, headers []string, from
 
 // verify returns an acceptance, which is at most maxAge old unless the API server is unreachable.
 func (a *Authenticator) verify(ctx context.Context, headers []string, from string, maxAge time.Duration) (verdict, error) {
-	token, err := bearer(headers, a.now())
+	token, err := bearer(headers, time.Now())
 	if err != nil {
 		return verdict{}, err
 	}
 	key := sha256.Sum256([]byte(token))
 	v, ok := a.cached(key, maxAge)
-	if !ok && a.outage.within(a.now(), retryAfter) {
+	if failed := a.failedAt.Load(); !ok && failed != nil && time.Since(*failed) < retryAfter {
 		v, ok = a.cached(key, outageFor)
 	}
 	if !ok {
@@ -161,7 +165,7 @@ func (a *Authenticator) verify(ctx context.Context, headers []string, from strin
 
 // cached returns a recent refusal, or an acceptance of at most the given age.
 func (a *Authenticator) cached(key digest, maxAge time.Duration) (verdict, bool) {
-	if v, ok := a.refused.Get(key); ok && a.now().Sub(v.at) < refusedFor {
+	if v, ok := a.refused.Get(key); ok && time.Since(v.at) < refusedFor {
 		return v, true
 	}
 	v, ok := a.accepted.Get(key)
@@ -173,7 +177,7 @@ func (a *Authenticator) cached(key digest, maxAge time.Duration) (verdict, bool)
 			maxAge = unwatchedFor
 		}
 	}
-	return v, ok && a.now().Sub(v.at) < maxAge
+	return v, ok && time.Since(v.at) < maxAge
 }
 
 // reviewOnce has a token reviewed, once for all who present it at the same time. An
@@ -198,9 +202,12 @@ func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token, from 
 			return verdict{}, err
 		}
 		v, err := a.review(ctx, token)
-		switch v.at = a.now(); {
+		switch v.at = time.Now(); {
 		case err != nil:
-			a.outage.note(v.at, a.opts.Log, strings.ReplaceAll(err.Error(), token, "[token]"))
+			a.failedAt.Store(new(v.at))
+			a.failureLog.Do(func() {
+				a.opts.Log.Warn("cannot review tokens; only recently verified callers get in", "error", strings.ReplaceAll(err.Error(), token, "[token]"))
+			})
 		case v.refusal != nil:
 			a.accepted.Remove(key)
 			a.refused.Add(key, v)

@@ -2,9 +2,7 @@ package auth
 
 import (
 	"context"
-	"log/slog"
 	"sync"
-	"time"
 )
 
 // reviewsPerHost bounds the reviews that one address has under way or in the queue,
@@ -46,25 +44,4 @@ func (h *hostLimiter) acquire(ctx context.Context, host string) (done func(), er
 		leave()
 		return nil, ctx.Err()
 	}
-}
-
-// An outage remembers when a review last failed.
-type outage struct {
-	mu             sync.Mutex
-	failed, logged time.Time
-}
-
-func (o *outage) note(now time.Time, log *slog.Logger, why string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.failed = now; now.Sub(o.logged) >= 10*time.Second {
-		o.logged = now
-		log.Warn("cannot review tokens; only recently verified callers get in", "error", why)
-	}
-}
-
-func (o *outage) within(now time.Time, d time.Duration) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return now.Sub(o.failed) < d
 }

@@ -58,8 +58,8 @@ func (a *Authenticator) recheck(v verdict, headers []string, from string) func(c
 			a.opts.Log.Debug("cannot read the pod of an open stream", "error", err)
 		case live == nil:
 			return podGone(*v.pod)
-		case live.DeletionTimestamp != nil && a.now().After(live.DeletionTimestamp.Time):
-			a.refused.Add(key, verdict{at: a.now().Add(deletionLeeway), refusal: podGone(*v.pod)})
+		case live.DeletionTimestamp != nil && time.Now().After(live.DeletionTimestamp.Time):
+			a.refused.Add(key, verdict{at: time.Now().Add(deletionLeeway), refusal: podGone(*v.pod)})
 			return podGone(*v.pod)
 		}
 		return nil

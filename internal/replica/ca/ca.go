@@ -231,24 +231,21 @@ func (a *Authority) Ready() error {
 	return errNoKey
 }
 
-// Issued counts the certificates given to callers.
-func (a *Authority) Issued() uint64 { return a.issued.Load() }
-
-// Refused counts the requests that reached the authority and got no certificate.
-func (a *Authority) Refused() uint64 { return a.refused.Load() }
-
-// RootExpiry returns when the root in use expires, or zero before there is one.
-func (a *Authority) RootExpiry() time.Time {
-	if s := a.signer.Load(); s != nil {
-		return s.path[len(s.path)-1].NotAfter
-	}
-	return time.Time{}
+// Stats count the requests that reached the authority. The expiries are zero until
+// it has a key, and the chain's takes the intermediates into account.
+type Stats struct {
+	Issued, Refused         uint64
+	ChainExpiry, RootExpiry time.Time
 }
 
-// ChainExpiry is like RootExpiry, but takes the intermediates into account.
-func (a *Authority) ChainExpiry() time.Time {
-	if s := a.signer.Load(); s != nil {
-		return s.expiry()
+// Stats returns zeros for a nil Authority.
+func (a *Authority) Stats() (stats Stats) {
+	if a == nil {
+		return stats
 	}
-	return time.Time{}
+	if s := a.signer.Load(); s != nil {
+		stats.ChainExpiry, stats.RootExpiry = s.expiry(), s.path[len(s.path)-1].NotAfter
+	}
+	stats.Issued, stats.Refused = a.issued.Load(), a.refused.Load()
+	return stats
 }

@@ -66,7 +66,7 @@ func (r *Recorder) register(set *metrics.Set) error {
 				behind++
 			}
 		}
-		sent, watch, stored, certs := r.Source.Sent(), r.Source.Watch(), r.Source.Cache(), r.Source.Certificates()
+		sent, watch, stored, certs := r.Source.Sent(), r.Source.Watch(), r.Source.Cache(), r.Source.CA()
 		observe(ready, isReady)
 		observe(oldest, worst.Seconds())
 		observe(lagging, behind)
@@ -101,7 +101,7 @@ func (r *Recorder) register(set *metrics.Set) error {
 		for code, n := range codes {
 			observe(findings, n, "code", code)
 		}
-		for name, at := range map[string]time.Time{"serving": certs.Serving, "chain": certs.Chain, "root": certs.Root} {
+		for name, at := range map[string]time.Time{"serving": r.Source.ServingExpiry(), "chain": certs.ChainExpiry, "root": certs.RootExpiry} {
 			observe(expiry, float64(max(at.Unix(), 0)), "certificate", name)
 		}
 	})

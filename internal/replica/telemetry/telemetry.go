@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -38,19 +39,14 @@ func (s Stage) String() string {
 
 // A Source is the replica that is measured. Any goroutine may call its functions.
 type Source struct {
-	Ready        func() error
-	Watch        func() watcher.Status
-	Cache        func() cache.Stats
-	Sent         func() server.Stats
-	Streams      func() []server.Stream
-	Findings     func() []fact.Finding
-	Certificates func() Certificates
-}
-
-// Certificates describe the TLS port and the CA. A time is zero if there is no such certificate.
-type Certificates struct {
-	Issued, Refused      uint64
-	Serving, Chain, Root time.Time
+	Ready         func() error
+	Watch         func() watcher.Status
+	Cache         func() cache.Stats
+	Sent          func() server.Stats
+	Streams       func() []server.Stream
+	Findings      func() []fact.Finding
+	ServingExpiry func() time.Time
+	CA            func() ca.Stats
 }
 
 const (
