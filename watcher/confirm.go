@@ -7,20 +7,12 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
-// A confirmer is a source whose store can lag behind what it reads.
-type confirmer interface {
-	// Confirm returns nil once the store is at least as new as the source was at since.
-	Confirm(ctx context.Context, since time.Time) error
-}
-
 // Confirm returns nil once the batches that have been handled are at least as new as
 // the source was at a moment in the past. No later batch is older. Callers share the
 // reads that this takes, and the source bounds the wait.
 func (w *Watcher) Confirm(ctx context.Context, since time.Time) error {
-	if source, lags := w.source.(confirmer); lags {
-		if err := source.Confirm(ctx, since); err != nil {
-			return err
-		}
+	if err := w.source.Confirm(ctx, since); err != nil {
+		return err
 	}
 	for batch := w.store.LastBatch(); !w.store.IsDone(batch); {
 		if !pause.For(ctx, time.Millisecond) {
@@ -31,9 +23,4 @@ func (w *Watcher) Confirm(ctx context.Context, since time.Time) error {
 }
 
 // Unconfirmed says why Confirm is failing, or is nil. It does no I/O.
-func (w *Watcher) Unconfirmed() error {
-	if source, fails := w.source.(interface{ Unconfirmed() error }); fails {
-		return source.Unconfirmed()
-	}
-	return nil
-}
+func (w *Watcher) Unconfirmed() error { return w.source.Unconfirmed() }

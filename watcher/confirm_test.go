@@ -17,7 +17,7 @@ func TestConfirmWaitsForManifests(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	f := &follower{Watcher: w, t: t, facts: map[string]fact.Fact{}}
+	f := &recordingWatcher{Watcher: w, t: t, facts: map[string]fact.Fact{}}
 	f.start()
 	f.awaitHealthy()
 	if err := os.WriteFile(filepath.Join(dir, "p.yaml"), []byte(kubePolicy("a", "{}")), 0o600); err != nil {

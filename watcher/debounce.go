@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
@@ -23,12 +24,8 @@ func debounce(ctx context.Context, s *store.Store, limit time.Duration, handle f
 		case <-ctx.Done():
 			return
 		}
-		if wait := time.Until(next); wait > 0 {
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
-				return
-			}
+		if wait := time.Until(next); wait > 0 && !pause.For(ctx, wait) {
+			return
 		}
 		start := time.Now()
 		changes, observed := s.Take()

@@ -11,7 +11,7 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-func TestS7Debounce(t *testing.T) {
+func TestBatchesLeaveAtOnceAndGrowWithLoad(t *testing.T) {
 	const ceiling, events = 100 * time.Millisecond, 1000
 	const ms = time.Millisecond
 	for _, c := range []struct {

@@ -21,8 +21,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// A follower runs a Kubernetes watcher and records what it delivers and logs.
-type follower struct {
+// A recordingWatcher runs a Kubernetes watcher and records what it delivers and logs.
+type recordingWatcher struct {
 	*watcher.Watcher
 	t *testing.T
 
@@ -33,9 +33,9 @@ type follower struct {
 	log     bytes.Buffer
 }
 
-func follow(t *testing.T, cfg *rest.Config, staleAfter time.Duration) *follower {
+func startWatcher(t *testing.T, cfg *rest.Config, staleAfter time.Duration) *recordingWatcher {
 	t.Helper()
-	f := &follower{t: t, facts: map[string]fact.Fact{}}
+	f := &recordingWatcher{t: t, facts: map[string]fact.Fact{}}
 	var err error
 	f.Watcher, err = watcher.NewKubernetes(cfg, watcher.Options{StaleAfter: staleAfter, Log: slog.New(slog.NewTextHandler(f, nil))})
 	if err != nil {
@@ -45,7 +45,7 @@ func follow(t *testing.T, cfg *rest.Config, staleAfter time.Duration) *follower 
 	return f
 }
 
-func (f *follower) start() {
+func (f *recordingWatcher) start() {
 	done := make(chan error)
 	go func() { done <- f.Run(f.t.Context(), f.record) }()
 	f.t.Cleanup(func() {
@@ -55,7 +55,7 @@ func (f *follower) start() {
 	})
 }
 
-func (f *follower) record(b watcher.Batch) {
+func (f *recordingWatcher) record(b watcher.Batch) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, c := range b.Changes {
@@ -70,31 +70,31 @@ func (f *follower) record(b watcher.Batch) {
 	f.batches++
 }
 
-func (f *follower) Write(p []byte) (int, error) {
+func (f *recordingWatcher) Write(p []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.log.Write(p)
 }
 
-func (f *follower) logged(text string) int {
+func (f *recordingWatcher) logged(text string) int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return strings.Count(f.log.String(), text)
 }
 
-func (f *follower) fact(key string) fact.Fact {
+func (f *recordingWatcher) fact(key string) fact.Fact {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.facts[key]
 }
 
-func (f *follower) delivered() bool {
+func (f *recordingWatcher) delivered() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.batches > 0
 }
 
-func (f *follower) await(what string, ok func() bool) {
+func (f *recordingWatcher) await(what string, ok func() bool) {
 	f.t.Helper()
 	for deadline := time.Now().Add(90 * time.Second); !ok(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
@@ -103,7 +103,7 @@ func (f *follower) await(what string, ok func() bool) {
 	}
 }
 
-func (f *follower) awaitHealthy() {
+func (f *recordingWatcher) awaitHealthy() {
 	f.t.Helper()
 	f.await("health", func() bool {
 		s := f.Status()
@@ -111,7 +111,7 @@ func (f *follower) awaitHealthy() {
 	})
 }
 
-func (f *follower) awaitUnready(text string) {
+func (f *recordingWatcher) awaitUnready(text string) {
 	f.t.Helper()
 	f.await("unready: "+text, func() bool {
 		err := f.Status().Unready
@@ -120,7 +120,7 @@ func (f *follower) awaitUnready(text string) {
 }
 
 // awaitChanges checks that exactly these changes arrive, in any order.
-func (f *follower) awaitChanges(want ...string) {
+func (f *recordingWatcher) awaitChanges(want ...string) {
 	f.t.Helper()
 	f.await(strings.Join(want, ", "), func() bool {
 		f.mu.Lock()

@@ -74,7 +74,7 @@ func kubeEveryKind(t *testing.T, c *kubetest.Cluster) {
 	const system = ", namespace: istio-system"
 	unread := kubeDoc("v1", "Secret", "remote"+system+`, labels: {istio/multiCluster: "true"}`, "") + kubeDoc("v1", "Secret", "other"+system, "")
 	c.SyncYAML(unread)
-	watched := follow(t, c.Config(), 0)
+	watched := startWatcher(t, c.Config(), 0)
 	watched.awaitHealthy()
 	c.SyncYAML(unread + kubePods("a") +
 		kubeDoc("v1", "ConfigMap", "istio"+system, `data: {mesh: "trustDomain: example.org"}`) +
@@ -88,7 +88,7 @@ func kubeEveryKind(t *testing.T, c *kubetest.Cluster) {
 		kubeDoc("networking.istio.io/v1", "WorkloadEntry", "a", "spec: {address: 10.0.0.1}") +
 		kubeDoc("gateway.networking.k8s.io/v1", "GatewayClass", "a", "spec: {controllerName: istio.io/mesh-controller}") +
 		kubeDoc("gateway.networking.k8s.io/v1", "Gateway", "a", "spec: {gatewayClassName: a, listeners: [{name: mesh, port: 15008, protocol: HBONE}]}\nstatus: {addresses: [{value: 10.0.0.2}]}"))
-	for _, f := range []*follower{watched, follow(t, c.Config(), 0)} {
+	for _, f := range []*recordingWatcher{watched, startWatcher(t, c.Config(), 0)} {
 		for _, key := range []string{
 			"ConfigMap istio-system/istio", "Namespace a", "Node a", "RuntimeClass a", "Pod default/a", "Service default/a",
 			"EndpointSlice default/a", "AuthorizationPolicy default/a", "AuthorizationPolicy default/b", "PeerAuthentication default/a",
@@ -127,7 +127,7 @@ func kubeBusyWebhookList(t *testing.T, c *kubetest.Cluster) {
 	t.Log("with no labelled object, the list does not matter")
 	c.SyncYAML(installed)
 	answer(http.StatusTooManyRequests)
-	unlabelled := follow(t, proxy.config, 0)
+	unlabelled := startWatcher(t, proxy.config, 0)
 	unlabelled.awaitHealthy()
 	if err := unlabelled.Confirm(t.Context(), time.Now()); err != nil {
 		t.Error(err)
@@ -135,7 +135,7 @@ func kubeBusyWebhookList(t *testing.T, c *kubetest.Cluster) {
 
 	t.Log("with one, the first batch waits for it")
 	c.SyncYAML(installed + kubePolicy("canary, labels: {istio.io/rev: canary}", "{rules: [{}]}"))
-	f := follow(t, proxy.config, 0)
+	f := startWatcher(t, proxy.config, 0)
 	if f.awaitUnready("revisions and tags"); f.delivered() {
 		t.Fatal("delivered a batch before the revisions were known")
 	}
@@ -181,7 +181,7 @@ func kubePaging(t *testing.T, c *kubetest.Cluster) {
 		}
 		return false
 	})
-	f := follow(t, proxy.config, 0)
+	f := startWatcher(t, proxy.config, 0)
 	f.awaitHealthy()
 	for _, name := range names {
 		if f.fact("Pod default/"+name) == nil {
@@ -208,7 +208,7 @@ func kubePaging(t *testing.T, c *kubetest.Cluster) {
 func kubeWithheldEvents(t *testing.T, c *kubetest.Cluster) {
 	c.SyncYAML(kubePolicy("drop", "{}"))
 	relay := kubetest.NewRelay(t, c.Config())
-	f := follow(t, relay.Config(), time.Hour)
+	f := startWatcher(t, relay.Config(), time.Hour)
 	f.awaitHealthy()
 	relay.Hold("authorizationpolicies")
 	c.SyncYAML(kubePolicy("new", "{}"))
@@ -217,7 +217,7 @@ func kubeWithheldEvents(t *testing.T, c *kubetest.Cluster) {
 
 func kubeForbidden(t *testing.T, c *kubetest.Cluster) {
 	c.SyncYAML(kubePods("a"))
-	f := follow(t, c.User("partial", leastRules("get")...), 8*time.Second)
+	f := startWatcher(t, c.User("partial", leastRules("get")...), 8*time.Second)
 	f.awaitUnready(`list pods in API group "" and to watch pods in API group ""`)
 	c.User("partial", leastRules("list")...)
 	f.awaitUnready(`permission to watch pods in API group ""`)
@@ -243,7 +243,7 @@ func kubePassing404(t *testing.T, c *kubetest.Cluster) {
 			c := c.For(t)
 			c.SyncYAML(kubePolicy("keep", "{}") + kubePolicy("drop", "{}"))
 			proxy := newFaultProxy(t, cfg)
-			f := follow(t, proxy.config, 0)
+			f := startWatcher(t, proxy.config, 0)
 			f.awaitHealthy()
 			var refusals atomic.Int32
 			proxy.set(func(w http.ResponseWriter, r *http.Request) bool {
@@ -274,7 +274,7 @@ func kubeDelayedList(t *testing.T, c *kubetest.Cluster) {
 	proxy.set(func(_ http.ResponseWriter, r *http.Request) bool {
 		return strings.HasSuffix(r.URL.Path, "/authorizationpolicies") && hold(r.Context(), release)
 	})
-	f := follow(t, proxy.config, 0)
+	f := startWatcher(t, proxy.config, 0)
 	f.await("every other kind", func() bool {
 		return fmt.Sprint(f.Status().Unready) == "waiting for the first list of authorizationpolicies"
 	})
@@ -292,7 +292,7 @@ func kubeDelayedList(t *testing.T, c *kubetest.Cluster) {
 func kubeFrozenWatch(t *testing.T, c *kubetest.Cluster) {
 	c.SyncYAML(kubePods("keep", "drop"))
 	proxy, release := newFaultProxy(t, c.Config()), make(chan struct{})
-	f := follow(t, proxy.config, 8*time.Second)
+	f := startWatcher(t, proxy.config, 8*time.Second)
 	f.awaitHealthy()
 	var frozen atomic.Bool
 	proxy.set(func(w http.ResponseWriter, r *http.Request) bool {
@@ -325,10 +325,10 @@ func kubeOutage(t *testing.T, c *kubetest.Cluster) {
 	const staleAfter = 8 * time.Second
 	cfg := c.User("least", leastRules("list", "watch")...)
 	proxy := newFaultProxy(t, cfg)
-	direct, behind := follow(t, cfg, staleAfter), follow(t, proxy.config, staleAfter)
+	direct, behind := startWatcher(t, cfg, staleAfter), startWatcher(t, proxy.config, staleAfter)
 	direct.awaitHealthy()
 	behind.awaitHealthy()
-	unreadiness := func(f *follower) int { return f.logged("RBAC") + f.logged("gone silent") }
+	unreadiness := func(f *recordingWatcher) int { return f.logged("RBAC") + f.logged("gone silent") }
 	before := unreadiness(direct) + unreadiness(behind) // the new role takes a moment to hold
 	proxy.set(func(w http.ResponseWriter, _ *http.Request) bool {
 		w.WriteHeader(http.StatusServiceUnavailable)
@@ -337,7 +337,7 @@ func kubeOutage(t *testing.T, c *kubetest.Cluster) {
 	c.Stop()
 	c.Compact()
 	direct.await("a long outage", func() bool { return direct.Status().Staleness > staleAfter+time.Second })
-	for _, f := range []*follower{direct, behind} {
+	for _, f := range []*recordingWatcher{direct, behind} {
 		if s := f.Status(); s.Unready != nil || s.Degraded == nil {
 			t.Errorf("status in an outage: %+v, want ready and degraded", s)
 		}
@@ -345,7 +345,7 @@ func kubeOutage(t *testing.T, c *kubetest.Cluster) {
 	c.Resume()
 	c.SyncYAML(policy + kubePods("keep", "new"))
 	proxy.set(nil)
-	for _, f := range []*follower{direct, behind} {
+	for _, f := range []*recordingWatcher{direct, behind} {
 		f.awaitChanges("-Pod default/drop", "+Pod default/new")
 		f.awaitHealthy()
 	}
@@ -358,14 +358,14 @@ func kubeOutage(t *testing.T, c *kubetest.Cluster) {
 func TestKubernetesCRDLifecycle(t *testing.T) {
 	t.Parallel()
 	c := kubetest.Start(t)
-	admin, least := follow(t, c.Config(), 0), follow(t, c.User("least", leastRules("list", "watch")...), 0)
+	admin, least := startWatcher(t, c.Config(), 0), startWatcher(t, c.User("least", leastRules("list", "watch")...), 0)
 	admin.awaitHealthy()
 	least.awaitHealthy()
 	relay := kubetest.NewRelay(t, c.Config())
-	late := follow(t, relay.Config(), 0)
+	late := startWatcher(t, relay.Config(), 0)
 	late.awaitHealthy()
 	relay.Freeze("authorizationpolicies")
-	for _, f := range []*follower{admin, least, late} {
+	for _, f := range []*recordingWatcher{admin, least, late} {
 		if err := f.Confirm(t.Context(), time.Now()); err != nil {
 			t.Errorf("Confirm with no CRD: %v", err)
 		}
@@ -393,7 +393,7 @@ spec:
 
 	policies("{rules: 7}", "{action: DENY}")
 	admin.awaitChanges("+Report "+a, "+"+b)
-	fresh := follow(t, c.Config(), 0)
+	fresh := startWatcher(t, c.Config(), 0)
 	fresh.awaitHealthy()
 	if closed, _ := fresh.fact(a).(*fact.AuthorizationPolicy); closed == nil || len(closed.Rules) > 0 || fresh.fact("Report "+a) == nil || fresh.fact(b) == nil {
 		t.Error("a list with one bad ALLOW must report it, let it admit nobody, and deliver the other policy")
@@ -409,6 +409,6 @@ spec:
 	crds[0].Object["spec"].(map[string]any)["versions"].([]any)[0].(map[string]any)["name"] = "v2"
 	c.InstallCRDs(crds...)
 	for _, cfg := range []*rest.Config{c.Config(), c.User("least", leastRules("list", "watch")...)} {
-		follow(t, cfg, 0).awaitUnready("its CRD serves none of the versions v1, v1beta1")
+		startWatcher(t, cfg, 0).awaitUnready("its CRD serves none of the versions v1, v1beta1")
 	}
 }

@@ -5,6 +5,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"time"
+
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
@@ -53,7 +55,9 @@ func (s memorySource) Run(ctx context.Context) error {
 	return nil
 }
 
-func (memorySource) Status() Status { return Status{} }
+func (memorySource) Status() Status                           { return Status{} }
+func (memorySource) Unconfirmed() error                       { return nil }
+func (memorySource) Confirm(context.Context, time.Time) error { return nil }
 
 func (s memorySource) Injectors(context.Context) ([]fact.Injector, error) {
 	return s.store.Injectors(), nil

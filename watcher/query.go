@@ -10,12 +10,6 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-// A fetcher reads a source on demand, from any goroutine.
-type fetcher interface {
-	Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error)
-	Injectors(ctx context.Context) ([]fact.Injector, error)
-}
-
 // Reader returns the Reader that the Watcher was made with.
 func (w *Watcher) Reader() fact.Reader { return w.opts.Reader }
 
@@ -29,9 +23,9 @@ var ErrUnreadable = errors.New("is not in force as it is written")
 
 // A version is an object as its source had it.
 type version struct {
-	fact     fact.Fact
-	standing store.Standing
-	exists   bool
+	fact   fact.Fact
+	target store.Target
+	exists bool
 }
 
 func (w *Watcher) fetch(ctx context.Context, key fact.Key) (version, error) {
@@ -42,9 +36,9 @@ func (w *Watcher) fetch(ctx context.Context, key fact.Key) (version, error) {
 		return version{}, fmt.Errorf("%s %w: it cannot be read, so its last good version, if there was one, stays in force: %w", key, ErrUnreadable, item.Err)
 	}
 	v := version{fact: item.Fact, exists: exists}
-	if notes := item.Noted(); notes.Foreign {
+	if notes := item.Noted(); notes.Labelled {
 		injectors, err := w.source.Injectors(ctx)
-		v.standing = store.StandingOf(w.opts.Reader, notes.Revision, injectors, err != nil)
+		v.target = store.ResolveLabel(w.opts.Reader, notes.Revision, injectors, err != nil)
 	}
 	return v, nil
 }
@@ -74,7 +68,7 @@ func (w *Watcher) Sync(ctx context.Context, key fact.Key) (exists bool, err erro
 		}
 		held, after := w.store.Written(key)
 		for _, v := range versions {
-			if fact.Equal(v.fact, held.Fact) && v.standing == held.Noted().Standing {
+			if fact.Equal(v.fact, held.Fact) && v.target == held.Noted().Target {
 				exists, batch = v.exists, after
 			}
 		}

@@ -66,13 +66,18 @@ const (
 	Untrusted       = store.Untrusted
 )
 
-// A source fills a store until its context ends.
+// A source fills a store. Every method but Run may be called from any goroutine, before Run too.
 type source interface {
 	// Run returns nil when ctx ends, and an error if the source can never deliver.
 	Run(ctx context.Context) error
-	// Status may be called from any goroutine, before Run too, and does no I/O.
+	// Status and Unconfirmed do no I/O.
 	Status() Status
-	fetcher
+	Unconfirmed() error
+	// Confirm returns nil once the store is at least as new as the source was at since.
+	Confirm(ctx context.Context, since time.Time) error
+	// Fetch and Injectors read the source itself, not the store.
+	Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error)
+	Injectors(ctx context.Context) ([]fact.Injector, error)
 }
 
 // A Watcher delivers the facts of one source.

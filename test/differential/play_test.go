@@ -60,14 +60,14 @@ func (r *rig) write(key fact.Key, o metav1.Object) {
 	}
 	u.SetCreationTimestamp(metav1.Time{}) // or Sync would give every object a second of its own
 	created := r.state[key] == nil
-	rivals, aged := rivalsOf(key)
+	ageGroup, aged := ageGroupOf(key)
 	if created && aged {
-		time.Sleep(time.Until(r.lastCreated[rivals].Truncate(time.Second).Add(time.Second)))
+		time.Sleep(time.Until(r.lastCreated[ageGroup].Truncate(time.Second).Add(time.Second)))
 	}
 	r.state[key] = u
 	r.sync()
 	if created && aged {
-		r.lastCreated[rivals] = time.Now()
+		r.lastCreated[ageGroup] = time.Now()
 	}
 	if created && key.Kind == fact.KindPod {
 		pods := r.cluster.Dynamic().Resource(corev1.SchemeGroupVersion.WithResource("pods")).Namespace(key.Namespace)
@@ -79,9 +79,9 @@ func (r *rig) write(key fact.Key, o metav1.Object) {
 	}
 }
 
-// rivalsOf names the objects among which age can decide. istiod leaves a tie
+// ageGroupOf names the objects among which age can decide. istiod leaves a tie
 // undefined, so no two of them may be created in the same second.
-func rivalsOf(key fact.Key) (rivals fact.Key, aged bool) {
+func ageGroupOf(key fact.Key) (ageGroup fact.Key, aged bool) {
 	if key.Kind == fact.KindPeerAuthentication {
 		return fact.Key{Kind: key.Kind, Namespace: key.Namespace}, true
 	}

@@ -26,7 +26,7 @@ func (r *rig) record(path string) {
 	defer func() { r.markers = kept }()
 	r.markers = nil
 	r.sync()
-	err := poll(patience, func() error {
+	err := poll(waitTimeout, func() error {
 		if slices.ContainsFunc(view(r.theirs), func(resource client.Resource) bool { return strings.Contains(resource.Name, "marker/") }) {
 			return errors.New("istiod still serves a marker")
 		}

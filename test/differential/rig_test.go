@@ -27,8 +27,8 @@ import (
 )
 
 const (
-	// patience bounds a wait for what must happen.
-	patience = 2 * time.Minute
+	// waitTimeout bounds a wait for what must happen.
+	waitTimeout = 2 * time.Minute
 	// grace is how long a difference may last once both servers have seen a step.
 	grace = 3 * time.Second
 )
@@ -40,7 +40,7 @@ type rig struct {
 
 	state       map[fact.Key]*unstructured.Unstructured
 	uids        map[types.UID]types.UID // from a history's pods to the real ones
-	lastCreated map[fact.Key]time.Time  // by rivalsOf
+	lastCreated map[fact.Key]time.Time  // by ageGroupOf
 
 	markers map[fact.Key]*unstructured.Unstructured
 	numbers map[fact.Kind]string
@@ -94,7 +94,7 @@ func (r *rig) startIstiod() {
 		r.t.Fatal(err)
 	}
 	r.t.Cleanup(p.Stop)
-	starting, cancel := context.WithTimeout(r.t.Context(), patience)
+	starting, cancel := context.WithTimeout(r.t.Context(), waitTimeout)
 	defer cancel()
 	if err := p.AwaitReady(starting); err != nil {
 		r.t.Fatal(err)
@@ -122,10 +122,10 @@ func view(c *client.Client) []client.Resource {
 
 // settle returns what still differs once both servers have passed the markers.
 func (r *rig) settle() error {
-	if err := poll(patience, func() error { return r.behind(r.ours) }); err != nil {
+	if err := poll(waitTimeout, func() error { return r.behind(r.ours) }); err != nil {
 		r.t.Fatalf("ambit: %v", err)
 	}
-	err := poll(patience, func() error {
+	err := poll(waitTimeout, func() error {
 		if !r.istiod.Running() {
 			return nil
 		}
@@ -150,7 +150,7 @@ func (r *rig) differences() error {
 }
 
 // compare returns an error if ambit ("ours") and istiod ("theirs") disagree. istiod
-// can miss a change or crash, so it is restarted first, and the fresh one is believed.
+// can miss a change or crash, so it is restarted first, and the fresh one counts.
 func (r *rig) compare(step string, touched []fact.Key) error {
 	r.mark(fact.KindPod)
 	for _, key := range touched {

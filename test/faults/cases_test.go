@@ -31,18 +31,18 @@ func TestCases(t *testing.T) {
 		{"a watch that replays what was undone", replay},
 		{"a client that holds addresses and no policy", noPolicy},
 		{"a late watch under steady churn", steadyChurn},
-		{"a crowd shares its lists", crowd},
+		{"many clients share one round of lists", manyClients},
 		{"an unready replica hands its streams over", handOver},
-		{"a replica that has lost its role hands its streams over", handsOver(func(a *member) { a.cluster.User(a.name) })},
-		{"a replica that cannot read one kind hands its streams over", handsOver(func(a *member) { a.relay.Fail(policies) })},
-		{"requests that are never answered", swallowed},
+		{"a replica that has lost its role hands its streams over", handsOver(func(a *testReplica) { a.cluster.User(a.name) })},
+		{"a replica that cannot read one kind hands its streams over", handsOver(func(a *testReplica) { a.relay.Fail(policies) })},
+		{"requests that are never answered", unanswered},
 		{"etcd is restored", restored},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(start(t, shared)) })
 	}
 }
 
-func (c *cluster) pair(config replica.Config) (a, b *member) {
+func (c *cluster) pair(config replica.Config) (a, b *testReplica) {
 	return c.replica("a", config, watcher.Options{}), c.replica("b", config, watcher.Options{})
 }
 
@@ -142,7 +142,7 @@ func steadyChurn(c *cluster) {
 	clients.converge()
 }
 
-func crowd(c *cluster) {
+func manyClients(c *cluster) {
 	a, b := c.pair(replica.Config{})
 	var clients fleet
 	for range 100 {
@@ -173,7 +173,7 @@ func handOver(c *cluster) {
 	clients := fleet{c.connect(ztunnel, a, b)}
 	clients.converge()
 
-	// With no replica well it keeps its stream, which still carries the other kinds.
+	// With no healthy replica it keeps its stream, which still carries the other kinds.
 	b.forbid(policies)
 	a.forbid(policies)
 	a.awaitFinding(replica.CodeReplicaUnready)
@@ -195,7 +195,7 @@ func handOver(c *cluster) {
 	}
 }
 
-func handsOver(fault func(*member)) func(*cluster) {
+func handsOver(fault func(*testReplica)) func(*cluster) {
 	return func(c *cluster) {
 		a, b := c.pair(balanced(500 * time.Millisecond))
 		clients := fleet{c.connect(ztunnel, a, b)}
@@ -212,7 +212,7 @@ func handsOver(fault func(*member)) func(*cluster) {
 	}
 }
 
-func swallowed(c *cluster) {
+func unanswered(c *cluster) {
 	a, b := c.pair(replica.Config{})
 	clients := c.connectAll(a)
 	b.relay.Swallow()

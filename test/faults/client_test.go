@@ -40,7 +40,7 @@ var (
 )
 
 // A client follows whichever replica it is sent to, and checks each response against
-// the cluster's history: no object may show an edition before one that it has shown.
+// the cluster's history: no object may show a generation before one that it has shown.
 type client struct {
 	style
 	cluster *cluster
@@ -62,7 +62,7 @@ type tally struct {
 	rollbacks                          []string
 }
 
-func (c *cluster) connect(s style, replicas ...*member) *client {
+func (c *cluster) connect(s style, replicas ...*testReplica) *client {
 	p := &client{style: s, cluster: c, model: xdstest.NewModel(), reached: map[object]int{}, disconnect: func() {}}
 	if s.noVersions {
 		p.model.Release = 30
@@ -78,7 +78,7 @@ func (c *cluster) connect(s style, replicas ...*member) *client {
 	return p
 }
 
-func (c *cluster) connectAll(replicas ...*member) (all fleet) {
+func (c *cluster) connectAll(replicas ...*testReplica) (all fleet) {
 	for _, s := range styles {
 		all = append(all, c.connect(s, replicas...))
 	}
@@ -86,7 +86,7 @@ func (c *cluster) connectAll(replicas ...*member) (all fleet) {
 }
 
 // move ends the stream. The client then tries the replicas in turn.
-func (p *client) move(replicas ...*member) {
+func (p *client) move(replicas ...*testReplica) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.addrs, p.answered = nil, false
@@ -176,21 +176,23 @@ func (p *client) take(ctx context.Context, response *xdstest.Response, err error
 	return true
 }
 
-func (e edition) fits(written edition) bool { return e == written || e == present && written != absent }
+func (e generation) fits(written generation) bool {
+	return e == written || e == present && written != absent
+}
 
 // held needs the client's lock.
-func (p *client) held() map[object]edition {
-	held := map[object]edition{}
+func (p *client) held() map[object]generation {
+	held := map[object]generation{}
 	for _, policy := range p.model.Policies {
-		held[object{policies, policy.GetName()}] = edition(policy.GetGroups()[0].GetRules()[0].GetMatches()[0].GetDestinationPorts()[0])
+		held[object{policies, policy.GetName()}] = generation(policy.GetGroups()[0].GetRules()[0].GetMatches()[0].GetDestinationPorts()[0])
 	}
 	for _, w := range p.model.Workloads {
 		n, _ := strconv.Atoi(w.GetCanonicalRevision()) // 0 fits no pod that exists
-		held[object{pods, w.GetName()}] = edition(n)
+		held[object{pods, w.GetName()}] = generation(n)
 	}
 	for _, s := range p.model.Services {
 		if s.GetName() != "kubernetes" {
-			held[object{services, s.GetName()}] = edition(s.GetPorts()[0].GetServicePort())
+			held[object{services, s.GetName()}] = generation(s.GetPorts()[0].GetServicePort())
 		}
 	}
 	for _, e := range p.model.Enrollments {
@@ -202,12 +204,12 @@ func (p *client) held() map[object]edition {
 // current fails unless the client has a stream and holds its view of the cluster.
 func (p *client) current() error {
 	want := p.cluster.state()
-	maps.DeleteFunc(want, func(o object, _ edition) bool {
+	maps.DeleteFunc(want, func(o object, _ generation) bool {
 		return o.kind == services && p.onDemand || o.kind != pods && p.types[0] == cache.Enrollment
 	})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if held := p.held(); !p.answered || !maps.EqualFunc(held, want, edition.fits) {
+	if held := p.held(); !p.answered || !maps.EqualFunc(held, want, generation.fits) {
 		return fmt.Errorf("%s (answered: %v) holds %v, want %v", p.name, p.answered, held, want)
 	}
 	return nil
@@ -215,7 +217,7 @@ func (p *client) current() error {
 
 type fleet []*client
 
-func (f fleet) move(replicas ...*member) {
+func (f fleet) move(replicas ...*testReplica) {
 	for _, p := range f {
 		p.move(replicas...)
 	}

@@ -39,13 +39,13 @@ const (
 // An object is a policy, a pod or a Service of the namespace default.
 type object struct{ kind, name string }
 
-// An edition numbers one write of an object, and shows in what is served for it.
-type edition int
+// A generation numbers one write of an object, and shows in what is served for it.
+type generation int
 
 const (
-	absent edition = 0
-	// present is any edition, for a client that cannot tell which.
-	present edition = -1
+	absent generation = 0
+	// present is any generation, for a client that cannot tell which.
+	present generation = -1
 )
 
 // A cluster is an API server, and the history of what has been written to it.
@@ -54,14 +54,14 @@ type cluster struct {
 	t *testing.T
 
 	mu      sync.Mutex
-	history map[object][]edition // each begins with absent
-	latest  edition
-	backup  map[object]edition
+	history map[object][]generation // each begins with absent
+	latest  generation
+	backup  map[object]generation
 }
 
 // start returns a cluster with one pod, which brings its namespace's policies to the node.
 func start(t *testing.T, shared *kubetest.Cluster) *cluster {
-	c := &cluster{Cluster: shared.For(t), t: t, history: map[object][]edition{}}
+	c := &cluster{Cluster: shared.For(t), t: t, history: map[object][]generation{}}
 	c.write(object{pods, "anchor"})
 	t.Cleanup(func() {
 		for o := range c.state() {
@@ -71,11 +71,11 @@ func start(t *testing.T, shared *kubetest.Cluster) *cluster {
 	return c
 }
 
-func (c *cluster) record(o object, e edition) {
+func (c *cluster) record(o object, e generation) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.history[o] == nil {
-		c.history[o] = []edition{absent}
+		c.history[o] = []generation{absent}
 	}
 	if h := c.history[o]; h[len(h)-1] != e {
 		c.history[o] = append(h, e)
@@ -83,10 +83,10 @@ func (c *cluster) record(o object, e edition) {
 }
 
 // state returns the objects that exist.
-func (c *cluster) state() map[object]edition {
+func (c *cluster) state() map[object]generation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	state := map[object]edition{}
+	state := map[object]generation{}
 	for o, h := range c.history {
 		if e := h[len(h)-1]; e != absent {
 			state[o] = e
@@ -103,7 +103,7 @@ func (o object) resource() schema.GroupVersionResource {
 }
 
 // manifest gives a policy whose name begins with "allow" that action, and any other DENY.
-func (o object) manifest(e edition) string {
+func (o object) manifest(e generation) string {
 	switch o.kind {
 	case policies:
 		action := "DENY"
@@ -157,8 +157,8 @@ func (c *cluster) restore() {
 	c.Restore()
 }
 
-// A member reads the cluster through a relay, as a user of its own.
-type member struct {
+// A testReplica reads the cluster through a relay, as a user of its own.
+type testReplica struct {
 	servetest.Replica
 	relay *kubetest.Relay
 
@@ -168,13 +168,13 @@ type member struct {
 	options watcher.Options
 }
 
-func (c *cluster) replica(name string, config replica.Config, options watcher.Options) *member {
+func (c *cluster) replica(name string, config replica.Config, options watcher.Options) *testReplica {
 	c.t.Helper()
 	options.Log = slog.New(slog.DiscardHandler)
 	if os.Getenv("LOG") != "" {
 		options.Log = slog.New(slog.NewTextHandler(c.t.Output(), nil)).With("replica", name)
 	}
-	r := &member{cluster: c, name: name, config: config, options: options}
+	r := &testReplica{cluster: c, name: name, config: config, options: options}
 	r.relay = kubetest.NewRelay(c.t, c.User(name, rules("")...))
 	r.config.Cluster, r.config.Log = r.relay.Config(), options.Log
 	r.launch()
@@ -183,7 +183,7 @@ func (c *cluster) replica(name string, config replica.Config, options watcher.Op
 	return r
 }
 
-func (r *member) launch() {
+func (r *testReplica) launch() {
 	w, err := watcher.NewKubernetes(r.relay.Config(), r.options)
 	if err != nil {
 		r.cluster.t.Fatal(err)
@@ -192,7 +192,7 @@ func (r *member) launch() {
 }
 
 // forbid takes away the right to read one kind, or with "" gives all back.
-func (r *member) forbid(kind string) { r.cluster.User(r.name, rules(kind)...) }
+func (r *testReplica) forbid(kind string) { r.cluster.User(r.name, rules(kind)...) }
 
 func rules(forbidden string) []rbacv1.PolicyRule {
 	kinds := strings.Fields(`pods services namespaces nodes configmaps endpointslices runtimeclasses authorizationpolicies
@@ -204,7 +204,7 @@ func rules(forbidden string) []rbacv1.PolicyRule {
 }
 
 // awaitFinding waits until the replica's only finding about itself has a code, or with "" it has none.
-func (r *member) awaitFinding(code string) {
+func (r *testReplica) awaitFinding(code string) {
 	r.cluster.t.Helper()
 	xdstest.Eventually(r.cluster.t, func() error {
 		var got string

@@ -20,12 +20,12 @@ import (
 type run struct {
 	*cluster
 	rand     *rand.Rand
-	replicas []*member
+	replicas []*testReplica
 	clients  fleet
 	counts   map[string]int
 }
 
-// An action is dealt weight times from each deck.
+// An action happens weight times in each hundred steps.
 type action struct {
 	name   string
 	weight int
@@ -55,8 +55,8 @@ var (
 
 func pick[T any](r *run, choices ...T) T { return choices[r.rand.IntN(len(choices))] }
 
-func (r *run) replica() *member { return pick(r, r.replicas...) }
-func (r *run) kind() string     { return pick(r, policies, policies, pods, services) }
+func (r *run) replica() *testReplica { return pick(r, r.replicas...) }
+func (r *run) kind() string          { return pick(r, policies, policies, pods, services) }
 
 func (r *run) object() object {
 	if kind := r.kind(); kind != policies {
@@ -81,7 +81,7 @@ func (r *run) settle() {
 	}
 }
 
-func (r *member) repair() {
+func (r *testReplica) repair() {
 	r.relay.Reset()
 	r.forbid("")
 }

@@ -12,8 +12,8 @@ import (
 	networkingv1 "istio.io/client-go/pkg/apis/networking/v1"
 )
 
-// AnnotationHealthChecks marks a WorkloadEntry whose status has its health.
-const AnnotationHealthChecks = "proxy.istio.io/health-checks-enabled"
+// annotationHealthChecks marks a WorkloadEntry whose status has its health.
+const annotationHealthChecks = "proxy.istio.io/health-checks-enabled"
 
 // A Resolution is how a ServiceEntry finds its endpoints.
 type Resolution = networkingapi.ServiceEntry_Resolution
@@ -134,7 +134,7 @@ func (Reader) ReadWorkloadEntry(e *networkingv1.WorkloadEntry) (Fact, error) {
 		WorkloadName: e.Name,
 		Redirection:  e.Annotations[AnnotationRedirection],
 	}
-	f.HealthChecked, _ = strconv.ParseBool(e.Annotations[AnnotationHealthChecks])
+	f.HealthChecked, _ = strconv.ParseBool(e.Annotations[annotationHealthChecks])
 	if name, ok := e.Annotations["istio.io/autoRegistrationGroup"]; ok {
 		f.WorkloadName = name
 	} else if name, ok := f.Spec.Labels.Lookup(LabelWorkloadName); ok {

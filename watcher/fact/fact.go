@@ -86,11 +86,11 @@ type Change struct {
 // a manifest, counts as newer than any that does, as it would be once applied.
 type Age int64
 
-const unborn Age = 1 << 62
+const notCreated Age = 1 << 62
 
 func ageOf(t time.Time) Age {
 	if t.IsZero() {
-		return unborn
+		return notCreated
 	}
 	return Age(t.Unix())
 }

@@ -25,7 +25,7 @@ func (r Reader) ReadMesh(c *corev1.ConfigMap) (Fact, error) {
 	if (Key{KindMesh, c.Namespace, c.Name}) != r.MeshKey() {
 		return nil, nil
 	}
-	if err := MeshSlip(c); err != nil && !r.MatchIstiod {
+	if err := CheckMesh(c); err != nil && !r.MatchIstiod {
 		return nil, err
 	}
 	mesh, err := ParseMesh(c.Data["mesh"])
@@ -35,9 +35,9 @@ func (r Reader) ReadMesh(c *corev1.ConfigMap) (Fact, error) {
 	return mesh, nil
 }
 
-// MeshSlip reports a mistake that istiod passes over in a mesh ConfigMap, and
+// CheckMesh reports a mistake that istiod passes over in a mesh ConfigMap, and
 // that may have been meant to set a field which decides what ambit serves.
-func MeshSlip(c *corev1.ConfigMap) error {
+func CheckMesh(c *corev1.ConfigMap) error {
 	documents := meshDocuments(c.Data["mesh"])
 	for _, key := range slices.Sorted(maps.Keys(c.Data)) {
 		if len(documents) == 0 && key != "mesh" && key != "meshNetworks" {
@@ -55,7 +55,7 @@ func MeshSlip(c *corev1.ConfigMap) error {
 		if i == 0 {
 			config = (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor()
 		}
-		if err := (meshPlace{message: config, top: i == 0}).check(doc); err != nil {
+		if err := (meshCursor{message: config, top: i == 0}).check(doc); err != nil {
 			return err
 		}
 	}
@@ -80,15 +80,15 @@ func meshDocuments(text string) (documents []*yaml.Node) {
 	}
 }
 
-// A meshPlace is a position in the mesh text.
-type meshPlace struct {
+// A meshCursor is a position in the mesh text.
+type meshCursor struct {
 	// message is nil inside a map or an unknown field, where any key may stand.
 	message protoreflect.MessageDescriptor
-	// served says that the place is inside one of servedFields.
+	// served says that the position is inside one of servedFields.
 	top, served bool
 }
 
-func (p meshPlace) check(n *yaml.Node) error {
+func (p meshCursor) check(n *yaml.Node) error {
 	if n.Kind == yaml.SequenceNode {
 		for _, item := range n.Content {
 			if err := p.check(item); err != nil {
@@ -114,11 +114,11 @@ func (p meshPlace) check(n *yaml.Node) error {
 	return nil
 }
 
-// enter returns the place of a key's value, the key's usual spelling, and what is wrong with it.
-func (p meshPlace) enter(key string, value *yaml.Node) (inner meshPlace, name, cause string) {
+// enter returns the position of a key's value, the key's usual spelling, and what is wrong with it.
+func (p meshCursor) enter(key string, value *yaml.Node) (inner meshCursor, name, cause string) {
 	const misplaced = "is ignored where it stands: it belongs at the top level of the first document"
 	if key == "<<" || p.top && value.Anchor != "" && p.field(key) == nil && spell.Near(key, servedFields) == "" {
-		return meshPlace{message: p.message, top: p.top, served: p.served}, key, "" // what is merged stands here
+		return meshCursor{message: p.message, top: p.top, served: p.served}, key, "" // what is merged stands here
 	}
 	if p.message == nil {
 		if !p.served && slices.Contains(servedFields, key) {
@@ -149,18 +149,18 @@ func (p meshPlace) enter(key string, value *yaml.Node) (inner meshPlace, name, c
 	case p.served && (strings.HasPrefix(string(p.message.Name()), "LabelSelector") || spell.Near(key, p.fieldNames()) != ""):
 		cause = fmt.Sprintf("is not a field; did you mean %q?", spell.Nearest(key, p.fieldNames()))
 	}
-	return meshPlace{}, key, cause
+	return meshCursor{}, key, cause
 }
 
 // field takes either spelling, as istiod does.
-func (p meshPlace) field(key string) protoreflect.FieldDescriptor {
+func (p meshCursor) field(key string) protoreflect.FieldDescriptor {
 	if f := p.message.Fields().ByJSONName(key); f != nil {
 		return f
 	}
 	return p.message.Fields().ByTextName(key)
 }
 
-func (p meshPlace) fieldNames() (names []string) {
+func (p meshCursor) fieldNames() (names []string) {
 	for i := range p.message.Fields().Len() {
 		names = append(names, p.message.Fields().Get(i).JSONName())
 	}

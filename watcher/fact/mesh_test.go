@@ -16,7 +16,7 @@ func readMeshText(text string) (Fact, error) {
 	})
 }
 
-func TestMeshSlipsAreUnreadable(t *testing.T) {
+func TestMeshMistakesAreUnreadable(t *testing.T) {
 	for text, want := range map[string]string{
 		"RootNamespace: a":                             `did you mean "rootNamespace"`,
 		"root-namespace: a":                            `did you mean "rootNamespace"`,
@@ -48,7 +48,7 @@ func TestMeshSlipsAreUnreadable(t *testing.T) {
 	}
 }
 
-func TestMeshTextWithoutSlipsIsRead(t *testing.T) {
+func TestMeshTextWithoutMistakesIsRead(t *testing.T) {
 	texts := []string{
 		"root_namespace: a",
 		"\ufeff---\r\nrootNamespace: a\r\n---\r\n",

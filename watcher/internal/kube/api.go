@@ -15,14 +15,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	nodev1 "k8s.io/api/node/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/util/json"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
@@ -38,7 +38,7 @@ const (
 	metadataTimeout = 10 * time.Second
 )
 
-// An api makes requests, and decodes the built-in kinds.
+// An api makes requests, and decodes a Status.
 type api struct {
 	client  *rest.RESTClient
 	decoder runtime.Decoder
@@ -48,15 +48,13 @@ type api struct {
 
 func newAPI(cfg *rest.Config) (*api, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), discoveryv1.AddToScheme(scheme), nodev1.AddToScheme(scheme)); err != nil {
-		return nil, err
-	}
+	metav1.AddToGroupVersion(scheme, corev1.SchemeGroupVersion)
 	codecs := serializer.NewCodecFactory(scheme)
 	cfg = rest.CopyConfig(cfg)
 	cfg.ContentConfig = rest.ContentConfig{GroupVersion: &corev1.SchemeGroupVersion, NegotiatedSerializer: codecs.WithoutConversion()}
 	cfg.UserAgent = cmp.Or(cfg.UserAgent, "ambit")
 	cfg.Timeout = 0                    // it would cut watches
-	cfg.QPS, cfg.RateLimiter = -1, nil // a feed makes one request at a time, and backs off itself
+	cfg.QPS, cfg.RateLimiter = -1, nil // an informer makes one request at a time, and backs off itself
 	cfg.WarningHandler = rest.NoWarnings{}
 	cfg.Dial = coalescing(cfg.Dial)
 	cfg.Wrap(newThrottle)

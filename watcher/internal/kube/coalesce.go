@@ -45,7 +45,7 @@ type coalescer struct {
 
 func (c *coalescer) Read(p []byte) (int, error) {
 	if wait := time.Until(c.next); wait > 0 {
-		restUndisturbed(c.Conn, wait)
+		sleepWithoutWakeups(c.Conn, wait)
 	}
 	n, err := c.Conn.Read(p)
 	if c.run += n; n < len(p) {

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// restUndisturbed sleeps, and keeps what arrives meanwhile from waking Go's poller.
-func restUndisturbed(conn net.Conn, d time.Duration) {
+// sleepWithoutWakeups sleeps, and keeps what arrives meanwhile from waking Go's poller.
+func sleepWithoutWakeups(conn net.Conn, d time.Duration) {
 	setLowWater(conn, bulkRead)
 	defer setLowWater(conn, 1)
 	time.Sleep(d)

@@ -7,4 +7,4 @@ import (
 	"time"
 )
 
-func restUndisturbed(_ net.Conn, d time.Duration) { time.Sleep(d) }
+func sleepWithoutWakeups(_ net.Conn, d time.Duration) { time.Sleep(d) }

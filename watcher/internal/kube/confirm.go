@@ -96,8 +96,8 @@ func (s *Source) Confirm(ctx context.Context, since time.Time) error {
 func (s *Source) Unconfirmed() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.away != nil {
-		return fmt.Errorf("the API server is away: %w", s.away)
+	if s.unavailable != nil {
+		return fmt.Errorf("the API server is unavailable: %w", s.unavailable)
 	}
 	return s.confirmer.failure()
 }
@@ -133,10 +133,10 @@ func (s *Source) runRounds(ctx context.Context) {
 
 func (s *Source) confirmKinds(ctx context.Context) error {
 	group, reads := errgroup.WithContext(ctx)
-	for _, f := range s.feeds {
+	for _, inf := range s.informers {
 		group.Go(func() error {
-			if err := f.confirm(reads); err != nil {
-				return fmt.Errorf("%s: %w", f.kind, err)
+			if err := inf.confirm(reads); err != nil {
+				return fmt.Errorf("%s: %w", inf.kind, err)
 			}
 			return nil
 		})

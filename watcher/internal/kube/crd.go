@@ -144,7 +144,7 @@ func (c *crdFinder) confirmByDiscovery(ctx context.Context) error {
 		c.missingSince = time.Time{}
 		return fmt.Errorf("%w: %w", errUnconfirmed, err)
 	}
-	if (c.wasServed || err != nil) && time.Since(c.missingSince) < doubtPeriod {
+	if (c.wasServed || err != nil) && time.Since(c.missingSince) < gracePeriod {
 		return errUnconfirmed
 	}
 	if version, err := c.discover(ctx); err != nil || version != "" {

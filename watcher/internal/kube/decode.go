@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	securityv1 "istio.io/client-go/pkg/apis/security/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -21,27 +20,31 @@ import (
 
 	"github.com/ambit-mesh/ambit/watcher/internal/slim"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// decode reads one object.
-func (f *feed) decode(data []byte) (runtime.Object, error) {
-	if f.kind.Decoder != nil && slim.IsProtobuf(data) {
-		return f.kind.Decoder().Object(data)
+// decoderFor returns nil for a custom kind, which has no protobuf encoding.
+func decoderFor(k *kinds.Kind) *slim.Decoder {
+	switch {
+	case k.IsCRD():
+		return nil
+	case k.Decoder != nil:
+		return k.Decoder()
+	default:
+		return slim.Whole(k.New)
 	}
-	if !f.kind.IsCRD() {
-		obj, _, err := f.api.decoder.Decode(data, nil, f.kind.New())
-		return obj, err
-	}
-	return f.decodeCustom(data)
 }
 
-// decodeCustom reads a custom resource. One that does not fit its Go type, which
-// a lax or newer CRD allows, becomes an entry that holds the error.
-func (f *feed) decodeCustom(data []byte) (runtime.Object, error) {
-	obj, reader := f.kind.New(), f.opts.Reader
+// decode reads one object. JSON that does not fit the Go type, which a lax or newer
+// CRD allows, becomes an entry that holds the error.
+func (inf *informer) decode(data []byte) (runtime.Object, error) {
+	if inf.protobuf != nil && slim.IsProtobuf(data) {
+		return inf.protobuf.Object(data)
+	}
+	obj, reader := inf.kind.New(), inf.opts.Reader
 	cause := utiljson.Unmarshal(data, obj)
-	if cause != nil && f.kind.Group == securityv1.GroupName { // no fact comes from a policy's status
-		obj = f.kind.New()
+	if cause != nil && inf.kind.Group == securityv1.GroupName { // no fact comes from a policy's status
+		obj = inf.kind.New()
 		cause = utiljson.Unmarshal(only(data, "metadata", "spec"), obj)
 	}
 	ignored := store.CheckPolicy(obj, data)
@@ -50,17 +53,17 @@ func (f *feed) decodeCustom(data []byte) (runtime.Object, error) {
 	case cause == nil && ignored == nil:
 		return obj, nil
 	case cause == nil && reader.MatchIstiod:
-		item = store.ReadKind(reader, f.kind, obj)
+		item = store.ReadKind(reader, inf.kind, obj)
 		notes := item.Noted()
 		notes.Ignored, item.Notes = ignored, &notes
 	default:
-		obj = f.kind.New()
+		obj = inf.kind.New()
 		if err := utiljson.Unmarshal(only(data, "metadata"), obj); err != nil {
 			return nil, err
 		}
 		item = store.Unreadable(reader, obj, data, cmp.Or(cause, ignored))
 	}
-	return &entry{ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), ResourceVersion: obj.GetResourceVersion()}, item: item}, nil
+	return newEntry(obj, item), nil
 }
 
 // only returns a JSON object with just some of its fields, and anything else as it is.
@@ -75,21 +78,9 @@ func only(data []byte, names ...string) []byte {
 }
 
 // decodePage calls visit with each object of one page of a list.
-func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1.ListInterface, error) {
-	if f.kind.Decoder != nil && slim.IsProtobuf(data) {
-		return f.kind.Decoder().List(data, visit)
-	}
-	if !f.kind.IsCRD() {
-		page, _, err := f.api.decoder.Decode(data, nil, nil)
-		if err != nil {
-			return nil, err
-		}
-		listMeta, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, err
-		}
-		// Copies, so that a fact which points into its object cannot pin the page.
-		return listMeta, meta.EachListItemWithAlloc(page, visit)
+func (inf *informer) decodePage(data []byte, visit func(runtime.Object)) (metav1.ListInterface, error) {
+	if inf.protobuf != nil && slim.IsProtobuf(data) {
+		return inf.protobuf.List(data, visit)
 	}
 	var page metav1.List
 	if err := utiljson.Unmarshal(data, &page); err != nil {
@@ -99,13 +90,11 @@ func (f *feed) decodePage(data []byte, visit func(runtime.Object) error) (metav1
 		return nil, errors.New("the response is not a list")
 	}
 	for _, raw := range page.Items {
-		obj, err := f.decode(raw.Raw)
-		if err == nil {
-			err = visit(obj)
-		}
+		obj, err := inf.decode(raw.Raw)
 		if err != nil {
 			return nil, err
 		}
+		visit(obj)
 	}
 	return &page, nil
 }

@@ -20,30 +20,24 @@ import (
 // name, so it needs no permission that the watch does not.
 func (s *Source) Fetch(ctx context.Context, key fact.Key) (item store.Item, exists bool, err error) {
 	item.Key = key
-	i := slices.IndexFunc(s.feeds, func(f *feed) bool { return f.kind.Name == key.Kind })
+	i := slices.IndexFunc(s.informers, func(inf *informer) bool { return inf.kind.Name == key.Kind })
 	if i < 0 {
 		return item, false, fmt.Errorf("ambit does not read the kind %q", key.Kind)
 	}
-	f, version := s.feeds[i], "v1"
-	if f.kind.IsCRD() {
-		finder := crdFinder{kind: f.kind, api: s.api}
+	inf, version := s.informers[i], "v1"
+	if inf.kind.IsCRD() {
+		finder := crdFinder{kind: inf.kind, api: s.api}
 		if version, err = finder.discover(ctx); err != nil {
 			return item, false, err
 		} else if version == "" {
-			return item, false, fmt.Errorf("the API server does not offer %s", f.kind)
+			return item, false, fmt.Errorf("the API server does not offer %s", inf.kind)
 		}
 	}
-	body, err := fetch(ctx, probeTimeout, s.api.get(f.kind.Path(version, key.Namespace)).Param("fieldSelector", byName(key.Name)))
+	body, err := fetch(ctx, probeTimeout, s.api.get(inf.kind.Path(version, key.Namespace)).Param("fieldSelector", byName(key.Name)))
 	if err != nil {
 		return item, false, err
 	}
-	_, err = f.decodePage(body, func(obj runtime.Object) error {
-		e, err := f.read(obj)
-		if err == nil {
-			item, exists = e.item, true
-		}
-		return err
-	})
+	_, err = inf.decodePage(body, func(obj runtime.Object) { item, exists = inf.read(obj).item, true })
 	return item, exists, err
 }
 

@@ -15,12 +15,12 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// doubtPeriod is how long a refusal or an absence must last to be believed, when
-// nothing better can confirm it.
-const doubtPeriod = 30 * time.Second
+// gracePeriod is how long a 403 or a missing CRD must last to count, when the API
+// server's readiness cannot confirm it.
+const gracePeriod = 30 * time.Second
 
-// A state is the health of one feed. It is safe for concurrent use.
-type state struct {
+// health tracks how well one informer is keeping up. It is safe for concurrent use.
+type health struct {
 	kind *kinds.Kind
 	// namespace is empty if the kind is read in all of them.
 	namespace string
@@ -28,11 +28,11 @@ type state struct {
 	// synced closes once the kind is listed and watched, or known to have no CRD.
 	synced chan struct{}
 
-	mu      sync.Mutex
-	restart context.CancelFunc
+	mu     sync.Mutex
+	cancel context.CancelFunc
 	// current is when the facts were last known to be current.
 	current time.Time
-	// silentSince moves with current, as a list advances, and while the API server is away.
+	// silentSince moves with current, as a list advances, and while the API server is unavailable.
 	silentSince time.Time
 	stale       bool
 	failure     error
@@ -44,163 +44,156 @@ type state struct {
 
 // A refusal is a run of 403s. An API server that is starting refuses everything
 // until it has loaded its roles, and that must not make every replica unready.
-// So a 403 is believed only if the API server was seen ready before it.
+// So a 403 is confirmed only if the API server was seen ready before it.
 type refusal struct {
-	since           time.Time
-	ready, believed bool
+	since            time.Time
+	ready, confirmed bool
 }
 
-func newState(k *kinds.Kind, namespace string, log *slog.Logger) *state {
-	return &state{kind: k, namespace: namespace, log: log, synced: make(chan struct{}), restart: func() {}, refusals: map[string]*refusal{}}
+func newHealth(k *kinds.Kind, namespace string, log *slog.Logger) *health {
+	return &health{kind: k, namespace: namespace, log: log, synced: make(chan struct{}), cancel: func() {}, refusals: map[string]*refusal{}}
 }
 
-func (s *state) locked(f func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (h *health) locked(f func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	f()
 }
 
-func (s *state) hasSynced() bool {
+func (h *health) hasSynced() bool {
 	select {
-	case <-s.synced:
+	case <-h.synced:
 		return true
 	default:
 		return false
 	}
 }
 
-func (s *state) begin(restart context.CancelFunc) { s.locked(func() { s.restart = restart }) }
+func (h *health) setCancel(cancel context.CancelFunc) { h.locked(func() { h.cancel = cancel }) }
 
-// abandon ends the feed's requests, so that it lists again.
-func (s *state) abandon() { s.locked(func() { s.restart() }) }
+// cancelRequests makes the informer list again.
+func (h *health) cancelRequests() { h.locked(func() { h.cancel() }) }
 
-// excuse starts the count of silence again.
-func (s *state) excuse() { s.locked(func() { s.silentSince = time.Now() }) }
+// resetSilence restarts the clock that makes a kind stale, without calling it current.
+func (h *health) resetSilence() { h.locked(func() { h.silentSince = time.Now() }) }
 
 // silence is how long nothing has arrived while the API server answered.
-func (s *state) silence() (d time.Duration) {
-	s.locked(func() { d = time.Since(s.silentSince) })
-	return d
+func (h *health) silence() time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Since(h.silentSince)
 }
 
-// progressed records a part of a list.
-func (s *state) progressed() { s.excuse() }
+// watchAlive records an event, or a watch that ended on time.
+func (h *health) watchAlive() { h.locked(h.markCurrent) }
 
-// heard records a sign of life from a watch.
-func (s *state) heard() { s.locked(s.markCurrent) }
-
-func (s *state) markCurrent() {
-	s.current = time.Now()
-	s.silentSince, s.failure, s.failingSince = s.current, nil, time.Time{}
+func (h *health) markCurrent() {
+	h.current = time.Now()
+	h.silentSince, h.failure, h.failingSince = h.current, nil, time.Time{}
 }
 
-func (s *state) markListed() {
-	if s.stale {
-		s.log.Info("a stale kind is current again", "resource", s.kind.String())
+// listed records a complete list.
+func (h *health) listed() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.stale {
+		h.log.Info("a stale kind is current again", "resource", h.kind.String())
 	}
-	s.stale = false
-	delete(s.refusals, "list")
-	s.markCurrent()
+	h.stale = false
+	delete(h.refusals, "list")
+	h.markCurrent()
 }
 
-func (s *state) markWatching() {
-	s.failure = nil
-	delete(s.refusals, "watch")
-	if !s.hasSynced() {
-		close(s.synced)
+// watching records a watch that has opened.
+func (h *health) watching() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.failure = nil
+	delete(h.refusals, "watch")
+	if !h.hasSynced() {
+		close(h.synced)
 	}
 }
 
-func (s *state) listed()   { s.locked(s.markListed) }
-func (s *state) watching() { s.locked(s.markWatching) }
-
-// absent records that the kind has no CRD, and so no objects.
-func (s *state) absent() {
-	s.locked(func() {
-		s.markListed()
-		s.markWatching()
-	})
-}
-
-func (s *state) failed(err error) {
-	s.locked(func() {
-		if s.failingSince.IsZero() {
-			s.failingSince, s.warned = time.Now(), false
+func (h *health) failed(err error) {
+	h.locked(func() {
+		if h.failingSince.IsZero() {
+			h.failingSince, h.warned = time.Now(), false
 		}
-		s.failure = err
+		h.failure = err
 	})
 }
 
-func (s *state) allowed(verb string) { s.locked(func() { delete(s.refusals, verb) }) }
+func (h *health) allowed(verb string) { h.locked(func() { delete(h.refusals, verb) }) }
 
 // forbidden records a 403, and whether the API server was ready just after it.
-func (s *state) forbidden(verb string, ready bool) {
-	s.locked(func() {
-		r := cmp.Or(s.refusals[verb], &refusal{since: time.Now()})
-		s.refusals[verb] = r
-		if !r.believed && (r.ready || time.Since(r.since) > doubtPeriod) {
-			r.believed = true
-			s.log.Error("RBAC forbids a read that ambit needs; it is unready until that is granted", "permission", s.permission(verb))
+func (h *health) forbidden(verb string, ready bool) {
+	h.locked(func() {
+		r := cmp.Or(h.refusals[verb], &refusal{since: time.Now()})
+		h.refusals[verb] = r
+		if !r.confirmed && (r.ready || time.Since(r.since) > gracePeriod) {
+			r.confirmed = true
+			h.log.Error("RBAC forbids a read that ambit needs; it is unready until that is granted", "permission", h.permission(verb))
 		}
 		r.ready = ready
 	})
 }
 
-func (s *state) permission(verb string) string {
-	text := fmt.Sprintf("%s %s in API group %q", verb, s.kind.Resource, s.kind.Group)
-	if s.namespace != "" {
-		text += fmt.Sprintf(" in namespace %q", s.namespace)
+func (h *health) permission(verb string) string {
+	text := fmt.Sprintf("%s %s in API group %q", verb, h.kind.Resource, h.kind.Group)
+	if h.namespace != "" {
+		text += fmt.Sprintf(" in namespace %q", h.namespace)
 	}
 	return text
 }
 
 // warnIfFailing logs, once, a failure that has not passed by itself and has no message of its own.
-func (s *state) warnIfFailing() {
-	s.locked(func() {
-		lasted := min(time.Since(s.failingSince), time.Since(s.silentSince))
-		if s.failure != nil && !s.warned && len(s.refusals) == 0 && lasted > 10*time.Second {
-			s.warned = true
-			s.log.Warn("cannot read a kind; retrying", "resource", s.kind.String(), "error", s.failure)
+func (h *health) warnIfFailing() {
+	h.locked(func() {
+		lasted := min(time.Since(h.failingSince), time.Since(h.silentSince))
+		if h.failure != nil && !h.warned && len(h.refusals) == 0 && lasted > 10*time.Second {
+			h.warned = true
+			h.log.Warn("cannot read a kind; retrying", "resource", h.kind.String(), "error", h.failure)
 		}
 	})
 }
 
-// restartIfSilent abandons the feed's requests, so that it lists again.
-func (s *state) restartIfSilent(limit time.Duration) {
-	s.locked(func() {
-		if time.Since(s.silentSince) < limit {
+// restartIfSilent marks the kind stale and cancels its requests, so that it is listed again.
+func (h *health) restartIfSilent(limit time.Duration) {
+	h.locked(func() {
+		if time.Since(h.silentSince) < limit {
 			return
 		}
-		if s.hasSynced() && !s.stale {
-			s.stale = true
-			s.log.Warn("a watch has gone silent; unready until its kind is listed again", "resource", s.kind.String(), "after", limit, "error", s.failure)
+		if h.hasSynced() && !h.stale {
+			h.stale = true
+			h.log.Warn("a watch has gone silent; unready until its kind is listed again", "resource", h.kind.String(), "after", limit, "error", h.failure)
 		}
-		s.silentSince = time.Now()
-		s.restart()
+		h.silentSince = time.Now()
+		h.cancel()
 	})
 }
 
-// health leaves Unready nil for a kind that merely has not synced yet.
-func (s *state) health() store.Status {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var h store.Status
-	if s.failure != nil {
-		h.Degraded = fmt.Errorf("cannot read %s: %w", s.kind, s.failure)
-		h.Staleness = time.Since(s.failingSince)
+// status leaves Unready nil for a kind that merely has not synced yet.
+func (h *health) status() store.Status {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var status store.Status
+	if h.failure != nil {
+		status.Degraded = fmt.Errorf("cannot read %s: %w", h.kind, h.failure)
+		status.Staleness = time.Since(h.failingSince)
 	}
-	if s.stale {
-		h.Staleness = time.Since(s.current)
-		h.Unready = fmt.Errorf("%s are stale: nothing has arrived for %v, and they have not been listed again yet", s.kind, h.Staleness.Round(time.Second))
+	if h.stale {
+		status.Staleness = time.Since(h.current)
+		status.Unready = fmt.Errorf("%s are stale: nothing has arrived for %v, and they have not been listed again yet", h.kind, status.Staleness.Round(time.Second))
 	}
 	var missing []string
-	for _, verb := range slices.Sorted(maps.Keys(s.refusals)) {
-		if s.refusals[verb].believed {
-			missing = append(missing, s.permission(verb))
+	for _, verb := range slices.Sorted(maps.Keys(h.refusals)) {
+		if h.refusals[verb].confirmed {
+			missing = append(missing, h.permission(verb))
 		}
 	}
 	if len(missing) > 0 {
-		h.Cause, h.Unready = store.Forbidden, fmt.Errorf("forbidden: ambit needs permission to %s", strings.Join(missing, " and to "))
+		status.Cause, status.Unready = store.Forbidden, fmt.Errorf("forbidden: ambit needs permission to %s", strings.Join(missing, " and to "))
 	}
-	return h
+	return status
 }

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"sync/atomic"
 	"time"
@@ -16,30 +15,32 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/slim"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// A feed keeps one kind current. It is the store of that kind's Reflector.
-type feed struct {
+// An informer keeps one kind current. It is the store of that kind's Reflector.
+type informer struct {
 	kind *kinds.Kind
 	// only, if set, is the one object to read.
-	only  fact.Key
-	api   *api
-	store *store.Store
-	opts  Options
-	state *state
+	only     fact.Key
+	protobuf *slim.Decoder // nil for a custom kind
+	api      *api
+	store    *store.Store
+	opts     Options
+	health   *health
 
 	position position
 	// streamWasCut says that the last streamed list broke off.
 	streamWasCut atomic.Bool
-	// distrustWatch makes the next list a plain one, since a streamed list is a watch too.
-	distrustWatch atomic.Bool
+	// forcePlainList makes the next list a plain one, since a streamed list is a watch too.
+	forcePlainList atomic.Bool
 }
 
 var (
-	_ cache.TransformingStore      = (*feed)(nil)
-	_ cache.ReflectorBookmarkStore = (*feed)(nil)
+	_ cache.TransformingStore      = (*informer)(nil)
+	_ cache.ReflectorBookmarkStore = (*informer)(nil)
 )
 
 // newBackoff paces retries: at most three seconds apart, with jitter.
@@ -47,17 +48,17 @@ func newBackoff() wait.Backoff {
 	return wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: math.MaxInt32, Cap: 2 * time.Second}
 }
 
-func (f *feed) run(ctx context.Context) {
-	finder := crdFinder{kind: f.kind, api: f.api}
+func (inf *informer) run(ctx context.Context) {
+	finder := crdFinder{kind: inf.kind, api: inf.api}
 	backoff := newBackoff()
 	for {
 		began := time.Now()
 		attempt, cancel := context.WithCancel(ctx)
-		f.state.begin(cancel)
-		err := f.listAndWatch(attempt, &finder)
-		f.position.invalidate()
+		inf.health.setCancel(cancel)
+		err := inf.listAndWatch(attempt, &finder)
+		inf.position.invalidate()
 		if err != nil && attempt.Err() == nil {
-			f.state.failed(err)
+			inf.health.failed(err)
 		}
 		cancel()
 		if time.Since(began) > 10*time.Second {
@@ -71,31 +72,32 @@ func (f *feed) run(ctx context.Context) {
 }
 
 // listAndWatch returns when the kind must be listed again.
-func (f *feed) listAndWatch(ctx context.Context, finder *crdFinder) error {
+func (inf *informer) listAndWatch(ctx context.Context, finder *crdFinder) error {
 	version := "v1"
-	if f.kind.IsCRD() {
+	if inf.kind.IsCRD() {
 		var err error
 		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
-			f.store.Replace(f.kind.Name, nil)
-			f.position.locked(func() { f.position.path = "" })
-			f.state.absent()
+			inf.store.Replace(inf.kind.Name, nil)
+			inf.position.locked(func() { inf.position.path = "" })
+			inf.health.listed()
+			inf.health.watching()
 			return nil
 		} else if err != nil {
 			return err
 		}
 	}
-	lw := &listWatch{feed: f, path: f.kind.Path(version, f.only.Namespace)}
-	f.position.locked(func() { f.position.path = lw.path })
+	lw := &listWatch{informer: inf, path: inf.kind.Path(version, inf.only.Namespace)}
+	inf.position.locked(func() { inf.position.path = lw.path })
 	return cache.NewReflectorWithOptions(
 		&cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch},
-		nil, f, cache.ReflectorOptions{Name: f.kind.String(), TypeDescription: f.kind.String()},
+		nil, inf, cache.ReflectorOptions{Name: inf.kind.String(), TypeDescription: inf.kind.String()},
 	).ListAndWatchWithContext(ctx)
 }
 
 // noteRefusal records a request that RBAC forbade.
-func (f *feed) noteRefusal(ctx context.Context, verb string, err error) {
+func (inf *informer) noteRefusal(ctx context.Context, verb string, err error) {
 	if apierrors.IsForbidden(err) {
-		f.state.forbidden(verb, f.api.ready(ctx) == nil)
+		inf.health.forbidden(verb, inf.api.ready(ctx) == nil)
 	}
 }
 
@@ -106,66 +108,57 @@ type entry struct {
 	item store.Item
 }
 
+func newEntry(o metav1.Object, item store.Item) *entry {
+	return &entry{ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()}, item: item}
+}
+
 // DeepCopyObject shares the fact, which is immutable.
 func (e *entry) DeepCopyObject() runtime.Object {
 	return &entry{e.TypeMeta, *e.DeepCopy(), e.item}
 }
 
-func (f *feed) read(obj any) (*entry, error) {
-	switch o := obj.(type) {
-	case *entry:
-		return o, nil
-	case metav1.Object:
-		return &entry{
-			ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()},
-			item:       store.ReadKind(f.opts.Reader, f.kind, o),
-		}, nil
-	default:
-		return nil, fmt.Errorf("%s holds a %T", f.kind, obj)
+// read takes what decode returns.
+func (inf *informer) read(obj any) *entry {
+	if e, ok := obj.(*entry); ok {
+		return e
 	}
+	o := obj.(metav1.Object)
+	return newEntry(o, store.ReadKind(inf.opts.Reader, inf.kind, o))
 }
 
 // Transformer keeps a streamed list from holding whole objects until it ends.
-func (f *feed) Transformer() cache.TransformFunc {
-	return func(obj any) (any, error) { return f.read(obj) }
+func (inf *informer) Transformer() cache.TransformFunc {
+	return func(obj any) (any, error) { return inf.read(obj), nil }
 }
 
-func (f *feed) Add(obj any) error { return f.Update(obj) }
+func (inf *informer) Add(obj any) error { return inf.Update(obj) }
 
-func (f *feed) Update(obj any) error {
-	e, err := f.read(obj)
-	if err == nil {
-		f.position.apply(e, false, func() { f.store.Put(e.item) })
-	}
-	return err
-}
-
-func (f *feed) Delete(obj any) error {
-	o, ok := obj.(metav1.Object)
-	if !ok {
-		return fmt.Errorf("%s holds a %T", f.kind, obj)
-	}
-	f.position.apply(o, true, func() { f.store.Put(store.Item{Key: f.kind.Key(o)}) })
+func (inf *informer) Update(obj any) error {
+	e := inf.read(obj)
+	inf.position.apply(e, false, func() { inf.store.Put(e.item) })
 	return nil
 }
 
-func (f *feed) Bookmark(version string) error {
-	f.position.bookmark(version)
+func (inf *informer) Delete(obj any) error {
+	o := obj.(metav1.Object)
+	inf.position.apply(o, true, func() { inf.store.Put(store.Item{Key: inf.kind.Key(o)}) })
 	return nil
 }
 
-func (f *feed) Replace(objects []any, version string) error {
+func (inf *informer) Bookmark(version string) error {
+	inf.position.bookmark(version)
+	return nil
+}
+
+func (inf *informer) Replace(objects []any, version string) error {
 	entries, items := make([]*entry, len(objects)), make([]store.Item, len(objects))
 	for i, obj := range objects {
-		e, err := f.read(obj)
-		if err != nil {
-			return err
-		}
-		entries[i], items[i] = e, e.item
+		entries[i] = inf.read(obj)
+		items[i] = entries[i].item
 	}
-	f.position.replace(entries, version, func() { f.store.Replace(f.kind.Name, items) })
-	f.state.listed()
+	inf.position.replace(entries, version, func() { inf.store.Replace(inf.kind.Name, items) })
+	inf.health.listed()
 	return nil
 }
 
-func (*feed) Resync() error { return nil }
+func (*informer) Resync() error { return nil }

@@ -25,7 +25,7 @@ import (
 // a lagging API server may answer with an older state than we hold, and may
 // ignore paging.
 type listWatch struct {
-	*feed
+	*informer
 	path string
 	// streamErr is why the streamed list failed, unless a plain one may do better.
 	streamErr error
@@ -58,10 +58,8 @@ func (lw *listWatch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 			lw.noteRefusal(ctx, "list", err)
 			return nil, err
 		}
-		page, err := lw.decodePage(body, func(obj runtime.Object) error {
-			e, err := lw.read(obj)
-			list.Items = append(list.Items, runtime.RawExtension{Object: e})
-			return err
+		page, err := lw.decodePage(body, func(obj runtime.Object) {
+			list.Items = append(list.Items, runtime.RawExtension{Object: lw.read(obj)})
 		})
 		if err != nil {
 			return nil, err
@@ -70,7 +68,7 @@ func (lw *listWatch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 			list.ResourceVersion = page.GetResourceVersion()
 			return list, nil
 		}
-		lw.state.progressed()
+		lw.health.resetSilence()
 	}
 }
 
@@ -113,7 +111,7 @@ var (
 
 // listFailed decides whether a plain list follows a streamed one that failed. It does
 // if the API server refuses the request, or answers 500 because its etcd is too old.
-// One that is busy or away is not asked for more.
+// One that is busy or unavailable is not asked for more.
 func (s *stream) listFailed(err error) {
 	var status *apierrors.StatusError
 	if !refused(err) && (!errors.As(err, &status) || status.Status().Code != http.StatusInternalServerError) {
@@ -126,7 +124,7 @@ func (s *stream) request() *rest.Request {
 }
 
 func (s *stream) openList(ctx context.Context) (err error) {
-	if s.distrustWatch.Swap(false) {
+	if s.forcePlainList.Swap(false) {
 		return errNoStreaming
 	}
 	s.body, err = s.request().Param("sendInitialEvents", "true").
@@ -136,7 +134,7 @@ func (s *stream) openList(ctx context.Context) (err error) {
 		s.listFailed(err)
 		return errNoStreaming
 	}
-	s.state.allowed("watch")
+	s.health.allowed("watch")
 	return nil
 }
 
@@ -158,13 +156,13 @@ func (s *stream) openWatch(ctx context.Context, resourceVersion string) (err err
 			return errWatchBroke
 		}
 		if err == nil {
-			s.state.watching()
+			s.health.watching()
 			return nil
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		s.state.failed(err)
+		s.health.failed(err)
 		s.noteRefusal(ctx, "watch", err)
 		if !apierrors.IsForbidden(err) && !apierrors.IsUnauthorized(err) && !apierrors.IsTooManyRequests(err) {
 			return fmt.Errorf("%w: %s", errWatchBroke, err.Error())
@@ -188,7 +186,7 @@ func (s *stream) run(ctx context.Context) {
 	}
 	fail := func(err error) {
 		if !s.listing {
-			s.state.failed(err)
+			s.health.failed(err)
 		}
 		send(watch.Event{Type: watch.Error, Object: &metav1.Status{Status: metav1.StatusFailure, Message: err.Error()}})
 	}
@@ -206,7 +204,7 @@ func (s *stream) run(ctx context.Context) {
 			case !errors.Is(err, io.EOF):
 				fail(err)
 			case time.Now().After(s.expires):
-				s.state.heard()
+				s.health.watchAlive()
 			}
 			return
 		}
@@ -219,9 +217,9 @@ func (s *stream) run(ctx context.Context) {
 			return
 		}
 		if s.listing {
-			s.state.progressed()
+			s.health.resetSilence()
 		} else {
-			s.state.heard()
+			s.health.watchAlive()
 		}
 		if !send(event) {
 			return

@@ -22,7 +22,7 @@ type position struct {
 	// floor is the version of a list that the facts were found equal to. A watch that
 	// is late may still deliver events up to it, which would take them back.
 	floor uint64
-	// objects has the mark of each object by the hash of its name, and digest their sum.
+	// objects maps the hash of each name to that of its name and version. digest is their sum.
 	objects map[uint64]uint64
 	digest  uint64
 	// moved is when the kind last had an event or a bookmark, or was listed.
@@ -31,8 +31,8 @@ type position struct {
 
 var seed = maphash.MakeSeed()
 
-// markOf returns hashes of an object's name, and of its name and resource version.
-func markOf(o metav1.Object) (name, mark uint64) {
+// hashesOf returns hashes of an object's name, and of its name and resource version.
+func hashesOf(o metav1.Object) (name, hash uint64) {
 	name = maphash.Comparable(seed, [2]string{o.GetNamespace(), o.GetName()})
 	return name, maphash.Comparable(seed, [2]uint64{name, parseVersion(o.GetResourceVersion())})
 }
@@ -51,22 +51,22 @@ func (p *position) locked(f func()) {
 
 // replace records a list, which store puts in place.
 func (p *position) replace(objects []*entry, version string, store func()) {
-	marks, digest := make(map[uint64]uint64, len(objects)), uint64(0)
+	hashes, digest := make(map[uint64]uint64, len(objects)), uint64(0)
 	for _, o := range objects {
-		name, mark := markOf(o)
-		marks[name], digest = mark, digest+mark
+		name, hash := hashesOf(o)
+		hashes[name], digest = hash, digest+hash
 	}
 	p.locked(func() {
 		store()
 		p.valid, p.version, p.floor = true, parseVersion(version), 0
-		p.objects, p.digest, p.moved = marks, digest, time.Now()
+		p.objects, p.digest, p.moved = hashes, digest, time.Now()
 	})
 }
 
 // apply records an event and calls store, unless the facts are past it already.
 func (p *position) apply(o metav1.Object, deleted bool, store func()) {
 	version := parseVersion(o.GetResourceVersion())
-	name, mark := markOf(o)
+	name, hash := hashesOf(o)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if version != 0 && version <= p.floor {
@@ -76,7 +76,7 @@ func (p *position) apply(o metav1.Object, deleted bool, store func()) {
 	if p.digest -= p.objects[name]; deleted {
 		delete(p.objects, name)
 	} else {
-		p.objects[name], p.digest = mark, p.digest+mark
+		p.objects[name], p.digest = hash, p.digest+hash
 	}
 	p.version, p.moved = max(p.version, version), time.Now()
 }
@@ -98,8 +98,8 @@ func (p *position) reached(version uint64) bool {
 	return p.valid && p.version >= version
 }
 
-// adopt moves on to the version of a list, if that has just the objects that are held.
-func (p *position) adopt(version, digest uint64) bool {
+// advanceTo moves to the version of a list, if that has exactly the stored objects.
+func (p *position) advanceTo(version, digest uint64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.valid || p.digest != digest {
@@ -109,8 +109,8 @@ func (p *position) adopt(version, digest uint64) bool {
 	return true
 }
 
-// A standing is a position at one moment.
-type standing struct {
+// A snapshot is a copy of a position's fields, with the number of its objects.
+type snapshot struct {
 	path    string
 	valid   bool
 	version uint64
@@ -118,8 +118,8 @@ type standing struct {
 	moved   time.Time
 }
 
-func (p *position) standing() standing {
+func (p *position) snapshot() snapshot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return standing{p.path, p.valid, p.version, len(p.objects), p.moved}
+	return snapshot{p.path, p.valid, p.version, len(p.objects), p.moved}
 }

@@ -1,9 +1,9 @@
 // Package kube fills a store from a Kubernetes API server.
 //
-// Each kind has a feed, which runs a client-go Reflector and never keeps a whole
+// Each kind has an informer, which runs a client-go Reflector and never keeps a whole
 // object. No failure empties a kind: its facts stay until a list succeeds, or
 // until its CRD is confirmed gone. Every list is a consistent read, so none can
-// roll facts back. A monitor tells a stuck watch from an API server that is away.
+// roll facts back. A monitor tells a stuck watch from an API server that is unavailable.
 //
 // A watch can be late without any sign of it. Confirm finds out, by consistent reads.
 package kube
@@ -44,18 +44,18 @@ type Options struct {
 
 // A Source watches one cluster.
 type Source struct {
-	opts  Options
-	api   *api
-	store *store.Store
-	feeds []*feed
+	opts      Options
+	api       *api
+	store     *store.Store
+	informers []*informer
 
 	webhooks  webhooks
 	confirmer *confirmer
 
-	mu        sync.Mutex
-	starting  error // why the first sync is not over, once every kind is listed
-	away      error // why the last probe failed
-	awaySince time.Time
+	mu               sync.Mutex
+	starting         error // why the first sync is not over, once every kind is listed
+	unavailable      error // why the last probe failed
+	unavailableSince time.Time
 }
 
 // New returns a Source that has not made any request yet.
@@ -73,7 +73,7 @@ func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 		if k.Name == fact.KindMesh {
 			only = opts.Reader.MeshKey()
 		}
-		s.feeds = append(s.feeds, &feed{kind: k, only: only, api: api, store: facts, opts: opts, state: newState(k, only.Namespace, opts.Log)})
+		s.informers = append(s.informers, &informer{kind: k, only: only, protobuf: decoderFor(k), api: api, store: facts, opts: opts, health: newHealth(k, only.Namespace, opts.Log)})
 	}
 	return s, nil
 }
@@ -83,15 +83,15 @@ func (s *Source) Run(ctx context.Context) error {
 	defer s.api.close()
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for _, f := range s.feeds {
-		f.state.excuse()
-		wg.Go(func() { f.run(ctx) })
-		wg.Go(func() { f.audit(ctx, s.confirmer) })
+	for _, inf := range s.informers {
+		inf.health.resetSilence()
+		wg.Go(func() { inf.run(ctx) })
+		wg.Go(func() { inf.audit(ctx, s.confirmer) })
 	}
 	wg.Go(func() { s.monitor(ctx) })
-	for _, f := range s.feeds {
+	for _, inf := range s.informers {
 		select {
-		case <-f.state.synced:
+		case <-inf.health.synced:
 		case <-ctx.Done():
 			return nil
 		}
@@ -109,7 +109,7 @@ func (s *Source) Run(ctx context.Context) error {
 	return nil
 }
 
-// monitor restarts silent feeds, but only while the API server answers.
+// monitor restarts silent informers, but only while the API server answers.
 func (s *Source) monitor(ctx context.Context) {
 	for pause.For(ctx, min(pollInterval, s.opts.StaleAfter/8)) {
 		asked := time.Now()
@@ -120,34 +120,34 @@ func (s *Source) monitor(ctx context.Context) {
 		if refused(err) {
 			err = nil // a refusal is an answer
 		}
-		s.setAway(err, asked)
-		for _, f := range s.feeds {
+		s.setUnavailable(err, asked)
+		for _, inf := range s.informers {
 			if err != nil {
-				f.state.excuse()
+				inf.health.resetSilence()
 			} else {
-				f.state.warnIfFailing()
-				f.state.restartIfSilent(s.opts.StaleAfter)
+				inf.health.warnIfFailing()
+				inf.health.restartIfSilent(s.opts.StaleAfter)
 			}
 		}
 	}
 }
 
-func (s *Source) setAway(err error, asked time.Time) {
+func (s *Source) setUnavailable(err error, asked time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case err == nil && s.away != nil:
-		s.opts.Log.Info("the API server is back", "after", time.Since(s.awaySince).Round(time.Second))
-		for _, f := range s.feeds {
-			if !f.position.standing().valid {
-				f.state.abandon() // a request that was made during the outage may never be answered
+	case err == nil && s.unavailable != nil:
+		s.opts.Log.Info("the API server is back", "after", time.Since(s.unavailableSince).Round(time.Second))
+		for _, inf := range s.informers {
+			if !inf.position.snapshot().valid {
+				inf.health.cancelRequests() // a request that was made during the outage may never be answered
 			}
 		}
-	case err != nil && s.away == nil:
-		s.opts.Log.Warn("the API server is away; the last known state stays in force", "error", err)
-		s.awaySince = asked
+	case err != nil && s.unavailable == nil:
+		s.opts.Log.Warn("the API server is unavailable; the last known state stays in force", "error", err)
+		s.unavailableSince = asked
 	}
-	if s.away = err; err != nil {
+	if s.unavailable = err; err != nil {
 		s.api.outages.Add(1)
 	}
 }
@@ -156,36 +156,36 @@ func (s *Source) setAway(err error, asked time.Time) {
 func (s *Source) Status() store.Status {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var health store.Status
-	if s.away != nil {
-		health.Degraded = fmt.Errorf("the API server is away: %w", s.away)
-		health.Staleness = time.Since(s.awaySince)
+	var status store.Status
+	if s.unavailable != nil {
+		status.Degraded = fmt.Errorf("the API server is unavailable: %w", s.unavailable)
+		status.Staleness = time.Since(s.unavailableSince)
 	}
 	var reasons, waiting []string
-	for _, f := range s.feeds {
-		h := f.state.health()
-		health.Degraded, health.Cause = cmp.Or(health.Degraded, h.Degraded), cmp.Or(health.Cause, h.Cause)
-		health.Staleness = max(health.Staleness, h.Staleness)
+	for _, inf := range s.informers {
+		h := inf.health.status()
+		status.Degraded, status.Cause = cmp.Or(status.Degraded, h.Degraded), cmp.Or(status.Cause, h.Cause)
+		status.Staleness = max(status.Staleness, h.Staleness)
 		if h.Unready != nil {
 			reasons = append(reasons, h.Unready.Error())
-		} else if !f.state.hasSynced() {
-			waiting = append(waiting, f.kind.Resource)
+		} else if !inf.health.hasSynced() {
+			waiting = append(waiting, inf.kind.Resource)
 		}
 	}
 	if len(waiting) > 0 {
 		reason := "waiting for the first list of " + strings.Join(waiting, ", ")
-		if health.Degraded != nil {
-			reason += ": " + health.Degraded.Error()
-			health.Cause = cmp.Or(health.Cause, causeOf(health.Degraded))
+		if status.Degraded != nil {
+			reason += ": " + status.Degraded.Error()
+			status.Cause = cmp.Or(status.Cause, causeOf(status.Degraded))
 		}
 		reasons = append(reasons, reason)
 	}
 	if len(reasons) > 0 {
-		health.Unready = errors.New(strings.Join(reasons, "; "))
+		status.Unready = errors.New(strings.Join(reasons, "; "))
 	} else {
-		health.Unready = s.starting
+		status.Unready = s.starting
 	}
-	return health
+	return status
 }
 
 // reportRemoteClusters is best effort: ambit need not be allowed to list Secrets.

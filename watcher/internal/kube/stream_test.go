@@ -16,13 +16,13 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-func podFeed(t *testing.T, host string) *feed {
+func podInformer(t *testing.T, host string) *informer {
 	t.Helper()
 	s, err := New(&rest.Config{Host: host}, store.New(store.Options{}), Options{StaleAfter: time.Hour, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return s.feeds[slices.IndexFunc(s.feeds, func(f *feed) bool { return f.kind.Resource == "pods" })]
+	return s.informers[slices.IndexFunc(s.informers, func(inf *informer) bool { return inf.kind.Resource == "pods" })]
 }
 
 // A fake, because an API server on etcd 3.4 refuses streamed lists.
@@ -48,23 +48,23 @@ func TestStreamedList(t *testing.T) {
 		<-r.Context().Done()
 	}))
 	t.Cleanup(server.Close)
-	f := podFeed(t, server.URL)
-	f.store.MarkSynced()
-	go f.run(t.Context())
+	inf := podInformer(t, server.URL)
+	inf.store.MarkSynced()
+	go inf.run(t.Context())
 
 	pods := map[string]bool{}
 	for !pods["d"] {
 		select {
-		case <-f.store.Ready():
+		case <-inf.store.Ready():
 		case <-time.After(time.Minute):
 			t.Fatalf("never saw d; have %v", pods)
 		}
-		changes, _ := f.store.Take()
+		changes, _ := inf.store.Take()
 		for _, c := range changes {
 			pods[c.Key.Name] = c.Fact != nil
 		}
 	}
-	if pods["a"] || !pods["b"] || pods["c"] || !f.state.hasSynced() {
+	if pods["a"] || !pods["b"] || pods["c"] || !inf.health.hasSynced() {
 		t.Errorf("have %v, want b and d, synced", pods)
 	}
 }
@@ -72,20 +72,20 @@ func TestStreamedList(t *testing.T) {
 func TestTransformerKeepsOnlyTheFact(t *testing.T) {
 	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n1"}}
 	pod.Name, pod.Annotations = "a", map[string]string{"bulky": "text"}
-	got, err := podFeed(t, "http://127.0.0.1:1").Transformer()(pod)
+	got, err := podInformer(t, "http://127.0.0.1:1").Transformer()(pod)
 	if e, ok := got.(*entry); err != nil || !ok || e.Annotations != nil || !fact.Equal(e.item.Fact, fact.NewPod(pod)) {
 		t.Errorf("got %+v, %v; want an entry with the pod's fact alone", got, err)
 	}
 }
 
 func TestRefusalsOfAStartingServerLeaveReadinessAlone(t *testing.T) {
-	s := podFeed(t, "http://127.0.0.1:1").state
+	s := podInformer(t, "http://127.0.0.1:1").health
 	for _, ready := range []bool{false, false, true} {
-		if s.forbidden("watch", ready); s.health().Unready != nil {
-			t.Fatal("believed a 403 that came before the API server was ready")
+		if s.forbidden("watch", ready); s.status().Unready != nil {
+			t.Fatal("counted a 403 that came before the API server was ready")
 		}
 	}
-	if s.forbidden("watch", true); s.health().Unready == nil {
-		t.Error("doubted a 403 from a ready API server")
+	if s.forbidden("watch", true); s.status().Unready == nil {
+		t.Error("ignored a 403 from a ready API server")
 	}
 }

@@ -49,7 +49,7 @@ func refuseFor(t *testing.T, d time.Duration, code int, retryAfter string) (r *r
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), d)
 		defer cancel()
-		s.feeds[slices.IndexFunc(s.feeds, func(f *feed) bool { return f.kind.Resource == "pods" })].run(ctx)
+		s.informers[slices.IndexFunc(s.informers, func(inf *informer) bool { return inf.kind.Resource == "pods" })].run(ctx)
 	})
 	return r
 }

@@ -44,57 +44,57 @@ var (
 // A list of one object gives the cluster's resource version, and a watch that passes
 // it is proof enough. The watch of a quiet kind never does, and cannot be told from
 // one that is held back, so there the names and versions of all objects are compared.
-func (f *feed) confirm(ctx context.Context) error {
-	at := f.position.standing()
+func (inf *informer) confirm(ctx context.Context) error {
+	at := inf.position.snapshot()
 	if at.path == "" {
-		return f.confirmNoCRD(ctx)
+		return inf.confirmNoCRD(ctx)
 	}
-	target, err := f.probe(ctx, at)
+	target, err := inf.probe(ctx, at)
 	if err != nil {
 		return err
 	}
 	// A list is under way or due, and a second one would only slow it down.
-	if !poll(ctx, catchUpTimeout, func() bool { at = f.position.standing(); return at.valid }) {
+	if !poll(ctx, catchUpTimeout, func() bool { at = inf.position.snapshot(); return at.valid }) {
 		return errUnlisted
 	}
 	quiet := time.Until(at.moved.Add(time.Duration(at.objects) * quietToConfirm))
-	if poll(ctx, quiet, func() bool { return f.position.reached(target) }) {
+	if poll(ctx, quiet, func() bool { return inf.position.reached(target) }) {
 		return nil
 	}
-	return f.compare(ctx, at.path, target)
+	return inf.compare(ctx, at.path, target)
 }
 
 // audit checks the kind until ctx ends. So a lost permission is noticed, and a watch that
 // withholds events, or waits at a version that a restore took away, is replaced. A kind that
-// cannot be checked starts a confirmation, whose failure shows the replica to be unwell.
-func (f *feed) audit(ctx context.Context, c *confirmer) {
+// cannot be checked starts a confirmation, whose failure hashes the replica as unconfirmed.
+func (inf *informer) audit(ctx context.Context, c *confirmer) {
 	for wait := auditInterval; pause.For(ctx, wait); {
-		at := f.position.standing()
+		at := inf.position.snapshot()
 		if wait = auditInterval; !at.valid && at.path != "" {
 			c.after(time.Now())
 		}
 		if !at.valid || at.path == "" {
 			continue
 		}
-		target, err := f.probe(ctx, at)
+		target, err := inf.probe(ctx, at)
 		if err == nil && time.Since(at.moved) > max(auditInterval/2, time.Duration(at.objects)*quietToAudit) {
-			err = f.compare(ctx, at.path, target)
+			err = inf.compare(ctx, at.path, target)
 		}
 		if apierrors.IsForbidden(err) {
-			wait = pollInterval // a refusal is believed only when it is repeated
+			wait = pollInterval // a refusal counts only when it is repeated
 		}
 		if err != nil {
-			f.opts.Log.Debug("cannot check a kind", "resource", f.kind.String(), "error", err)
+			inf.opts.Log.Debug("cannot check a kind", "resource", inf.kind.String(), "error", err)
 			c.after(time.Now())
 		}
 	}
 }
 
-func (f *feed) confirmNoCRD(ctx context.Context) error {
+func (inf *informer) confirmNoCRD(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	// The feed has sat out any doubt already.
-	finder := crdFinder{kind: f.kind, api: f.api, missingSince: time.Now().Add(-doubtPeriod)}
+	// The informer has waited out gracePeriod already.
+	finder := crdFinder{kind: inf.kind, api: inf.api, missingSince: time.Now().Add(-gracePeriod)}
 	switch _, err := finder.find(ctx); {
 	case errors.Is(err, errNoCRD):
 		return nil
@@ -106,83 +106,83 @@ func (f *feed) confirmNoCRD(ctx context.Context) error {
 }
 
 // probe returns the cluster's resource version. at must be from before the call.
-func (f *feed) probe(ctx context.Context, at standing) (uint64, error) {
-	page, err := f.metadata(ctx, probeTimeout, at.path, "1", "")
+func (inf *informer) probe(ctx context.Context, at snapshot) (uint64, error) {
+	page, err := inf.metadata(ctx, probeTimeout, at.path, "1", "")
 	if err != nil {
 		return 0, err
 	}
 	version := parseVersion(page.ResourceVersion)
 	if at.valid && version < at.version {
-		f.relist(errRestored)
+		inf.relist(errRestored)
 	}
 	return version, nil
 }
 
 // compare returns nil once the watch has reached target, or the facts are those of a
 // list. A watch that does neither and stands still is replaced.
-func (f *feed) compare(ctx context.Context, path string, target uint64) error {
+func (inf *informer) compare(ctx context.Context, path string, target uint64) error {
 	var version, digest uint64
 	for next := ""; version == 0 || next != ""; {
-		if f.position.reached(target) {
+		if inf.position.reached(target) {
 			return nil
 		}
-		page, err := f.metadata(ctx, metadataTimeout, path, pageSize, next)
-		f.position.locked(func() { f.position.moved = time.Now() }) // a list that fails is paced too
+		page, err := inf.metadata(ctx, metadataTimeout, path, pageSize, next)
+		inf.position.locked(func() { inf.position.moved = time.Now() }) // a list that fails is paced too
 		if err != nil {
 			return err
 		}
 		for i := range page.Items {
-			_, mark := markOf(&page.Items[i])
-			digest += mark
+			_, hash := hashesOf(&page.Items[i])
+			digest += hash
 		}
 		version, next = parseVersion(page.ResourceVersion), page.Continue
 	}
-	before := f.position.standing()
+	before := inf.position.snapshot()
 	for last, waits := before, 0; waits < maxCatchUps; waits++ {
-		if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) || f.position.adopt(version, digest) }) {
+		if poll(ctx, catchUpTimeout, func() bool { return inf.position.reached(target) || inf.position.advanceTo(version, digest) }) {
 			return nil
 		}
-		now := f.position.standing()
+		now := inf.position.snapshot()
 		if now.version == last.version {
 			break
 		}
 		last = now
 	}
 	// A list that is under way is given longer, though its objects have just been read in less.
-	if (before.valid || f.state.silence() > metadataTimeout) && ctx.Err() == nil && f.position.standing().moved.Equal(before.moved) {
-		f.relist(errBehind)
-		if poll(ctx, catchUpTimeout, func() bool { return f.position.reached(target) }) {
+	if (before.valid || inf.health.silence() > metadataTimeout) && ctx.Err() == nil && inf.position.snapshot().moved.Equal(before.moved) {
+		inf.relist(errBehind)
+		if poll(ctx, catchUpTimeout, func() bool { return inf.position.reached(target) }) {
 			return nil
 		}
 	}
 	return errBehind
 }
 
-// relist abandons the watch, and what it has shown.
-func (f *feed) relist(why error) {
-	f.opts.Log.Warn("listing a kind again", "resource", f.kind.String(), "reason", why)
-	f.position.invalidate()
-	f.distrustWatch.Store(true)
-	f.state.progressed()
-	f.state.abandon()
+// relist cancels the watch, and stops trusting its position.
+func (inf *informer) relist(why error) {
+	inf.opts.Log.Warn("listing a kind again", "resource", inf.kind.String(), "reason", why)
+	inf.position.invalidate()
+	inf.forcePlainList.Store(true)
+	inf.health.resetSilence()
+	inf.health.cancelRequests()
 }
 
 // metadata reads one page of a consistent list.
-func (f *feed) metadata(ctx context.Context, timeout time.Duration, path, limit, next string) (*metav1.PartialObjectMetadataList, error) {
-	req := (&listWatch{feed: f, path: path}).request().SetHeader("Accept", acceptMetadata).Param("limit", limit)
+func (inf *informer) metadata(ctx context.Context, timeout time.Duration, path, limit, next string) (*metav1.PartialObjectMetadataList, error) {
+	req := (&listWatch{informer: inf, path: path}).request().SetHeader("Accept", acceptMetadata).Param("limit", limit)
 	if next != "" {
 		req.Param("continue", next)
 	}
 	body, err := fetch(ctx, timeout, req)
 	if err != nil {
-		f.noteRefusal(ctx, "list", err)
+		inf.noteRefusal(ctx, "list", err)
 		return nil, err
 	}
-	f.state.allowed("list")
+	inf.health.allowed("list")
 	page := &metav1.PartialObjectMetadataList{}
 	if slim.IsProtobuf(body) {
 		var envelope runtime.Unknown
-		if _, _, err = f.api.decoder.Decode(body, nil, &envelope); err == nil {
+		if _, _, err = inf.api.decoder.Decode(body, nil, &envelope); err == nil {
 			err = page.Unmarshal(envelope.Raw)
 		}
 	} else {

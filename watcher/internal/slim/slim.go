@@ -13,13 +13,18 @@ import (
 
 // A Decoder decodes one kind. It is safe for concurrent use.
 type Decoder struct {
-	mask  *mask
+	mask  *mask // nil keeps everything
 	empty func() message
 }
 
 type message interface {
 	runtime.Object
 	Unmarshal([]byte) error
+}
+
+// Whole returns a decoder that keeps every field. empty must return a built-in API type.
+func Whole[T runtime.Object](empty func() T) *Decoder {
+	return &Decoder{empty: func() message { return runtime.Object(empty()).(message) }}
 }
 
 // withMeta returns a mask of the given fields and of what every kind needs.
@@ -87,6 +92,10 @@ func (d *Decoder) Object(data []byte) (runtime.Object, error) {
 var scratch = sync.Pool{New: func() any { return new([]byte) }}
 
 func (d *Decoder) decode(raw []byte) (runtime.Object, error) {
+	obj := d.empty()
+	if d.mask == nil {
+		return obj, obj.Unmarshal(raw)
+	}
 	buffer := scratch.Get().(*[]byte)
 	defer scratch.Put(buffer)
 	pruned, err := d.mask.prune((*buffer)[:0], raw)
@@ -94,12 +103,11 @@ func (d *Decoder) decode(raw []byte) (runtime.Object, error) {
 		return nil, err
 	}
 	*buffer = pruned
-	obj := d.empty()
 	return obj, obj.Unmarshal(pruned)
 }
 
 // List decodes a list, one item at a time.
-func (d *Decoder) List(data []byte, visit func(runtime.Object) error) (*metav1.ListMeta, error) {
+func (d *Decoder) List(data []byte, visit func(runtime.Object)) (*metav1.ListMeta, error) {
 	meta := &metav1.ListMeta{}
 	rest, err := unwrap(data)
 	for err == nil && len(rest) > 0 {
@@ -111,7 +119,7 @@ func (d *Decoder) List(data []byte, visit func(runtime.Object) error) (*metav1.L
 		case f.number == listItems:
 			var obj runtime.Object
 			if obj, err = d.decode(f.value); err == nil {
-				err = visit(obj)
+				visit(obj)
 			}
 		}
 	}

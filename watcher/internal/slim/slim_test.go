@@ -82,12 +82,11 @@ func TestAMaskedObjectGivesTheSameFact(t *testing.T) {
 	}
 
 	i := 0
-	meta, err := slim.Pods().List(encode(t, &list), func(obj runtime.Object) error {
+	meta, err := slim.Pods().List(encode(t, &list), func(obj runtime.Object) {
 		if !fact.Equal(factOf(obj).Fact, factOf(&list.Items[i]).Fact) {
 			t.Errorf("item %d differs", i)
 		}
 		i++
-		return nil
 	})
 	if err != nil || i != len(list.Items) || meta.ResourceVersion != "7" || meta.Continue != "more" {
 		t.Errorf("read %d of %d items, with %+v and %v", i, len(list.Items), meta, err)
@@ -103,7 +102,7 @@ func FuzzPod(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = slim.Pods().List(raw, func(runtime.Object) error { return nil }) // it must not panic
+		_, _ = slim.Pods().List(raw, func(runtime.Object) {}) // it must not panic
 		_, err := slim.Decode(slim.Pods(), raw)
 		var want corev1.Pod
 		if err != nil || want.Unmarshal(raw) != nil {

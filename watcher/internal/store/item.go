@@ -27,11 +27,11 @@ type Item struct {
 
 // Notes are what the store must know of an object besides its fact.
 type Notes struct {
-	// Foreign says that it is an Istio object whose label istio.io/rev, Revision, is not the Reader's.
-	Foreign  bool
+	// Labelled says that it is an Istio object whose label istio.io/rev, Revision, is not the Reader's.
+	Labelled bool
 	Revision string
-	// Standing is what Revision names. Only Store.Written sets it.
-	Standing Standing
+	// Target is what Revision names. Only Store.Written sets it.
+	Target Target
 	// Injector is set if it shows a revision or a tag to exist.
 	Injector *fact.Injector
 	// Ignored is a mistake that is passed over, as istiod does, under MatchIstiod.
@@ -68,15 +68,15 @@ func Read(r fact.Reader, obj metav1.Object) Item {
 func ReadKind(r fact.Reader, k *kinds.Kind, obj metav1.Object) Item {
 	item := Item{Key: k.Key(obj)}
 	item.Fact, item.Err = k.Fact(r, obj)
-	if revision, foreign := k.OtherRevision(r, obj); foreign {
-		item.Notes = &Notes{Foreign: true, Revision: revision}
+	if revision, other := k.OtherRevision(r, obj); other {
+		item.Notes = &Notes{Labelled: true, Revision: revision}
 	}
 	switch o := obj.(type) {
 	case *corev1.Service:
 		item.Notes = InjectorItem(item.Key, o.Labels, nil).Notes
 	case *corev1.ConfigMap:
 		if item.Key == r.MeshKey() && item.Err == nil {
-			item.Notes = &Notes{Ignored: fact.MeshSlip(o), Blank: item.Fact == nil}
+			item.Notes = &Notes{Ignored: fact.CheckMesh(o), Blank: item.Fact == nil}
 		} else if item.Key != r.MeshKey() && fact.IsMeshName(o.Name) && o.Data["mesh"] != "" {
 			item.Notes = &Notes{OtherMesh: true}
 		}

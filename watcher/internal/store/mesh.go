@@ -22,13 +22,13 @@ func (s *Store) putMesh(item Item) (changed bool) {
 	default:
 		delete(s.otherMeshes, item.Key)
 	}
-	s.judgeMesh()
+	s.checkMesh()
 	return changed
 }
 
-// judgeMesh reports what is wrong with the mesh ConfigMap, and holds back the
+// checkMesh reports what is wrong with the mesh ConfigMap, and holds back the
 // first batch if that would leave with defaults that nobody chose.
-func (s *Store) judgeMesh() {
+func (s *Store) checkMesh() {
 	r, key, notes := s.opts.Reader, s.meshKey, s.mesh.Noted()
 	finding := fact.Finding{Code: fact.CodeMissingMeshConfig, Fix: `Restore it, or correct --revision and --system-namespace. For the defaults, give its key "mesh" the text "{}".`}
 	held, fault := s.facts[key.Kind][nameOf(key)] != nil, "does not exist"

@@ -49,7 +49,7 @@ func (s *Store) written(key fact.Key) Item {
 	if key == s.mesh.Key && s.mesh.Err == nil {
 		item = s.mesh
 	} else if o, ok := s.labelled[key]; ok {
-		item.Fact, item.Notes = o.written, &Notes{Foreign: true, Revision: o.revision, Standing: o.standing}
+		item.Fact, item.Notes = o.written, &Notes{Labelled: true, Revision: o.revision, Target: o.target}
 	} else if in, ok := s.injectors[key]; ok {
 		item.Notes = &Notes{Injector: &in}
 	}
@@ -88,6 +88,17 @@ func (s *Store) Copy() *Store {
 
 // Inspects reports whether the consumer only reports findings, and serves nothing.
 func (s *Store) Inspects() bool { return s.opts.Inspect }
+
+// LastBatch returns the number of a batch after which the consumer has been given
+// all that the store holds.
+func (s *Store) LastBatch() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.pending) > 0 || s.taken == 0 {
+		return s.taken + 1
+	}
+	return s.taken
+}
 
 // Done says that the consumer has dealt with all that it has taken.
 func (s *Store) Done() {

@@ -8,20 +8,20 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// guards are the policies that surely count and that another could weaken: an
+// restrictions are the policies in force that another could weaken: an
 // ALLOW, by a second ALLOW beside it, and a STRICT, by a narrower exception.
-type guards struct {
+type restrictions struct {
 	store *Store
 	// selectors are by kind and namespace, once they are needed.
 	selectors map[fact.Key][]fact.Labels
 }
 
-// withoutOpenings returns as much of an object that may or may not count as lets
-// in nobody who would be refused in either case.
-func (g *guards) withoutOpenings(key fact.Key, written fact.Fact) fact.Fact {
+// restrictivePart takes an object that may or may not be meant for this revision. It
+// returns the part of it that admits nobody whom the other policies would refuse.
+func (r *restrictions) restrictivePart(key fact.Key, written fact.Fact) fact.Fact {
 	switch p := written.(type) {
 	case *fact.AuthorizationPolicy:
-		if !restricts(p) || !g.overlap(key, p.Selector.Labels) {
+		if !restricts(p) || !r.overlap(key, p.Selector.Labels) {
 			return p
 		}
 		nothing := *p
@@ -30,7 +30,7 @@ func (g *guards) withoutOpenings(key fact.Key, written fact.Fact) fact.Fact {
 	case *fact.PeerAuthentication:
 		if !restricts(p) {
 			return nil
-		} else if !g.overlap(key, p.Selector.Labels) {
+		} else if !r.overlap(key, p.Selector.Labels) {
 			return p
 		}
 		strict := *p
@@ -61,19 +61,19 @@ func restricts(f fact.Fact) bool {
 	}
 }
 
-// overlap reports whether some workload, now or later, could have both a policy and a guard of its kind.
-func (g *guards) overlap(key fact.Key, selector fact.Labels) bool {
-	if g.selectors == nil {
-		g.collect()
+// overlap reports whether some workload, now or later, could have both a policy and a restriction of its kind.
+func (r *restrictions) overlap(key fact.Key, selector fact.Labels) bool {
+	if r.selectors == nil {
+		r.collect()
 	}
-	mesh, _ := g.store.facts[fact.KindMesh][nameOf(g.store.meshKey)].(*fact.Mesh)
+	mesh, _ := r.store.facts[fact.KindMesh][nameOf(r.store.meshKey)].(*fact.Mesh)
 	root := cmp.Or(mesh, fact.DefaultMesh()).RootNamespace
 	namespaces := []string{key.Namespace, root}
 	if key.Namespace == root {
 		namespaces = []string{anyNamespace}
 	}
 	return slices.ContainsFunc(namespaces, func(namespace string) bool {
-		return slices.ContainsFunc(g.selectors[fact.Key{Kind: key.Kind, Namespace: namespace}], func(other fact.Labels) bool {
+		return slices.ContainsFunc(r.selectors[fact.Key{Kind: key.Kind, Namespace: namespace}], func(other fact.Labels) bool {
 			for label, value := range selector.All() {
 				if otherValue, set := other.Lookup(label); set && otherValue != value {
 					return false
@@ -86,11 +86,11 @@ func (g *guards) overlap(key fact.Key, selector fact.Labels) bool {
 
 const anyNamespace = "*"
 
-func (g *guards) collect() {
-	g.selectors = map[fact.Key][]fact.Labels{}
+func (r *restrictions) collect() {
+	r.selectors = map[fact.Key][]fact.Labels{}
 	for _, kind := range []fact.Kind{fact.KindAuthorizationPolicy, fact.KindPeerAuthentication} {
-		for n, f := range g.store.facts[kind] {
-			if !restricts(f) || g.store.labelled[n.key(kind)].standing == Unknown {
+		for n, f := range r.store.facts[kind] {
+			if !restricts(f) || r.store.labelled[n.key(kind)].target == unknown {
 				continue
 			}
 			var selector fact.Selector
@@ -101,7 +101,7 @@ func (g *guards) collect() {
 				selector = p.Selector
 			}
 			for _, key := range []fact.Key{{Kind: kind, Namespace: n.namespace}, {Kind: kind, Namespace: anyNamespace}} {
-				g.selectors[key] = append(g.selectors[key], selector.Labels)
+				r.selectors[key] = append(r.selectors[key], selector.Labels)
 			}
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // KindWebhooks is the kind of the objects, besides Services, that may be injectors.
@@ -54,19 +55,19 @@ func (s *Store) ReplaceWebhooks(items []Item, unread bool) {
 	s.finish()
 }
 
-// A Standing is what an object's label istio.io/rev names, if not the Reader's revision itself.
-type Standing int
+// A Target is what an object's label istio.io/rev names, if not the Reader's revision itself.
+type Target int
 
-// The standings of a label.
+// What a label may name.
 const (
-	OwnTag        Standing = iota + 1 // a tag that points at the Reader's revision
-	OtherRevision                     // another revision that is installed, or a tag of one
-	Unknown                           // nothing that is known to be either
+	ownTag        Target = iota + 1 // a tag that points at the Reader's revision
+	otherRevision                   // another revision that is installed, or a tag of one
+	unknown                         // nothing that is known to be either
 )
 
-// StandingOf resolves a label. As for istiod, only the Services of the system
+// ResolveLabel says what a label names. As for istiod, only the Services of the system
 // namespace count: whoever may write another must not switch policies on and off.
-func StandingOf(r fact.Reader, label string, injectors []fact.Injector, webhooksUnread bool) Standing {
+func ResolveLabel(r fact.Reader, label string, injectors []fact.Injector, webhooksUnread bool) Target {
 	own, installed, tags := r.RevisionName(), map[string]bool{}, map[string][]string{}
 	for _, in := range injectors {
 		switch {
@@ -77,21 +78,21 @@ func StandingOf(r fact.Reader, label string, injectors []fact.Injector, webhooks
 			tags[in.Tag] = append(tags[in.Tag], in.Revision)
 		}
 	}
-	// If the Reader's revision is only a tag, what that points at is hardly another.
+	// If the Reader's revision is only a tag, the revision that it points at is not another.
 	isOther := func(name string) bool {
 		return installed[name] && (installed[own] || !slices.Contains(tags[own], name))
 	}
 	switch targets := tags[label]; {
 	case slices.Contains(targets, own):
-		return OwnTag
+		return ownTag
 	case slices.ContainsFunc(targets, isOther):
-		return OtherRevision
+		return otherRevision
 	case label == fact.DefaultRevision && webhooksUnread: // the one name that may be a revision and a tag at once
-		return Unknown
+		return unknown
 	case isOther(label):
-		return OtherRevision
+		return otherRevision
 	default:
-		return Unknown
+		return unknown
 	}
 }
 
@@ -99,8 +100,8 @@ func StandingOf(r fact.Reader, label string, injectors []fact.Injector, webhooks
 type labelled struct {
 	revision string
 	written  fact.Fact
-	// standing is zero until it has been resolved.
-	standing Standing
+	// target is zero until it has been resolved.
+	target Target
 }
 
 // noteRevision takes in what an item says of revisions, and reports whether its
@@ -116,9 +117,13 @@ func (s *Store) noteRevision(item Item) (deferred bool) {
 			delete(s.injectors, item.Key)
 			s.injectorsChanged = true
 		}
-	case fact.KindAuthorizationPolicy, fact.KindPeerAuthentication, fact.KindServiceEntry, fact.KindWorkloadEntry:
+	case fact.KindPod: // spares the most frequent kind the lookup below
+	default:
+		if k := kinds.Named(kind); k == nil || !k.IsIstio() {
+			break
+		}
 		s.istioChanged = true
-		if notes.Foreign && item.Fact != nil {
+		if notes.Labelled && item.Fact != nil {
 			s.labelled[item.Key] = labelled{revision: notes.Revision, written: item.Fact}
 			return true
 		} else if _, was := s.labelled[item.Key]; was {
@@ -138,45 +143,45 @@ func (s *Store) resolve() {
 	if !s.injectorsChanged && !s.istioChanged {
 		return
 	}
-	var due []fact.Key
-	standings := map[string]Standing{}
+	var affected []fact.Key
+	targets := map[string]Target{}
 	for key, o := range s.labelled {
-		if s.injectorsChanged || o.standing == 0 {
-			if standings[o.revision] == 0 {
-				standings[o.revision] = StandingOf(s.opts.Reader, o.revision, slices.Collect(maps.Values(s.injectors)), s.webhooksUnread)
+		if s.injectorsChanged || o.target == 0 {
+			if targets[o.revision] == 0 {
+				targets[o.revision] = ResolveLabel(s.opts.Reader, o.revision, slices.Collect(maps.Values(s.injectors)), s.webhooksUnread)
 			}
-			o.standing = standings[o.revision]
+			o.target = targets[o.revision]
 			s.labelled[key] = o
-		} else if o.standing != Unknown { // only these depend on other policies
+		} else if o.target != unknown { // only these depend on other policies
 			continue
 		}
-		due = append(due, key)
+		affected = append(affected, key)
 	}
-	// Those of unknown standing come last, since they depend on the others.
-	slices.SortFunc(due, func(a, b fact.Key) int { return int(s.labelled[a].standing - s.labelled[b].standing) })
-	guards := guards{store: s}
-	for _, key := range due {
-		inForce, findings := s.judgeLabelled(key, s.labelled[key], &guards)
+	// Those whose label is unknown come last, since they depend on the others.
+	slices.SortFunc(affected, func(a, b fact.Key) int { return int(s.labelled[a].target - s.labelled[b].target) })
+	restrictions := restrictions{store: s}
+	for _, key := range affected {
+		inForce, findings := s.inForceOf(key, s.labelled[key], &restrictions)
 		s.set(Item{Key: key, Fact: inForce})
 		s.set(revisionReport(key, findings...))
 	}
 	s.injectorsChanged, s.istioChanged = false, false
 }
 
-// judgeLabelled returns what is in force of a labelled object.
-func (s *Store) judgeLabelled(key fact.Key, o labelled, guards *guards) (fact.Fact, []fact.Finding) {
-	if o.standing == OtherRevision {
+// inForceOf returns what is in force of a labelled object.
+func (s *Store) inForceOf(key fact.Key, o labelled, restrictions *restrictions) (fact.Fact, []fact.Finding) {
+	if o.target == otherRevision {
 		return nil, nil
 	}
 	r, inForce := s.opts.Reader, o.written
 	finding := fact.Finding{Code: fact.CodeRevisionTag, Object: key.String(), Fix: fmt.Sprintf("Remove the label, or set it to %q.", r.RevisionName())}
 	cause, effect := "a tag of this revision", "It is in force, though istiod ignores it"
-	if o.standing == Unknown {
+	if o.target == unknown {
 		finding.Code, cause = fact.CodeUnknownRevision, "which names no other revision that is installed"
 		if s.webhooksUnread {
 			cause += ", as far as Services show: ambit cannot list mutatingwebhookconfigurations"
 		}
-		if inForce = guards.withoutOpenings(key, o.written); !fact.Equal(inForce, o.written) {
+		if inForce = restrictions.restrictivePart(key, o.written); !fact.Equal(inForce, o.written) {
 			effect = "What it refuses is in force, though istiod ignores it, and what it admits is not"
 		}
 	}
@@ -184,6 +189,6 @@ func (s *Store) judgeLabelled(key fact.Key, o labelled, guards *guards) (fact.Fa
 		inForce, effect = nil, "It is ignored, as it is by istiod"
 	}
 	finding.Effect = fmt.Sprintf("Its label istio.io/rev is %q, %s. %s.", o.revision, cause, effect)
-	finding.Departs, finding.Closed = inForce != nil, inForce != nil && o.standing == Unknown
+	finding.Departs, finding.Closed = inForce != nil, inForce != nil && o.target == unknown
 	return inForce, []fact.Finding{finding}
 }

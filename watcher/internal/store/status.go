@@ -11,7 +11,7 @@ type Status struct {
 	// Cause is set when Unready is something that waiting is unlikely to end.
 	Cause Cause
 	// Degraded, when not nil, says why the source is not delivering, in a way
-	// that leaves readiness alone, such as an API server that is away.
+	// that leaves readiness alone, such as an API server that is unavailable.
 	Degraded error
 	// Staleness is how far the facts may lag behind the source. It is zero
 	// while every kind is being delivered.

@@ -129,7 +129,7 @@ func (s *Store) MarkSynced() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.synced = true
-	s.judgeMesh()
+	s.checkMesh()
 	s.finish()
 }
 
