@@ -45,7 +45,7 @@ func BenchmarkRealCluster(b *testing.B) {
 	server := serve(b, proctest.Build(b, "ambit"), "--kubeconfig", cluster.Kubeconfig())
 	arrivals := make(chan struct{}, 2*proxies)
 	await := func(n int) {
-		for deadline := time.After(xdstest.Patience); n > 0; n-- {
+		for deadline := time.After(xdstest.Timeout); n > 0; n-- {
 			select {
 			case <-arrivals:
 			case <-deadline:

@@ -27,7 +27,7 @@ func launch(t *testing.T) func(t *testing.T, addr string) page {
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-gpu", true), chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-		chromedp.StartTimeout(2*xdstest.Patience), chromedp.WindowSize(1400, 1400))
+		chromedp.StartTimeout(2*xdstest.Timeout), chromedp.WindowSize(1400, 1400))
 	allocator, stop := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
 	t.Cleanup(stop)
 	browser, closeBrowser := chromedp.NewContext(allocator)
@@ -63,14 +63,14 @@ func launch(t *testing.T) func(t *testing.T, addr string) page {
 
 func (p page) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, xdstest.Patience)
+	ctx, cancel := context.WithTimeout(p.ctx, xdstest.Timeout)
 	defer cancel()
 	check(p.t, chromedp.Do(ctx, steps...))
 }
 
 func evaluate[T any](p page, script string) T {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, xdstest.Patience)
+	ctx, cancel := context.WithTimeout(p.ctx, xdstest.Timeout)
 	defer cancel()
 	value, err := chromedp.Run(ctx, chromedp.Evaluate[T](script))
 	check(p.t, err)

@@ -250,7 +250,7 @@ func (r member) config(token, node string, types ...client.Type) client.Config {
 
 // fetch returns the names of what a client is given.
 func (r member) fetch(config client.Config) (names []string, err error) {
-	ctx, cancel := context.WithTimeout(r.w.t.Context(), xdstest.Patience)
+	ctx, cancel := context.WithTimeout(r.w.t.Context(), xdstest.Timeout)
 	defer cancel()
 	resources, err := client.Fetch(ctx, config)
 	for _, resource := range resources {
@@ -288,7 +288,7 @@ func (w world) dial(addr, roots string) *grpc.ClientConn {
 
 // as returns the context of a call with a token, or with none.
 func (w world) as(token string) context.Context {
-	ctx, cancel := context.WithTimeout(w.t.Context(), xdstest.Patience)
+	ctx, cancel := context.WithTimeout(w.t.Context(), xdstest.Timeout)
 	w.t.Cleanup(cancel)
 	if token == "" {
 		return ctx

@@ -39,7 +39,7 @@ func streamsEnd(w world) {
 	}
 	var ended sync.WaitGroup
 	for _, c := range cases {
-		ctx, stop := context.WithTimeout(w.t.Context(), 2*xdstest.Patience)
+		ctx, stop := context.WithTimeout(w.t.Context(), 2*xdstest.Timeout)
 		follower := must(client.New(c.config))
 		ended.Go(func() {
 			var end error

@@ -83,7 +83,7 @@ func unauthenticatedConnections(w world) {
 		proxies.Go(func() error { _, err := r.fetch(config); return err })
 	}
 	w.check(proxies.Wait())
-	w.check(idle[0].SetReadDeadline(time.Now().Add(xdstest.Patience)))
+	w.check(idle[0].SetReadDeadline(time.Now().Add(xdstest.Timeout)))
 	if _, err := idle[0].Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		w.t.Errorf("the oldest idle connection ended with %v", err)
 	}

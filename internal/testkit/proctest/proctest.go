@@ -114,7 +114,7 @@ func (p *Process) Wait() int {
 	p.t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(xdstest.Patience):
+	case <-time.After(xdstest.Timeout):
 		p.t.Fatalf("%s has not exited", p.cmd)
 	}
 	return p.cmd.ProcessState.ExitCode()

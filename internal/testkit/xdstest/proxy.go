@@ -15,8 +15,8 @@ import (
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 )
 
-// Patience is how long a test waits for something that should be prompt.
-const Patience = 60 * time.Second
+// Timeout is how long a test waits for something that should be prompt.
+const Timeout = 60 * time.Second
 
 // A Request is a delta request.
 type Request = discoveryv3.DeltaDiscoveryRequest
@@ -110,7 +110,7 @@ func (p *Proxy) Send(r *Request) bool { return p.stream.Send(r) == nil }
 
 // Recv returns the next response without applying or acknowledging it.
 func (p *Proxy) Recv() (*Response, error) {
-	defer time.AfterFunc(Patience, p.cancel).Stop()
+	defer time.AfterFunc(Timeout, p.cancel).Stop()
 	return p.stream.Recv()
 }
 
@@ -157,10 +157,10 @@ func (p *Proxy) Await(check func() error) (responses []*Response) {
 	return responses
 }
 
-// Eventually polls until check passes, and fails the test after Patience.
+// Eventually polls until check passes, and fails the test after Timeout.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(Timeout); ; time.Sleep(5 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
