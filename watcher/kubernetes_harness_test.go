@@ -63,7 +63,8 @@ func (f *recordingWatcher) record(b watcher.Batch) {
 		if f.facts[c.Key.String()] = c.Fact; c.Fact == nil {
 			sign = "-"
 		}
-		if f.batches > 0 {
+		// The API server makes its own Service at some time after it is ready.
+		if f.batches > 0 && c.Key.String() != "Service default/kubernetes" {
 			f.changes = append(f.changes, sign+c.Key.String())
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -403,6 +405,10 @@ spec:
 		t.Fatal(err)
 	}
 	admin.awaitChanges("-"+a, "-"+b, "-Report "+a)
+	admin.await("the CRD gone", func() bool { // its objects go first
+		_, err := c.Dynamic().Resource(apiserver.CRDResource).Get(t.Context(), crds[0].GetName(), metav1.GetOptions{})
+		return apierrors.IsNotFound(err)
+	})
 	admin.awaitHealthy()
 
 	// It comes back in a version that ambit cannot read, which is not the same as no policies.
