@@ -7,6 +7,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // healthService answers gRPC health checks with the server's readiness.
@@ -22,13 +24,8 @@ func (h healthService) Check(ctx context.Context, req *grpc_health_v1.HealthChec
 
 // publishHealth keeps the status current for those who watch it.
 func (s *Server) publishHealth(ctx context.Context) {
-	for {
+	for ok := true; ok; ok = pause.For(ctx, time.Second) {
 		s.updateHealth()
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
-			return
-		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
 // intervalFactor is the time between two ticks, as a multiple of the time that the
@@ -29,9 +30,7 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 		}
 		// The last tick may still be spreading, so the wait is worked out again after it.
 		for wait := p.wait(last, maxDelay); wait > 0; wait = p.wait(last, maxDelay) {
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
+			if !pause.For(ctx, wait) {
 				return
 			}
 		}

@@ -24,12 +24,12 @@ const (
 	// maxFindings bounds the findings of one sort that a policy has.
 	maxFindings = 16
 
-	// CodeAsWritten is the code for a correct policy that istiod does not enforce as written.
-	CodeAsWritten = "enforced-as-written"
+	// codeAsWritten is the code for a correct policy that istiod does not enforce as written.
+	codeAsWritten = "enforced-as-written"
 	// CodeUnsupported and CodeCustom are for policies that only an Envoy can enforce in full.
 	CodeUnsupported, CodeCustom = "unsupported-attribute", "custom-action"
-	// FixAsWritten is the fix of such a finding.
-	FixAsWritten = "Check that no caller relies on getting in."
+	// fixAsWritten is the fix of such a finding.
+	fixAsWritten = "Check that no caller relies on getting in."
 
 	useWaypoint = "Attach the policy to a waypoint with targetRefs, or keep to ports, addresses and identities."
 )
@@ -203,7 +203,7 @@ func (v *conversion) strictRule(rule fact.Rule) []*security.Group {
 		return groups
 	}
 	if len(v.findings) == before {
-		v.reportRule(CodeAsWritten, "is enforced as written, which istiod does not do.", FixAsWritten)
+		v.reportRule(codeAsWritten, "is enforced as written, which istiod does not do.", fixAsWritten)
 	}
 	for i := before; i < len(v.findings); i++ {
 		v.findings[i].Departs = true

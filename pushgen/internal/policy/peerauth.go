@@ -168,7 +168,7 @@ func (v *conversion) reportPorts(p *fact.PeerAuthentication, written, istiod enf
 	case !restLeaks && len(leaks) == 0:
 	case v.Strict:
 		v.report(fact.Finding{
-			Code: CodeAsWritten, Effect: leaking + " must be called with mTLS, as it says. istiod lets plaintext in.", Fix: FixAsWritten, Departs: true,
+			Code: codeAsWritten, Effect: leaking + " must be called with mTLS, as it says. istiod lets plaintext in.", Fix: fixAsWritten, Departs: true,
 		})
 	default:
 		v.report(fact.Finding{

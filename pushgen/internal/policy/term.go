@@ -58,7 +58,7 @@ func (v *conversion) term(conditions fact.Term) term {
 			t.unsupported = append(t.unsupported, c.Attribute)
 		}
 		if c.Attribute == fact.SourceServiceAccount && c.When {
-			v.reportRule(CodeAsWritten, "has the when key source.serviceAccount, which is enforced. istiod cannot check it.", FixAsWritten)
+			v.reportRule(codeAsWritten, "has the when key source.serviceAccount, which is enforced. istiod cannot check it.", fixAsWritten)
 		}
 	}
 	return t

@@ -176,7 +176,7 @@ func (v *conversion) domains(texts []string, keepsOut bool) (list domainList) {
 // addTrustDomains expresses trust domains as principals. A source's principals
 // come before its trust domains, so they are in the match already.
 func (v *conversion) addTrustDomains(t *term, c fact.Condition) {
-	v.reportRule(CodeAsWritten, "has trust domains, which are enforced. istiod ignores them.", FixAsWritten)
+	v.reportRule(codeAsWritten, "has trust domains, which are enforced. istiod ignores them.", fixAsWritten)
 	is, not := v.domains(c.Values, v.deny), v.domains(c.NotValues, !v.deny)
 	t.never = t.never || !v.deny && len(c.Values) > 0 && len(is.principals) == 0
 	switch {

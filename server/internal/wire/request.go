@@ -115,15 +115,15 @@ func (r *Request) Parse(raw []byte) error {
 		if err != nil {
 			return err
 		}
-		if len(r.Subscribe)+len(r.Unsubscribe) > MaxNames {
-			return fmt.Errorf("it has more than %d resource names", MaxNames)
+		if len(r.Subscribe)+len(r.Unsubscribe) > maxNames {
+			return fmt.Errorf("it has more than %d resource names", maxNames)
 		}
 	}
 	return nil
 }
 
-// MaxNames bounds the names that one request subscribes to and unsubscribes from.
-const MaxNames = 1 << 19
+// maxNames bounds the names that one request subscribes to and unsubscribes from.
+const maxNames = 1 << 19
 
 // maxListed bounds initial_resource_versions, which is read under the cache's lock.
 // It is twice what the largest response can hold.
