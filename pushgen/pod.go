@@ -66,7 +66,9 @@ func (g *Generator) buildEnrollment(r *run) {
 		r.report("capture-refused", r.title(), "It asks for capture and cannot have it: "+e.GetReason(),
 			"Correct the pod, or take it out of the mesh.")
 	}
-	r.reportNotEnrolled(pod, e)
+	if g.opts.CheckTakeover {
+		r.reportNotEnrolled(pod, e)
+	}
 	if body, ok := r.marshal(e); ok {
 		g.rename(cache.Enrollment, &r.served, pod.UID)
 		g.emit(cache.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))

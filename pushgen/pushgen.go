@@ -31,6 +31,9 @@ type Options struct {
 	// MatchIstiod serves exactly what istiod serves, even where that lets in traffic
 	// which a policy forbids. It is --strict-policy=false.
 	MatchIstiod bool
+	// CheckTakeover reports the captured pods that ambit would not enroll. A running
+	// server leaves it off, since every pod that leaves the mesh is one for a moment.
+	CheckTakeover bool
 	// Enrollment decides which pods are captured.
 	Enrollment enroll.Config
 }

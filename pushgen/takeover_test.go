@@ -27,7 +27,7 @@ func TestACapturedPodThatAmbitWouldReleaseIsReported(t *testing.T) {
 		"the namespace opts out":   {captured, shop(mode("none")), nil, ""},
 		"in an unknown namespace":  {captured, "", nil, ""},
 	} {
-		g := pushgen.New(pushgen.Options{Enrollment: enroll.Config{ExcludeNamespaces: c.excluded}})
+		g := pushgen.New(pushgen.Options{CheckTakeover: true, Enrollment: enroll.Config{ExcludeNamespaces: c.excluded}})
 		g.Apply(fixture.YAML(t, podDoc(c.pod)))
 		if c.namespace != "" {
 			g.Apply(fixture.YAML(t, c.namespace))

@@ -29,6 +29,7 @@ type finding struct {
 }
 
 func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Release) []finding {
+	opts.CheckTakeover = true
 	gen := pushgen.New(opts)
 	findings := gen.Apply(changes).Findings
 	findings = append(findings, gen.FindingsFor(proxies)...)
