@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/diff"
@@ -34,8 +36,23 @@ func (m *mesh) churn(t *testing.T, steps int) {
 	for range steps {
 		m.history.Step()
 	}
-	var state []*unstructured.Unstructured
+	// A running replica keeps the mesh's settings if their ConfigMap is deleted or
+	// emptied, which a new one cannot know. So the defaults are always written out.
+	config := &corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "istio-system", Name: "istio"},
+		Data:       map[string]string{"mesh": "{}"},
+	}
+	objects := []metav1.Object{config}
 	for _, obj := range m.history.Objects() {
+		if cm, ok := obj.(*corev1.ConfigMap); !ok || cm.Name != config.Name {
+			objects = append(objects, obj)
+		} else if strings.TrimSpace(cm.Data["mesh"]) != "" {
+			config.Data = cm.Data
+		}
+	}
+	var state []*unstructured.Unstructured
+	for _, obj := range objects {
 		u, err := clustergen.Unstructured(obj)
 		if err != nil {
 			t.Fatal(err)
