@@ -35,19 +35,9 @@ func kubePolicy(name, spec string) string {
 	return kubeDoc("security.istio.io/v1", "AuthorizationPolicy", name, "spec: "+spec)
 }
 
-// leastRules are the permissions that the manual calls required, with podVerbs for pods.
+// leastRules are the permissions that a watcher needs, with podVerbs for pods.
 func leastRules(podVerbs ...string) []rbacv1.PolicyRule {
-	read := []string{"list", "watch"}
-	return []rbacv1.PolicyRule{
-		{Verbs: podVerbs, APIGroups: []string{""}, Resources: []string{"pods"}},
-		{Verbs: read, APIGroups: []string{""}, Resources: []string{"namespaces", "nodes", "services"}},
-		{Verbs: read, APIGroups: []string{""}, Resources: []string{"configmaps"}, ResourceNames: []string{"istio"}},
-		{Verbs: read, APIGroups: []string{"discovery.k8s.io"}, Resources: []string{"endpointslices"}},
-		{Verbs: read, APIGroups: []string{"node.k8s.io"}, Resources: []string{"runtimeclasses"}},
-		{Verbs: read, APIGroups: []string{"security.istio.io"}, Resources: []string{"authorizationpolicies", "peerauthentications"}},
-		{Verbs: read, APIGroups: []string{"networking.istio.io"}, Resources: []string{"serviceentries", "workloadentries"}},
-		{Verbs: read, APIGroups: []string{"gateway.networking.k8s.io"}, Resources: []string{"gateways", "gatewayclasses"}},
-	}
+	return append(kubetest.ReadRules("pods"), rbacv1.PolicyRule{Verbs: podVerbs, APIGroups: []string{""}, Resources: []string{"pods"}})
 }
 
 func TestKubernetes(t *testing.T) {

@@ -195,12 +195,8 @@ func (r *testReplica) launch() {
 func (r *testReplica) forbid(kind string) { r.cluster.User(r.name, rules(kind)...) }
 
 func rules(forbidden string) []rbacv1.PolicyRule {
-	kinds := strings.Fields(`pods services namespaces nodes configmaps endpointslices runtimeclasses authorizationpolicies
-		peerauthentications serviceentries workloadentries gateways gatewayclasses`)
-	return []rbacv1.PolicyRule{
-		{Verbs: []string{"list", "watch"}, APIGroups: []string{"*"}, Resources: slices.DeleteFunc(kinds, func(k string) bool { return k == forbidden })},
-		{Verbs: []string{"list", "create", "update", "delete"}, APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}},
-	}
+	return append(kubetest.ReadRules(forbidden),
+		rbacv1.PolicyRule{Verbs: []string{"list", "create", "update", "delete"}, APIGroups: []string{"coordination.k8s.io"}, Resources: []string{"leases"}})
 }
 
 // awaitFinding waits until the replica's only finding about itself has a code, or with "" it has none.

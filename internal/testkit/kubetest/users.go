@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // Token issues a token for a service account, which it creates if need be.
@@ -48,6 +50,20 @@ func (c *Cluster) User(name string, rules ...rbacv1.PolicyRule) *rest.Config {
 	config := c.Config()
 	config.BearerToken = c.Token(metav1.NamespaceDefault, name, authenticationv1.TokenRequestSpec{})
 	return config
+}
+
+// ReadRules returns the permissions that a watcher needs, less those on the resource except.
+func ReadRules(except string) (rules []rbacv1.PolicyRule) {
+	for _, k := range kinds.All {
+		rule := rbacv1.PolicyRule{Verbs: []string{"list", "watch"}, APIGroups: []string{k.Group}, Resources: []string{k.Resource}}
+		if k.Name == fact.KindMesh {
+			rule.ResourceNames = []string{fact.Reader{}.MeshKey().Name}
+		}
+		if k.Resource != except {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 // send writes an object and returns what the API server made of it.
