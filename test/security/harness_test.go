@@ -46,17 +46,9 @@ func rule(verbs, group, resources string, names ...string) rbacv1.PolicyRule {
 }
 
 var (
-	watchRules = []rbacv1.PolicyRule{
-		rule("list watch", "", "pods services namespaces nodes"),
-		rule("list watch", "", "configmaps", "istio"),
-		rule("list watch", "discovery.k8s.io", "endpointslices"),
-		rule("list watch", "node.k8s.io", "runtimeclasses"),
-		rule("list watch", "security.istio.io", "authorizationpolicies peerauthentications"),
-		rule("list watch", "networking.istio.io", "serviceentries workloadentries"),
-		rule("list watch", "gateway.networking.k8s.io", "gateways gatewayclasses"),
-	}
-	tlsRules = []rbacv1.PolicyRule{rule("create", "authentication.k8s.io", "tokenreviews"), rule("get", "", "pods")}
-	caRules  = []rbacv1.PolicyRule{
+	watchRules = kubetest.ReadRules("")
+	tlsRules   = []rbacv1.PolicyRule{rule("create", "authentication.k8s.io", "tokenreviews"), rule("get", "", "pods")}
+	caRules    = []rbacv1.PolicyRule{
 		rule("get", "", "secrets", "cacerts", "istio-ca-secret"),
 		rule("get update", "", "configmaps", "istio-ca-root-cert"),
 		rule("create", "", "secrets configmaps"),
