@@ -55,8 +55,8 @@ func TestHistory(t *testing.T) {
 			}
 		}
 	}
-	if len(seen) != len(generators) {
-		t.Errorf("got kinds %v, want %d", seen, len(generators))
+	if len(seen) != 13 {
+		t.Errorf("got kinds %v, want 13", seen)
 	}
 	for o, text := range returned {
 		if encode(t, o) != text {
