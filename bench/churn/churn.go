@@ -6,6 +6,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ambit-mesh/ambit/internal/lab/sim"
 )
 
 // A Script is a cluster and what happens to it. Its objects are the typed v1
@@ -31,11 +33,5 @@ type Phase struct {
 	Settle time.Duration
 }
 
-// An Event creates, replaces or deletes one object.
-type Event struct {
-	// At is when the event is due, from the start of its phase.
-	At time.Duration
-	// Object is the new state, or for a deletion the last.
-	Object  metav1.Object
-	Deleted bool
-}
+// An Event creates, replaces or deletes one object. Its time counts from the start of its phase.
+type Event = sim.Event

@@ -68,8 +68,7 @@ func (s *simulation) onApps(each float64, op func(*sim.App, func())) {
 func (s *simulation) script(phase string) *Script {
 	script, events := &Script{Initial: s.Initial()}, make([]Event, s.size.changes())
 	for i := range events {
-		e, _ := s.Next() // operations repeat for ever
-		events[i] = Event(e)
+		events[i], _ = s.Next() // operations repeat for ever
 	}
 	first, last := events[0].At, events[len(events)-1].At
 	stretch := float64(due(len(events)-1, s.size.Rate)) / float64(max(1, last-first))

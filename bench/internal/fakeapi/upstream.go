@@ -13,6 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
+	"maps"
+	"slices"
+
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -101,28 +104,38 @@ func (u *upstream) load(ctx context.Context, script *Script) error {
 	if err := u.server.InstallCRDs(ctx, crds); err != nil {
 		return err
 	}
-	var state []*unstructured.Unstructured
+	namespaces := map[string]*unstructured.Unstructured{fleetNamespace: apiserver.Namespace(fleetNamespace)}
+	var others []*unstructured.Unstructured
 	for _, o := range script.initial {
-		if !script.inMemory(o.kind) {
-			body, err := o.body()
-			if err != nil {
-				return err
-			}
-			state = append(state, body)
+		if script.inMemory(o.kind) {
+			continue
+		}
+		body, err := o.body()
+		if err != nil {
+			return err
+		} else if o.kind.Name == fact.KindNamespace {
+			namespaces[o.key.Name] = body
+			continue
+		}
+		if others = append(others, body); !o.kind.ClusterScoped && namespaces[o.key.Namespace] == nil {
+			namespaces[o.key.Namespace] = apiserver.Namespace(o.key.Namespace)
 		}
 	}
-	return u.server.Sync(ctx, state)
+	put := func(body *unstructured.Unstructured) error { _, err := u.server.Put(ctx, body); return err }
+	if err := apiserver.Each(slices.Collect(maps.Values(namespaces)), put); err != nil {
+		return err
+	}
+	return apiserver.Each(others, put)
 }
 
-// body returns the object without what would make the API server delay its creation or deletion.
+// body returns the object without what would only slow the API server down.
 func (o *object) body() (*unstructured.Unstructured, error) {
 	body := new(unstructured.Unstructured)
 	if err := body.UnmarshalJSON(o.data); err != nil {
 		return nil, err
 	}
-	for _, field := range []string{"creationTimestamp", "deletionTimestamp", "managedFields", "finalizers"} {
-		unstructured.RemoveNestedField(body.Object, "metadata", field)
-	}
+	body.SetManagedFields(nil)
+	body.SetFinalizers(nil)
 	// A status takes a write of its own, and nobody reads a node's.
 	if status, _ := body.Object["status"].(map[string]any); len(status) == 0 || o.kind.Name == fact.KindNode || isEmptyLoadBalancer(status) {
 		delete(body.Object, "status")
@@ -156,5 +169,9 @@ func (u *upstream) write(ctx context.Context, o *object) error {
 	if err != nil {
 		return err
 	}
-	return u.server.Write(ctx, body, o.deleted)
+	if o.deleted {
+		return u.server.Delete(ctx, body)
+	}
+	_, err = u.server.Put(ctx, body)
+	return err
 }

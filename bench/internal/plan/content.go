@@ -11,6 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"sort"
+
 	"github.com/ambit-mesh/ambit/cache"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
@@ -45,18 +47,11 @@ var absent = state{since: Initial, node: noNode}
 
 // at returns the state after an event.
 func (r *Resource) at(e Event) *state {
-	low, high := 0, len(r.states)
-	for low < high {
-		if mid := (low + high) / 2; r.states[mid].since <= e {
-			low = mid + 1
-		} else {
-			high = mid
-		}
-	}
-	if low == 0 {
+	later := sort.Search(len(r.states), func(i int) bool { return r.states[i].since > e })
+	if later == 0 {
 		return &absent
 	}
-	return &r.states[low-1]
+	return &r.states[later-1]
 }
 
 var deterministic = proto.MarshalOptions{Deterministic: true}

@@ -30,9 +30,8 @@ import (
 	"github.com/ambit-mesh/ambit/internal/lab/child"
 )
 
-// A Server is an etcd and a kube-apiserver, with RBAC on. The namespaces
-// default and istio-system always exist. The methods that stop or start a program
-// must not run at the same time as one another; the others may.
+// A Server is an etcd and a kube-apiserver, with RBAC on. The methods that stop or
+// start a program must not run at the same time as one another; the others may.
 type Server struct {
 	dir               string
 	etcdBin, apiBin   string
@@ -44,10 +43,8 @@ type Server struct {
 	rest    *rest.RESTClient
 	dynamic *dynamic.DynamicClient
 
-	resources sync.Map // schema.GroupVersionKind to resource
-
-	syncMu  sync.Mutex
-	applied map[objectKey]*object // what was last written
+	resources sync.Map // schema.GroupVersionKind to Resource
+	versions  sync.Map // Name to the resource version last written
 }
 
 // Start returns a Server that is ready. The error wraps ErrNotInstalled if a
@@ -62,7 +59,7 @@ func Start(ctx context.Context) (*Server, error) {
 		return nil, err
 	}
 	for attempt := 1; ; attempt++ {
-		s := &Server{etcdBin: etcd, apiBin: api, applied: map[objectKey]*object{}}
+		s := &Server{etcdBin: etcd, apiBin: api}
 		err := s.start(ctx)
 		if err == nil {
 			return s, nil
@@ -90,10 +87,7 @@ func (s *Server) start(ctx context.Context) (err error) {
 	if err := s.startEtcd(ctx); err != nil {
 		return err
 	}
-	if err := s.Resume(ctx); err != nil {
-		return err
-	}
-	return s.Sync(ctx, nil)
+	return s.Resume(ctx)
 }
 
 func launch(bin, log string, args ...string) (*child.Process, error) {

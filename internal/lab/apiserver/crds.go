@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
@@ -68,7 +70,7 @@ func CRDs() (crds []*unstructured.Unstructured, err error) {
 
 // InstallCRDs creates the definitions that do not exist yet, and waits until all are served.
 func (s *Server) InstallCRDs(ctx context.Context, crds []*unstructured.Unstructured) error {
-	return each(crds, func(crd *unstructured.Unstructured) error {
+	return Each(crds, func(crd *unstructured.Unstructured) error {
 		_, err := s.dynamic.Resource(CRDResource).Create(ctx, crd, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return fmt.Errorf("create %s: %w", crd.GetName(), err)
@@ -103,13 +105,13 @@ func retry(ctx context.Context, transient func(error) bool, f func() error) erro
 	}
 }
 
-// A resource is how the API serves a kind.
-type resource struct {
+// A Resource is how the API serves a kind.
+type Resource struct {
 	schema.GroupVersionResource
-	namespaced, hasStatus bool
+	Namespaced, hasStatus bool
 }
 
-func (s *Server) discover(ctx context.Context, gvk schema.GroupVersionKind) (resource, error) {
+func (s *Server) discover(ctx context.Context, gvk schema.GroupVersionKind) (Resource, error) {
 	root := "/apis"
 	if gvk.Group == "" {
 		root = "/api"
@@ -120,23 +122,33 @@ func (s *Server) discover(ctx context.Context, gvk schema.GroupVersionKind) (res
 		err = json.Unmarshal(body, &list)
 	}
 	if err != nil {
-		return resource{}, fmt.Errorf("discover %s: %w", gvk, err)
+		return Resource{}, fmt.Errorf("discover %s: %w", gvk, err)
 	}
 	for _, r := range list.APIResources {
 		if r.Kind == gvk.Kind && !strings.Contains(r.Name, "/") {
 			hasStatus := slices.ContainsFunc(list.APIResources, func(sub metav1.APIResource) bool { return sub.Name == r.Name+"/status" })
-			found := resource{gvk.GroupVersion().WithResource(r.Name), r.Namespaced, hasStatus}
+			found := Resource{gvk.GroupVersion().WithResource(r.Name), r.Namespaced, hasStatus}
 			s.resources.Store(gvk, found)
 			return found, nil
 		}
 	}
-	return resource{}, fmt.Errorf("the API server does not serve %s", gvk)
+	return Resource{}, fmt.Errorf("the API server does not serve %s", gvk)
 }
 
-// resourceOf is discover, with a cache.
-func (s *Server) resourceOf(ctx context.Context, gvk schema.GroupVersionKind) (resource, error) {
+// Resource asks discovery, once for each kind.
+func (s *Server) Resource(ctx context.Context, gvk schema.GroupVersionKind) (Resource, error) {
 	if r, ok := s.resources.Load(gvk); ok {
-		return r.(resource), nil
+		return r.(Resource), nil
 	}
 	return s.discover(ctx, gvk)
+}
+
+// Each calls f for every item, several at a time.
+func Each[T any](items []T, f func(T) error) error {
+	var group errgroup.Group
+	group.SetLimit(32)
+	for _, item := range items {
+		group.Go(func() error { return f(item) })
+	}
+	return group.Wait()
 }

@@ -17,7 +17,7 @@ import (
 // An Event creates, replaces or deletes one object.
 type Event struct {
 	At      time.Duration
-	Object  metav1.Object
+	Object  metav1.Object // the new state, or for a deletion the last
 	Deleted bool
 }
 

@@ -26,11 +26,13 @@ import (
 // timeout bounds each operation, on a machine that may be overloaded.
 const timeout = 5 * time.Minute
 
-// A Cluster is an API server with RBAC on and, at first, no CRDs. A start costs
+// A Cluster is an API server with RBAC on and, at first, no CRDs. The namespaces
+// default and istio-system always exist. A start costs
 // seconds of CPU, so share one between subtests, through For.
 type Cluster struct {
 	t      testing.TB
 	server *apiserver.Server
+	synced *syncer
 }
 
 // Start returns a Cluster that lasts until the test ends. If a program is
@@ -43,6 +45,8 @@ func Start(t testing.TB) *Cluster {
 		return err
 	})
 	t.Cleanup(c.server.Close)
+	c.synced = &syncer{server: c.server, applied: map[string]*object{}}
+	c.Sync(nil)
 	return c
 }
 
@@ -73,7 +77,7 @@ func (c *Cluster) do(f func(context.Context) error) {
 }
 
 // For returns the same cluster, reporting failures to a subtest.
-func (c *Cluster) For(t testing.TB) *Cluster { return &Cluster{t, c.server} }
+func (c *Cluster) For(t testing.TB) *Cluster { return &Cluster{t, c.server, c.synced} }
 
 // Config returns a new copy of an administrator's configuration, without a rate limit.
 func (c *Cluster) Config() *rest.Config { return c.server.Config() }
@@ -103,12 +107,6 @@ func (c *Cluster) InstallCRDs(crds ...*unstructured.Unstructured) {
 		}
 		return c.server.InstallCRDs(ctx, crds)
 	})
-}
-
-// Sync makes the cluster equal to a whole state; see apiserver.Server.Sync.
-func (c *Cluster) Sync(state []*unstructured.Unstructured) {
-	c.t.Helper()
-	c.do(func(ctx context.Context) error { return c.server.Sync(ctx, state) })
 }
 
 // SyncYAML is Sync for a state in YAML documents.

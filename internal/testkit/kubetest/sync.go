@@ -1,4 +1,4 @@
-package apiserver
+package kubetest
 
 import (
 	"cmp"
@@ -9,11 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"sync"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 )
 
 // Sync makes the cluster equal to a whole state. It writes only what differs
@@ -24,9 +26,21 @@ import (
 // a deletionTimestamp is left terminating. An object is deleted and created
 // again when an immutable field changes. Namespaces that the objects need are
 // created, and those no longer needed are deleted and finalized.
-func (s *Server) Sync(ctx context.Context, state []*unstructured.Unstructured) error {
-	s.syncMu.Lock()
-	defer s.syncMu.Unlock()
+func (c *Cluster) Sync(state []*unstructured.Unstructured) {
+	c.t.Helper()
+	c.do(func(ctx context.Context) error { return c.synced.sync(ctx, state) })
+}
+
+// A syncer remembers what Sync last wrote.
+type syncer struct {
+	server  *apiserver.Server
+	mu      sync.Mutex
+	applied map[string]*object // by apiserver.Name
+}
+
+func (s *syncer) sync(ctx context.Context, state []*unstructured.Unstructured) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	want, err := s.resolve(ctx, state)
 	if err != nil {
 		return err
@@ -54,41 +68,14 @@ func (s *Server) Sync(ctx context.Context, state []*unstructured.Unstructured) e
 	return err
 }
 
-// Write creates, replaces or deletes one object, as a rule with one request, and a
-// second if it has a status. Calls for different objects may run at the same time.
-func (s *Server) Write(ctx context.Context, u *unstructured.Unstructured, deleted bool) error {
-	r, err := s.resourceOf(ctx, u.GroupVersionKind())
-	if err != nil {
-		return err
-	}
-	key, o := s.newObject(r, u)
-	s.syncMu.Lock()
-	if old := s.applied[key]; old != nil {
-		o.version = old.version
-	}
-	s.applied[key] = o
-	s.syncMu.Unlock()
-	if deleted {
-		return o.remove(ctx)
-	}
-	// Another writer has been there, or the object's namespace is still being written.
-	raced := func(err error) bool {
-		return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err)
-	}
-	if err := o.write(ctx, u.Object["status"] != nil); !raced(err) {
-		return err
-	}
-	return retry(ctx, raced, func() error { return o.create(ctx) })
-}
-
 // apply deletes before it creates, so that a VIP can change hands.
-func (s *Server) apply(ctx context.Context, want map[objectKey]*object, gone, changed, goneNamespaces []*object) error {
+func (s *syncer) apply(ctx context.Context, want map[string]*object, gone, changed, goneNamespaces []*object) error {
 	remove := func(o *object) error { return o.remove(ctx) }
 	create := func(o *object) error { return o.create(ctx) }
-	if err := each(gone, remove); err != nil {
+	if err := apiserver.Each(gone, remove); err != nil {
 		return err
 	}
-	if err := each(changed, func(o *object) error { return o.updateOrRemove(ctx) }); err != nil {
+	if err := apiserver.Each(changed, func(o *object) error { return o.updateOrRemove(ctx) }); err != nil {
 		return err
 	}
 	var clusterWide, aged, others []*object
@@ -103,16 +90,16 @@ func (s *Server) apply(ctx context.Context, want map[objectKey]*object, gone, ch
 			others = append(others, o)
 		}
 	}
-	if err := each(clusterWide, create); err != nil {
+	if err := apiserver.Each(clusterWide, create); err != nil {
 		return err
 	}
 	if err := createInOrder(ctx, aged); err != nil {
 		return err
 	}
-	if err := each(others, create); err != nil {
+	if err := apiserver.Each(others, create); err != nil {
 		return err
 	}
-	return each(goneNamespaces, remove)
+	return apiserver.Each(goneNamespaces, remove)
 }
 
 // createInOrder makes real creation times compare as the stated ones do.
@@ -129,11 +116,11 @@ func createInOrder(ctx context.Context, objects []*object) error {
 			if attempt == 20 {
 				return fmt.Errorf("could not create %s and %d others of its age within one second", peers[0], len(peers)-1)
 			}
-			if err := each(peers, func(o *object) error { return o.remove(ctx) }); err != nil {
+			if err := apiserver.Each(peers, func(o *object) error { return o.remove(ctx) }); err != nil {
 				return err
 			}
 			time.Sleep(time.Until(previous.Add(time.Second)))
-			if err := each(peers, func(o *object) error { return o.create(ctx) }); err != nil {
+			if err := apiserver.Each(peers, func(o *object) error { return o.create(ctx) }); err != nil {
 				return err
 			}
 		}
@@ -142,60 +129,86 @@ func createInOrder(ctx context.Context, objects []*object) error {
 	return nil
 }
 
-type objectKey struct {
-	resource        schema.GroupResource
-	namespace, name string
-}
-
 // resolve copies a state, and adds the namespaces that it implies.
-func (s *Server) resolve(ctx context.Context, state []*unstructured.Unstructured) (map[objectKey]*object, error) {
-	want := map[objectKey]*object{}
+func (s *syncer) resolve(ctx context.Context, state []*unstructured.Unstructured) (map[string]*object, error) {
+	want := map[string]*object{}
 	namespaces := map[string]bool{metav1.NamespaceDefault: true, "istio-system": true}
 	for _, u := range state {
-		r, err := s.resourceOf(ctx, u.GroupVersionKind())
+		r, err := s.server.Resource(ctx, u.GroupVersionKind())
 		if err != nil {
 			return nil, err
 		}
 		u = u.DeepCopy()
-		if r.namespaced {
+		if r.Namespaced {
 			u.SetNamespace(cmp.Or(u.GetNamespace(), metav1.NamespaceDefault))
 			namespaces[u.GetNamespace()] = true
 		} else {
 			u.SetNamespace("")
 		}
-		key, o := s.newObject(r, u)
-		if want[key] != nil {
-			return nil, fmt.Errorf("%s is defined twice", o)
+		if want[apiserver.Name(u)] != nil {
+			return nil, fmt.Errorf("%s is defined twice", apiserver.Name(u))
 		}
-		want[key] = o
+		want[apiserver.Name(u)] = &object{Unstructured: u, server: s.server, resource: r}
 	}
 	// The API server refuses to delete some of its own namespaces.
-	for key := range s.applied {
-		if key.resource == namespaceResource.GroupResource() && (key.name == metav1.NamespaceSystem || key.name == metav1.NamespacePublic) {
-			namespaces[key.name] = true
+	for _, name := range []string{metav1.NamespaceSystem, metav1.NamespacePublic} {
+		if s.applied[apiserver.Name(apiserver.Namespace(name))] != nil {
+			namespaces[name] = true
 		}
 	}
 	for name := range namespaces {
-		u := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Namespace"}}
-		u.SetName(name)
-		if key, o := s.newObject(resource{GroupVersionResource: namespaceResource}, u); want[key] == nil {
-			want[key] = o
+		if u := apiserver.Namespace(name); want[apiserver.Name(u)] == nil {
+			want[apiserver.Name(u)] = &object{Unstructured: u, server: s.server}
 		}
 	}
 	return want, nil
 }
 
-func (s *Server) newObject(r resource, u *unstructured.Unstructured) (objectKey, *object) {
-	client := s.dynamic.Resource(r.GroupVersionResource).Namespace(u.GetNamespace())
-	return objectKey{r.GroupResource(), u.GetNamespace(), u.GetName()}, &object{Unstructured: u, resource: r, client: client}
+// An object is one member of a state given to Sync.
+type object struct {
+	*unstructured.Unstructured
+	server   *apiserver.Server
+	resource apiserver.Resource
+	// created is the real creation time, and zero while the object does not exist.
+	created time.Time
 }
 
-// each calls f for every item, several at a time.
-func each[T any](items []T, f func(T) error) error {
-	var group errgroup.Group
-	group.SetLimit(32)
-	for _, item := range items {
-		group.Go(func() error { return f(item) })
+func (o *object) String() string    { return apiserver.Name(o.Unstructured) }
+func (o *object) age() time.Time    { return o.GetCreationTimestamp().Time }
+func (o *object) terminating() bool { return o.GetDeletionTimestamp() != nil }
+func (o *object) isNamespace() bool { return o.GetKind() == "Namespace" }
+
+func (o *object) create(ctx context.Context) error { return o.put(ctx, o.Unstructured) }
+
+func (o *object) put(ctx context.Context, u *unstructured.Unstructured) error {
+	o.created = time.Time{} // after a failure, the next Sync writes it again
+	live, err := o.server.Put(ctx, u)
+	if err == nil && o.terminating() {
+		client := o.server.Dynamic().Resource(o.resource.GroupVersionResource).Namespace(o.GetNamespace())
+		err = client.Delete(ctx, o.GetName(), *metav1.NewDeleteOptions(3600))
 	}
-	return group.Wait()
+	if err == nil {
+		o.created = live.GetCreationTimestamp().Time
+	}
+	return err
+}
+
+// updateOrRemove removes an object that cannot be updated into the wanted one.
+func (o *object) updateOrRemove(ctx context.Context) error {
+	u := o.DeepCopy()
+	if u.Object["status"] == nil { // the old status must go
+		if u.Object["status"] = map[string]any{}; u.GetKind() == "Pod" {
+			u.Object["status"] = map[string]any{"phase": "Pending"}
+		}
+	}
+	err := o.put(ctx, u)
+	if apierrors.IsInvalid(err) && !o.isNamespace() {
+		return o.remove(ctx)
+	}
+	return err
+}
+
+func (o *object) remove(ctx context.Context) error {
+	o.created = time.Time{}
+	return o.server.Delete(ctx, o.Unstructured)
 }
