@@ -26,7 +26,7 @@ func TestAMisplacedMeshConfigMapIsReported(t *testing.T) {
 	}{
 		"revision forgotten":        {mesh("istio-1-30" + system), fact.Reader{}, "istio-system/istio-1-30", true},
 		"namespace forgotten":       {mesh("istio"), fact.Reader{}, "default/istio", true},
-		"system namespace misspelt": {mesh("istio" + system), fact.Reader{SystemNamespace: "istio-sytem"}, "istio-system/istio", true},
+		"system namespace misspelt": {mesh("istio" + system), fact.Reader{SystemNamespace: "istio-sys"}, "istio-system/istio", true},
 		"as istiod":                 {mesh("istio"), fact.Reader{MatchIstiod: true}, "default/istio", false},
 		"beside the right one":      {mesh("istio-1-30"+system) + mesh("istio"+system), fact.Reader{}, "", false},
 		"no mesh text":              {kubeDoc("v1", "ConfigMap", "istio", "data: {a: b}"), fact.Reader{}, "", false},
