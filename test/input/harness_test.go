@@ -103,20 +103,20 @@ func (s source) open(reader fact.Reader) (*watcher.Watcher, error) {
 	return watcher.NewManifests(s.path, opts)
 }
 
-type member struct {
+type testReplica struct {
 	servetest.Replica
 	t *testing.T
 }
 
-func (s source) launch(t *testing.T, reader fact.Reader) member {
+func (s source) launch(t *testing.T, reader fact.Reader) testReplica {
 	t.Helper()
 	w, err := s.open(reader)
 	must(t, err)
-	return member{servetest.Launch(t, w, replica.Config{Pushgen: pushgen.Options{MatchIstiod: reader.MatchIstiod}}), t}
+	return testReplica{servetest.Launch(t, w, replica.Config{Pushgen: pushgen.Options{MatchIstiod: reader.MatchIstiod}}), t}
 }
 
 // admitted names the callers that reach a pod, which may end in ":81" for a port other than 80.
-func (r member) admitted(state xdstest.State, target string) string {
+func (r testReplica) admitted(state xdstest.State, target string) string {
 	pod, port := strings.TrimSuffix(target, ":81"), uint32(80)
 	if pod != target {
 		port = 81
@@ -150,7 +150,7 @@ const everyone = "shop guest plaintext"
 type want map[string]string
 
 // expect waits until a new proxy is served what is wanted.
-func (r member) expect(w want) {
+func (r testReplica) expect(w want) {
 	r.t.Helper()
 	xdstest.Eventually(r.t, r.Server.Ready)
 	xdstest.Eventually(r.t, func() error {
@@ -181,7 +181,7 @@ func (r member) expect(w want) {
 }
 
 // expectUnready waits for a reason, and checks that nothing has been computed.
-func (r member) expectUnready(reason string) {
+func (r testReplica) expectUnready(reason string) {
 	r.t.Helper()
 	xdstest.Eventually(r.t, func() error {
 		if err := r.Server.Ready(); err == nil || !strings.Contains(err.Error(), reason) {

@@ -130,6 +130,9 @@ func (s *Source) Confirm(ctx context.Context, since time.Time) error {
 	return nil
 }
 
+// Unconfirmed is always nil: Confirm only waits, and never fails.
+func (*Source) Unconfirmed() error { return nil }
+
 // Status is degraded while a file is served from its last good content.
 func (s *Source) Status() store.Status {
 	if t := s.failure.Load(); t != nil {

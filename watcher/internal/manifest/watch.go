@@ -38,7 +38,7 @@ func (w *watcher) close() {
 
 func (w *watcher) warn(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-		w.warnOnce.Do(func() { w.log.Warn("cannot watch the manifests, so they are polled", "error", err) })
+		w.warnOnce.Do(func() { w.log.Warn("file events may be missed, so a change to the manifests can take a second longer", "error", err) })
 	}
 }
 
@@ -72,7 +72,8 @@ func (w *watcher) wait(ctx context.Context, wake <-chan struct{}, shortest, long
 			if w.record(event); event.Op == fsnotify.Write && !isManifest(event.Name) {
 				continue // such as a log beside the manifests
 			}
-		case <-notify.Errors: // events were lost
+		case err := <-notify.Errors:
+			w.warn(err)
 		case <-wake:
 		case <-timer.C:
 			return
