@@ -38,7 +38,9 @@ func (w *watcher) close() {
 
 func (w *watcher) warn(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
-		w.warnOnce.Do(func() { w.log.Warn("file events may be missed, so a change to the manifests can take a second longer", "error", err) })
+		w.warnOnce.Do(func() {
+			w.log.Warn("file events may be missed, so a change to the manifests can take a second longer", "error", err)
+		})
 	}
 }
 
