@@ -124,12 +124,12 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]struct{}) {
 	watchers := &c.tables[typ].watchers
 	touch := func(key string) {
-		for f := range watchers.All(key) {
-			f.touch(e.name)
-			f.sub.touchedBy(stamp)
+		for ts := range watchers.All(key) {
+			ts.touch(e.name)
+			ts.sub.touchedBy(stamp)
 			// Few nodes hold a policy that is not mesh-wide, so they are woken at once.
-			if typ == Authorization && f.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
-				urgent[f.sub] = struct{}{}
+			if typ == Authorization && ts.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
+				urgent[ts.sub] = struct{}{}
 			}
 		}
 	}
@@ -177,17 +177,17 @@ func (c *Cache) Sweep(now time.Time) int {
 	oldest := [Workload]uint64{c.revision, c.revision, c.revision}
 	for _, sub := range c.subs {
 		behind := false
-		for _, f := range sub.typeSubs {
-			if f == nil {
+		for _, ts := range sub.typeSubs {
+			if ts == nil {
 				continue
 			}
-			if !f.behind() {
-				f.cursor = c.revision
+			if !ts.behind() {
+				ts.cursor = c.revision
 				continue
 			}
 			behind = true
-			if f.whole() && f.cursor >= f.table.log.floor {
-				oldest[f.typ.stored()] = min(oldest[f.typ.stored()], f.cursor)
+			if ts.whole() && ts.cursor >= ts.table.log.floor {
+				oldest[ts.typ.stored()] = min(oldest[ts.typ.stored()], ts.cursor)
 			}
 		}
 		if behind {

@@ -45,55 +45,55 @@ type typeSub struct {
 }
 
 // whole reports whether the client is given every resource of the type.
-func (f *typeSub) whole() bool {
-	switch f.typ {
+func (ts *typeSub) whole() bool {
+	switch ts.typ {
 	case Authorization:
-		return f.wildcard && !f.sub.nodeView
+		return ts.wildcard && !ts.sub.nodeView
 	case Enrollment:
-		return f.wildcard && f.sub.allNodes
+		return ts.wildcard && ts.sub.allNodes
 	default:
-		return f.wildcard
+		return ts.wildcard
 	}
 }
 
 // behind reports whether the client may have something to be sent.
-func (f *typeSub) behind() bool {
-	if f.whole() {
-		return f.localChanged || f.table.log.changedAt[f.form] > f.cursor
+func (ts *typeSub) behind() bool {
+	if ts.whole() {
+		return ts.localChanged || ts.table.log.changedAt[ts.form] > ts.cursor
 	}
-	return f.rescan || len(f.dirty) > 0
+	return ts.rescan || len(ts.dirty) > 0
 }
 
 // seen returns what the client is given of r, if it subscribes to it.
-func (f *typeSub) seen(r *Resource) *encoding {
-	local := r.isOn(f.sub.node)
-	if f.typ == Enrollment && !local && !f.sub.allNodes {
+func (ts *typeSub) seen(r *Resource) *encoding {
+	local := r.isOn(ts.sub.node)
+	if ts.typ == Enrollment && !local && !ts.sub.allNodes {
 		return nil
 	}
-	return r.seenBy(f.form, local)
+	return r.seenBy(ts.form, local)
 }
 
 // editKeys applies a request to the keys, and returns those that are due an
 // answer: each one subscribed to, even again, and each dropped under a wildcard.
-func (f *typeSub) editKeys(req Request) (asked keySet) {
+func (ts *typeSub) editKeys(req Request) (asked keySet) {
 	for _, key := range req.Subscribe {
 		if key != wildcardKey {
-			f.keys.add(key)
+			ts.keys.add(key)
 			asked.add(key)
 		}
 	}
 	for _, key := range req.Unsubscribe {
 		// Without a wildcard, a resource that was sent without a request is subscribed to as well.
-		if !f.keys.has(key) && (f.wildcard || f.held[key] == nil) {
+		if !ts.keys.has(key) && (ts.wildcard || ts.held[key] == nil) {
 			continue
 		}
-		delete(f.keys, key)
-		if f.wildcard {
+		delete(ts.keys, key)
+		if ts.wildcard {
 			asked.add(key)
-			f.watch(key)
+			ts.watch(key)
 		} else {
 			delete(asked, key)
-			f.release(key)
+			ts.release(key)
 		}
 	}
 	return asked
@@ -101,72 +101,72 @@ func (f *typeSub) editKeys(req Request) (asked keySet) {
 
 // apply handles a request other than the first. A whole subscription must be at the end of the
 // log.
-func (f *typeSub) apply(d *stepBuilder, req Request) {
-	if f.wildcard && slices.Contains(req.Unsubscribe, wildcardKey) {
-		f.dropWildcard(d)
+func (ts *typeSub) apply(sb *stepBuilder, req Request) {
+	if ts.wildcard && slices.Contains(req.Unsubscribe, wildcardKey) {
+		ts.dropWildcard(sb)
 	}
 	if req.Wildcard(false) {
 		// The client may have forgotten anything, so it is sent everything.
-		if !f.whole() {
-			f.reconcile(d)
+		if !ts.whole() {
+			ts.reconcile(sb)
 		}
-		f.wildcard = true
-		asked := f.editKeys(req)
-		if f.whole() {
-			f.dropPartial()
-			f.start(d, nil, asked)
+		ts.wildcard = true
+		asked := ts.editKeys(req)
+		if ts.whole() {
+			ts.dropPartial()
+			ts.start(sb, nil, asked)
 		} else {
-			f.ask(asked)
-			f.ask(keysOf(f.held))
-			f.rescan, f.due = true, true
+			ts.ask(asked)
+			ts.ask(keysOf(ts.held))
+			ts.rescan, ts.due = true, true
 		}
 		return
 	}
-	if asked := f.editKeys(req); f.whole() {
-		d.send(f, f.answer(asked), false)
+	if asked := ts.editKeys(req); ts.whole() {
+		sb.send(ts, ts.answer(asked), false)
 	} else {
-		f.ask(asked)
+		ts.ask(asked)
 	}
 }
 
 // dropWildcard leaves the client with what its keys match. It forgets the rest
 // by itself.
-func (f *typeSub) dropWildcard(d *stepBuilder) {
-	if !f.whole() {
-		f.reconcile(d)
+func (ts *typeSub) dropWildcard(sb *stepBuilder) {
+	if !ts.whole() {
+		ts.reconcile(sb)
 	}
-	held, onlyHeld := f.held, f.typ == Authorization && f.sub.confined
-	f.dropPartial()
-	f.wildcard, f.rescan = false, true
-	for key := range f.keys {
-		f.watch(key)
-		for r := range f.table.lookup(key) {
-			if f.seen(r) != nil && (!onlyHeld || held[r.name] != nil) {
-				f.hold(r.name, r)
+	held, onlyHeld := ts.held, ts.typ == Authorization && ts.sub.confined
+	ts.dropPartial()
+	ts.wildcard, ts.rescan = false, true
+	for key := range ts.keys {
+		ts.watch(key)
+		for r := range ts.table.lookup(key) {
+			if ts.seen(r) != nil && (!onlyHeld || held[r.name] != nil) {
+				ts.hold(r.name, r)
 			}
 		}
 	}
 }
 
 // forgetIdleKeys drops the keys that match nothing, once there are too many.
-func (f *typeSub) forgetIdleKeys() {
-	if len(f.keys)+len(f.implicit) <= f.keyLimit {
+func (ts *typeSub) forgetIdleKeys() {
+	if len(ts.keys)+len(ts.implicit) <= ts.keyLimit {
 		return
 	}
 	var idle []string
-	for key := range f.keys {
-		if f.table.byName[key] == nil && f.table.relations().byAlias.Len(key) == 0 {
+	for key := range ts.keys {
+		if ts.table.byName[key] == nil && ts.table.relations().byAlias.Len(key) == 0 {
 			idle = append(idle, key)
 		}
 	}
 	if len(idle) > maxIdleKeys {
 		for _, key := range idle {
-			delete(f.keys, key)
-			f.watch(key)
+			delete(ts.keys, key)
+			ts.watch(key)
 		}
 	}
-	f.rescan = !f.whole() // which works out the implicit keys afresh
-	f.keyLimit = len(f.keys) + len(f.implicit) + maxIdleKeys
+	ts.rescan = !ts.whole() // which works out the implicit keys afresh
+	ts.keyLimit = len(ts.keys) + len(ts.implicit) + maxIdleKeys
 }
 
 func keysOf(held map[string]*Resource) (keys keySet) {

@@ -121,6 +121,6 @@ func (r *Resource) vips(f form) []string {
 // waitsForPolicies reports whether a workload that is new to a client must follow
 // the policies that the client holds without versions. Those go after the
 // workloads that it has, since any of them may have narrowed.
-func (f *typeSub) waitsForPolicies(d *stepBuilder, r *Resource) bool {
-	return d.unversionedPolicies && r != nil && len(r.traits.Policies) > 0 && (f.sub.node == "" || r.isOn(f.sub.node))
+func (ts *typeSub) waitsForPolicies(sb *stepBuilder, r *Resource) bool {
+	return sb.unversionedPolicies && r != nil && len(r.traits.Policies) > 0 && (ts.sub.node == "" || r.isOn(ts.sub.node))
 }

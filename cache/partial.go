@@ -36,55 +36,55 @@ type keyCounts map[string]int
 func (c keyCounts) has(key string) bool { return c[key] > 0 }
 
 // touch notes that a resource which may concern the client has changed.
-func (f *typeSub) touch(name string) {
+func (ts *typeSub) touch(name string) {
 	switch {
-	case f.whole():
-		f.localChanged = true
-	case f.rescan:
-	case len(f.dirty) > len(f.held)+maxDirty:
-		f.dirty, f.rescan = nil, true
+	case ts.whole():
+		ts.localChanged = true
+	case ts.rescan:
+	case len(ts.dirty) > len(ts.held)+maxDirty:
+		ts.dirty, ts.rescan = nil, true
 	default:
-		f.dirty.add(name)
+		ts.dirty.add(name)
 	}
 }
 
 // watch updates the watchers index for one key.
-func (f *typeSub) watch(key string) {
-	f.table.watchMu.Lock()
-	defer f.table.watchMu.Unlock()
-	if !f.whole() && (f.held[key] != nil || f.keys.has(key) || f.implicit.has(key)) {
-		f.table.watchers.Add(key, f)
+func (ts *typeSub) watch(key string) {
+	ts.table.watchMu.Lock()
+	defer ts.table.watchMu.Unlock()
+	if !ts.whole() && (ts.held[key] != nil || ts.keys.has(key) || ts.implicit.has(key)) {
+		ts.table.watchers.Add(key, ts)
 	} else {
-		f.table.watchers.Remove(key, f)
+		ts.table.watchers.Remove(key, ts)
 	}
 }
 
 // hold records what the client has under a name, which may be nothing.
-func (f *typeSub) hold(name string, r *Resource) {
-	had := f.held[name] != nil
-	delete(f.claimed, name)
+func (ts *typeSub) hold(name string, r *Resource) {
+	had := ts.held[name] != nil
+	delete(ts.claimed, name)
 	switch {
 	case r == nil:
-		delete(f.held, name)
-	case f.held == nil:
-		f.held = map[string]*Resource{name: r}
+		delete(ts.held, name)
+	case ts.held == nil:
+		ts.held = map[string]*Resource{name: r}
 	default:
-		f.held[name] = r
+		ts.held[name] = r
 	}
 	if had != (r != nil) {
-		f.watch(name)
+		ts.watch(name)
 	}
 }
 
 // startPartial starts a partial subscription from the versions that its client holds.
-func (f *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet) {
-	f.rescan, f.due = true, true
-	onDemand := f.typ.stored() == Address
+func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet) {
+	ts.rescan, ts.due = true, true
+	onDemand := ts.typ.stored() == Address
 	if versions == nil {
 		versions = func(func(_, _ []byte) bool) {}
 	}
 	for rawName, version := range versions {
-		r := f.table.byName[string(rawName)]
+		r := ts.table.byName[string(rawName)]
 		var name string
 		if r != nil {
 			name = r.name
@@ -92,7 +92,7 @@ func (f *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet)
 			name = string(rawName)
 		}
 		if onDemand {
-			f.keys.add(name)
+			ts.keys.add(name)
 		}
 		switch {
 		case len(version) == 0:
@@ -100,90 +100,90 @@ func (f *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet)
 			if onDemand {
 				asked.add(name)
 			}
-			if !onDemand || r != nil || f.table.relations().byAlias.Len(name) == 0 {
-				f.hold(name, f.table.past.unversioned(name))
+			if !onDemand || r != nil || ts.table.relations().byAlias.Len(name) == 0 {
+				ts.hold(name, ts.table.past.unversioned(name))
 			}
-		case r.hasVersion(f.seen(r), version):
-			f.hold(name, r)
+		case r.hasVersion(ts.seen(r), version):
+			ts.hold(name, r)
 			delete(asked, name)
 		default:
-			f.hold(name, staleFor(version))
+			ts.hold(name, staleFor(version))
 		}
 	}
-	if f.typ == Authorization && f.sub.confined {
-		addresses := f.sub.cache.tables[Address]
-		needed := addresses.past.neededBy(addresses.on(f.sub.node))
-		for name := range f.held {
+	if ts.typ == Authorization && ts.sub.confined {
+		addresses := ts.sub.cache.tables[Address]
+		needed := addresses.past.neededBy(addresses.on(ts.sub.node))
+		for name := range ts.held {
 			if !needed.has(name) {
-				f.claimed.add(name)
+				ts.claimed.add(name)
 			}
 		}
 	}
-	f.ask(asked)
+	ts.ask(asked)
 }
 
 // dropPartial takes the subscription out of the index and forgets what its client holds.
-func (f *typeSub) dropPartial() {
-	f.table.watchMu.Lock()
-	defer f.table.watchMu.Unlock()
-	for _, keys := range []iter.Seq[string]{maps.Keys(f.keys), maps.Keys(f.implicit), maps.Keys(f.held)} {
+func (ts *typeSub) dropPartial() {
+	ts.table.watchMu.Lock()
+	defer ts.table.watchMu.Unlock()
+	for _, keys := range []iter.Seq[string]{maps.Keys(ts.keys), maps.Keys(ts.implicit), maps.Keys(ts.held)} {
 		for key := range keys {
-			f.table.watchers.Remove(key, f)
+			ts.table.watchers.Remove(key, ts)
 		}
 	}
-	f.partial = partial{}
+	ts.partial = partial{}
 }
 
-func (f *typeSub) ask(keys keySet) {
+func (ts *typeSub) ask(keys keySet) {
 	for key := range keys {
-		f.asked.add(key)
-		f.watch(key)
+		ts.asked.add(key)
+		ts.watch(key)
 	}
 }
 
 // release forgets the resources of an unsubscribed key, as the client does. Any that it is
 // still to hold for another reason is sent again.
-func (f *typeSub) release(key string) {
-	delete(f.asked, key)
-	for r := range f.table.lookup(key) {
-		if !f.keys.has(r.name) {
-			f.hold(r.name, nil)
-			f.dirty.add(r.name)
+func (ts *typeSub) release(key string) {
+	delete(ts.asked, key)
+	for r := range ts.table.lookup(key) {
+		if !ts.keys.has(r.name) {
+			ts.hold(r.name, nil)
+			ts.dirty.add(r.name)
 		}
 	}
-	f.hold(key, nil)
-	f.watch(key)
+	ts.hold(key, nil)
+	ts.watch(key)
 }
 
 // wants reports whether the client should hold r.
-func (f *typeSub) wants(r *Resource) bool {
-	if r.seenBy(f.form&^unwrapped, r.isOn(f.sub.node)) == nil {
+func (ts *typeSub) wants(r *Resource) bool {
+	if r.seenBy(ts.form&^unwrapped, r.isOn(ts.sub.node)) == nil {
 		return false
 	}
-	held := f.held[r.name] != nil
-	switch f.typ {
+	held := ts.held[r.name] != nil
+	switch ts.typ {
 	case Enrollment:
-		return f.seen(r) != nil && (f.wildcard || f.keys.has(r.name))
+		return ts.seen(r) != nil && (ts.wildcard || ts.keys.has(r.name))
 	case Authorization:
 		// A selector policy is kept after workloads stop naming it, because ztunnel
 		// checks open connections against the names they had when they opened.
-		retained := held && (f.held[r.name] == r || !f.claimed.has(r.name))
-		inView := f.implicit.has(r.name) || (r.traits.ScopeWide || retained) && f.implicit.has(r.traits.Scope)
-		if f.sub.confined {
-			return inView && (f.wildcard || f.keys.has(r.name))
+		retained := held && (ts.held[r.name] == r || !ts.claimed.has(r.name))
+		inView := ts.implicit.has(r.name) || (r.traits.ScopeWide || retained) && ts.implicit.has(r.traits.Scope)
+		if ts.sub.confined {
+			return inView && (ts.wildcard || ts.keys.has(r.name))
 		}
-		return inView || f.keys.has(r.name)
+		return inView || ts.keys.has(r.name)
 	default:
 		// ztunnel never refreshes an address, so whatever was sent stays current.
-		return held || r.isOn(f.sub.node) || f.subscribes(r.name) || slices.ContainsFunc(r.traits.Aliases, f.subscribes) ||
-			slices.ContainsFunc(r.traits.Services, func(service string) bool { return f.held[service] != nil })
+		return held || r.isOn(ts.sub.node) || ts.subscribes(r.name) || slices.ContainsFunc(r.traits.Aliases, ts.subscribes) ||
+			slices.ContainsFunc(r.traits.Services, func(service string) bool { return ts.held[service] != nil })
 	}
 }
 
 // followsNode reports whether a subscription to policies depends on its node's workloads.
-func (f *typeSub) followsNode() bool { return f.wildcard && f.sub.nodeView || f.sub.confined }
+func (ts *typeSub) followsNode() bool { return ts.wildcard && ts.sub.nodeView || ts.sub.confined }
 
-func (f *typeSub) subscribes(key string) bool { return f.keys.has(key) || f.implicit.has(key) }
+func (ts *typeSub) subscribes(key string) bool { return ts.keys.has(key) || ts.implicit.has(key) }
 
 // policyKeys yields what a workload's node must be subscribed to: its scope, and the policies
 // that it names.
@@ -195,29 +195,29 @@ func (r *Resource) policyKeys(yield func(string) bool) {
 
 // recount updates a subscription to policies for an edit to a workload. It marks the policies
 // of each key that is new to the node, or has left it.
-func (f *typeSub) recount(e edit) {
-	if f.rescan {
+func (ts *typeSub) recount(e edit) {
+	if ts.rescan {
 		return
 	}
 	count := func(r *Resource, by int) {
-		if !r.isOn(f.sub.node) {
+		if !r.isOn(ts.sub.node) {
 			return
 		}
 		for key := range r.policyKeys {
-			if f.implicit[key] += by; f.implicit[key] == 0 {
-				delete(f.implicit, key)
-				for name, held := range f.held {
+			if ts.implicit[key] += by; ts.implicit[key] == 0 {
+				delete(ts.implicit, key)
+				for name, held := range ts.held {
 					if held.traits.Scope == key || name == key {
-						f.touch(name)
+						ts.touch(name)
 					}
 				}
-				f.watch(key)
-			} else if f.implicit[key] == 1 && by > 0 {
-				f.touch(key)
-				for name := range f.table.scopeWideIn.All(key) {
-					f.touch(name)
+				ts.watch(key)
+			} else if ts.implicit[key] == 1 && by > 0 {
+				ts.touch(key)
+				for name := range ts.table.scopeWideIn.All(key) {
+					ts.touch(name)
 				}
-				f.watch(key)
+				ts.watch(key)
 			}
 		}
 	}

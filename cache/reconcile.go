@@ -11,135 +11,135 @@ type reconciliation struct {
 }
 
 // reconcile sends the client whatever has come to differ from what it should hold.
-func (f *typeSub) reconcile(d *stepBuilder) {
-	if !f.behind() && len(f.asked) == 0 && !f.due {
+func (ts *typeSub) reconcile(sb *stepBuilder) {
+	if !ts.behind() && len(ts.asked) == 0 && !ts.due {
 		return
 	}
-	p := reconciliation{typeSub: f, edits: map[string]edit{}}
-	for name := range f.dirty {
-		p.queue = append(p.queue, name)
+	rc := reconciliation{typeSub: ts, edits: map[string]edit{}}
+	for name := range ts.dirty {
+		rc.queue = append(rc.queue, name)
 	}
-	for key := range f.asked {
-		for r := range f.table.lookup(key) {
-			p.force(r.name)
+	for key := range ts.asked {
+		for r := range ts.table.lookup(key) {
+			rc.force(r.name)
 		}
 	}
-	if f.rescan {
-		p.queueAll()
+	if ts.rescan {
+		rc.queueAll()
 	}
-	for len(p.queue) > 0 {
-		name := p.queue[len(p.queue)-1]
-		p.queue = p.queue[:len(p.queue)-1]
-		p.settle(name)
+	for len(rc.queue) > 0 {
+		name := rc.queue[len(rc.queue)-1]
+		rc.queue = rc.queue[:len(rc.queue)-1]
+		rc.settle(name)
 	}
 	// A key is answered by a resource of that very name or by its removal. ztunnel
 	// does not read aliases, so a lookup by IP gets the removal even on a hit.
-	for key := range f.asked {
-		if f.seen(f.held[key]) == nil {
-			p.edits[key] = edit{name: key, prev: p.edits[key].prev, force: true}
+	for key := range ts.asked {
+		if ts.seen(ts.held[key]) == nil {
+			rc.edits[key] = edit{name: key, prev: rc.edits[key].prev, force: true}
 		}
 	}
-	edits := make([]edit, 0, len(p.edits))
-	for _, e := range p.edits {
+	edits := make([]edit, 0, len(rc.edits))
+	for _, e := range rc.edits {
 		edits = append(edits, e)
 	}
-	d.send(f, edits, f.due)
-	f.dirty, f.asked, f.rescan, f.due = nil, nil, false, false
+	sb.send(ts, edits, ts.due)
+	ts.dirty, ts.asked, ts.rescan, ts.due = nil, nil, false, false
 }
 
-func (p *reconciliation) force(name string) {
-	p.forced.add(name)
-	p.queue = append(p.queue, name)
+func (rc *reconciliation) force(name string) {
+	rc.forced.add(name)
+	rc.queue = append(rc.queue, name)
 }
 
 // settle decides one name, and queues whatever follows from it.
-func (p *reconciliation) settle(name string) {
-	prev, next := p.held[name], p.table.byName[name]
-	if !p.wants(next) {
+func (rc *reconciliation) settle(name string) {
+	prev, next := rc.held[name], rc.table.byName[name]
+	if !rc.wants(next) {
 		next = nil
-	} else if p.implicit.has(name) {
-		delete(p.claimed, name)
+	} else if rc.implicit.has(name) {
+		delete(rc.claimed, name)
 	}
-	force := p.forced.has(name) && p.seen(next) != nil
-	if e, settled := p.edits[name]; settled {
+	force := rc.forced.has(name) && rc.seen(next) != nil
+	if e, settled := rc.edits[name]; settled {
 		e.force = force
-		p.edits[name] = e
+		rc.edits[name] = e
 		return
 	}
 	if prev == next && !force {
 		return
 	}
-	p.edits[name] = edit{name: name, prev: prev, next: next, force: force, aliased: p.typ.stored() == Address}
-	p.hold(name, next)
+	rc.edits[name] = edit{name: name, prev: prev, next: next, force: force, aliased: rc.typ.stored() == Address}
+	rc.hold(name, next)
 	if next == nil {
 		return
 	}
 	if prev == nil || prev.isStale() {
 		// ztunnel adds an endpoint to a service only when the workload arrives, so those are
 		// sent again.
-		for member := range p.table.relations().byService.All(name) {
-			p.force(member)
+		for member := range rc.table.relations().byService.All(name) {
+			rc.force(member)
 		}
 	}
-	p.follow(next)
+	rc.follow(next)
 }
 
 // follow subscribes the client to the waypoints of a resource.
-func (p *reconciliation) follow(r *Resource) {
+func (rc *reconciliation) follow(r *Resource) {
 	for _, key := range r.traits.Waypoints {
-		if !p.implicit.has(key) {
-			p.implicit[key] = 1
-			p.watch(key)
-			p.queueMatches(key)
+		if !rc.implicit.has(key) {
+			rc.implicit[key] = 1
+			rc.watch(key)
+			rc.queueMatches(key)
 		}
 	}
 }
 
-func (p *reconciliation) queueMatches(key string) {
-	for r := range p.table.lookup(key) {
-		p.queue = append(p.queue, r.name)
+func (rc *reconciliation) queueMatches(key string) {
+	for r := range rc.table.lookup(key) {
+		rc.queue = append(rc.queue, r.name)
 	}
 }
 
 // queueAll works out the implicit keys afresh, and queues every name that the
 // client holds or may want.
-func (p *reconciliation) queueAll() {
-	old := p.implicit
-	p.implicit = make(keyCounts, len(old))
-	if p.typ == Authorization && p.followsNode() {
-		p.subscribeToPolicies()
+func (rc *reconciliation) queueAll() {
+	old := rc.implicit
+	rc.implicit = make(keyCounts, len(old))
+	if rc.typ == Authorization && rc.followsNode() {
+		rc.subscribeToPolicies()
 	}
-	for name := range p.held {
-		p.queue = slices.AppendSeq(append(p.queue, name), p.table.relations().byService.All(name))
-		if r := p.table.byName[name]; r != nil {
-			p.follow(r)
+	for name := range rc.held {
+		rc.queue = slices.AppendSeq(append(rc.queue, name), rc.table.relations().byService.All(name))
+		if r := rc.table.byName[name]; r != nil {
+			rc.follow(r)
 		}
 	}
-	for key := range p.keys {
-		p.watch(key)
-		p.queueMatches(key)
+	for key := range rc.keys {
+		rc.watch(key)
+		rc.queueMatches(key)
 	}
-	for _, r := range p.table.on(p.sub.node) {
-		p.queue = append(p.queue, r.name)
+	for _, r := range rc.table.on(rc.sub.node) {
+		rc.queue = append(rc.queue, r.name)
 	}
 	for key := range old {
-		if !p.implicit.has(key) {
-			p.watch(key)
+		if !rc.implicit.has(key) {
+			rc.watch(key)
 		}
 	}
 }
 
 // subscribeToPolicies subscribes the client to the mesh's scope, and to the scopes and
 // policies of its node's workloads.
-func (p *reconciliation) subscribeToPolicies() {
-	p.implicit[""] = 1
-	for _, r := range p.sub.cache.tables[Address].on(p.sub.node) {
+func (rc *reconciliation) subscribeToPolicies() {
+	rc.implicit[""] = 1
+	for _, r := range rc.sub.cache.tables[Address].on(rc.sub.node) {
 		for key := range r.policyKeys {
-			p.implicit[key]++
+			rc.implicit[key]++
 		}
 	}
-	for key := range p.implicit {
-		p.watch(key)
-		p.queue = slices.AppendSeq(append(p.queue, key), p.table.scopeWideIn.All(key))
+	for key := range rc.implicit {
+		rc.watch(key)
+		rc.queue = slices.AppendSeq(append(rc.queue, key), rc.table.scopeWideIn.All(key))
 	}
 }

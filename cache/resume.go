@@ -55,16 +55,16 @@ type resume struct {
 	hasProvisional bool
 }
 
-func (r *resume) compare(f *typeSub, versions iter.Seq2[[]byte, []byte]) {
+func (r *resume) compare(ts *typeSub, versions iter.Seq2[[]byte, []byte]) {
 	for name, version := range versions {
 		if r.held == nil {
-			r.held = make([]heldState, f.table.idLimit()+1)
+			r.held = make([]heldState, ts.table.idLimit()+1)
 		}
-		if v, ok := f.table.byVersion[versionKey(xxhash.Sum64(name), version)]; ok {
+		if v, ok := ts.table.byVersion[versionKey(xxhash.Sum64(name), version)]; ok {
 			r.held[v.id] = v.heldState
 			continue
 		}
-		res := f.table.byName[string(name)]
+		res := ts.table.byName[string(name)]
 		if string(version) == provisional {
 			r.hasProvisional = true
 			r.missing.add(string(name))
@@ -74,17 +74,17 @@ func (r *resume) compare(f *typeSub, versions iter.Seq2[[]byte, []byte]) {
 			r.gone = append(r.gone, string(name))
 		case len(version) == 0:
 			r.held[res.id] = noVersion
-		case res.hasVersion(f.seen(res), version):
-			r.held[res.id] = outdated | currentIn(f.form, res.isOn(f.sub.node))
+		case res.hasVersion(ts.seen(res), version):
+			r.held[res.id] = outdated | currentIn(ts.form, res.isOn(ts.sub.node))
 		case staleFor(version) == staleScopeWide:
 			r.held[res.id] = outdatedScopeWide
 		default:
 			r.held[res.id] = outdated
 		}
 	}
-	if b := f.table.byNode[""]; b != nil && r.held != nil && f.typ == Address {
+	if b := ts.table.byNode[""]; b != nil && r.held != nil && ts.typ == Address {
 		for _, res := range b.members {
-			if res.traits.IsService && r.held[res.id] == absent && f.seen(res) != nil {
+			if res.traits.IsService && r.held[res.id] == absent && ts.seen(res) != nil {
 				r.missing.add(res.name)
 				r.lacksService = true
 			}
@@ -94,13 +94,13 @@ func (r *resume) compare(f *typeSub, versions iter.Seq2[[]byte, []byte]) {
 
 // needsAll reports whether a bucket's shared chunk is exactly what the client lacks, as when
 // it gives no versions, or those of istiod.
-func (r *resume) needsAll(d *stepBuilder, f *typeSub, b *bucket, local bool) bool {
+func (r *resume) needsAll(sb *stepBuilder, ts *typeSub, b *bucket, local bool) bool {
 	if r.held == nil {
 		return true
 	}
 	for i, id := range b.ids {
 		held, res := r.held[id], b.members[i]
-		if held&currentIn(f.form, local) != 0 || held != absent && res.seenBy(f.form, local) == nil || held == absent && f.waitsForPolicies(d, res) {
+		if held&currentIn(ts.form, local) != 0 || held != absent && res.seenBy(ts.form, local) == nil || held == absent && ts.waitsForPolicies(sb, res) {
 			return false
 		}
 	}

@@ -38,10 +38,10 @@ func (s *Subscription) Oldest() *Stamp {
 	s.cache.mu.Lock() // the owner changes its typeSubs under the read lock
 	defer s.cache.mu.Unlock()
 	stamps := s.touches
-	for _, f := range s.typeSubs {
-		if f != nil && f.whole() && f.behind() {
-			revisions := f.table.log.after(f.cursor)
-			if i := slices.IndexFunc(revisions, func(r *revision) bool { return r.visible[f.form] }); i >= 0 {
+	for _, ts := range s.typeSubs {
+		if ts != nil && ts.whole() && ts.behind() {
+			revisions := ts.table.log.after(ts.cursor)
+			if i := slices.IndexFunc(revisions, func(r *revision) bool { return r.visible[ts.form] }); i >= 0 {
 				stamps = union(stamps, []*Stamp{revisions[i].Stamp})
 			}
 		}

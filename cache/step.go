@@ -57,7 +57,7 @@ type stepBuilder struct {
 }
 
 // add appends a response to its phase, unless it is empty and no answer is due.
-func (d *stepBuilder) add(t Type, ph phase, due bool, parts ...part) {
+func (sb *stepBuilder) add(t Type, ph phase, due bool, parts ...part) {
 	r := Response{Type: t, Parts: make([][]byte, 0, len(parts))}
 	for _, p := range parts {
 		if r.Items += p.items; len(p.data) > 0 {
@@ -67,49 +67,49 @@ func (d *stepBuilder) add(t Type, ph phase, due bool, parts ...part) {
 	if len(r.Parts) == 0 && !due {
 		return
 	}
-	i, _ := slices.BinarySearch(d.phases, ph+1)
-	d.responses, d.phases = slices.Insert(d.responses, i, r), slices.Insert(d.phases, i, ph)
+	i, _ := slices.BinarySearch(sb.phases, ph+1)
+	sb.responses, sb.phases = slices.Insert(sb.responses, i, r), slices.Insert(sb.phases, i, ph)
 }
 
 // addPlanned adds the three responses of a plan. An answer that is due is the main one.
-func (d *stepBuilder) addPlanned(t Type, due bool, before part, main []part, after part) {
+func (sb *stepBuilder) addPlanned(t Type, due bool, before part, main []part, after part) {
 	if before.items > 0 {
-		d.add(t, mainPhase[t], false, before)
+		sb.add(t, mainPhase[t], false, before)
 	}
-	if after.items > 0 && d.noAddresses {
+	if after.items > 0 && sb.noAddresses {
 		main, after = append(main, after), part{}
 	}
-	d.add(t, mainPhase[t], due, main...)
+	sb.add(t, mainPhase[t], due, main...)
 	if after.items > 0 && t == Authorization {
-		d.add(t, policiesLast, false, after)
+		sb.add(t, policiesLast, false, after)
 	} else if after.items > 0 {
-		d.add(t, addressesLast, false, after)
+		sb.add(t, addressesLast, false, after)
 	}
 }
 
 // send orders and encodes edits that are for this client alone. Shared parts end the main
 // response.
-func (d *stepBuilder) send(f *typeSub, edits []edit, due bool, shared ...part) {
+func (sb *stepBuilder) send(ts *typeSub, edits []edit, due bool, shared ...part) {
 	if len(edits) == 0 && len(shared) == 0 && !due {
 		return
 	}
-	d.work = append(d.work, func() {
-		p, node := order(edits, f.typ, f.form), f.sub.node
+	sb.work = append(sb.work, func() {
+		p, node := order(edits, ts.typ, ts.form), ts.sub.node
 		p.main = slices.DeleteFunc(p.main, func(e edit) bool {
-			waits := e.prev == nil && f.waitsForPolicies(d, e.next)
+			waits := e.prev == nil && ts.waitsForPolicies(sb, e.next)
 			if waits {
 				p.after = append(p.after, e)
 			}
 			return waits
 		})
-		main := slices.Insert(shared, 0, encode(p.main, f.typ, f.form, node))
-		d.addPlanned(f.typ, due, encode(p.before, f.typ, f.form, node), main, encode(p.after, f.typ, f.form, node))
+		main := slices.Insert(shared, 0, encode(p.main, ts.typ, ts.form, node))
+		sb.addPlanned(ts.typ, due, encode(p.before, ts.typ, ts.form, node), main, encode(p.after, ts.typ, ts.form, node))
 	})
 }
 
-func (d *stepBuilder) finish(revision uint64) Step {
-	for _, work := range d.work {
+func (sb *stepBuilder) finish(revision uint64) Step {
+	for _, work := range sb.work {
 		work()
 	}
-	return Step{revision, d.responses, d.stamps}
+	return Step{revision, sb.responses, sb.stamps}
 }

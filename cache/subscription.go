@@ -108,9 +108,9 @@ func (s *Subscription) Close() {
 	defer c.mu.Unlock()
 	c.subs = slices.DeleteFunc(c.subs, func(other *Subscription) bool { return other == s })
 	c.onNode.Remove(s.node, s)
-	for _, f := range s.typeSubs {
-		if f != nil {
-			f.dropPartial()
+	for _, ts := range s.typeSubs {
+		if ts != nil {
+			ts.dropPartial()
 		}
 	}
 	if len(c.subs) == 0 {
@@ -134,15 +134,15 @@ func (s *Subscription) wake(tick time.Time) {
 // touchLocal notes an edit on the client's own node, and reports whether it concerns the
 // client.
 func (s *Subscription) touchLocal(typ Type, e edit) (concerned bool) {
-	for _, f := range s.typeSubs {
+	for _, ts := range s.typeSubs {
 		switch {
-		case f == nil:
-		case f.typ.stored() == typ:
-			f.touch(e.name)
+		case ts == nil:
+		case ts.typ.stored() == typ:
+			ts.touch(e.name)
 			concerned = true
-		case f.typ == Authorization && typ == Address && f.followsNode():
-			f.recount(e)
-			concerned = concerned || f.behind()
+		case ts.typ == Authorization && typ == Address && ts.followsNode():
+			ts.recount(e)
+			concerned = concerned || ts.behind()
 		}
 	}
 	return concerned
@@ -152,64 +152,64 @@ func (s *Subscription) touchLocal(typ Type, e edit) (concerned bool) {
 // sent. The caller must send all of it or close the subscription, and must close
 // it after an error.
 func (s *Subscription) Next(requests ...Request) (Step, error) {
-	d := &s.scratch
-	defer func() { *d = stepBuilder{} }()
-	revision, err := s.stepBuilder(d, requests)
+	sb := &s.scratch
+	defer func() { *sb = stepBuilder{} }()
+	revision, err := s.stepBuilder(sb, requests)
 	if err != nil {
 		return Step{}, err
 	}
-	return d.finish(revision), nil
+	return sb.finish(revision), nil
 }
 
-func (s *Subscription) stepBuilder(d *stepBuilder, requests []Request) (uint64, error) {
+func (s *Subscription) stepBuilder(sb *stepBuilder, requests []Request) (uint64, error) {
 	c := s.cache
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	d.stamps, s.touches = s.touches, nil
-	for _, f := range s.typeSubs {
-		if f != nil && f.whole() {
-			if err := f.advance(d); err != nil {
+	sb.stamps, s.touches = s.touches, nil
+	for _, ts := range s.typeSubs {
+		if ts != nil && ts.whole() {
+			if err := ts.advance(sb); err != nil {
 				return 0, err
 			}
 		}
 	}
-	d.noAddresses = s.typeSubs[Address] == nil && s.typeSubs[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
-	d.unversionedPolicies = !d.noAddresses && s.typeSubs[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
+	sb.noAddresses = s.typeSubs[Address] == nil && s.typeSubs[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
+	sb.unversionedPolicies = !sb.noAddresses && s.typeSubs[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
 	for _, req := range requests {
-		if f := s.typeSubs[req.Type]; f != nil {
-			f.apply(d, req)
+		if ts := s.typeSubs[req.Type]; ts != nil {
+			ts.apply(sb, req)
 		} else {
-			s.typeSubs[req.Type] = s.open(d, req)
+			s.typeSubs[req.Type] = s.open(sb, req)
 		}
 	}
-	for _, f := range s.typeSubs {
-		if f != nil {
-			if !f.whole() {
-				f.reconcile(d)
+	for _, ts := range s.typeSubs {
+		if ts != nil {
+			if !ts.whole() {
+				ts.reconcile(sb)
 			}
-			f.forgetIdleKeys()
+			ts.forgetIdleKeys()
 		}
 	}
 	return c.revision, nil
 }
 
 // open subscribes to a type with its first request, which is always answered.
-func (s *Subscription) open(d *stepBuilder, req Request) *typeSub {
-	f := &typeSub{sub: s, typ: req.Type, table: s.cache.tables[req.Type.stored()], keyLimit: maxIdleKeys}
+func (s *Subscription) open(sb *stepBuilder, req Request) *typeSub {
+	ts := &typeSub{sub: s, typ: req.Type, table: s.cache.tables[req.Type.stored()], keyLimit: maxIdleKeys}
 	if s.nodeView && req.Type.stored() == Address {
-		f.form |= nodeView
+		ts.form |= nodeView
 	}
 	if req.Type == Workload {
-		f.form |= unwrapped
+		ts.form |= unwrapped
 	} else if req.Type == Address {
-		f.form |= formLacking(s.lacks)
+		ts.form |= formLacking(s.lacks)
 	}
-	f.wildcard = req.Wildcard(true)
-	asked := f.editKeys(req)
-	if f.whole() {
-		f.start(d, req.Versions, asked)
+	ts.wildcard = req.Wildcard(true)
+	asked := ts.editKeys(req)
+	if ts.whole() {
+		ts.start(sb, req.Versions, asked)
 	} else {
-		f.startPartial(req.Versions, asked)
+		ts.startPartial(req.Versions, asked)
 	}
-	return f
+	return ts
 }
