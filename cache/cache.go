@@ -37,7 +37,7 @@ type Cache struct {
 	mu       sync.RWMutex
 	revision uint64
 	latest   *Stamp
-	tables   [Workload]*table
+	tables   [numStored]*table
 	// subs keep their order from one Sweep to the next, so that each client's
 	// pushes are evenly spaced however long a tick takes to spread.
 	subs   []*Subscription
@@ -49,7 +49,7 @@ func New(opts Options) *Cache {
 	return &Cache{
 		logBytes: cmp.Or(opts.LogBytes, 64<<20),
 		changed:  make(chan struct{}, 1),
-		tables:   [Workload]*table{newTable(Address), newTable(Authorization), newTable(Enrollment)},
+		tables:   [numStored]*table{newTable(Address), newTable(Authorization), newTable(Enrollment)},
 	}
 }
 
@@ -59,8 +59,8 @@ type Commit struct {
 	*Stamp
 	// Changed counts the resources that really differ.
 	Changed int
-	// Woken counts the subscriptions woken at once, because the change touches
-	// their own node. Others wait for Sweep.
+	// Woken counts the subscriptions woken at once: for a change on their own node, or to a
+	// policy of theirs that is not mesh-wide. Others wait for Sweep.
 	Woken int
 }
 
@@ -76,7 +76,7 @@ func (c *Cache) Commit(changes []Change) Commit {
 func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commit {
 	c.mu.Lock()
 	stamp := &Stamp{Revision: c.revision + 1, Observed: observed, Started: started}
-	var edits [Workload][]edit
+	var edits [numStored][]edit
 	urgent := map[*Subscription]struct{}{}
 	changed := 0
 	for _, change := range changes {
@@ -120,7 +120,7 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 }
 
 // notify marks the subscriptions that an edit concerns, other than those that will find it in
-// the log, and collects those to which it is local.
+// the log, and collects in urgent those to wake at once.
 func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]struct{}) {
 	watchers := &c.tables[typ].watchers
 	touch := func(key string) {
@@ -174,7 +174,7 @@ const sweepGroup = 16
 func (c *Cache) Sweep(now time.Time) int {
 	c.mu.Lock()
 	due := make([]*Subscription, 0, len(c.subs))
-	oldest := [Workload]uint64{c.revision, c.revision, c.revision}
+	oldest := [numStored]uint64{c.revision, c.revision, c.revision}
 	for _, sub := range c.subs {
 		behind := false
 		for _, ts := range sub.typeSubs {
@@ -219,7 +219,7 @@ func (t Type) stored() Type {
 type Stats struct {
 	Revision uint64
 	// Resources and Bytes are by Type, for the messages of the full view.
-	Resources, Bytes [Workload]int
+	Resources, Bytes [numStored]int
 	// LogBytes is the history kept for clients that are behind.
 	LogBytes      int
 	Subscriptions int

@@ -20,6 +20,7 @@ const (
 	// Nothing is committed under it.
 	Workload
 	numTypes
+	numStored = Workload // the types before it have a table each
 )
 
 var typeURLs = [numTypes]string{

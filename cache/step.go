@@ -26,8 +26,8 @@ type Step struct {
 	// Responses must be sent in order: new and changed policies, addresses, the
 	// policies that go or narrow, the new workloads that wait for those, enrollments.
 	Responses []Response
-	// Changes are the revisions that it delivers, oldest first. The slice is shared.
-	Changes []*Stamp
+	// Stamps are those of the revisions that it delivers, oldest first. The slice is shared.
+	Stamps []*Stamp
 }
 
 // A phase orders the responses of a Step.

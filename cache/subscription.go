@@ -120,8 +120,8 @@ func (s *Subscription) Close() {
 	}
 }
 
-// Woken receives when Next has something new. The value is the time given to
-// Sweep, or zero for a change on the client's own node.
+// Woken receives when Next has something new. The value is the time given to Sweep, or zero if
+// a commit woke the client at once.
 func (s *Subscription) Woken() <-chan time.Time { return s.woken }
 
 func (s *Subscription) wake(tick time.Time) {
@@ -154,14 +154,16 @@ func (s *Subscription) touchLocal(typ Type, e edit) (concerned bool) {
 func (s *Subscription) Next(requests ...Request) (Step, error) {
 	sb := &s.scratch
 	defer func() { *sb = stepBuilder{} }()
-	revision, err := s.stepBuilder(sb, requests)
+	revision, err := s.planStep(sb, requests)
 	if err != nil {
 		return Step{}, err
 	}
 	return sb.finish(revision), nil
 }
 
-func (s *Subscription) stepBuilder(sb *stepBuilder, requests []Request) (uint64, error) {
+// planStep applies requests and decides what to send, under the read lock. It leaves the
+// encoding to finish, and returns the revision reached.
+func (s *Subscription) planStep(sb *stepBuilder, requests []Request) (uint64, error) {
 	c := s.cache
 	c.mu.RLock()
 	defer c.mu.RUnlock()

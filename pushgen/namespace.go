@@ -37,7 +37,8 @@ type namespace struct {
 // settings are what a namespace's objects take from it and from the mesh.
 type settings struct {
 	labels, annotations fact.Labels
-	exists, discovered  bool
+	exists              bool
+	discovered          bool // the mesh's discoverySelectors select it
 	misspeltWaypoint    string
 	// policiesCount is true for the root namespace even if it is not discovered, unless istiod is matched.
 	policiesCount   bool

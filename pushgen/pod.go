@@ -23,8 +23,8 @@ func (g *Generator) filePod(o *object, old *fact.Pod) {
 		}
 	}
 	g.markObject(o)
-	if g.writtenLinks.Keys() > 0 {
-		g.markEach(g.writtenLinks.All(o.ref()), workloads)
+	if g.manualSlices.Keys() > 0 {
+		g.markEach(g.manualSlices.All(o.ref()), workloads)
 	}
 }
 
@@ -79,7 +79,7 @@ func (g *Generator) buildEnrollment(r *run) {
 // podWorkloads returns the workload of a pod, if it has one.
 //
 // kubelet can report a pod's IP long after its containers start, and ztunnel fails
-// their connections unless it knows the pod. It finds its own pods by name, so an
+// their connections unless it knows the pod. ztunnel finds its node's pods by name, so an
 // ambient pod with no IP yet is given to its own node, and to no other.
 func (g *Generator) podWorkloads(r *run, pod *fact.Pod) []*draft {
 	if pod.BadIP != "" {

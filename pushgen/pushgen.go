@@ -60,14 +60,15 @@ type Generator struct {
 	offers     map[*object]*offer
 	claims     multimap.Map[string, *offer] // by hostname
 	vipHolders multimap.Map[string, *service]
-	// needNewerProxy has the owners of the offers that some ztunnel does not follow.
+	// needNewerProxy has the Services and ServiceEntries that use something which older
+	// ztunnels do not support.
 	needNewerProxy map[*object]struct{}
 
 	peerAuths  map[*object]struct{} // those in the mesh
-	staticName string               // of the static policy, while it is served
+	staticName string               // of the shared policy for STRICT mTLS, while it is served
 
 	waypointPolicies waypointPolicies
-	writtenLinks     multimap.Map[ref, *object] // the slices that list a pod by hand
+	manualSlices     multimap.Map[ref, *object] // hand-written EndpointSlices, by the pod that they list
 	ignored          ignored
 
 	findings findings
@@ -123,7 +124,7 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	for _, c := range changes {
 		g.file(c)
 	}
-	g.markLost()
+	g.markLostWaypointUsers()
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
@@ -156,7 +157,8 @@ const (
 	policies
 	enrollments
 	workloads
-	// unhonoured is no job. It holds an object's findings about settings that ztunnel ignores.
+	// unhonoured is never built. It keys an object's findings about settings that ztunnel
+	// ignores.
 	unhonoured
 	numAspects
 )

@@ -35,10 +35,10 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 		g.mark(o, workloads)
 	}
 	for _, e := range before.Written {
-		g.writtenLinks.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
+		g.manualSlices.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 	for _, e := range after.Written {
-		g.writtenLinks.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
+		g.manualSlices.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 
 	relink := func(from, other *fact.EndpointSlice, op func(ref, sliceLink)) {

@@ -59,7 +59,9 @@ func (g *Generator) fileWaypointPolicy(o *object, old *fact.AuthorizationPolicy)
 	g.waypointPolicies.changed = true
 }
 
-func (g *Generator) markLost() {
+// markLostWaypointUsers marks the jobs whose waypoint is unusable, if this batch changed a
+// policy that waypoints enforce.
+func (g *Generator) markLostWaypointUsers() {
 	if !g.waypointPolicies.changed {
 		return
 	}

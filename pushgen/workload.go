@@ -66,8 +66,8 @@ func (g *Generator) newDraft(o *object, path string) *draft {
 	return d
 }
 
-// setIPs needs the network and the network mode to be set. An address of the
-// host's network is not the workload's own, so it cannot be looked up by it.
+// setIPs must be called after Network and NetworkMode are set. A host-network workload shares
+// its node's IPs, so they do not become its aliases.
 func (d *draft) setIPs(ips ...netip.Addr) {
 	for _, ip := range ips {
 		d.Addresses = append(d.Addresses, ip.AsSlice())

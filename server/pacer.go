@@ -9,8 +9,8 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
-// intervalFactor is the time between two ticks, as a multiple of the time that the
-// first took to reach its streams. The writes and the ACKs cost about twice that
+// intervalFactor is the time from one tick to the next, as a multiple of the time that the
+// earlier one took to reach its streams. The writes and the ACKs cost about twice that
 // again, so fan-out is held to under a fifth of the machine until MaxDelay is reached.
 const intervalFactor = 16
 

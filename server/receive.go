@@ -92,7 +92,7 @@ type receiver struct {
 	*stream
 	limiter *rate.Limiter
 	unknown []string
-	logged  time.Time // when a rejection last was
+	logged  time.Time // when a rejection was last logged
 	// permit is the one under which the current message was read, if any.
 	permit *transfer.Permit
 }

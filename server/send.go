@@ -24,7 +24,8 @@ type sender struct {
 	sub *cache.Subscription
 	// stall runs while the sender waits for the client.
 	stall watchdog
-	// confirmed says that the cache is no older than what the client came with.
+	// confirmed says that Options.Confirm has shown the cache to be at least as new as the
+	// state that the client resumed with.
 	confirmed bool
 }
 
@@ -95,9 +96,9 @@ func (s *sender) awaitTurn() (inbox, bool) {
 	}
 }
 
-// unpaired reports whether only one of the two first requests has come, and
-// answering it alone could break the order between workloads and policies, or give
-// an unconfirmed state to a client whose other request will show that it holds one.
+// unpaired reports whether only one of the first requests for addresses and for policies has
+// come. Answering it alone could send the two out of order, or skip Options.Confirm when only
+// the other request shows that the client is resuming.
 func (s *sender) unpaired() bool {
 	opened := s.inbox.opened
 	fresh := opened &^ s.started
@@ -136,11 +137,11 @@ func (s *sender) step(in inbox) bool {
 		return false
 	}
 
-	record := sent{at: time.Now(), changes: step.Changes}
+	record := sent{at: time.Now(), stamps: step.Stamps}
 	if s.started != in.opened {
 		record.span = Span{0, step.Revision}
-	} else if len(step.Changes) > 0 {
-		record.span = Span{step.Changes[0].Revision, step.Revision}
+	} else if len(step.Stamps) > 0 {
+		record.span = Span{step.Stamps[0].Revision, step.Revision}
 	}
 	for i, r := range step.Responses {
 		if record.size = r.Size(); record.size > maxResponse {

@@ -4,9 +4,9 @@
 // others but immutable bytes, so a slow or broken client delays nobody. What it
 // can cost is bounded, and past those bounds it is closed with a reason.
 //
-// A stream is woken at once by a change on its own node. Every other change
-// waits for a shared tick, which fires at once after a quiet period and slows down
-// as fan-out costs more.
+// A stream is woken at once by a change on its own node, or to a policy of its node view that
+// is not mesh-wide. Every other change waits for a shared tick, which fires at once after a
+// quiet period and slows down as fan-out costs more.
 package server
 
 import (

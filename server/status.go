@@ -138,8 +138,8 @@ func (st *stream) describe() Stream {
 	}
 	d.Synced = st.window.answered > 0 && st.started == st.inbox.opened
 	for _, s := range st.window.sent {
-		if len(s.changes) > 0 {
-			waitsFor(s.changes[0])
+		if len(s.stamps) > 0 {
+			waitsFor(s.stamps[0])
 		}
 		d.Synced = d.Synced && (s.span.First > 0 || s.span.Last == 0)
 	}

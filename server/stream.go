@@ -104,8 +104,8 @@ type stream struct {
 	latency   time.Duration
 	// started has the types whose first request has been answered. Only the sender changes it.
 	started typeSet
-	// stepping says that the sender holds revisions, after stepped, that are in
-	// neither the cache's account nor the window.
+	// stepping says that a step is under way, so revisions may have left the subscription and
+	// not yet be in the window. stepped is the revision that the last step reached.
 	stepping bool
 	stepped  uint64
 }

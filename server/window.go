@@ -15,8 +15,9 @@ const (
 	// waits. A slow client's backlog then merges in the log, where its own node's
 	// changes can overtake it, instead of queueing in socket buffers.
 	maxUnacked = 16
-	// maxRemembered bounds the unanswered responses of a client that never answers,
-	// and the rejected ones of any. Past it the oldest two count as one.
+	// maxRemembered bounds the unanswered responses of a client that never answers, and the
+	// rejected ones of any. Past it, the second oldest response is forgotten, or the two
+	// oldest rejected spans are merged.
 	maxRemembered = 64
 )
 
@@ -44,7 +45,7 @@ type sent struct {
 	size     int
 	at       time.Time
 	span     Span // of its step; the zero Span if that brought no revision
-	changes  []*cache.Stamp
+	stamps   []*cache.Stamp
 	// last marks the last response of its step, and permit, if not nil, is the one under which
 	// the step is sent.
 	last   bool
@@ -73,8 +74,8 @@ func (w *window) add(revision uint64, s sent) []byte {
 }
 
 // answer takes an ACK or a NACK as settling its response and all before it, and
-// calls done for each step that is now answered in full. It reports whether any
-// response was outstanding.
+// calls done for each step that is now answered in full. It reports whether the
+// nonce settled any response.
 func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
 	_, digits, found := bytes.Cut(nonce, []byte{'.'})
 	if !found {
@@ -96,7 +97,7 @@ func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
 		if w.nacked && s.span != (Span{}) {
 			w.noteRejected(s.span)
 		}
-		done(Delivery{Changes: s.changes, Sent: s.at, Answered: now, Rejected: w.nacked})
+		done(Delivery{Changes: s.stamps, Sent: s.at, Answered: now, Rejected: w.nacked})
 		w.nacked = false
 	}
 	w.sent, w.acks = slices.Delete(w.sent, 0, n), true

@@ -15,7 +15,8 @@ const minGap = 2 * time.Millisecond
 //
 // It never waits for silence. A change leaves at once unless a batch has just
 // left, and then waits out a gap of twice that batch's cost, within minGap and
-// limit. So batches grow with load, and computing takes at most half a core.
+// limit. So batches grow with load, and computing takes at most half a core until a
+// batch costs more than half of limit.
 func debounce(ctx context.Context, s *store.Store, limit time.Duration, handle func(Batch)) {
 	var next time.Time
 	for first := true; ; first = false {

@@ -23,7 +23,7 @@ type Pod struct {
 	// WorkloadName is the name of what runs the pod, such as its Deployment.
 	WorkloadName string
 	Labels       Labels
-	// Annotations has only those that decide capture, and the revision that injected it.
+	// Annotations has only those that decide capture, and the revision of the pod's sidecar.
 	Annotations Labels
 	// IPs has the primary address first. It is empty when BadIP is set.
 	IPs []netip.Addr

@@ -35,8 +35,9 @@ func decoderFor(k *kinds.Kind) *slim.Decoder {
 	}
 }
 
-// decode reads one object. JSON that does not fit the Go type, which a lax or newer
-// CRD allows, becomes an entry that holds the error.
+// decode reads one object. From protobuf, a pod or a node keeps only the fields that package
+// slim lists. JSON that does not fit the Go type, which a lax or newer CRD allows, is returned
+// as an *entry that holds the error.
 func (inf *informer) decode(data []byte) (runtime.Object, error) {
 	if inf.protobuf != nil && slim.IsProtobuf(data) {
 		return inf.protobuf.Object(data)

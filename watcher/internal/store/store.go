@@ -45,8 +45,8 @@ type Store struct {
 	mu sync.Mutex
 	// facts are those in force.
 	facts map[fact.Kind]map[name]fact.Fact
-	// invalid has the objects whose latest version could not be read whole: true
-	// for those that have no good version in force.
+	// invalid has a key for each object whose latest version could not be read in full. The
+	// value is true if no good version of it is in force.
 	invalid map[fact.Key]bool
 	// mesh is the latest version of the mesh ConfigMap, and unready why it forbids serving.
 	mesh    Item
@@ -54,10 +54,14 @@ type Store struct {
 	// otherMeshes has the mesh ConfigMaps of other revisions and namespaces. Only manifests show any.
 	otherMeshes map[fact.Key]bool
 
+	// labelled has the objects whose istio.io/rev label is not this revision, and injectors
+	// the objects that show which revisions and tags exist. From them, resolve decides what is
+	// served.
 	labelled       map[fact.Key]labelled
 	injectors      map[fact.Key]fact.Injector
 	webhooksUnread bool
-	// These say what resolve has yet to take into account.
+	// These tell resolve that injectors changed, or else a labelled object or the mesh
+	// ConfigMap.
 	injectorsChanged, istioChanged bool
 
 	// pending maps each changed key to the fact that the consumer last saw.
