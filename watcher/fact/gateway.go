@@ -15,8 +15,6 @@ type Gateway struct {
 	Class string
 	// Settings has those of a GatewayClass that the Gateway overrides.
 	Settings GatewayClass
-	// Network is the label topology.istio.io/network.
-	Network string
 	// Programmed says that its status has an address of any type.
 	Programmed bool
 	// Hostname and IP are the first status addresses of these types.
@@ -60,7 +58,6 @@ func (Reader) ReadGateway(g *gatewayv1.Gateway) (Fact, error) {
 	f := &Gateway{
 		Class:      string(g.Spec.GatewayClassName),
 		Settings:   *newGatewayClass(&g.ObjectMeta),
-		Network:    g.Labels[LabelNetwork],
 		Programmed: len(g.Status.Addresses) > 0,
 	}
 	for _, a := range g.Status.Addresses {
