@@ -37,7 +37,7 @@ const (
 	zdsTimeout  = 5 * time.Second
 )
 
-// A Config has no defaults. Its fields are those of the flags of "ambit agent".
+// A Config has no defaults. Its fields are those of the flags of "ambit agent", which checks them.
 type Config struct {
 	Node string
 	// Server says how to reach the ambit server. The agent chooses the subscription.
@@ -75,14 +75,6 @@ type agent struct {
 
 // newAgent touches nothing.
 func newAgent(c Config) (a *agent, err error) {
-	switch reconcile.Repair(c.Repair) {
-	case reconcile.RepairInPlace, reconcile.RepairLabel, reconcile.RepairDelete, reconcile.RepairOff:
-	default:
-		return nil, fmt.Errorf("the repair %q is not in-place, label, delete or off", c.Repair)
-	}
-	if c.Node == "" || c.Resync <= 0 {
-		return nil, errors.New("the agent needs its node's name and a period above zero")
-	}
 	c.Server.Node, c.Server.Name, c.Server.Types = c.Node, "ambit-agent", []client.Type{client.Enrollment}
 	c.Server.ServesNode = true
 	a = &agent{Config: c, store: state.Store{Dir: c.StateDir, Socket: c.Socket}}

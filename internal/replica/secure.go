@@ -37,9 +37,6 @@ func (r *Replica) connect(config Config) (err error) {
 	if config.TLS.Addr == "" && config.Balance.Group == "" {
 		return nil
 	}
-	if config.Cluster == nil {
-		return errors.New("TLS and balancing need a cluster")
-	}
 	if r.api, err = kubeapi.New(config.Cluster); err != nil {
 		return err
 	}

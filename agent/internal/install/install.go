@@ -115,12 +115,9 @@ func (in *Installer) Ready() error { return *in.notReady.Load() }
 func (in *Installer) InOwnFile() bool { return in.inOwnFile.Load() }
 
 // Run installs the plugin and keeps it installed until ctx ends, then returns
-// nil and leaves it in place. It fails only on options that can never work;
+// nil and leaves it in place. It fails only if the program to install is missing;
 // other trouble is retried, and shows in Ready.
 func (in *Installer) Run(ctx context.Context) error {
-	if in.opts.BinDir == "" || in.opts.ConfDir == "" || in.opts.Socket == "" {
-		return errors.New("installing " + pluginType + " needs the CNI program folder, the CNI configuration folder and the agent's socket")
-	}
 	if _, err := os.Stat(in.opts.Binary); err != nil {
 		return fmt.Errorf("find the %s program to install: %w", pluginType, err)
 	}
