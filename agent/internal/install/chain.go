@@ -36,7 +36,7 @@ type plugin struct {
 	raw  json.RawMessage
 }
 
-func newEntry(opts Options) (plugin, error) {
+func newEntry(opts Options) plugin {
 	entry := struct {
 		Type              string   `json:"type"`
 		Socket            string   `json:"socket"`
@@ -46,8 +46,8 @@ func newEntry(opts Options) (plugin, error) {
 	if filepath.Clean(opts.StateDir) != state.DefaultDir {
 		entry.StateDir = opts.StateDir
 	}
-	raw, err := json.Marshal(entry)
-	return plugin{pluginType, raw}, err
+	raw, _ := json.Marshal(entry) // strings always encode
+	return plugin{pluginType, raw}
 }
 
 // A config is a network configuration file, seen as a list even if it holds a

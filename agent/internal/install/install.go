@@ -205,10 +205,7 @@ func (in *Installer) joinChain() error {
 		return err
 	}
 	in.emptySince = time.Time{}
-	entry, err := newEntry(in.opts)
-	if err != nil {
-		return err
-	}
+	entry := newEntry(in.opts)
 	appended, err := conf.appended()
 	if err != nil {
 		return err

@@ -49,16 +49,13 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 		return nil, err
 	}
 
-	gen, before := pushgen.New(opts), newMesh()
-	if err := before.update(gen.Apply(live).Changes); err != nil {
+	gen := pushgen.New(opts)
+	before := newMesh().updated(gen, gen.Apply(live).Changes)
+	result := gen.Apply(changes)
+	after := before.updated(gen, result.Changes)
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	before.trustDomain = gen.TrustDomain()
-	result, after := gen.Apply(changes), before.clone()
-	if err := cmp.Or(after.update(result.Changes), ctx.Err()); err != nil {
-		return nil, err
-	}
-	after.trustDomain = gen.TrustDomain()
 
 	for _, f := range result.Findings {
 		out.Findings = append(out.Findings, pushgen.FindingMessage(f))
@@ -157,22 +154,17 @@ func newMesh() *mesh {
 	return &mesh{addresses: map[string]*workload.Address{}, policies: map[string]*security.Authorization{}, enrollments: map[string]*ambitv1.Enrollment{}}
 }
 
-func (m *mesh) clone() *mesh {
-	return &mesh{addresses: maps.Clone(m.addresses), policies: maps.Clone(m.policies), enrollments: maps.Clone(m.enrollments)}
-}
-
-func (m *mesh) update(changes []cache.Change) (err error) {
+// updated returns a copy with the changes that gen has just made.
+func (m *mesh) updated(gen *pushgen.Generator, changes []cache.Change) *mesh {
+	m = &mesh{trustDomain: gen.TrustDomain(), addresses: maps.Clone(m.addresses), policies: maps.Clone(m.policies), enrollments: maps.Clone(m.enrollments)}
 	for _, c := range changes {
 		switch c.Type {
 		case cache.Address:
-			err = store(m.addresses, c, &workload.Address{})
+			store(m.addresses, c, &workload.Address{})
 		case cache.Authorization:
-			err = store(m.policies, c, &security.Authorization{})
+			store(m.policies, c, &security.Authorization{})
 		default:
-			err = store(m.enrollments, c, &ambitv1.Enrollment{})
-		}
-		if err != nil {
-			return fmt.Errorf("%s %s: %w", c.Type, c.Name, err)
+			store(m.enrollments, c, &ambitv1.Enrollment{})
 		}
 	}
 	m.pods, m.unlisted = make(map[string]*ambitv1.Enrollment, len(m.enrollments)), map[string][]*security.Authorization{}
@@ -186,19 +178,18 @@ func (m *mesh) update(changes []cache.Change) (err error) {
 			m.unlisted[p.GetNamespace()] = append(m.unlisted[p.GetNamespace()], p)
 		}
 	}
-	return nil
+	return m
 }
 
-func store[M proto.Message](all map[string]M, c cache.Change, fresh M) error {
+func store[M proto.Message](all map[string]M, c cache.Change, fresh M) {
 	if c.Resource == nil {
 		delete(all, c.Name)
-		return nil
+		return
 	}
-	err := proto.Unmarshal(c.Resource.Body(), fresh)
+	_ = proto.Unmarshal(c.Resource.Body(), fresh) // pushgen has just encoded it
 	if old, ok := all[c.Name]; !ok || !proto.Equal(old, fresh) {
 		all[c.Name] = fresh
 	}
-	return err
 }
 
 // applying returns the policies of a workload, which may be nil.

@@ -87,14 +87,12 @@ func TestAccessAgreesWithEveryVerdict(t *testing.T) {
 		live := append(cluster(t, 2, 2, 2), fixture.YAML(t, randomPolicy(r, "a")+randomPolicy(r, "b"))...)
 		text := randomPolicy(r, "a") + randomPolicy(r, "c")
 		out, err := Answer(t.Context(), &ambitv1.PreviewRequest{Manifests: []byte(text)}, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
-		gen, before := pushgen.New(pushgen.Options{}), newMesh()
-		if err != nil || before.update(gen.Apply(live).Changes) != nil {
+		if err != nil {
 			t.Fatal(err)
 		}
-		after := before.clone()
-		if err := after.update(gen.Apply(fixture.YAML(t, text)).Changes); err != nil {
-			t.Fatal(err)
-		}
+		gen := pushgen.New(pushgen.Options{})
+		before := newMesh().updated(gen, gen.Apply(live).Changes)
+		after := before.updated(gen, gen.Apply(fixture.YAML(t, text)).Changes)
 		for name, address := range after.addresses {
 			w := address.GetWorkload()
 			old, next := access.Applying(maps.Values(before.policies), before.addresses[name].GetWorkload()), access.Applying(maps.Values(after.policies), w)
