@@ -96,12 +96,9 @@ func (c *Client) do(ctx context.Context, request func(context.Context) error) er
 // get returns nil for an object that is not there.
 func get[T any](ctx context.Context, c *Client, path string) (object *T, err error) {
 	err = c.do(ctx, func(ctx context.Context) (err error) {
-		object, err = kubeapi.Get[T](ctx, c.api, path)
+		object, err = kubeapi.GetIfAny[T](ctx, c.api, path)
 		return err
 	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
 	return object, err
 }
 

@@ -70,14 +70,23 @@ func Get[T any](ctx context.Context, c *Client, path string) (*T, error) {
 	return do[T](ctx, c, http.MethodGet, path, nil)
 }
 
+// GetIfAny is Get, but returns nil for an object that is not there.
+func GetIfAny[T any](ctx context.Context, c *Client, path string) (*T, error) {
+	object, err := Get[T](ctx, c, path)
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
 // Create adds an object to the collection at a path.
 func Create[T any](ctx context.Context, c *Client, path string, object *T) (*T, error) {
-	return do(ctx, c, http.MethodPost, path, object)
+	return do[T](ctx, c, http.MethodPost, path, object)
 }
 
 // Update replaces the object at a path, unless its resourceVersion is out of date.
 func Update[T any](ctx context.Context, c *Client, path string, object *T) (*T, error) {
-	return do(ctx, c, http.MethodPut, path, object)
+	return do[T](ctx, c, http.MethodPut, path, object)
 }
 
 // Delete removes the object at a path. One that is not there is no error.
@@ -90,16 +99,13 @@ func Delete(ctx context.Context, c *Client, path string) error {
 
 // Patch applies a JSON merge patch to the object at a path.
 func Patch(ctx context.Context, c *Client, path string, patch json.RawMessage) error {
-	_, err := do(ctx, c, http.MethodPatch, path, &patch)
+	_, err := do[struct{}](ctx, c, http.MethodPatch, path, patch)
 	return err
 }
 
 // DeleteIf removes the object at a path, provided that it has this UID.
 func DeleteIf(ctx context.Context, c *Client, path, uid string) error {
-	options, err := json.Marshal(metav1.NewPreconditionDeleteOptions(uid))
-	if err == nil {
-		_, err = do(ctx, c, http.MethodDelete, path, (*json.RawMessage)(&options))
-	}
+	_, err := do[struct{}](ctx, c, http.MethodDelete, path, metav1.NewPreconditionDeleteOptions(uid))
 	return err
 }
 
@@ -156,7 +162,7 @@ func (c *Client) send(ctx context.Context, method, path string, body []byte) (*h
 	}
 }
 
-func do[T any](ctx context.Context, c *Client, method, path string, object *T) (_ *T, err error) {
+func do[T any](ctx context.Context, c *Client, method, path string, object any) (_ *T, err error) {
 	var body []byte
 	if object != nil {
 		if body, err = json.Marshal(object); err != nil {

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -68,8 +67,8 @@ func (a *Authenticator) recheck(v verdict, headers []string, from string) func(c
 
 // readPod asks the API server, and returns nil for a pod that has finished, gone or been replaced.
 func (a *Authenticator) readPod(ctx context.Context, ref fact.PodRef) (*corev1.Pod, error) {
-	pod, err := kubeapi.Get[corev1.Pod](ctx, a.api, kubeapi.Core(ref.Namespace, "pods/"+url.PathEscape(ref.Name)))
-	if apierrors.IsNotFound(err) || err == nil && (string(pod.UID) != ref.UID || fact.NewPod(pod) == nil) {
+	pod, err := kubeapi.GetIfAny[corev1.Pod](ctx, a.api, kubeapi.Core(ref.Namespace, "pods/"+url.PathEscape(ref.Name)))
+	if pod != nil && (string(pod.UID) != ref.UID || fact.NewPod(pod) == nil) {
 		return nil, nil
 	}
 	return pod, err

@@ -172,17 +172,17 @@ func isGenerated(secret *corev1.Secret) bool {
 
 // find returns the Secret that istiod would use, or nil if there is none.
 func (a *Authority) find(ctx context.Context) (*corev1.Secret, error) {
-	plugged, err := getIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+pluggedSecret))
+	plugged, err := kubeapi.GetIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+pluggedSecret))
 	if err != nil || plugged != nil && !isGenerated(plugged) {
 		return plugged, err
 	}
-	generated, err := getIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+generatedSecret))
+	generated, err := kubeapi.GetIfAny[corev1.Secret](ctx, a.api, kubeapi.Core(a.opts.Namespace, "secrets/"+generatedSecret))
 	return cmp.Or(generated, plugged), err
 }
 
 // create makes the mesh's first root. Of replicas that race, the API server lets one win.
 func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
-	published, err := getIfAny[corev1.ConfigMap](ctx, a.api, kubeapi.Core(a.opts.Namespace, "configmaps/"+a.opts.RootsConfigMap))
+	published, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, a.api, kubeapi.Core(a.opts.Namespace, "configmaps/"+a.opts.RootsConfigMap))
 	if err != nil {
 		return nil, err
 	}
@@ -205,14 +205,6 @@ func (a *Authority) create(ctx context.Context) (*corev1.Secret, error) {
 		a.opts.Log.Info("created a new root", "secret", a.opts.Namespace+"/"+generatedSecret)
 	}
 	return secret, err
-}
-
-func getIfAny[T any](ctx context.Context, api *kubeapi.Client, path string) (*T, error) {
-	object, err := kubeapi.Get[T](ctx, api, path)
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return object, err
 }
 
 var (

@@ -37,7 +37,7 @@ func (a *Authority) publishAll(ctx context.Context, s *signer) {
 
 func (a *Authority) publish(ctx context.Context, namespace string, roots []*x509.Certificate) error {
 	path := kubeapi.Core(namespace, "configmaps/"+a.opts.RootsConfigMap)
-	cm, err := getIfAny[corev1.ConfigMap](ctx, a.api, path)
+	cm, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, a.api, path)
 	if err != nil {
 		return err
 	}
