@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
@@ -34,16 +35,9 @@ const (
 	writeTimeout = 30 * time.Second
 )
 
-// An Admin answers questions about nodes and pods. Its errors are gRPC statuses.
-type Admin interface {
-	Status(context.Context, *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error)
-	ExplainPod(context.Context, *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error)
-	NodePods(node string) []*ambitv1.Enrollment
-}
-
 type dashboard struct {
 	recorder *telemetry.Recorder
-	admin    Admin
+	admin    *admin.Service
 
 	mu    sync.Mutex
 	state []byte
@@ -51,19 +45,16 @@ type dashboard struct {
 }
 
 // New returns the handler for "/" and all under "/dashboard/".
-func New(recorder *telemetry.Recorder, admin Admin) http.Handler {
+func New(recorder *telemetry.Recorder, admin *admin.Service) http.Handler {
 	d := &dashboard{recorder: recorder, admin: admin}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, req *http.Request) { http.ServeFileFS(w, req, files, "static/index.html") })
 	mux.HandleFunc("GET /dashboard/{file}", func(w http.ResponseWriter, req *http.Request) {
 		http.ServeFileFS(w, req, files, "static/"+req.PathValue("file"))
 	})
-	mux.HandleFunc("GET /dashboard/state", func(w http.ResponseWriter, req *http.Request) {
-		body, err := d.currentState(req.Context())
-		reply(w, body, err)
-	})
-	mux.Handle("GET /dashboard/node", serveDetails(d.node))
-	mux.Handle("GET /dashboard/pod", serveDetails(d.pod))
+	mux.Handle("GET /dashboard/state", serveJSON(d.currentState))
+	mux.Handle("GET /dashboard/node", serveJSON(d.node))
+	mux.Handle("GET /dashboard/pod", serveJSON(d.pod))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // net/http's own writer supports it
 		w.Header().Set("Content-Security-Policy", policy)
@@ -74,7 +65,7 @@ func New(recorder *telemetry.Recorder, admin Admin) http.Handler {
 	})
 }
 
-func (d *dashboard) currentState(ctx context.Context) ([]byte, error) {
+func (d *dashboard) currentState(ctx context.Context, _ string) (json.RawMessage, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if time.Since(d.made) < sharedFor {
@@ -91,27 +82,24 @@ func (d *dashboard) currentState(ctx context.Context) ([]byte, error) {
 	return body, err
 }
 
-func serveDetails(describe func(ctx context.Context, name string) ([]section, error)) http.HandlerFunc {
+// serveJSON answers with the description of what the query names.
+func serveJSON[T any](describe func(ctx context.Context, name string) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		var body []byte
-		sections, err := describe(req.Context(), req.URL.Query().Get("name"))
+		value, err := describe(req.Context(), req.URL.Query().Get("name"))
 		if err == nil {
-			body, err = json.Marshal(sections)
+			body, err = json.Marshal(value)
 		}
-		reply(w, body, err)
-	}
-}
-
-func reply(w http.ResponseWriter, body []byte, err error) {
-	switch s := status.Convert(err); s.Code() {
-	case codes.OK:
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(body) // it fails only if the viewer has gone
-	case codes.NotFound:
-		http.Error(w, s.Message(), http.StatusNotFound)
-	case codes.InvalidArgument:
-		http.Error(w, s.Message(), http.StatusBadRequest)
-	default:
-		http.Error(w, s.Message(), http.StatusServiceUnavailable)
+		switch s := status.Convert(err); s.Code() {
+		case codes.OK:
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = w.Write(body) // it fails only if the viewer has gone
+		case codes.NotFound:
+			http.Error(w, s.Message(), http.StatusNotFound)
+		case codes.InvalidArgument:
+			http.Error(w, s.Message(), http.StatusBadRequest)
+		default:
+			http.Error(w, s.Message(), http.StatusServiceUnavailable)
+		}
 	}
 }
