@@ -9,18 +9,7 @@
 // back, wait until FindIstio reports that agent's rules and then call Remove.
 package capture
 
-import (
-	"net/netip"
-
-	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-)
-
-// A Redirect holds exactly one kind of capture options. An *ambitv1.Enrollment
-// of mode AMBIENT or SIDECAR is one.
-type Redirect interface {
-	GetAmbient() *ambitv1.AmbientRedirect
-	GetSidecar() *ambitv1.SidecarRedirect
-}
+import "net/netip"
 
 // Istio names the rules of istio-cni or istio-init that a namespace holds.
 type Istio struct {

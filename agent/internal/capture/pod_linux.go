@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 const (
@@ -22,7 +23,7 @@ type plan struct {
 	routing routing
 }
 
-func planFor(ns *sandbox.Netns, r Redirect) (plan, error) {
+func planFor(ns *sandbox.Netns, r *ambitv1.Enrollment) (plan, error) {
 	var p plan
 	var err error
 	switch {
@@ -43,11 +44,11 @@ func planFor(ns *sandbox.Netns, r Redirect) (plan, error) {
 	return p, err
 }
 
-// Apply captures the namespace's traffic as r says, whatever was applied before.
+// Apply captures the namespace's traffic as r's redirect says, whatever was applied before.
 // The rules of both IP families change in one transaction, and open connections
 // go on as they were. Invalid options change nothing. A sidecar's namespace must
 // have its addresses already, because they decide whether IPv6 is captured.
-func (ns Netns) Apply(r Redirect) error {
+func (ns Netns) Apply(r *ambitv1.Enrollment) error {
 	p, err := planFor(ns.Netns, r)
 	if err != nil {
 		return err
@@ -72,7 +73,7 @@ func (ns Netns) Apply(r Redirect) error {
 
 // Check describes the first difference between the namespace and what Apply would
 // make of r, or returns "" if there is none. It changes nothing.
-func (ns Netns) Check(r Redirect) (drift string, err error) {
+func (ns Netns) Check(r *ambitv1.Enrollment) (drift string, err error) {
 	p, err := planFor(ns.Netns, r)
 	if err != nil {
 		return "", err

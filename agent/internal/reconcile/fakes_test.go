@@ -98,14 +98,14 @@ func (h *handle) Listening(...uint16) (bool, error) { return get(h.node, &h.ns.l
 func (h *handle) Applied() (bool, error)            { return get(h.node, &h.ns.rules) != nil, nil }
 func (h *handle) FindIstio() (capture.Istio, error) { return get(h.node, &h.ns.istio), nil }
 
-func rulesFor(r capture.Redirect) *ambitv1.Enrollment {
+func rulesFor(r *ambitv1.Enrollment) *ambitv1.Enrollment {
 	if r.GetAmbient() != nil {
 		return &ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Ambient{Ambient: r.GetAmbient()}}
 	}
 	return &ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Sidecar{Sidecar: r.GetSidecar()}}
 }
 
-func (h *handle) Apply(r capture.Redirect) error {
+func (h *handle) Apply(r *ambitv1.Enrollment) error {
 	defer h.lock()()
 	if h.ns.applyErr != nil {
 		h.record(h.ns.pod, "write rules fails")
@@ -116,7 +116,7 @@ func (h *handle) Apply(r capture.Redirect) error {
 	return nil
 }
 
-func (h *handle) Check(r capture.Redirect) (string, error) {
+func (h *handle) Check(r *ambitv1.Enrollment) (string, error) {
 	defer h.lock()()
 	if h.ns.damaged || !proto.Equal(h.ns.rules, rulesFor(r)) {
 		return "a rule differs", nil

@@ -29,8 +29,8 @@ type Netns interface {
 	Addrs() ([]netip.Addr, error)
 	Cookie() (uint64, error)
 	Listening(ports ...uint16) (bool, error)
-	Apply(capture.Redirect) error
-	Check(capture.Redirect) (drift string, err error)
+	Apply(*ambitv1.Enrollment) error
+	Check(*ambitv1.Enrollment) (drift string, err error)
 	Applied() (bool, error)
 	Remove() error
 	FindIstio() (capture.Istio, error)
