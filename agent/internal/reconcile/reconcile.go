@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -103,15 +104,9 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.mu.Unlock()
 	r.completeIfKnown()
 
-	ticker := time.NewTicker(r.Resync)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-			r.syncHost()
-			notify(r.outside.changed)
-		}
+	for pause.For(ctx, r.Resync) {
+		r.syncHost()
+		notify(r.outside.changed)
 	}
 	r.mu.Lock()
 	r.running = nil

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -182,25 +183,17 @@ func (r *Recorder) Recent() []Change {
 func (r *Recorder) Run(ctx context.Context) {
 	export := r.startOTLP(ctx)
 	defer export.stop()
-	last := r.Totals()
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			now := r.Totals()
-			r.mu.Lock()
-			r.samples.push(now.Since(last))
-			r.mu.Unlock()
-			last = now
-			if r.traces != nil {
-				r.traces.flush(export.tracer, r.Source.Streams)
-			}
-		case <-ctx.Done():
-			if r.traces != nil {
-				r.traces.flush(export.tracer, func() []server.Stream { return nil })
-			}
-			return
+	for last := r.Totals(); pause.For(ctx, time.Second); {
+		now := r.Totals()
+		r.mu.Lock()
+		r.samples.push(now.Since(last))
+		r.mu.Unlock()
+		last = now
+		if r.traces != nil {
+			r.traces.flush(export.tracer, r.Source.Streams)
 		}
+	}
+	if r.traces != nil {
+		r.traces.flush(export.tracer, func() []server.Stream { return nil })
 	}
 }
