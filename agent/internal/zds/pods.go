@@ -143,10 +143,8 @@ func (s *Server) edit(uid string, f func(*pod)) {
 func (s *Server) Complete() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.complete {
-		s.complete = true
-		s.broadcast()
-	}
+	s.complete = true
+	s.broadcast()
 }
 
 // A Status is what the connected ztunnels have answered for a pod.

@@ -66,10 +66,6 @@ func (s *Server) EnsureListening() error { return s.listener.EnsureListening() }
 // proxies running, and connects to the next server.
 func (s *Server) Close() error {
 	s.mu.Lock()
-	if s.closed {
-		s.mu.Unlock()
-		return nil
-	}
 	s.closed = true
 	for c := range s.conns {
 		c.socket.Close()
