@@ -275,10 +275,8 @@ func (r *run) apply(side int, u *client.Update) {
 	for _, resource := range u.Removed {
 		r.deliver(side, diff.IDOf(resource), nil, u.Received)
 	}
-	for _, list := range [][]client.Resource{u.Added, u.Changed} {
-		for _, resource := range list {
-			r.deliver(side, diff.IDOf(resource), resource.Message(), u.Received)
-		}
+	for _, resource := range slices.Concat(u.Added, u.Changed) {
+		r.deliver(side, diff.IDOf(resource), resource.Message(), u.Received)
 	}
 }
 
@@ -287,8 +285,8 @@ func (r *run) deliver(side int, id diff.ID, m proto.Message, now time.Time) {
 	if !r.asked.IsZero() {
 		r.changed[id] = struct{}{}
 	}
-	if resolved != nil {
-		r.report.resolved(*resolved)
+	if resolved {
+		r.report.resolved(id)
 	}
 	if race == nil || !r.Watch || !r.live() {
 		return

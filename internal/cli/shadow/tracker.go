@@ -175,8 +175,8 @@ func (d *mismatch) agreed() bool {
 }
 
 // set records that a side delivered m, or removed the resource if m is nil. It
-// returns the race that this ends, if any, and the ID if it ends a lasting difference.
-func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (ended *race, resolved *diff.ID) {
+// returns the race that this ends, if any, and whether it ends a lasting difference.
+func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (ended *race, resolved bool) {
 	like := cmp.Or(m, t.held[side][id])
 	d := t.open[id]
 	if t.open != nil && d == nil && like != nil {
@@ -188,7 +188,7 @@ func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (end
 		t.held[side][id] = m
 	}
 	if d == nil || like == nil {
-		return nil, nil
+		return nil, false
 	}
 	wasReported := d.reported()
 	if ended = d.deliver(side, t.hashes(id, m, like), now); ended != nil {
@@ -199,10 +199,7 @@ func (t *tracker) set(side int, id diff.ID, m proto.Message, now time.Time) (end
 	} else {
 		t.open[id] = d
 	}
-	if wasReported && !d.reported() {
-		resolved = &id
-	}
-	return ended, resolved
+	return ended, wasReported && !d.reported()
 }
 
 func (d *mismatch) deliver(side int, fieldHashes []uint64, now time.Time) *race {

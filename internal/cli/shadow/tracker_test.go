@@ -63,7 +63,7 @@ func TestStuckSideIsReportedOnceAndResolves(t *testing.T) {
 	if got, want := fmt.Sprint(found), `[Workload r: node is "21" in ours and "0" in theirs]`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if _, resolved := tr.set(1, id, version(50, ""), at(600)); resolved == nil || len(tr.open) > 0 {
+	if _, resolved := tr.set(1, id, version(50, ""), at(600)); !resolved || len(tr.open) > 0 {
 		t.Errorf("resolved is %v with %d mismatches open", resolved, len(tr.open))
 	}
 	tr.set(1, id, nil, at(700))

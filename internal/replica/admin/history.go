@@ -23,7 +23,6 @@ const (
 // A History remembers the cache revision of each recent change, and which nodes a
 // policy covered before. The zero value is ready. It is not safe for concurrent use.
 type History struct {
-	started bool
 	// changes is a ring, so that a pod event costs one store.
 	changes []change
 	next    int
@@ -73,8 +72,8 @@ func (h *History) Before(gen *pushgen.Generator, changes []fact.Change) {
 
 // After is called once that batch has been committed.
 func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit cache.Commit) {
-	if !h.started {
-		h.started, h.policies = true, map[fact.Key]*list.Element{}
+	if h.policies == nil { // the first state is no change
+		h.policies = map[fact.Key]*list.Element{}
 		return
 	}
 	var revision uint64

@@ -15,12 +15,11 @@ import (
 // checkUsages reports a certificate that lists extended key usages, and not these.
 // Go takes anyExtendedKeyUsage for all of them, but OpenSSL does not.
 func checkUsages(chain []*x509.Certificate, usages ...x509.ExtKeyUsage) error {
-	names := map[x509.ExtKeyUsage]string{x509.ExtKeyUsageServerAuth: "serverAuth", x509.ExtKeyUsageClientAuth: "clientAuth"}
 	for _, cert := range chain {
 		var missing []string
 		for _, usage := range usages {
 			if len(cert.ExtKeyUsage)+len(cert.UnknownExtKeyUsage) > 0 && !slices.Contains(cert.ExtKeyUsage, usage) {
-				missing = append(missing, names[usage])
+				missing = append(missing, usage.String())
 			}
 		}
 		if len(missing) > 0 {
