@@ -3,7 +3,6 @@ package meshflags
 
 import (
 	"github.com/spf13/cobra"
-
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
