@@ -26,8 +26,11 @@ func TestMetricsOfTheDemo(t *testing.T) {
 	addr := startDemo(t)
 	var scrape string
 	xdstest.Eventually(t, func() (err error) {
-		if scrape, err = fetch("http://" + addr + "/metrics"); err == nil && !strings.Contains(scrape, "ambit_findings{") {
-			return fmt.Errorf("no findings in:\n%s", scrape)
+		scrape, err = fetch("http://" + addr + "/metrics")
+		for _, series := range []string{"ambit_findings{", "ambit_proxies{"} { // absent until there is one
+			if err == nil && !strings.Contains(scrape, series) {
+				return fmt.Errorf("no %s in:\n%s", series, scrape)
+			}
 		}
 		return err
 	})
