@@ -201,9 +201,10 @@ func (s *Subscription) open(sb *stepBuilder, req Request) *typeSub {
 	if s.nodeView && req.Type.stored() == Address {
 		ts.form |= nodeView
 	}
-	if req.Type == Workload {
+	switch req.Type {
+	case Workload:
 		ts.form |= unwrapped
-	} else if req.Type == Address {
+	case Address:
 		ts.form |= formLacking(s.lacks)
 	}
 	ts.wildcard = req.Wildcard(true)

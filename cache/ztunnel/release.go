@@ -21,9 +21,10 @@ const (
 	Passthrough Release = 28
 	// Ranges takes a CIDR as a service's address. Older ones take its first address.
 	Ranges Release = 30
-	// Visibility keeps a service to its namespace, and Canaries splits traffic
-	// between waypoints. Older ones ignore both.
-	Visibility, Canaries Release = 31, 31
+	// Visibility keeps a service to its namespace. Older ones ignore that.
+	Visibility Release = 31
+	// Canaries splits traffic between waypoints. Older ones ignore that.
+	Canaries Release = 31
 	// Newest stands for a proxy that does not give its version.
 	Newest Release = math.MaxUint16
 )

@@ -26,8 +26,10 @@ const (
 
 	// codeAsWritten is the code for a correct policy that istiod does not enforce as written.
 	codeAsWritten = "enforced-as-written"
-	// CodeUnsupported and CodeCustom are for policies that only an Envoy can enforce in full.
-	CodeUnsupported, CodeCustom = "unsupported-attribute", "custom-action"
+	// CodeUnsupported is for a policy with an attribute that only an Envoy can match.
+	CodeUnsupported = "unsupported-attribute"
+	// CodeCustom is for a policy whose action only an Envoy can take.
+	CodeCustom = "custom-action"
 	// fixAsWritten is the fix of such a finding.
 	fixAsWritten = "Check that no caller relies on getting in."
 
