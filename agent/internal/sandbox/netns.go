@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -85,9 +86,13 @@ func (n *Netns) Control(f func(fd int) error) error {
 // threads bounds the threads that are inside namespaces.
 var threads = make(chan struct{}, 4)
 
+// Visits counts the calls of [Netns.Do], which are most of the agent's work in the kernel.
+var Visits atomic.Int64
+
 // Do runs f on a thread that is inside the namespace. Sockets that f opens stay
 // in the namespace; goroutines that it starts are outside. f must not call Do.
 func (n *Netns) Do(f func() error) error {
+	Visits.Add(1)
 	threads <- struct{}{}
 	defer func() { <-threads }()
 	return n.Control(func(fd int) error { return enter(fd, f) })
