@@ -147,8 +147,8 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 				for _, p := range s.Phases {
 					phases[p.Name] = p
 				}
-				if s.Failure != "" || len(phases) != 7 {
-					t.Fatalf("%s finished %d of 7 phases: %s", s.Name, len(phases), s.Failure)
+				if s.Failure != "" || len(phases) != 8 {
+					t.Fatalf("%s finished %d of 8 phases: %s", s.Name, len(phases), s.Failure)
 				}
 				if quiet := phases["quiet"]; quiet.Latency.Count != int64(6*quiet.Events) || quiet.Home.Count != int64(quiet.Events) || quiet.Pushes < quiet.Latency.Count {
 					t.Errorf("%s: %d quiet events gave %d latencies, %d at home, in %d pushes; want each to reach 6 proxies and one home",
@@ -162,6 +162,9 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 				}
 				if cold, warm := phases["connect"].Bytes, phases["reconnect"].Bytes; warm == 0 || warm > cold/10 {
 					t.Errorf("%s sent %d bytes on reconnect and %d on connect, want a resume", s.Name, warm, cold)
+				}
+				if cold, again := phases["connect"].Bytes, phases["resend"].Bytes; again < cold/2 {
+					t.Errorf("%s sent %d bytes on resend and %d on connect, want the whole state", s.Name, again, cold)
 				}
 			}
 		})

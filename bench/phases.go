@@ -20,6 +20,7 @@ const (
 	phaseStart     = "start"
 	phaseConnect   = "connect"
 	phaseReconnect = "reconnect"
+	phaseResend    = "resend"
 )
 
 // A phase is a phase of the script, without its objects. Its events are numbered
@@ -47,7 +48,7 @@ func (b *Bench) choosePhases(script *churn.Script) ([]string, error) {
 	for _, p := range script.Phases {
 		names = append(names, p.Name)
 	}
-	names = append(names, phaseReconnect)
+	names = append(names, phaseReconnect, phaseResend)
 	for _, name := range b.config.Phases {
 		if !slices.Contains(names, name) {
 			return nil, configErrorf("unknown phase %q: choose from %s", name, strings.Join(names, ", "))

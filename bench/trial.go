@@ -98,7 +98,7 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 	probe := config
 	probe.Proxies, probe.Eager = 1, true
 	t.fleet = fleet.New(t.plan, probe)
-	err := t.measure(phaseStart, func(p *report.Phase) error { return t.connect(ctx, p, launched) })
+	err := t.measure(phaseStart, func(p *report.Phase) error { return t.connect(ctx, p, launched, fleet.WithVersions) })
 	t.fleet.Disconnect()
 	if err != nil || t.onlyStarts() {
 		return err
@@ -107,7 +107,7 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 	config.Proxies, config.OnDemand, config.Agents, config.Slow = t.workload.Proxies, t.workload.OnDemand, t.workload.Agents, t.workload.SlowShare
 	t.fleet = t.fleet.Successor(config)
 	defer t.fleet.Disconnect()
-	if err := t.measure(phaseConnect, func(p *report.Phase) error { return t.connect(ctx, p, t.meter.begin()) }); err != nil {
+	if err := t.measure(phaseConnect, func(p *report.Phase) error { return t.connect(ctx, p, t.meter.begin(), fleet.WithVersions) }); err != nil {
 		return err
 	}
 	for i := range t.phases {
@@ -116,12 +116,25 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 		}
 	}
 	if !t.measures(phaseReconnect) {
-		return t.await(ctx, fleet.HoldsAll(t.played))
+		if err := t.await(ctx, fleet.HoldsAll(t.played)); err != nil {
+			return err
+		}
 	}
-	return t.measure(phaseReconnect, func(p *report.Phase) error {
+	if err := t.reconnect(ctx, phaseReconnect, fleet.WithVersions); err != nil {
+		return err
+	}
+	return t.reconnect(ctx, phaseResend, fleet.NamesOnly)
+}
+
+// reconnect is a phase in which all clients drop and return at once. It is left out unless it is measured.
+func (t *trial) reconnect(ctx context.Context, name string, release fleet.Release) error {
+	if !t.measures(name) {
+		return nil
+	}
+	return t.measure(name, func(p *report.Phase) error {
 		began := t.meter.begin()
 		t.fleet.Disconnect()
-		return t.connect(ctx, p, began)
+		return t.connect(ctx, p, began, release)
 	})
 }
 
@@ -163,9 +176,9 @@ func (t *trial) await(ctx context.Context, checks ...fleet.Check) error {
 }
 
 // connect connects the fleet with what it holds, and lasts until it has everything.
-func (t *trial) connect(ctx context.Context, p *report.Phase, began reading) error {
+func (t *trial) connect(ctx context.Context, p *report.Phase, began reading, release fleet.Release) error {
 	t.fleet.TakeTraffic()
-	t.fleet.Connect(ctx)
+	t.fleet.Connect(ctx, release)
 	if err := t.await(ctx, fleet.Answered()); err != nil {
 		return err
 	}

@@ -22,8 +22,6 @@ type variant struct {
 	typ     cache.Type
 	content plan.Content
 	known   bool
-	// entry is its item of initial_resource_versions, encoded.
-	entry []byte
 }
 
 // A variantID is an index of catalog.variants. Zero stands for holding nothing.
@@ -42,9 +40,10 @@ type catalog struct {
 
 	mu     sync.RWMutex
 	byHash map[uint64]variantID // of a whole Resource message
-	// These two are by variantID, and are only appended to.
-	variants []variant
-	items    []typedItem
+	// These are by variantID, and are only appended to.
+	variants            []variant
+	items               []typedItem
+	versions, namesOnly entries
 	// Names that the plan lacks get the IDs after its own.
 	unplannedIDs map[typedName]plan.ID
 	unplanned    []typedName
@@ -62,7 +61,10 @@ type typedName struct {
 }
 
 func newCatalog(p *plan.Plan) *catalog {
-	return &catalog{plan: p, byHash: map[uint64]variantID{}, variants: []variant{{known: true}}, items: []typedItem{{}}, unplannedIDs: map[typedName]plan.ID{}}
+	return &catalog{
+		plan: p, byHash: map[uint64]variantID{}, unplannedIDs: map[typedName]plan.ID{},
+		variants: []variant{{known: true}}, items: []typedItem{{}}, versions: entries{ends: []int{0}}, namesOnly: entries{ends: []int{0}},
+	}
 }
 
 // find needs the read lock. A server tends to send resources in the same order
@@ -82,6 +84,16 @@ func (c *catalog) all() []variant {
 	return c.variants
 }
 
+// entries returns what a release says of the variants so far, which may be read without a lock.
+func (c *catalog) entries(release Release) entries {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if release == NamesOnly {
+		return c.namesOnly
+	}
+	return c.versions
+}
+
 // add interns a Resource message.
 func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	var r discovery.Resource
@@ -96,8 +108,7 @@ func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	if err != nil {
 		return typedItem{}, err
 	}
-	pair := appendField(appendField(nil, 1, r.GetName()), 2, r.GetVersion())
-	v := variant{typ: typ, entry: appendField(nil, requestVersions, pair)}
+	v := variant{typ: typ}
 	v.content, v.known = c.plan.Identify(id, r.GetResource().GetValue())
 
 	c.mu.Lock()
@@ -106,6 +117,8 @@ func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	if !ok {
 		it = typedItem{item{id, variantID(len(c.variants))}, typ, hash}
 		c.byHash[hash], c.variants, c.items = it.variant, append(c.variants, v), append(c.items, it)
+		c.versions.add(r.GetName(), r.GetVersion())
+		c.namesOnly.add(r.GetName(), "")
 	}
 	return it, nil
 }

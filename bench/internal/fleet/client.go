@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"strings"
@@ -38,9 +39,11 @@ type client struct {
 	fleet *Fleet
 	view  *plan.View
 	name  string
-	node  []byte // its Node message
-	types []cache.Type
-	slow  bool
+	// kind, pod and ip are what it says of itself.
+	kind, pod, ip string
+	random        *rand.PCG
+	types         []cache.Type
+	slow          bool
 	// token is empty without TLS.
 	token string
 
@@ -64,6 +67,7 @@ type receipt struct {
 func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 	c := &client{fleet: f, view: view, slow: slow, types: []cache.Type{cache.Address, cache.Authorization}}
 	c.held.sparse = map[plan.ID]variantID{}
+	c.random = rand.NewPCG(uint64(serial), 0)
 	kind, account := "ztunnel", "ztunnel"
 	switch view.Role {
 	case plan.Wildcard:
@@ -75,20 +79,28 @@ func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 	if f.config.TLS != nil {
 		c.token = f.config.Token(account, view.Node)
 	}
-	pod := fmt.Sprintf("%s-%d", kind, serial)
-	ip := netip.AddrFrom4([4]byte{172, 16 + byte(serial>>16), byte(serial >> 8), byte(serial)}).String()
-	c.name = fmt.Sprintf("%s on node %q", pod, view.Node)
+	c.kind, c.pod = kind, fmt.Sprintf("%s-%d", kind, serial)
+	c.ip = netip.AddrFrom4([4]byte{172, 16 + byte(serial>>16), byte(serial >> 8), byte(serial)}).String()
+	c.name = fmt.Sprintf("%s on node %q", c.pod, view.Node)
+	return c
+}
+
+// node returns the client's Node message.
+func (c *client) node() []byte {
 	metadata := map[string]*structpb.Value{}
 	for key, value := range map[string]string{
-		"NAME": pod, "NAMESPACE": "istio-system", "INSTANCE_IPS": ip, "NODE_NAME": strings.ToValidUTF8(view.Node, "?"), "CLUSTER_ID": "Kubernetes",
+		"NAME": c.pod, "NAMESPACE": "istio-system", "INSTANCE_IPS": c.ip, "NODE_NAME": strings.ToValidUTF8(c.view.Node, "?"), "CLUSTER_ID": "Kubernetes",
 	} {
 		metadata[key] = structpb.NewStringValue(value)
 	}
-	c.node, _ = proto.Marshal(&core.Node{ // all of its text is UTF-8
-		Id:       kind + "~" + ip + "~" + pod + ".istio-system~istio-system.svc.cluster.local",
+	if c.view.Role != plan.Agent {
+		metadata["ISTIO_VERSION"] = structpb.NewStringValue(string(c.fleet.release))
+	}
+	node, _ := proto.Marshal(&core.Node{ // all of its text is UTF-8
+		Id:       c.kind + "~" + c.ip + "~" + c.pod + ".istio-system~istio-system.svc.cluster.local",
 		Metadata: &structpb.Struct{Fields: metadata},
 	})
-	return c
+	return node
 }
 
 // run keeps a stream open until ctx ends.
@@ -146,7 +158,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	if c.token != "" {
 		transport = tls.Client(conn, c.fleet.config.TLS)
 	}
-	s := newStream(transport, c.fleet.catalog, bufferSize)
+	s := newStream(transport, bufferSize, c.random)
 	if err := s.open(addr, c.token); err != nil {
 		return false, err
 	}
@@ -156,7 +168,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 			pause.For(ctx, slowPause)
 		}
 		c.apply(r)
-		s.send(appendField(appendField(newMessage(), requestTypeURL, r.typ.URL()), requestNonce, r.nonce), nil)
+		s.send(appendField(appendField(newMessage(), requestTypeURL, r.typ.URL()), requestNonce, r.nonce), resume{})
 	}})
 	return s.accepted, err
 }
@@ -173,21 +185,26 @@ func (c *client) awaitAnswers() {
 // what it holds, so reading that needs no lock here.
 func (c *client) subscribe(s *stream) {
 	var versions [cache.Workload + 1][]variantID
-	variants := c.fleet.catalog.all()
+	versions[cache.Address] = make([]variantID, 0, len(c.held.dense))
+	release := c.fleet.release
+	if c.view.Role == plan.Agent {
+		release = WithVersions
+	}
+	node, variants, entries := c.node(), c.fleet.catalog.all(), c.fleet.catalog.entries(release)
 	for _, v := range c.held.all {
 		versions[variants[v].typ] = append(versions[variants[v].typ], v)
 	}
 	for _, t := range c.types {
-		m := appendField(appendField(newMessage(), requestNode, c.node), requestTypeURL, t.URL())
+		m := appendField(appendField(newMessage(), requestNode, node), requestTypeURL, t.URL())
 		if t == cache.Address && c.view.Role == plan.OnDemand {
 			m = appendField(appendField(m, requestSubscribe, "*"), requestUnsubscribe, "*")
 		}
-		s.send(m, versions[t])
+		s.send(m, resume{entries, versions[t]})
 	}
 	for _, id := range c.view.Lookups {
 		if c.held.get(id) == 0 {
 			m := appendField(newMessage(), requestTypeURL, cache.Address.URL())
-			s.send(appendField(m, requestSubscribe, c.fleet.catalog.plan.Resources[id].Name), nil)
+			s.send(appendField(m, requestSubscribe, c.fleet.catalog.plan.Resources[id].Name), resume{})
 		}
 	}
 }

@@ -52,6 +52,8 @@ type Fleet struct {
 	epoch     time.Time
 	recording atomic.Bool
 
+	// release is set while no client runs.
+	release Release
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -86,7 +88,8 @@ func newFleet(c *catalog, ignored plan.ID, config Config) *Fleet {
 func (f *Fleet) Now() time.Duration { return time.Since(f.epoch) }
 
 // Connect starts every client at once, with what it holds. Disconnect must follow.
-func (f *Fleet) Connect(ctx context.Context) {
+func (f *Fleet) Connect(ctx context.Context, release Release) {
+	f.release = release
 	ctx, f.stop = context.WithCancel(ctx)
 	for _, c := range f.clients {
 		c.awaitAnswers()

@@ -155,6 +155,12 @@ func (r *refuser) DeltaAggregatedResources(stream discovery.AggregatedDiscoveryS
 }
 
 func TestClientResumesAfterRefusal(t *testing.T) {
+	for _, release := range []Release{WithVersions, NamesOnly} {
+		t.Run(string(release), func(t *testing.T) { testResume(t, release) })
+	}
+}
+
+func testResume(t *testing.T, release Release) {
 	p := newPlan(t, 2000) // the request is several times the server's window
 	r := &refuser{response: snapshot(p), attempts: make(chan int, 3), resumed: make(chan *discovery.DeltaDiscoveryRequest, 1)}
 	for i := range 3 {
@@ -171,7 +177,7 @@ func TestClientResumesAfterRefusal(t *testing.T) {
 	defer server.Stop()
 
 	f := New(p, Config{Addr: listener.Addr().String(), Proxies: 1, Barrier: NoBarrier, Fail: func(err error) { t.Error(err) }})
-	f.Connect(t.Context())
+	f.Connect(t.Context(), release)
 	defer f.Disconnect()
 	var request *discovery.DeltaDiscoveryRequest
 	select {
@@ -182,9 +188,13 @@ func TestClientResumesAfterRefusal(t *testing.T) {
 	if got := request.GetNode().GetMetadata().GetFields()["NODE_NAME"].GetStringValue(); got != p.Nodes[0] {
 		t.Errorf("NODE_NAME is %q, want %q", got, p.Nodes[0])
 	}
+	if got := request.GetNode().GetMetadata().GetFields()["ISTIO_VERSION"].GetStringValue(); got != string(release) {
+		t.Errorf("ISTIO_VERSION is %q, want %q", got, release)
+	}
 	for _, sent := range r.response.GetResources() {
-		if got := request.GetInitialResourceVersions()[sent.GetName()]; got != sent.GetVersion() {
-			t.Fatalf("%s is resumed at %q, want %q", sent.GetName(), got, sent.GetVersion())
+		want := map[Release]string{WithVersions: sent.GetVersion()}[release]
+		if got, ok := request.GetInitialResourceVersions()[sent.GetName()]; !ok || got != want {
+			t.Fatalf("%s is resumed at %q (named: %v), want %q", sent.GetName(), got, ok, want)
 		}
 	}
 	if got := f.TakeTraffic(); got.Retries < 2 || got.Pushes != 1 {

@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"math"
+	"math/rand/v2"
 	"net"
 	"net/url"
 	"strconv"
@@ -23,8 +23,9 @@ const (
 	// HTTP/2's defaults, which a server can only raise.
 	frameSize     = 16 << 10
 	defaultWindow = 65535
-	// The client's windows are as large as can be, and are topped up at half.
-	window = math.MaxInt32
+	// ztunnel's windows. It tops one up when a third of it is used.
+	ownStreamWindow = 2 << 20
+	ownConnWindow   = 5 << 20
 )
 
 // A stream is one gRPC call on a connection of its own, driven by one goroutine.
@@ -33,32 +34,33 @@ const (
 // snapshot at once is gigabytes, and would pass each push and its ACK through
 // three goroutines. So this speaks HTTP/2 frames, as little as one call needs.
 type stream struct {
-	out     *bufio.Writer
-	framer  *http2.Framer
-	catalog *catalog
+	out    *bufio.Writer
+	framer *http2.Framer
+	random *rand.PCG
 
 	// queue has the requests that wait for the server's windows: the first ones,
 	// and an ACK for each response that came meanwhile.
 	queue                    []request
 	connWindow, streamWindow int
 	initialWindow            int
-	received                 int
+	// These count what has been received since each of the client's windows was topped up.
+	connReceived, streamReceived uint32
 	// accepted says that the server has sent headers.
 	accepted bool
 }
 
 // A request is encoded as it is sent, so that a resume is never whole in memory.
 type request struct {
-	data     []byte
-	versions []variantID
+	data []byte
+	resume
 }
 
 // A protocolError is a fault of the server that no retry would cure.
 type protocolError struct{ error }
 
-func newStream(conn net.Conn, c *catalog, bufferSize int) *stream {
+func newStream(conn net.Conn, bufferSize int, random *rand.PCG) *stream {
 	s := &stream{
-		out: bufio.NewWriterSize(conn, bufferSize), catalog: c,
+		out: bufio.NewWriterSize(conn, bufferSize), random: random,
 		connWindow: defaultWindow, streamWindow: defaultWindow, initialWindow: defaultWindow,
 	}
 	s.framer = http2.NewFramer(s.out, bufio.NewReaderSize(conn, bufferSize))
@@ -85,8 +87,8 @@ func (s *stream) open(authority, token string) error {
 	}
 	_, err := s.out.WriteString(http2.ClientPreface)
 	return errors.Join(err,
-		s.framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: window}),
-		s.framer.WriteWindowUpdate(0, window-defaultWindow),
+		s.framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: ownStreamWindow}),
+		s.framer.WriteWindowUpdate(0, ownConnWindow-defaultWindow),
 		s.framer.WriteHeaders(http2.HeadersFrameParam{StreamID: streamID, BlockFragment: block.Bytes(), EndHeaders: true}))
 }
 
@@ -94,15 +96,8 @@ func (s *stream) open(authority, token string) error {
 func newMessage() []byte { return make([]byte, prefixSize, 128) }
 
 // send queues a request, with the given initial_resource_versions after its fields.
-func (s *stream) send(message []byte, versions []variantID) {
-	size := len(message) - prefixSize
-	if len(versions) > 0 {
-		variants := s.catalog.all()
-		for _, v := range versions {
-			size += len(variants[v].entry)
-		}
-	}
-	binary.BigEndian.PutUint32(message[1:], uint32(size))
+func (s *stream) send(message []byte, versions resume) {
+	binary.BigEndian.PutUint32(message[1:], uint32(len(message)-prefixSize+versions.size()))
 	s.queue = append(s.queue, request{message, versions})
 }
 
@@ -110,17 +105,13 @@ func (s *stream) send(message []byte, versions []variantID) {
 func (s *stream) flush() error {
 	for len(s.queue) > 0 && min(s.connWindow, s.streamWindow) > 0 {
 		r := &s.queue[0]
-		if len(r.versions) > 0 {
-			for variants := s.catalog.all(); len(r.versions) > 0 && len(r.data) < frameSize; r.versions = r.versions[1:] {
-				r.data = append(r.data, variants[r.versions[0]].entry...)
-			}
-		}
+		r.data = r.fill(r.data, frameSize, s.random)
 		n := min(len(r.data), frameSize, s.connWindow, s.streamWindow)
 		if err := s.framer.WriteData(streamID, false, r.data[:n]); err != nil {
 			return err
 		}
 		s.connWindow, s.streamWindow = s.connWindow-n, s.streamWindow-n
-		if r.data = r.data[:copy(r.data, r.data[n:])]; len(r.data)+len(r.versions) == 0 {
+		if r.data = r.data[:copy(r.data, r.data[n:])]; len(r.data)+len(r.held) == 0 {
 			*r = request{}
 			s.queue = s.queue[:copy(s.queue, s.queue[1:])]
 		}
@@ -181,12 +172,17 @@ func (s *stream) data(f *http2.DataFrame, p *parser) error {
 	} else if f.StreamEnded() {
 		return io.EOF
 	}
-	if s.received += int(f.Length); s.received < window/2 {
+	s.connReceived, s.streamReceived = s.connReceived+f.Length, s.streamReceived+f.Length
+	return errors.Join(s.topUp(0, &s.connReceived, ownConnWindow), s.topUp(streamID, &s.streamReceived, ownStreamWindow))
+}
+
+func (s *stream) topUp(id uint32, received *uint32, window uint32) error {
+	n := *received
+	if n < window/3 {
 		return nil
 	}
-	n := uint32(s.received)
-	s.received = 0
-	return errors.Join(s.framer.WriteWindowUpdate(0, n), s.framer.WriteWindowUpdate(streamID, n))
+	*received = 0
+	return s.framer.WriteWindowUpdate(id, n)
 }
 
 func statusOf(trailers *http2.MetaHeadersFrame) error {

@@ -85,21 +85,23 @@ var targets = []struct {
 	figure, phase, metric string
 	times                 float64
 }{
-	{"start, s", "start", "time", 5},
-	{"connect, s", "connect", "time", 3},
-	{"connect, CPU s", "connect", "cpu", 10},
-	{"quiet, p50 ms", "quiet", "p50", 1.8},
-	{"quiet, home p50 ms", "quiet", "home-p50", 6},
-	{"storm, p99 ms", "storm", "p99", 5},
-	{"storm, home p99 ms", "storm", "home-p99", 15},
-	{"storm, CPU s", "storm", "cpu", 2},
-	{"noise, CPU s", "noise", "cpu", 5},
-	{"policy, p50 ms", "policy", "home-p50", 15},
-	{"policy, MiB sent", "policy", "sent", 100},
-	{"reconnect, s", "reconnect", "time", 5},
-	{"reconnect, CPU s", "reconnect", "cpu", 10},
-	{"resident after the storm, MiB", "storm", "resident", 10},
-	{"peak resident, MiB", anyPhase, "peak", 8},
+	{"start, s", "start", "time", 8},
+	{"connect, s", "connect", "time", 9},
+	{"connect, CPU s", "connect", "cpu", 20},
+	{"quiet, p50 ms", "quiet", "p50", 2},
+	{"quiet, home p50 ms", "quiet", "home-p50", 12},
+	{"storm, p99 ms", "storm", "p99", 6},
+	{"storm, home p99 ms", "storm", "home-p99", 50},
+	{"storm, CPU s", "storm", "cpu", 3},
+	{"noise, CPU s", "noise", "cpu", 9},
+	{"policy, p50 ms", "policy", "home-p50", 25},
+	{"policy, MiB sent", "policy", "sent", 300},
+	{"reconnect, s", "reconnect", "time", 12},
+	{"reconnect, CPU s", "reconnect", "cpu", 20},
+	{"resend, s", "resend", "time", 10},
+	{"resend, CPU s", "resend", "cpu", 14},
+	{"resident after the storm, MiB", "storm", "resident", 15},
+	{"peak resident, MiB", anyPhase, "peak", 18},
 }
 
 // Compare fills in the Comparison of a run of several servers.

@@ -71,11 +71,11 @@ func TestCompareTakesTheBetterIstiod(t *testing.T) {
 		return Server{Name: name, Phases: []Phase{{Name: "noise", CPUSeconds: cpu, PeakMiB: 1}, {Name: "other", PeakMiB: peak}}}
 	}
 	r := Report{Workload: Workload{Reference: true}, Servers: []Server{
-		server("ambit", 1, 100), server("baseline", 0.5, 50), server("istiod", 9, 800), server("istiod-tuned", 4, 5000),
+		server("ambit", 1, 100), server("baseline", 0.5, 50), server("istiod", 9, 1800), server("istiod-tuned", 4, 5000),
 	}}
 	r.Compare()
-	if c := r.Comparison; len(c) != 2 || *c[0].Ratio != 4 || *c[0].Holds || *c[1].Ratio != 8 || !*c[1].Holds {
-		t.Errorf("got %q, want noise to miss at 4x and the peak to hold at 8x", r.comparisonTable().Rows)
+	if c := r.Comparison; len(c) != 2 || *c[0].Ratio != 4 || *c[0].Holds || *c[1].Ratio != 18 || !*c[1].Holds {
+		t.Errorf("got %q, want noise to miss at 4x and the peak to hold at 18x", r.comparisonTable().Rows)
 	}
 	r.Comparison, r.Servers[3] = nil, Server{Name: "istiod-tuned", Failure: "it exited"}
 	if r.Compare(); r.Comparison[0].Holds != nil {
