@@ -10,14 +10,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/httpserver"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/admin"
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
@@ -198,20 +197,7 @@ func (r *Replica) Run(ctx context.Context) error {
 		background.Go(func() { balance.Run(ctx, r.api, r.Server, r.balance) })
 	}
 	if r.http != nil {
-		web := &http.Server{
-			Handler:           r.routes(),
-			ReadHeaderTimeout: 10 * time.Second,
-			IdleTimeout:       2 * time.Minute,
-			MaxHeaderBytes:    64 << 10,
-			ErrorLog:          slog.NewLogLogger(r.log.Handler(), slog.LevelDebug),
-		}
-		context.AfterFunc(drained, func() { web.Close() })
-		group.Go(func() error {
-			if err := web.Serve(r.http); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
-		})
+		group.Go(func() error { return httpserver.Serve(drained, r.http, r.routes(), r.log) })
 	}
 	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr(), "tls", r.TLSAddr())
 	return group.Wait()
