@@ -51,6 +51,8 @@ type Config struct {
 	// The plugin is installed only if CNIConfDir is set.
 	CNIConfDir, CNIBinDir, CNIBinary string
 	CNIOwnFile                       bool
+	// CNINetwork, if set, names a network for Multus, and the plugin joins no chain.
+	CNINetwork string
 
 	Resync time.Duration
 	// Repair is "in-place", "label", "delete" or "off".
@@ -86,7 +88,7 @@ func newAgent(c Config) (a *agent, err error) {
 	}
 	if c.CNIConfDir != "" {
 		a.installer = install.New(install.Options{
-			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir, OwnFile: c.CNIOwnFile,
+			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir, OwnFile: c.CNIOwnFile, Network: c.CNINetwork,
 			Socket: c.Socket, StateDir: c.StateDir, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
 		})
 	}

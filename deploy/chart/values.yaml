@@ -2,6 +2,10 @@
 # NAME-agent. Change it only to put a second release in one namespace.
 name: ambit
 
+# Chooses the agent's folders and rights: aks, eks, gke, k3d, k3s, kind, microk8s, minikube, openshift or talos.
+# Empty takes the usual ones, or GKE's if the cluster's version names it. docs/platforms.md says what each sets.
+platform: ""
+
 image:
   # Build the Dockerfile, push it where your nodes can pull from, and name it here.
   repository: ambit
@@ -100,7 +104,7 @@ server:
   tolerations: []
   # Empty spreads the replicas over nodes and zones where it can.
   topologySpreadConstraints: []
-  # Set runAsUser and runAsGroup to null where the platform assigns them.
+  # Set runAsUser and runAsGroup to null where the platform assigns them. On OpenShift these two are left out.
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532
@@ -111,9 +115,17 @@ server:
 # admit privileged pods.
 agent:
   enabled: false
-  # Where the container runtime looks. GKE and k3s, among others, use other folders.
-  cniConfDir: /etc/cni/net.d
-  cniBinDir: /opt/cni/bin
+  # The container runtime's folders of CNI configuration, CNI programs and network namespaces. Empty takes the
+  # platform's, which are usually /etc/cni/net.d, /opt/cni/bin and /var/run/netns.
+  cniConfDir: ""
+  cniBinDir: ""
+  cniNetnsDir: ""
+  # false makes the plugin a Multus network, default/NETWORK, which only the pods that name it go through.
+  # null is false on OpenShift, and true elsewhere.
+  chained: null
+  network: ambit-cni
+  # A ResourceQuota that admits pods of priorityClassName to the namespace. null makes one on GKE, which needs it.
+  resourceQuota: null
   # What to do with a pod that started uncaptured: in-place, label, delete or "off".
   repair: in-place
   # How often each pod's capture is checked.
@@ -137,7 +149,7 @@ agent:
   nodeSelector: {}
   affinity: {}
   tolerations: [{operator: Exists}]
-  # Where SELinux is enforcing: {type: spc_t}
+  # Where SELinux is enforcing: {type: spc_t}. Empty is that on OpenShift.
   seLinuxOptions: {}
 
 monitoring:

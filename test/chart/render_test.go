@@ -25,6 +25,7 @@ func TestBadValuesAreNamed(t *testing.T) {
 		"server.replicas=9":                         "maxReplicas",
 		"server.balance=false":                      "needs server.balance",
 		"server.resources.limits.memory=1GB":        "1GB",
+		"platform=gek":                              "platform",
 		"agent.repair=always":                       "repair",
 		"accounts.ztunnel={ztunnel}":                "ztunnel",
 		"agent.enabled=true,accounts.audiences={x}": "istio-ca",

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -164,7 +165,7 @@ func testUninstall(t *testing.T, n *node) {
 	awaitProxies(t, peer, "theirs")
 	wantTables(t, theirs.Netns, "istio-ambient-nat")
 	wantTables(t, n.Netns)
-	if files, _ := os.ReadDir(n.BinDir); len(files) > 0 {
+	if files, _ := filepath.Glob(n.BinDir + "/ambit*"); len(files) > 0 {
 		t.Errorf("%v is left", files)
 	}
 	n.schedule("later", inMesh).start().wantTraffic(unmeshed)

@@ -31,6 +31,8 @@ var update = flag.Bool("update", false, "write "+released)
 // changed are the defaults that have been changed on purpose since the release: the end
 // of each one's line in testdata, and words from its upgrade step in the changelog.
 var changed = map[string]string{
+	"agent.cniConfDir = /etc/cni/net.d":             "agent.cniConfDir",
+	"agent.cniBinDir = /opt/cni/bin":                "agent.cniBinDir",
 	"--strict-policy =":                             "--strict-policy=false",
 	"server.strictPolicy = false":                   "server.strictPolicy",
 	"--cni-own-file =":                              "--cni-own-file",

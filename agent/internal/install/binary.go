@@ -2,13 +2,17 @@ package install
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 const binaryMode = 0o755
+
+var errWrongBinDir = errors.New("give --cni-bin-dir (the chart's platform or agent.cniBinDir) the folder in which the container runtime finds them")
 
 // copyBinary makes the installed program equal to ours. It renames a new file
 // into place, so a runtime never starts half of one.
@@ -30,6 +34,20 @@ func (in *Installer) copyBinary() error {
 	in.Counters.BinaryCopies.Add(1)
 	in.opts.Log.Info("installed the plugin", "file", target)
 	return nil
+}
+
+// checkBinDir fails unless BinDir has one of the chain's other programs. A runtime that
+// does not look there would fail every pod of the node for want of ours.
+func (in *Installer) checkBinDir(conf *config) error {
+	var kinds []string
+	for _, p := range conf.others() {
+		// A link will do: its target may be where only the host can see it.
+		if _, err := os.Lstat(filepath.Join(in.opts.BinDir, p.kind)); err == nil {
+			return nil
+		}
+		kinds = append(kinds, p.kind)
+	}
+	return fmt.Errorf("%s has none of the programs that %s names (%s): %w", in.opts.BinDir, conf.path, strings.Join(kinds, ", "), errWrongBinDir)
 }
 
 func copyFile(from, to string) error {

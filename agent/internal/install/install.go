@@ -30,6 +30,7 @@ type Options struct {
 	BinDir  string // the runtime's folder of CNI programs
 	ConfDir string // the runtime's folder of CNI configuration
 	OwnFile bool   // join a copy of the primary CNI's file, where that can work
+	Network string // if set, join no chain, and keep a network of this name for Multus
 
 	// These go into the plugin's entry, so paths are as the host sees them.
 	Socket            string
@@ -167,7 +168,9 @@ func (in *Installer) sync() time.Duration {
 	}
 	// A chain that names a missing program fails every pod on the node.
 	err := in.copyBinary()
-	if err == nil {
+	if err == nil && in.opts.Network != "" {
+		err = in.offerNetwork()
+	} else if err == nil {
 		err = in.joinChain()
 	}
 	in.inOwnFile.Store(in.copyPath != "")
@@ -205,6 +208,9 @@ func (in *Installer) joinChain() error {
 		return err
 	}
 	in.emptySince = time.Time{}
+	if err := in.checkBinDir(conf); err != nil {
+		return err
+	}
 	entry := newEntry(in.opts)
 	appended, err := conf.appended()
 	if err != nil {

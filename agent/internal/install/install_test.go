@@ -42,6 +42,9 @@ func newNode(t *testing.T) *node {
 		Socket: "/run/a.sock", StateDir: "/var/lib/ambit/", ExcludeNamespaces: []string{"kube-system"}, Log: slog.New(slog.DiscardHandler),
 	}}
 	n.must(os.WriteFile(n.Binary, []byte("version 1"), 0o600))
+	for _, name := range []string{"ptp", "bridge", "macvlan", "ipvlan", "cilium-cni"} {
+		n.must(os.Symlink("/only/on/the/host", filepath.Join(n.BinDir, name)))
+	}
 	return n
 }
 
@@ -256,6 +259,39 @@ func TestBinary(t *testing.T) {
 	if err := New(n.Options).Run(t.Context()); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("Run with no program = %v", err)
 	}
+}
+
+func TestJoinsNoChainFromAWrongProgramFolder(t *testing.T) {
+	for _, network := range []string{"", "mesh"} {
+		n := newCopyingNode(t)
+		n.BinDir, n.Network = t.TempDir(), network
+		n.write("10.conflist", list("ptp", "portmap"))
+		in := n.once()
+		if err := in.Ready(); err == nil || !strings.Contains(err.Error(), "--cni-bin-dir") {
+			t.Errorf("Ready() = %v", err)
+		}
+		n.want("ptp portmap", "10.conflist")
+		n.must(os.WriteFile(filepath.Join(n.BinDir, "portmap"), nil, 0o600))
+		in.sync()
+		n.must(in.Ready())
+	}
+}
+
+func TestANetworkForMultus(t *testing.T) {
+	n := newCopyingNode(t)
+	n.Network = "mesh"
+	n.must(n.once().Ready())
+	conf, err := libcni.LoadNetworkConf(n.ConfDir, "mesh")
+	n.must(err)
+	if got := string(conf.Plugins[0].Bytes); !strings.Contains(got, `"socket":"/run/a.sock"`) || n.chain() != "ambit-cni" {
+		t.Errorf("the network is %s", got)
+	}
+	in := n.once()
+	if writes := in.Counters.ConfigWrites.Load(); writes != 0 {
+		t.Errorf("a second sync made %d writes", writes)
+	}
+	n.must(in.Uninstall())
+	n.want("no configuration")
 }
 
 func TestStaysInTheChain(t *testing.T) {

@@ -55,9 +55,9 @@ func TestFollowingThePrimaryIsNoFight(t *testing.T) {
 	in := New(n.Options)
 	for i := range 2 * writesBeforeBackoff {
 		kind := fmt.Sprint("plugin-", i)
-		n.write("10.conflist", list(kind))
+		n.write("10.conflist", list("ptp", kind))
 		in.sync()
-		n.want(kind+" ambit-cni", ownFile, "10.conflist")
+		n.want("ptp "+kind+" ambit-cni", ownFile, "10.conflist")
 	}
 }
 
@@ -97,7 +97,7 @@ func TestMovingBetweenTheTwoFiles(t *testing.T) {
 
 func TestNoOwnFileWhereItCannotWork(t *testing.T) {
 	for name, c := range map[string]struct{ file, chain, program string }{
-		"Multus":             {"00-multus.conflist", "multus-shim", ""},
+		"Multus":             {"00-multus.conflist", "multus-shim", "multus-shim"},
 		"Multus is starting": {"10.conflist", "ptp", "multus-shim"},
 		"istio-cni":          {"10.conflist", "ptp istio-cni", ""},
 		"it sorts first":     {"!.conflist", "ptp", ""},
@@ -123,6 +123,7 @@ func TestMultusThatDelegatesToTheOwnFileIsReported(t *testing.T) {
 	n := newCopyingNode(t)
 	n.write("10.conflist", list("ptp"))
 	n.once()
+	n.must(os.WriteFile(filepath.Join(n.BinDir, "multus-shim"), nil, 0o600))
 	n.write("00-multus.conflist", list(`{"type":"multus-shim","clusterNetwork":"/host/etc/cni/net.d/`+ownFile+`"}`))
 	if err := n.once().Ready(); err == nil || !strings.Contains(err.Error(), "restart") {
 		t.Errorf("Ready() = %v", err)

@@ -19,10 +19,9 @@ app.kubernetes.io/managed-by: {{ $root.Release.Service }}
 {{- $labels := dict "istio.io/dataplane-mode" "none" "sidecar.istio.io/inject" "false" -}}
 labels:
   {{- merge $labels (include "ambit.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 2 }}
-{{- with $values.podAnnotations }}
+{{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" ($values.healthPort | default 15014 | int | toString) }}
 annotations:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- merge (dict) ($values.podAnnotations | default dict) $scrape | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "ambit.scheduling" -}}

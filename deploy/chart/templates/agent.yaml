@@ -1,6 +1,8 @@
 {{- if .Values.agent.enabled }}
 {{- $agent := .Values.agent }}
 {{- $this := list . "agent" }}
+{{- $platform := include "ambit.platform" . | fromYaml }}
+{{- $otherNetns := not (has (clean $platform.cniNetnsDir) (list "/var/run/netns" "/run/netns")) }}
 {{- if not (has "istio-ca" .Values.accounts.audiences) }}
 {{- fail "the agent's token is for istio-ca, which accounts.audiences lacks" }}
 {{- end }}
@@ -44,8 +46,11 @@ spec:
             - --state-dir=/var/lib/ambit
             - --proc=/host/proc
             - --host-root=/host
-            - {{ print "--cni-conf-dir=/host" $agent.cniConfDir | quote }}
-            - {{ print "--cni-bin-dir=/host" $agent.cniBinDir | quote }}
+            - {{ print "--cni-conf-dir=/host" $platform.cniConfDir | quote }}
+            - {{ print "--cni-bin-dir=/host" $platform.cniBinDir | quote }}
+            {{- if not $platform.chained }}
+            - --cni-network={{ $platform.network }}
+            {{- end }}
             - --resync={{ $agent.resync }}
             - --repair={{ $agent.repair }}
             - --daemonset={{ .Release.Namespace }}/{{ .Values.name }}-agent
@@ -86,7 +91,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
             {{- /* The runtime's default profile hides the namespaces of the host's processes. */}}
             appArmorProfile: {type: Unconfined}
-            {{- with $agent.seLinuxOptions }}
+            {{- with $platform.seLinuxOptions }}
             seLinuxOptions:
               {{- toYaml . | nindent 14 }}
             {{- end }}
@@ -108,8 +113,11 @@ spec:
             {{- /* Runtimes name this folder either way. */}}
             - {name: netns, mountPath: /host/var/run/netns, mountPropagation: HostToContainer}
             - {name: netns, mountPath: /host/run/netns, mountPropagation: HostToContainer}
-            - {name: cni-conf, mountPath: {{ print "/host" $agent.cniConfDir | quote }}}
-            - {name: cni-bin, mountPath: {{ print "/host" $agent.cniBinDir | quote }}}
+            {{- if $otherNetns }}
+            - {name: runtime-netns, mountPath: {{ print "/host" $platform.cniNetnsDir | quote }}, mountPropagation: HostToContainer}
+            {{- end }}
+            - {name: cni-conf, mountPath: {{ print "/host" $platform.cniConfDir | quote }}}
+            - {name: cni-bin, mountPath: {{ print "/host" $platform.cniBinDir | quote }}}
       volumes:
         - name: roots
           configMap: {name: {{ include "ambit.rootConfigMap" . | quote }}}
@@ -119,7 +127,8 @@ spec:
               - serviceAccountToken: {path: istio-token, audience: istio-ca, expirationSeconds: 43200}
         - name: proc
           hostPath: {path: /proc, type: Directory}
-        {{- $folders := dict "cni-socket" "/var/run/ambit" "state" "/var/lib/ambit" "zds-socket" "/var/run/ztunnel" "netns" "/var/run/netns" "cni-conf" $agent.cniConfDir "cni-bin" $agent.cniBinDir }}
+        {{- $folders := dict "cni-socket" "/var/run/ambit" "state" "/var/lib/ambit" "zds-socket" "/var/run/ztunnel" "netns" "/var/run/netns" "cni-conf" $platform.cniConfDir "cni-bin" $platform.cniBinDir }}
+        {{- if $otherNetns }}{{ $_ := set $folders "runtime-netns" $platform.cniNetnsDir }}{{ end }}
         {{- range $name, $path := $folders }}
         - name: {{ $name }}
           hostPath: {path: {{ quote $path }}, type: DirectoryOrCreate}

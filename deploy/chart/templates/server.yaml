@@ -59,7 +59,12 @@ spec:
                     {{- include "ambit.selector" $this | nindent 20 }}
       {{- end }}
       securityContext:
-        {{- toYaml $server.podSecurityContext | nindent 8 }}
+        {{- /* OpenShift assigns the user, and refuses a pod that names one. */}}
+        {{- $security := $server.podSecurityContext | default dict }}
+        {{- if and (eq (.Values.platform | default "") "openshift") (eq (int $security.runAsUser) 65532) }}
+        {{- $security = omit $security "runAsUser" "runAsGroup" }}
+        {{- end }}
+        {{- toYaml $security | nindent 8 }}
       containers:
         - name: ambit
           {{- include "ambit.image" . | nindent 10 }}

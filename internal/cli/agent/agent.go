@@ -93,6 +93,7 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.CNIConfDir, "cni-conf-dir", "", "keep the plugin in the CNI configuration in `DIR`; needs --cni-bin-dir")
 	flags.StringVar(&f.CNIBinDir, "cni-bin-dir", "", "copy the plugin to `DIR`; needs --cni-conf-dir")
 	flags.BoolVar(&f.CNIOwnFile, "cni-own-file", true, "add the plugin to a copy of the primary CNI's file, which a rewrite cannot drop it from, wherever a copy can work; false edits the file itself")
+	flags.StringVar(&f.CNINetwork, "cni-network", "", "join no chain, and keep the plugin in --cni-conf-dir as the Multus network `NAME`")
 	flags.StringVar(&f.CNIBinary, "cni-binary", "", "the plugin's `FILE` (default: ambit-cni beside this program)")
 	cmdutil.AddDurationFlag(cmd, &f.Resync, "resync", 5*time.Second, "check every pod against the kernel this often")
 	f.Repair = "in-place"
@@ -120,6 +121,8 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 		return cmdutil.Usagef("give both --cni-conf-dir and --cni-bin-dir, or neither")
 	case f.CNIOwnFile && cmd.Flag("cni-own-file").Changed && f.CNIConfDir == "":
 		return cmdutil.Usagef("--cni-own-file needs --cni-conf-dir")
+	case f.CNINetwork != "" && f.CNIConfDir == "":
+		return cmdutil.Usagef("--cni-network needs --cni-conf-dir")
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
 		return cmdutil.Usagef("--daemonset %q is not NAMESPACE/NAME", f.daemonSet)
 	}

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	types100 "github.com/containernetworking/cni/pkg/types/100"
 )
 
@@ -24,7 +25,7 @@ type Runtime struct {
 	*Node
 	// Dir is short enough to hold Unix sockets.
 	Dir string
-	// ConfDir and BinDir are the CNI's folders. At first ConfDir has only PrimaryConfig.
+	// ConfDir and BinDir are the CNI's folders. At first they have only PrimaryConfig and its programs.
 	ConfDir, BinDir string
 	// Proc stands in for the host's /proc. Each running sandbox has a process there.
 	Proc string
@@ -38,21 +39,18 @@ type Runtime struct {
 func NewRuntime(t testing.TB, node *Node) *Runtime {
 	t.Helper()
 	plugins := append(filepath.SplitList(os.Getenv("CNI_PATH")), "/usr/lib/cni")
-	for _, name := range []string{"ptp", "host-local"} {
-		found := false
-		for _, dir := range plugins {
-			_, err := os.Stat(filepath.Join(dir, name))
-			found = found || err == nil
-		}
-		if !found {
-			Lacks(t, "the CNI plugin "+name+" (containernetworking-plugins)")
-		}
-	}
 	dir, err := os.MkdirTemp("", "node") //nolint:usetesting // A test's own folder has too long a name for a socket.
 	must(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	r := &Runtime{Node: node, Dir: dir, ConfDir: dir + "/net.d", BinDir: dir + "/bin", Proc: dir + "/proc"}
 	must(t, errors.Join(os.Mkdir(r.ConfDir, 0o755), os.Mkdir(r.BinDir, 0o755), os.Mkdir(r.Proc, 0o755)))
+	for _, name := range []string{"ptp", "host-local"} {
+		program, err := invoke.FindInPath(name, plugins)
+		if err != nil {
+			Lacks(t, "the CNI plugin "+name+" (containernetworking-plugins)")
+		}
+		must(t, os.Symlink(program, filepath.Join(r.BinDir, name)))
+	}
 	r.CNI = libcni.NewCNIConfigWithCacheDir(append([]string{r.BinDir}, plugins...), dir+"/cache", nil)
 	r.addProcess(t, "init", "/init.scope", node.Netns)
 	r.addProcess(t, "kubelet", "/system.slice/kubelet.service", node.Netns)
