@@ -108,7 +108,12 @@ func underTraffic(t *testing.T, from, to *pod, disturb func()) {
 }
 
 func TestStockZtunnel(t *testing.T) {
-	m := newMesh(t)
+	for _, ca := range []authority{ambitCA, istiodCA} {
+		t.Run(string(ca)+" is the CA", func(t *testing.T) { testStockZtunnel(t, newMesh(t, ca)) })
+	}
+}
+
+func testStockZtunnel(t *testing.T, m *mesh) {
 	servers := []*proctest.Process{m.server}
 	caller, outsider := m.a.runPod(t, "shop", "caller").report(t), m.a.runPod(t, "plain", "outsider").report(t)
 	web, far := m.b.runPod(t, "shop", "web").report(t), m.b.runPod(t, "shop", "far").report(t)

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
+	"github.com/ambit-mesh/ambit/internal/lab/istiod"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
@@ -41,6 +42,8 @@ var (
 	peerAuths      = schema.GroupVersionResource{Group: "security.istio.io", Version: "v1", Resource: "peerauthentications"}
 )
 
+const ztunnelAccounts = "istio-system/ztunnel,istio-system/ztunnel-canary"
+
 // A mesh is an API server, one replica and two nodes. What it starts lasts as
 // long as its own test, whichever subtest asks for it.
 type mesh struct {
@@ -51,6 +54,7 @@ type mesh struct {
 	xdsAddr       string // for commands
 	roots         string // a file
 	server        *proctest.Process
+	istiod        *istiod.Process // nil unless it is the CA
 	a, b          *node
 }
 
@@ -60,6 +64,8 @@ type node struct {
 	*mesh
 	name           string
 	agent, ztunnel *proctest.Process
+	// These are the account and the addresses that its next ztunnel is given.
+	account, xds, ca string
 }
 
 func must(t *testing.T, err error) {
@@ -69,9 +75,16 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newMesh(t *testing.T) *mesh {
+// An authority is who signs the workloads' certificates.
+type authority string
+
+const ambitCA, istiodCA authority = "ambit", "istiod"
+
+func newMesh(t *testing.T, ca authority) *mesh {
 	if os.Getenv("ZTUNNEL") == "" {
 		t.Skip("ZTUNNEL does not name a ztunnel program")
+	} else if ca == istiodCA && os.Getenv(istiod.Env) == "" {
+		t.Skipf("%s does not name a pilot-discovery program", istiod.Env)
 	}
 	m := &mesh{t: t, cluster: kubetest.Start(t), ambit: proctest.Build(t, "ambit"), plugin: proctest.Build(t, "ambit-cni"), tlsAddr: proctest.FreeAddr(t)}
 	m.xdsAddr = proctest.FreeAddr(t)
@@ -80,6 +93,9 @@ func newMesh(t *testing.T) *mesh {
 		if _, err := m.api(namespaces, "").Get(t.Context(), name, metav1.GetOptions{}); err != nil {
 			m.create(t, namespaces, "", "{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name)
 		}
+	}
+	if ca == istiodCA {
+		m.startIstiod(t)
 	}
 	m.startServer(t)
 	xdstest.Eventually(t, func() error {
@@ -128,7 +144,7 @@ func (m *mesh) patch(t *testing.T, r schema.GroupVersionResource, namespace, nam
 
 func (m *mesh) startServer(t *testing.T, flags ...string) {
 	m.server = proctest.Start(m.t, exec.Command(m.ambit, append(flags, "serve", "--kubeconfig", m.cluster.Kubeconfig(), "--xds-addr", m.xdsAddr,
-		"--http-addr", "", "--tls-addr", m.tlsAddr, "--ca", "--tls-hosts", "localhost,127.0.0.1")...))
+		"--http-addr", "", "--tls-addr", m.tlsAddr, "--ca", "--tls-hosts", "localhost,127.0.0.1", "--ztunnel-accounts", ztunnelAccounts)...))
 	m.server.Stderr.Await(t, "msg=ready")
 }
 
@@ -142,9 +158,13 @@ func (m *mesh) wait(t *testing.T, args ...string) {
 
 func (m *mesh) newNode(name string, subnet int) *node {
 	t := m.t
-	n := &node{Runtime: nodetest.NewRuntime(t, nodetest.NewNode(t)), mesh: m, name: name}
+	n := &node{Runtime: nodetest.NewRuntime(t, nodetest.NewNode(t)), mesh: m, name: name, account: "ztunnel", xds: m.tlsAddr, ca: m.tlsAddr}
 	n.WriteConfig(t, strings.NewReplacer("10.245.", fmt.Sprintf("10.%d.", subnet), "fd00:245:", fmt.Sprintf("fd00:%d:", subnet)).Replace(n.PrimaryConfig()))
 	n.Forward(t, m.tlsAddr)
+	if m.istiod != nil {
+		n.ca = m.istiod.TLSAddr()
+		n.Forward(t, n.ca)
+	}
 	n.Forward(t, strings.TrimPrefix(m.cluster.Config().Host, "https://"))
 	m.create(t, nodes, "", "{apiVersion: v1, kind: Node, metadata: {name: %s}}", name)
 	n.startAgent(t)
@@ -174,12 +194,12 @@ func (n *node) startAgent(t *testing.T) {
 }
 
 func (n *node) startZtunnel(t *testing.T, env ...string) {
-	pod, token := n.token(t, "ztunnel")
-	address := "https://" + strings.Replace(n.tlsAddr, "127.0.0.1", "localhost", 1)
+	pod, token := n.token(t, n.account)
+	url := strings.NewReplacer("127.0.0.1", "https://localhost").Replace
 	cmd := n.Command(t, os.Getenv("ZTUNNEL"), "proxy", "ztunnel")
 	cmd.Env = append([]string{
 		"PATH=" + os.Getenv("PATH"), "NODE_NAME=" + n.name, "POD_NAME=" + pod, "POD_NAMESPACE=istio-system", "INPOD_UDS=" + n.ZDSSocket(),
-		"XDS_ADDRESS=" + address, "CA_ADDRESS=" + address, "XDS_ROOT_CA=" + n.roots, "CA_ROOT_CA=" + n.roots, "AUTH_TOKEN=" + token,
+		"XDS_ADDRESS=" + url(n.xds), "CA_ADDRESS=" + url(n.ca), "XDS_ROOT_CA=" + n.roots, "CA_ROOT_CA=" + n.roots, "AUTH_TOKEN=" + token,
 		"ISTIO_META_ISTIO_VERSION=" + os.Getenv("ZTUNNEL_VERSION"), "RUST_LOG=info,ztunnel::xds=trace",
 	}, env...)
 	n.ztunnel = proctest.Start(n.t, cmd)

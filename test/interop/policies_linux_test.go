@@ -37,8 +37,8 @@ func (m *mesh) apply(t *testing.T, policies ...policy) {
 }
 
 // meshWith starts a mesh whose namespaces shop and guest are ambient.
-func meshWith(t *testing.T) *mesh {
-	m := newMesh(t)
+func meshWith(t *testing.T, ca authority) *mesh {
+	m := newMesh(t, ca)
 	for _, name := range []string{"shop", "guest"} {
 		m.patch(t, namespaces, "", name, `{"metadata": {"labels": {"istio.io/dataplane-mode": "ambient"}}}`)
 		m.wait(t, "namespace", name)
@@ -47,7 +47,7 @@ func meshWith(t *testing.T) *mesh {
 }
 
 func TestPoliciesThatIstiodLeavesOpen(t *testing.T) {
-	m := meshWith(t)
+	m := meshWith(t, ambitCA)
 	db, web := m.b.runPod(t, "shop", "db").report(t), m.a.runPod(t, "shop", "web").report(t)
 	guest, plaintext := m.a.runPod(t, "guest", "x").report(t), m.a.runPod(t, "plain", "outsider").report(t)
 
@@ -97,7 +97,7 @@ func TestPoliciesThatIstiodLeavesOpen(t *testing.T) {
 }
 
 func TestWhatReleasesDoDifferently(t *testing.T) {
-	m := meshWith(t)
+	m := meshWith(t, ambitCA)
 	db, guest := m.b.runPod(t, "shop", "db").report(t), m.a.runPod(t, "guest", "x").report(t)
 	entry := func(t *testing.T, namespace, name, spec string) {
 		m.create(t, serviceEntries, namespace, `{apiVersion: networking.istio.io/v1, kind: ServiceEntry, metadata: {name: %s},

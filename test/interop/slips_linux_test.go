@@ -8,7 +8,7 @@ import (
 )
 
 func TestSlipsAndLostWaypointsLetNobodyIn(t *testing.T) {
-	m := meshWith(t)
+	m := meshWith(t, ambitCA)
 	db, web := m.b.runPod(t, "shop", "db").report(t), m.a.runPod(t, "shop", "web").report(t)
 	guest := m.a.runPod(t, "guest", "x").report(t)
 
