@@ -54,7 +54,8 @@ type Config struct {
 	LogDir string
 	// APIServer puts everything but the pods in a real API server. An istiod implies it.
 	APIServer bool
-	// TLS has clients connect over TLS, each with a token that is reviewed.
+	// TLS has clients connect over TLS, each with a token that is reviewed. Each
+	// server is its own CA, and a phase asks it for certificates.
 	TLS bool
 
 	// Proxies is the number of wildcard proxies. Below zero, there is one for each node.
@@ -102,8 +103,8 @@ func (c *Config) validate() error {
 			return configErrorf("the server %s is named twice", name)
 		case c.Agents > 0 && name != Ambit:
 			return configErrorf("%s does not serve agents", name)
-		case c.TLS && name != Ambit:
-			return configErrorf("only ambit can be measured over TLS, not %s", name)
+		case c.TLS && name == Baseline:
+			return configErrorf("%s does not serve TLS", name)
 		case c.OnDemand > 0 && name == Baseline:
 			return configErrorf("%s does not serve on-demand proxies", name)
 		}
@@ -138,6 +139,15 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 		return nil, err
 	}
 	b := &Bench{config: config, notes: script.Notes}
+	pods := 0
+	for _, obj := range script.Initial {
+		if _, ok := obj.(*corev1.Pod); ok {
+			pods++
+		}
+	}
+	if config.TLS {
+		script = b.secure(script)
+	}
 	measured, err := b.choosePhases(script)
 	if err != nil {
 		return nil, err
@@ -154,12 +164,7 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 			return nil, fmt.Errorf("cannot keep the servers' logs: %w", err)
 		}
 	}
-	b.workload = report.Workload{Name: script.Name, OnDemand: config.OnDemand, Agents: config.Agents, SlowShare: script.SlowShare, APIServer: config.APIServer, TLS: config.TLS}
-	for _, obj := range script.Initial {
-		if _, ok := obj.(*corev1.Pod); ok {
-			b.workload.Pods++
-		}
-	}
+	b.workload = report.Workload{Name: script.Name, Pods: pods, OnDemand: config.OnDemand, Agents: config.Agents, SlowShare: script.SlowShare, APIServer: config.APIServer, TLS: config.TLS}
 	b.progressf("preparing %s, with %d pods", script.Name, b.workload.Pods)
 	script = b.arrange(script)
 	if b.plan, err = plan.New(ctx, script); err != nil {
@@ -189,7 +194,7 @@ func (b *Bench) sizeFleet() error {
 	if w.Proxies+w.OnDemand+w.Agents > maxClients {
 		return configErrorf("the fleet must have from 1 to %d clients, and the script has %d nodes", maxClients, w.Nodes)
 	}
-	w.Reference = b.config.Reference && w.Proxies == w.Nodes && w.OnDemand+w.Agents == 0 && w.SlowShare == 0 && !w.TLS &&
+	w.Reference = b.config.Reference && w.Proxies == w.Nodes && w.OnDemand+w.Agents == 0 && w.SlowShare == 0 &&
 		len(b.config.ServeArgs) == 0 && len(b.config.Phases) == 0
 	if resources := len(b.plan.Resources); resources*w.Proxies > maxHoldings && !b.onlyStarts() {
 		return configErrorf("%d proxies that each hold up to %d resources are too many for one process: use at most %d, or on-demand ones",

@@ -147,7 +147,12 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 				for _, p := range s.Phases {
 					phases[p.Name] = p
 				}
-				if s.Failure != "" || len(phases) != 8 {
+				if issuing, ok := phases["certificates"]; ok != config.TLS {
+					t.Fatalf("%s has a phase of certificates: %v; its failure is %q", s.Name, ok, s.Failure)
+				} else if ok && (issuing.Certificates < 6*10 || issuing.Retries > 0 || issuing.CPUSeconds == 0 || issuing.Latency.Count != int64(6*issuing.Events)) {
+					t.Errorf("%s: certificates = %+v, want ten or more for each of 6 nodes, and each event at each", s.Name, issuing)
+				}
+				if delete(phases, "certificates"); s.Failure != "" || len(phases) != 8 {
 					t.Fatalf("%s finished %d of 8 phases: %s", s.Name, len(phases), s.Failure)
 				}
 				if quiet := phases["quiet"]; quiet.Latency.Count != int64(6*quiet.Events) || quiet.Home.Count != int64(quiet.Events) || quiet.Pushes < quiet.Latency.Count {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
@@ -17,10 +19,11 @@ import (
 
 // The phases that every run has around those of its script.
 const (
-	phaseStart     = "start"
-	phaseConnect   = "connect"
-	phaseReconnect = "reconnect"
-	phaseResend    = "resend"
+	phaseStart        = "start"
+	phaseConnect      = "connect"
+	phaseCertificates = "certificates"
+	phaseReconnect    = "reconnect"
+	phaseResend       = "resend"
 )
 
 // A phase is a phase of the script, without its objects. Its events are numbered
@@ -50,7 +53,9 @@ func (b *Bench) choosePhases(script *churn.Script) ([]string, error) {
 	}
 	names = append(names, phaseReconnect, phaseResend)
 	for _, name := range b.config.Phases {
-		if !slices.Contains(names, name) {
+		if name == phaseCertificates && !slices.Contains(names, name) {
+			return nil, configErrorf("the phase %s needs TLS", name)
+		} else if !slices.Contains(names, name) {
 			return nil, configErrorf("unknown phase %q: choose from %s", name, strings.Join(names, ", "))
 		}
 	}
@@ -128,13 +133,17 @@ const (
 // barrierPod returns the n-th version of a pod on no node, which changes after
 // each phase. A server that has sent it has read every pod event before it.
 func barrierPod(n int) *corev1.Pod {
-	const ip = "192.0.2.1"
+	pod := markerPod("barrier", 1)
+	pod.Labels = map[string]string{"version": strconv.Itoa(n)}
+	return pod
+}
+
+// markerPod returns a pod of the bench's own. Each has another number, from 1 to 254.
+func markerPod(name string, number int) *corev1.Pod {
+	ip := "192.0.2." + strconv.Itoa(number)
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{
-			Namespace: barrierNamespace, Name: "barrier", UID: "ba881e80-0000-4000-8000-000000000000",
-			Labels: map[string]string{"version": strconv.Itoa(n)},
-		},
-		Spec: corev1.PodSpec{ServiceAccountName: "default"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: barrierNamespace, Name: name, UID: types.UID(fmt.Sprintf("ba881e80-0000-4000-8000-%012d", number))},
+		Spec:       corev1.PodSpec{ServiceAccountName: "default"},
 		Status: corev1.PodStatus{
 			Phase: corev1.PodRunning, PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}},
 			Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -17,19 +18,20 @@ type process interface {
 	Stop()
 }
 
-// launch starts a server on a cluster, and returns its xDS address at once. With
-// tlsArgs, that address is the one for TLS.
-func (b *Bench) launch(name, kubeconfig, dir string, tlsArgs []string) (process, string, error) {
+// launch starts a server on a cluster, and returns its xDS address at once.
+func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
 	if name == Istiod || name == IstiodTuned {
-		var env []string
+		options := istiod.Options{TLS: b.config.TLS}
 		if name == IstiodTuned {
-			env = []string{"PILOT_DEBOUNCE_AFTER=1ms", "PILOT_DEBOUNCE_MAX=20ms", "PILOT_MAX_REQUESTS_PER_SECOND=100000"}
+			options.Env = []string{"PILOT_DEBOUNCE_AFTER=1ms", "PILOT_DEBOUNCE_MAX=20ms", "PILOT_MAX_REQUESTS_PER_SECOND=100000"}
+			// It has a token reviewed for every call, and by default makes 80 requests a second.
+			options.Args = []string{"--kubernetesApiQPS=100000", "--kubernetesApiBurst=100000"}
 		}
-		p, err := istiod.Start(kubeconfig, env...)
+		p, err := options.Start(kubeconfig)
 		if err != nil {
 			return nil, "", err
 		}
-		return p, p.XDSAddr(), nil
+		return p, cmp.Or(p.TLSAddr(), p.XDSAddr()), nil
 	}
 	addrs, err := child.FreeAddrs(1)
 	if err != nil {
@@ -37,8 +39,8 @@ func (b *Bench) launch(name, kubeconfig, dir string, tlsArgs []string) (process,
 	}
 	addr := addrs[0]
 	args := []string{"--kubeconfig", kubeconfig, "--xds-addr", addr}
-	if tlsArgs != nil {
-		args = append([]string{"--kubeconfig", kubeconfig, "--xds-addr", "", "--tls-addr", addr}, tlsArgs...)
+	if b.config.TLS {
+		args = []string{"--kubeconfig", kubeconfig, "--xds-addr", "", "--tls-addr", addr, "--ca", "--tls-hosts", istiod.Host}
 	}
 	command := slices.Concat([]string{"bench", "baseline"}, args)
 	if name == Ambit {

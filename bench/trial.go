@@ -57,16 +57,12 @@ func (t *trial) run(ctx context.Context) (err error) {
 	}
 
 	config := fleet.Config{Style: t.styleOf(name), Barrier: t.barrier, Fail: fail}
-	var tlsArgs []string
 	if t.config.TLS {
-		if tlsArgs, config.TLS, err = secure(dir); err != nil {
-			return err
-		}
-		config.Token = fakeapi.Token
+		config.TLS, config.Token = clientTLS(), fakeapi.Token
 	}
 
 	began := t.meter.begin()
-	server, addr, err := t.launch(name, kubeconfig, dir, tlsArgs)
+	server, addr, err := t.launch(name, kubeconfig, dir)
 	if err != nil {
 		return err
 	}
@@ -111,7 +107,11 @@ func (t *trial) runPhases(ctx context.Context, config fleet.Config, launched rea
 		return err
 	}
 	for i := range t.phases {
-		if err := t.measure(t.phases[i].name, func(p *report.Phase) error { return t.play(ctx, p, &t.phases[i]) }); err != nil {
+		script, play := &t.phases[i], t.play
+		if t.config.TLS && script.name == phaseCertificates {
+			play = t.certify
+		}
+		if err := t.measure(script.name, func(p *report.Phase) error { return play(ctx, p, script) }); err != nil {
 			return err
 		}
 	}
@@ -205,10 +205,17 @@ func addTraffic(p *report.Phase, t fleet.Traffic) {
 
 // play plays a phase of the script, and lasts until its events have done all their work.
 func (t *trial) play(ctx context.Context, p *report.Phase, script *phase) error {
+	return t.playBeside(ctx, p, script, func() (stop func()) { return func() {} })
+}
+
+// playBeside is play with another load, which runs until the last event has been played.
+func (t *trial) playBeside(ctx context.Context, p *report.Phase, script *phase, load func() (stop func())) error {
 	barrier := script.barrier()
 	due, begun := make([]time.Duration, len(script.at)), make([]time.Duration, len(script.at))
 	t.fleet.Record(script.first, barrier)
 	began := t.meter.begin()
+	stopLoad := load()
+	defer stopLoad()
 	start := t.fleet.Now()
 	for i, at := range script.at {
 		e := script.first + plan.Event(i)
@@ -226,6 +233,7 @@ func (t *trial) play(ctx context.Context, p *report.Phase, script *phase) error 
 			}
 		}
 	}
+	stopLoad()
 	t.api.Flush()
 	t.api.Play(int(barrier), func() {})
 	t.played = barrier

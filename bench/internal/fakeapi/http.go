@@ -54,6 +54,7 @@ func (f *Server) routes() http.Handler {
 		mux.Handle("/", f.upstream.proxy)
 		return mux
 	}
+	routeCA(mux)
 	for root, list := range resources {
 		mux.HandleFunc("GET "+root, func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, list) })
 	}

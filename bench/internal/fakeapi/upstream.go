@@ -104,7 +104,7 @@ func (u *upstream) load(ctx context.Context, script *Script) error {
 	if err := u.server.InstallCRDs(ctx, crds); err != nil {
 		return err
 	}
-	namespaces := map[string]*unstructured.Unstructured{fleetNamespace: apiserver.Namespace(fleetNamespace)}
+	namespaces := map[string]*unstructured.Unstructured{FleetNamespace: apiserver.Namespace(FleetNamespace)}
 	var others []*unstructured.Unstructured
 	for _, o := range script.initial {
 		if script.inMemory(o.kind) {

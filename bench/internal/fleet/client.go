@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -30,6 +31,14 @@ const (
 	maxDelay    = 15 * time.Second
 	dialTimeout = 5 * time.Second
 )
+
+// The service accounts of the clients.
+const (
+	ProxyAccount = "ztunnel"
+	AgentAccount = "ambit-agent"
+)
+
+const clusterID = "Kubernetes"
 
 // slowPause is how long a slow client takes over each response.
 const slowPause = 250 * time.Millisecond
@@ -68,16 +77,16 @@ func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 	c := &client{fleet: f, view: view, slow: slow, types: []cache.Type{cache.Address, cache.Authorization}}
 	c.held.sparse = map[plan.ID]variantID{}
 	c.random = rand.NewPCG(uint64(serial), 0)
-	kind, account := "ztunnel", "ztunnel"
+	kind, account := "ztunnel", ProxyAccount
 	switch view.Role {
 	case plan.Wildcard:
 		c.held.dense = make([]variantID, len(f.catalog.plan.Resources))
 		clear(c.held.dense) // to take its page faults before anything is measured
 	case plan.Agent:
-		kind, account, c.types = "agent", "ambit-agent", []cache.Type{cache.Enrollment}
+		kind, account, c.types = "agent", AgentAccount, []cache.Type{cache.Enrollment}
 	}
 	if f.config.TLS != nil {
-		c.token = f.config.Token(account, view.Node)
+		c.token = f.config.Token(account, view.Node, 0)
 	}
 	c.kind, c.pod = kind, fmt.Sprintf("%s-%d", kind, serial)
 	c.ip = netip.AddrFrom4([4]byte{172, 16 + byte(serial>>16), byte(serial >> 8), byte(serial)}).String()
@@ -89,7 +98,7 @@ func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 func (c *client) node() []byte {
 	metadata := map[string]*structpb.Value{}
 	for key, value := range map[string]string{
-		"NAME": c.pod, "NAMESPACE": "istio-system", "INSTANCE_IPS": c.ip, "NODE_NAME": strings.ToValidUTF8(c.view.Node, "?"), "CLUSTER_ID": "Kubernetes",
+		"NAME": c.pod, "NAMESPACE": "istio-system", "INSTANCE_IPS": c.ip, "NODE_NAME": strings.ToValidUTF8(c.view.Node, "?"), "CLUSTER_ID": clusterID,
 	} {
 		metadata[key] = structpb.NewStringValue(value)
 	}
@@ -140,10 +149,20 @@ func graceful(err error) bool {
 	}
 }
 
+// dial connects from an address of the node's own, since servers limit what one
+// address may do. Only Linux has more than one on loopback.
+func dial(ctx context.Context, addr string, node int) (net.Conn, error) {
+	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
+	if runtime.GOOS == "linux" {
+		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 1+byte(node>>16), byte(node>>8), byte(node))}
+	}
+	return dialer.DialContext(ctx, "tcp", addr)
+}
+
 func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	c.awaitAnswers()
 	addr := c.fleet.config.Addr
-	conn, err := (&net.Dialer{Timeout: dialTimeout, KeepAlive: -1}).DialContext(ctx, "tcp", addr)
+	conn, err := dial(ctx, addr, c.view.NodeIndex())
 	if err != nil {
 		return false, err
 	}

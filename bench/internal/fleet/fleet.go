@@ -28,9 +28,9 @@ type Config struct {
 	Addr                      string
 	Style                     plan.Style
 	Proxies, OnDemand, Agents int
-	// TLS, if set, secures each connection, and Token gives the token of an account on a node.
+	// TLS, if set, secures each connection, and Token gives the n-th token of an account on a node.
 	TLS   *tls.Config
-	Token func(account, node string) string
+	Token func(account, node string, n int) string
 	// Slow is the share of each role that is slow to read. Those are checked, but not timed.
 	Slow float64
 	// Barrier is a resource that every proxy is given, and that is left out of Traffic.

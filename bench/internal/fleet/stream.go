@@ -74,7 +74,7 @@ func newStream(conn net.Conn, bufferSize int, random *rand.PCG) *stream {
 func (s *stream) open(authority, token string) error {
 	scheme, credentials := "http", [][2]string(nil)
 	if token != "" {
-		scheme, credentials = "https", [][2]string{{"authorization", "Bearer " + token}}
+		scheme, credentials = "https", [][2]string{{"authorization", "Bearer " + token}, {"clusterid", clusterID}}
 	}
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)

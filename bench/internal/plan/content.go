@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -99,6 +100,25 @@ func (b *builder) describe(t cache.Type, body []byte) (state, error) {
 		s.node = i
 	}
 	return s, err
+}
+
+// Identities returns those of the pods that a node, by its index in Nodes, has after an event.
+func (p *Plan) Identities(node int, e Event) (identities []*url.URL) {
+	seen := map[url.URL]bool{}
+	for _, id := range p.nodes[node].addresses {
+		var address workload.Address
+		if s := p.Resources[id].at(e); int(s.node) != node || s.nodeLocal || proto.Unmarshal(s.body, &address) != nil {
+			continue
+		}
+		w := address.GetWorkload()
+		identity := url.URL{
+			Scheme: "spiffe", Host: cmp.Or(w.GetTrustDomain(), "cluster.local"), Path: "/ns/" + w.GetNamespace() + "/sa/" + cmp.Or(w.GetServiceAccount(), "default"),
+		}
+		if !seen[identity] {
+			seen[identity], identities = true, append(identities, &identity)
+		}
+	}
+	return identities
 }
 
 // IsNodeLocal reports whether a workload, which may be nil, is a pod with no IP

@@ -91,7 +91,7 @@ type builder struct {
 // New runs a script through pushgen, with the defaults of `ambit serve`.
 func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 	b := builder{
-		Plan:    &Plan{Nodes: nodeNames(script), members: map[ID][]ID{}},
+		Plan:    &Plan{Nodes: NodeNames(script), members: map[ID][]ID{}},
 		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
 		objects: watcher.NewDraft(nil, fact.Reader{}), root: fact.DefaultMesh().RootNamespace,
 		nodeIndex: map[string]int32{}, selectsAll: map[string][]ID{},
@@ -122,7 +122,8 @@ func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 	return b.Plan, nil
 }
 
-func nodeNames(script *churn.Script) []string {
+// NodeNames returns what Plan.Nodes will be for a script.
+func NodeNames(script *churn.Script) []string {
 	names := map[string]bool{}
 	note := func(obj metav1.Object) {
 		switch o := obj.(type) {

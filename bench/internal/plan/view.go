@@ -63,6 +63,9 @@ func (p *Plan) View(style Style, role Role, i int, also ...ID) *View {
 	return v
 }
 
+// NodeIndex returns the index of Node in Plan.Nodes.
+func (v *View) NodeIndex() int { return int(v.node) }
+
 // A Want is what a client should hold under one name.
 type Want struct {
 	Content Content

@@ -46,6 +46,11 @@ func latencyMetrics(prefix string, of func(*Phase) *Latency) []metric {
 	}
 }
 
+// issueRate is the one figure of which more is better, so no threshold applies to it.
+var issueRate = metric{"issue-rate", "", func(p *Phase) (float64, bool) {
+	return float64(p.Certificates) / p.CPUSeconds, p.Certificates > 0 && p.CPUSeconds > 0
+}}
+
 func findMetric(name string) (metric, bool) {
 	i := slices.IndexFunc(metrics, func(m metric) bool { return m.name == name })
 	if i < 0 {
@@ -59,7 +64,10 @@ const anyPhase = "any"
 
 // figure returns nil for what was not measured.
 func (s *Server) figure(phase, name string) (highest *float64) {
-	m, _ := findMetric(name)
+	m, ok := findMetric(name)
+	if !ok {
+		m = issueRate
+	}
 	for i := range s.Phases {
 		if p := &s.Phases[i]; p.Name == phase || phase == anyPhase && s.Failure == "" {
 			if value, ok := m.get(p); ok && (highest == nil || value > *highest) {
@@ -74,7 +82,7 @@ func (s *Server) figure(phase, name string) (highest *float64) {
 type Row struct {
 	Figure string             `json:"figure"`
 	Values map[string]float64 `json:"values"`
-	// Ratio is the better istiod's value over ambit's.
+	// Ratio is how many times better ambit's value is than the better istiod's.
 	Ratio  *float64 `json:"ratio,omitempty"`
 	Target float64  `json:"target,omitempty"`
 	Holds  *bool    `json:"holds,omitempty"`
@@ -102,6 +110,9 @@ var targets = []struct {
 	{"resend, CPU s", "resend", "cpu", 14},
 	{"resident after the storm, MiB", "storm", "resident", 15},
 	{"peak resident, MiB", anyPhase, "peak", 18},
+	{"certificates per CPU s", "certificates", issueRate.name, 3},
+	{"certificates, push p50 ms", "certificates", "p50", 0},
+	{"certificates, home p50 ms", "certificates", "home-p50", 0},
 }
 
 // Compare fills in the Comparison of a run of several servers.
@@ -123,8 +134,10 @@ func (r *Report) Compare() {
 			}
 		}
 		if ours := row.Values["ambit"]; ours > 0 && len(istiods) > 0 {
-			row.Ratio = new(slices.Min(istiods) / ours)
-			if r.Workload.Reference {
+			if row.Ratio = new(slices.Min(istiods) / ours); t.metric == issueRate.name {
+				row.Ratio = new(ours / slices.Max(istiods))
+			}
+			if r.Workload.Reference && t.times > 0 {
 				if row.Target = t.times; complete {
 					row.Holds = new(*row.Ratio >= t.times)
 				}

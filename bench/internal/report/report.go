@@ -77,6 +77,8 @@ type Phase struct {
 	Retries      int64   `json:"retries"`
 	RetryCause   string  `json:"retryCause,omitempty"`
 	Transient    int     `json:"transient"`
+	// Certificates is how many were issued in Seconds, for CPUSeconds.
+	Certificates int `json:"certificates,omitempty"`
 
 	// Home is the part of Latency that is about a proxy's own node, and Lateness is how late events were played.
 	Latency  *Latency `json:"latency,omitempty"`

@@ -92,7 +92,10 @@ func (r *Report) comparisonTable() table {
 		}
 		ratio, target, holds := missing, missing, missing
 		if row.Ratio != nil {
-			ratio, target = number(*row.Ratio)+"x", fmt.Sprintf("%gx", row.Target)
+			ratio = number(*row.Ratio) + "x"
+		}
+		if row.Target > 0 {
+			target = fmt.Sprintf("%gx", row.Target)
 		}
 		if row.Holds != nil {
 			holds = map[bool]string{true: "yes", false: "NO"}[*row.Holds]
@@ -141,8 +144,11 @@ func (r *Report) remarks() []string {
 			if slices.Contains(p.Bottlenecks, Machine) {
 				crowded = append(crowded, p.Name)
 			}
+			if rate, ok := issueRate.get(&p); ok {
+				lines = append(lines, where+fmt.Sprintf("%d were issued, %s per CPU second. Latency is that of pushes while more were asked for.", p.Certificates, number(rate)))
+			}
 			if p.RetryCause != "" {
-				lines = append(lines, where+fmt.Sprintf("%d streams were refused or ended, one with: %s", p.Retries, p.RetryCause))
+				lines = append(lines, where+fmt.Sprintf("%d calls were refused or ended, one with: %s", p.Retries, p.RetryCause))
 			}
 			if p.Transient > 0 {
 				lines = append(lines, where+fmt.Sprintf("%d resources came in a passing state that the script's order does not give, as when kinds overtake each other.", p.Transient))

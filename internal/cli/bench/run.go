@@ -87,7 +87,7 @@ func newBenchRunCommand() *cobra.Command {
 
 	flags.StringSliceVar(&r.config.Servers, "servers", []string{bench.Ambit}, "`NAMES` from ambit, baseline, istiod and istiod-tuned, or all for those at hand")
 	flags.BoolVar(&r.config.APIServer, "apiserver", false, "keep everything but the pods in a real kube-apiserver, as a run with istiod does")
-	flags.BoolVar(&r.config.TLS, "tls", false, "connect over TLS, each client with a token that is reviewed")
+	flags.BoolVar(&r.config.TLS, "tls", false, "connect over TLS, each client with a token that is reviewed, and add a phase that asks for certificates")
 	flags.StringArrayVar(&r.config.ServeArgs, "serve-arg", nil, "pass `ARG` to ambit serve, as in --serve-arg=--debounce-max=50ms; repeatable")
 	flags.StringVar(&r.config.LogDir, "logs", "", "save each server's log in `FOLDER`")
 	cmdutil.AddDurationFlag(cmd, &r.config.Timeout, "timeout", 5*time.Minute, "fail a server that leaves a client waiting this long")
@@ -188,7 +188,10 @@ func checkWritable(path string) error {
 func (r *benchRun) findServers(cmd *cobra.Command) error {
 	c := &r.config
 	if slices.Equal(c.Servers, []string{"all"}) {
-		if c.Servers = []string{bench.Ambit, bench.Baseline}; os.Getenv(istiod.Env) != "" {
+		if c.Servers = []string{bench.Ambit}; !c.TLS {
+			c.Servers = append(c.Servers, bench.Baseline)
+		}
+		if os.Getenv(istiod.Env) != "" {
 			c.Servers = append(c.Servers, bench.Istiod, bench.IstiodTuned)
 		} else {
 			fmt.Fprintf(cmd.ErrOrStderr(), "istiod is left out, because $%s is not set\n", istiod.Env)
