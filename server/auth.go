@@ -7,10 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
-	"google.golang.org/grpc/tap"
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
@@ -22,13 +20,13 @@ const recheckInterval = 5 * time.Second
 // preauthLimits bounds the connections on which no call has been authenticated yet.
 var preauthLimits = preauth.Limits{
 	Conns:    2048,
+	Wait:     30 * time.Second,
 	Lifetime: 15 * time.Second,
 	// A handshake, a token, and one stream's window of a reconnect request.
 	Bytes: 96 << 10,
 	// ztunnel asks for eight certificates at once.
-	Calls:       16,
-	SilentGrace: 500 * time.Millisecond,
-	Grace:       3 * time.Second,
+	Calls: 16,
+	Grace: 3 * time.Second,
 }
 
 // A service is one that was added through Register.
@@ -43,24 +41,13 @@ type service struct {
 // everyone, as it does for xDS; see [CallerOf].
 func (s *Server) Register(desc *grpc.ServiceDesc, impl any, roles ...Role) {
 	s.services[desc.ServiceName] = service{desc, impl, roles}
+	s.limitService(desc, s.opts.MaxStreams)
 }
 
 // An authenticator has the interceptors that authenticate the calls of one listener.
 type authenticator struct {
 	server       *Server
 	authenticate func(context.Context) (Caller, error)
-}
-
-func (a authenticator) options() []grpc.ServerOption {
-	return []grpc.ServerOption{grpc.InTapHandle(a.tap), grpc.ChainUnaryInterceptor(a.unary), grpc.ChainStreamInterceptor(a.stream)}
-}
-
-// tap runs before a call has a goroutine.
-func (authenticator) tap(ctx context.Context, _ *tap.Info) (context.Context, error) {
-	if !connOf(ctx).preauth.MayCall() {
-		return ctx, status.Errorf(codes.Unavailable, "a connection may make %d calls before one is authenticated", preauthLimits.Calls)
-	}
-	return ctx, nil
 }
 
 func (a authenticator) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {

@@ -6,19 +6,23 @@ import (
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
+	"github.com/ambit-mesh/ambit/server/internal/buffered"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
 	"github.com/ambit-mesh/ambit/server/internal/transfer"
 )
 
+const handshakeTimeout = 10 * time.Second
+
 // A conn is a client's connection, which grpc-go hands to each of its streams.
 type conn struct {
 	credentials.AuthInfo
-	raw     *transfer.Conn
-	streams atomic.Int32
+	socket   *socket
+	raw      *transfer.Conn
+	buffered *buffered.Conn
+	streams  atomic.Int32
 	// preauth is nil unless the listener authenticates.
 	preauth *preauth.Conn
 	// closing says that the connection is about to be closed, and takes no new stream.
@@ -28,35 +32,60 @@ type conn struct {
 	unread atomic.Bool
 }
 
-// connCreds are transport credentials that let streams reach their connection.
+// authenticated is true on a listener that does not authenticate.
+func (c *conn) authenticated() bool { return c.preauth == nil || c.preauth.Authenticated() }
+
+// connCreds are transport credentials that bound a connection, and let streams reach it.
 type connCreds struct {
 	credentials.TransportCredentials
-	reading *transfer.Limiter
+	server *Server
+	// gate is nil unless the listener authenticates.
+	gate *preauth.Gate
 }
 
-func (c connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	bounded, _ := raw.(*preauth.Conn)
-	limited := c.reading.Wrap(raw)
-	if bounded != nil {
-		limited.Exempt = func() bool { return !bounded.Authenticated() } // it must hold nobody up
+func (creds connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	s := creds.server
+	c := &conn{socket: raw.(*socket)}
+	secured, err := creds.handshake(c)
+	if err != nil {
+		return nil, nil, err
 	}
-	secured, info, err := c.TransportCredentials.ServerHandshake(limited)
-	return secured, &conn{AuthInfo: info, raw: limited, preauth: bounded}, err
+	c.buffered = s.buffered.Wrap(secured, c.raw.Transferring, func(reason string) {
+		s.counts.evictions.Add(uint64(c.streams.Load()))
+		if s.refusalLog.Allow() {
+			s.opts.Log.Warn("closing a connection", "peer", raw.RemoteAddr().String(), "reason", reason)
+		}
+		c.raw.Close()
+	})
+	return c.buffered, c, nil
 }
 
-func (c connCreds) Clone() credentials.TransportCredentials {
-	return connCreds{c.TransportCredentials.Clone(), c.reading}
+func (creds connCreds) handshake(c *conn) (secured net.Conn, err error) {
+	if creds.gate == nil {
+		c.raw = creds.server.reading.Wrap(c.socket)
+		c.socket.addCalls(0)
+	} else {
+		if c.preauth, err = creds.gate.Enter(c.socket.ctx, c.socket); err != nil {
+			return nil, err
+		}
+		_ = c.socket.SetDeadline(time.Now().Add(handshakeTimeout)) // if it is closed, the handshake fails
+		c.raw = creds.server.reading.Wrap(c.preauth)
+		c.raw.Exempt = func() bool { return !c.authenticated() } // it must hold nobody up
+	}
+	// Either may be blocking a read, which closing the socket does not end.
+	context.AfterFunc(c.socket.ctx, func() { c.raw.Close() })
+	secured, c.AuthInfo, err = creds.TransportCredentials.ServerHandshake(c.raw)
+	return secured, err
+}
+
+func (creds connCreds) Clone() credentials.TransportCredentials {
+	creds.TransportCredentials = creds.TransportCredentials.Clone()
+	return creds
 }
 
 func connOf(ctx context.Context) *conn {
 	p, _ := peer.FromContext(ctx)
 	return p.AuthInfo.(*conn)
-}
-
-// endMessage keeps the requests of many unary calls from counting as one large message.
-func endMessage(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	connOf(ctx).raw.EndMessage().Release()
-	return handle(ctx, req)
 }
 
 // streamEnded closes a connection with unread bytes once it has no stream left, after a grace

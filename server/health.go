@@ -22,6 +22,14 @@ func (h healthService) Check(ctx context.Context, req *grpc_health_v1.HealthChec
 	return h.Server.Check(ctx, req)
 }
 
+// Watch gives all unknown services one name, since health.Server keeps each for ever.
+func (h healthService) Watch(req *grpc_health_v1.HealthCheckRequest, rpc grpc_health_v1.Health_WatchServer) error {
+	if name := req.GetService(); name != "" && name != discoveryv3.AggregatedDiscoveryService_ServiceDesc.ServiceName {
+		req.Service = "unknown"
+	}
+	return h.Server.Watch(req, rpc)
+}
+
 // publishHealth keeps the status current for those who watch it.
 func (s *Server) publishHealth(ctx context.Context) {
 	for ok := true; ok; ok = pause.For(ctx, time.Second) {

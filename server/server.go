@@ -32,6 +32,8 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/fair"
+	"github.com/ambit-mesh/ambit/server/internal/buffered"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
 	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
@@ -43,6 +45,13 @@ const (
 	// maxResponse is ztunnel's limit.
 	maxResponse       = 200 << 20
 	maxStreamsPerConn = 2048
+	// maxHeaderBytes leaves room for a token.
+	maxHeaderBytes = 24 << 10
+	// maxBuffered bounds the unfinished requests and unread answers of all connections, beyond
+	// freeBuffered for each, which is what one holds while it waits for a read permit.
+	maxBuffered   = 192 << 20
+	freeBuffered  = 2 * transfer.Large
+	bufferedGrace = 5 * time.Second
 	// transfers is how many large requests are read at once, and how many first
 	// states are sent at once.
 	transfers = 4
@@ -51,6 +60,9 @@ const (
 	readProgressPeriod = time.Second
 	sendProgressPeriod = 50 * time.Millisecond
 )
+
+// DefaultMaxStreams is the default of [Options.MaxStreams].
+const DefaultMaxStreams = 12_000
 
 // Options configure a Server. The zero value is usable.
 type Options struct {
@@ -61,6 +73,9 @@ type Options struct {
 	// StallTimeout is how long a client may neither read nor acknowledge before its
 	// stream is closed, plus a second for each MiB on its way. The default is 30 s.
 	StallTimeout time.Duration
+	// MaxStreams bounds the xDS streams, and with them the connections and the calls of each
+	// registered method.
+	MaxStreams int
 	// Drain is the longest time over which streams are closed on shutdown.
 	Drain time.Duration
 	// Ready, if set, is asked before each new stream, and must not block. An error refuses it.
@@ -95,6 +110,11 @@ type Server struct {
 	sending *transfer.Limiter
 	health  *health.Server
 
+	buffered           *buffered.Budget
+	sockets, idleConns *fair.Pool
+	// methods has the limit of each method that is served, by its full name.
+	methods map[string]method
+
 	services   map[string]service
 	refusalLog *rate.Limiter
 
@@ -110,7 +130,8 @@ func New(c *cache.Cache, opts Options) *Server {
 	opts.MaxDelay = cmp.Or(opts.MaxDelay, 100*time.Millisecond)
 	opts.StallTimeout = cmp.Or(opts.StallTimeout, 30*time.Second)
 	opts.Log = cmp.Or(opts.Log, slog.Default())
-	return &Server{
+	opts.MaxStreams = cmp.Or(opts.MaxStreams, DefaultMaxStreams)
+	s := &Server{
 		cache:   c,
 		opts:    opts,
 		reading: transfer.NewLimiter(transfers, readProgressPeriod),
@@ -118,9 +139,16 @@ func New(c *cache.Cache, opts Options) *Server {
 		health:  health.NewServer(),
 		streams: map[*stream]struct{}{},
 
+		buffered:  buffered.NewBudget(buffered.Limits{Bytes: maxBuffered, Free: freeBuffered, Grace: bufferedGrace, Stall: opts.StallTimeout}),
+		sockets:   fair.NewPool(maxSockets(opts.MaxStreams)),
+		idleConns: fair.NewPool(maxIdleConns),
+		methods:   map[string]method{},
+
 		services:   map[string]service{},
 		refusalLog: rate.NewLimiter(2, 20),
 	}
+	s.limitOwnServices()
+	return s
 }
 
 // Ready returns nil if the server takes new streams, and otherwise why not.
@@ -153,12 +181,9 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	servers := make([]*grpc.Server, len(listeners))
 	for i, l := range listeners {
-		if l.Authenticate != nil {
-			l.Listener = preauth.New(l.Listener, preauthLimits)
-		}
 		servers[i] = s.newGRPC(l)
 		group.Go(func() error {
-			if err := servers[i].Serve(l.Listener); !errors.Is(err, grpc.ErrServerStopped) {
+			if err := servers[i].Serve(s.newSocketListener(l.Listener)); !errors.Is(err, grpc.ErrServerStopped) {
 				return err
 			}
 			return nil
@@ -170,21 +195,27 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 }
 
 func (s *Server) newGRPC(l Listener) *grpc.Server {
-	creds := insecure.NewCredentials()
+	creds := connCreds{TransportCredentials: insecure.NewCredentials(), server: s}
 	if l.TLS != nil {
-		creds = credentials.NewTLS(l.TLS)
+		creds.TransportCredentials = credentials.NewTLS(l.TLS)
 	}
 	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(endMessage)}
 	if l.Authenticate != nil {
-		options = append(options, authenticator{s, l.Authenticate}.options()...)
+		a := authenticator{s, l.Authenticate}
+		creds.gate = preauth.New(preauthLimits)
+		options = append(options, grpc.ChainUnaryInterceptor(a.unary), grpc.ChainStreamInterceptor(a.stream))
 	}
 	g := grpc.NewServer(append(options,
-		grpc.Creds(connCreds{creds, s.reading}),
-		grpc.ForceServerCodecV2(wire.NewCodec()),
+		grpc.Creds(creds),
+		grpc.InTapHandle(s.openCall),
+		grpc.ChainUnaryInterceptor(boundUnary),
+		grpc.ChainStreamInterceptor(boundStream),
+		grpc.ForceServerCodecV2(boundedCodec{wire.NewCodec()}),
+		grpc.RPCDecompressor(noGzip{}), //nolint:staticcheck // nothing else overrides a decompressor that some library has registered
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(maxStreamsPerConn),
-		grpc.MaxHeaderListSize(64<<10),
-		grpc.ConnectionTimeout(10*time.Second),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ConnectionTimeout(handshakeTimeout),
 		// With static windows an ACK draws no ping, and a client whose requests are not
 		// being read can send no more than the stream's window.
 		grpc.StaticStreamWindowSize(64<<10),
@@ -193,7 +224,7 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 		grpc.ReadBufferSize(2<<10),
 		// ztunnel pings every 30 s, which grpc-go's default takes for abuse.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: 10 * time.Second}),
 	)...)
 	for _, svc := range s.services {
 		g.RegisterService(svc.desc, svc.impl)

@@ -26,8 +26,13 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// maxWaits is how many calls of Wait a replica serves at once.
-const maxWaits = 64
+// How many calls of Wait, of Preview and of each other method may be open. A preview that waits
+// holds its manifests.
+const (
+	maxWaits    = 64
+	maxPreviews = 16
+	maxCalls    = 256
+)
 
 // Parts are the parts of a replica.
 type Parts struct {
@@ -47,14 +52,19 @@ type Parts struct {
 type Service struct {
 	ambitv1.UnimplementedAdminServiceServer
 	parts Parts
-	// waits and rebuilds are semaphores: for Wait, and for the calls that build the mesh again.
-	waits, rebuilds chan struct{}
+	// rebuilds is a semaphore for the calls that build the mesh again.
+	rebuilds chan struct{}
 }
 
 // New returns the service of a replica, and registers it with that replica's server.
 func New(parts Parts) *Service {
-	s := &Service{parts: parts, waits: make(chan struct{}, maxWaits), rebuilds: make(chan struct{}, 1)}
+	s := &Service{parts: parts, rebuilds: make(chan struct{}, 1)}
 	parts.Server.Register(authorized(ambitv1.AdminService_ServiceDesc), s, server.Reader)
+	for _, m := range ambitv1.AdminService_ServiceDesc.Methods {
+		parts.Server.LimitCalls("/"+ambitv1.AdminService_ServiceDesc.ServiceName+"/"+m.MethodName, maxCalls)
+	}
+	parts.Server.LimitCalls(ambitv1.AdminService_Preview_FullMethodName, maxPreviews)
+	parts.Server.LimitCalls(ambitv1.AdminService_Wait_FullMethodName, maxWaits)
 	return s
 }
 

@@ -53,12 +53,6 @@ func (s *Service) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitSe
 	if mesh := s.parts.Watcher.Reader().MeshKey(); key.Kind == fact.KindMesh && key != mesh {
 		return grpcstatus.Errorf(codes.InvalidArgument, "ambit does not read %s, only %s", key, mesh)
 	}
-	select {
-	case s.waits <- struct{}{}:
-		defer func() { <-s.waits }()
-	default:
-		return grpcstatus.Errorf(codes.ResourceExhausted, "the server is busy with its limit of %d waits", maxWaits)
-	}
 
 	var t *target
 	out := &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: s.whyBehind(key)}

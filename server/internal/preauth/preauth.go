@@ -1,138 +1,120 @@
 // Package preauth bounds the connections that have not authenticated yet, in number, time,
 // bytes and calls.
 //
-// At the limit, the oldest connection past its grace period is closed. If there is none, new
-// ones wait in the kernel's backlog. So idle connections cannot lock others out, and busy ones
-// do not evict each other.
+// A connection costs little more than its socket until it has sent a byte and has had its turn,
+// which addresses take in rotation. At the limit, one that is past its grace period or was
+// refused is closed. So idle connections cannot lock others out, and busy ones do not evict
+// each other.
 package preauth
 
 import (
-	"container/list"
+	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ambit-mesh/ambit/internal/base/fair"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
-// Limits are a Listener's bounds.
+// Limits are a Gate's bounds.
 type Limits struct {
 	Conns int
-	// Lifetime, Bytes and Calls bound each connection. Past Bytes it is not read.
+	// Wait bounds the wait for a turn.
+	Wait time.Duration
+	// Lifetime, Bytes and Calls bound each connection from its turn on. Past Bytes it is not read.
 	Lifetime time.Duration
 	Bytes    int
 	Calls    int32
-	// SilentGrace is the grace period of a connection that has sent nothing, and Grace that of
-	// any other. One whose token is being checked is never evicted.
-	SilentGrace, Grace time.Duration
+	// Grace is how long a connection is safe from eviction, as it is while its first token is checked.
+	Grace time.Duration
 }
 
-// pollInterval is how often Accept tries to make room.
+// pollInterval is how often the connection whose turn it is looks for room.
 const pollInterval = 10 * time.Millisecond
 
-// A Listener returns connections of type *Conn.
-type Listener struct {
-	net.Listener
+// A Gate applies limits to the connections of one listener.
+type Gate struct {
 	limits Limits
-
-	mu     sync.Mutex
-	conns  list.List // oldest first
-	closed bool
+	turns  *fair.Queue
+	pool   *fair.Pool
 }
 
-// New applies limits to a listener.
-func New(l net.Listener, limits Limits) *Listener { return &Listener{Listener: l, limits: limits} }
+// New returns a Gate.
+func New(limits Limits) *Gate { return &Gate{limits, fair.NewQueue(1, 1), fair.NewPool(limits.Conns)} }
 
-// Accept returns the next connection once there is room for it.
-func (l *Listener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
+// Enter waits for a connection's first byte, and then for its turn unless ctx ends.
+func (g *Gate) Enter(ctx context.Context, raw net.Conn) (*Conn, error) {
+	c := &Conn{Conn: raw, limits: &g.limits, first: make([]byte, 1), released: make(chan struct{})}
+	if _, err := io.ReadFull(raw, c.first); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.limits.Wait)
+	defer cancel()
+	host := fair.Host(raw.RemoteAddr().String())
+	leave, err := g.turns.Enter(ctx, host)
 	if err != nil {
 		return nil, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for !l.closed && l.conns.Len() >= l.limits.Conns && !l.makeRoom() {
-		l.mu.Unlock()
-		time.Sleep(pollInterval)
-		l.mu.Lock()
+	defer leave()
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.slot = g.pool.Take(host, c.evict); c.slot == nil; c.slot = g.pool.Take(host, c.evict) {
+		if !pause.For(ctx, pollInterval) {
+			return nil, ctx.Err()
+		}
 	}
-	if l.closed {
-		conn.Close()
-		return nil, net.ErrClosed
-	}
-	c := &Conn{Conn: conn, listener: l, arrived: time.Now(), released: make(chan struct{})}
-	c.element = l.conns.PushBack(c)
-	c.timer = time.AfterFunc(l.limits.Lifetime, func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		c.evict()
-	})
+	c.lifetime = time.AfterFunc(g.limits.Lifetime, c.evict)
+	c.grace = time.AfterFunc(g.limits.Grace, func() { c.update(func() { c.overdue = true }) })
 	return c, nil
-}
-
-func (l *Listener) makeRoom() bool {
-	now := time.Now()
-	for e := l.conns.Front(); e != nil; e = e.Next() {
-		c := e.Value.(*Conn)
-		age := now.Sub(c.arrived)
-		if age < l.limits.SilentGrace {
-			break
-		}
-		if c.read.Load() == 0 || age >= l.limits.Grace && c.checks.Load() == 0 {
-			c.evict()
-			return true
-		}
-	}
-	return false
-}
-
-// Close closes the listener and the connections that have not authenticated.
-func (l *Listener) Close() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	for l.conns.Len() > 0 {
-		l.conns.Front().Value.(*Conn).evict()
-	}
-	return l.Listener.Close()
 }
 
 // A Conn is a connection that is bounded until it has authenticated.
 type Conn struct {
 	net.Conn
-	listener *Listener
-	arrived  time.Time
+	limits *Limits
+	// first is the byte that Enter read, until Read has returned it. read counts those after it.
+	first []byte
+	read  int
 	// released is closed when the connection authenticates or is closed.
 	released      chan struct{}
 	authenticated atomic.Bool
-	read          atomic.Int64
-	calls, checks atomic.Int32
+	calls         atomic.Int32
 
-	// The listener's lock guards these. element is nil once released.
-	element *list.Element
-	timer   *time.Timer
+	mu sync.Mutex
+	// slot is nil once released.
+	slot             *fair.Slot
+	lifetime, grace  *time.Timer
+	checks           int
+	overdue, refused bool
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
 	if c.authenticated.Load() {
 		return c.Conn.Read(p)
 	}
-	allowed := c.listener.limits.Bytes - int(c.read.Load())
+	if len(c.first) > 0 {
+		n := copy(p, c.first)
+		c.first = c.first[n:]
+		return n, nil
+	}
+	allowed := c.limits.Bytes - 1 - c.read
 	if allowed <= 0 {
 		<-c.released
 		return c.Conn.Read(p)
 	}
 	n, err := c.Conn.Read(p[:min(len(p), allowed)])
-	c.read.Add(int64(n))
+	c.read += n
 	return n, err
 }
 
 // Close closes the connection, which then stops counting towards the limit.
 func (c *Conn) Close() error {
-	err := c.Conn.Close()
-	c.listener.mu.Lock()
-	defer c.listener.mu.Unlock()
-	c.release()
-	return err
+	defer c.release()
+	return c.Conn.Close()
 }
 
 // Authenticated reports whether a Check has succeeded.
@@ -140,34 +122,46 @@ func (c *Conn) Authenticated() bool { return c.authenticated.Load() }
 
 // MayCall counts a new call, and reports whether it is within the bound.
 func (c *Conn) MayCall() bool {
-	return c.authenticated.Load() || c.calls.Add(1) <= c.listener.limits.Calls
+	return c.authenticated.Load() || c.calls.Add(1) <= c.limits.Calls
 }
 
 // Check runs a check of the client's credentials, and lifts the bounds if that succeeds.
 func (c *Conn) Check(check func() error) error {
-	c.checks.Add(1)
-	defer c.checks.Add(-1)
+	if c.authenticated.Load() {
+		return check()
+	}
+	c.update(func() { c.checks++ })
 	err := check()
-	if err == nil && !c.authenticated.Swap(true) {
-		c.listener.mu.Lock()
-		defer c.listener.mu.Unlock()
+	if err == nil {
+		c.authenticated.Store(true)
 		c.release()
 	}
+	c.update(func() { c.checks, c.refused = c.checks-1, true })
 	return err
 }
 
+// update makes a change that bears on whether the connection may be evicted.
+func (c *Conn) update(change func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change()
+	c.slot.SetIdle(c.refused || c.overdue && c.checks == 0)
+}
+
 func (c *Conn) evict() {
-	if c.element != nil {
-		c.Conn.Close()
-		c.release()
+	if !c.authenticated.Load() {
+		c.Close()
 	}
 }
 
 func (c *Conn) release() {
-	if c.element != nil {
-		c.listener.conns.Remove(c.element)
-		c.element = nil
-		c.timer.Stop()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.slot != nil {
+		c.slot.Release()
+		c.slot = nil
+		c.lifetime.Stop()
+		c.grace.Stop()
 		close(c.released)
 	}
 }

@@ -9,36 +9,31 @@ import (
 	"time"
 )
 
-var limits = Limits{Conns: 4, Lifetime: 15 * time.Second, Bytes: 10, Calls: 2, SilentGrace: time.Second, Grace: 3 * time.Second}
+var limits = Limits{Conns: 3, Wait: 30 * time.Second, Lifetime: 15 * time.Second, Bytes: 10, Calls: 2, Grace: 3 * time.Second}
 
-// pipes is a listener that always has another connection, whose client sends text.
-type pipes struct {
-	net.Listener
-	text string
+type pipe struct {
+	net.Conn
+	host byte
 }
 
-func (p *pipes) Accept() (net.Conn, error) {
+func (p pipe) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2, p.host)} }
+
+// dial returns the server's end of a connection whose client sends text.
+func dial(t *testing.T, host byte, text string) net.Conn {
 	near, far := net.Pipe()
-	go func(text string) { _, _ = far.Write([]byte(text)) }(p.text) // it ends when near is closed
-	return near, nil
+	t.Cleanup(func() { near.Close() })
+	go func() { _, _ = far.Write([]byte(text)) }() // it ends when near is closed
+	return pipe{near, host}
 }
 
-func (*pipes) Close() error { return nil }
-
-func enter(t *testing.T, l *Listener, text string) *Conn {
+func enter(t *testing.T, g *Gate, text string) *Conn {
 	t.Helper()
-	l.Listener.(*pipes).text = text
-	conn, err := l.Accept()
+	c, err := g.Enter(t.Context(), dial(t, 1, text))
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { conn.Close() })
-	if text != "" {
-		if _, err := conn.Read(make([]byte, 1)); err != nil {
-			t.Fatal(err)
-		}
-	}
-	return conn.(*Conn)
+	t.Cleanup(func() { c.Close() })
+	return c
 }
 
 func closed(c *Conn) bool { return c.SetDeadline(time.Time{}) != nil }
@@ -47,20 +42,24 @@ func accept() error { return nil }
 
 func TestRoomIsMadeByThoseWhoHadTheirChance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, start := New(&pipes{}, limits), time.Now()
-		checked, talker, silent, authenticated := enter(t, l, "x"), enter(t, l, "x"), enter(t, l, ""), enter(t, l, "x")
+		g, start := New(limits), time.Now()
+		for range 10 {
+			silent := dial(t, 1, "")
+			go func() { _, _ = g.Enter(t.Context(), silent) }()
+		}
+		synctest.Wait()
+		checked, talker, authenticated := enter(t, g, "x"), enter(t, g, "x"), enter(t, g, "x")
 		go func() { _ = checked.Check(func() error { <-t.Context().Done(); return io.EOF }) }()
 		_ = authenticated.Check(accept)
-		enter(t, l, "x")
-		if time.Since(start) != 0 {
-			t.Error("an authenticated connection kept its element")
+		refused := enter(t, g, "x")
+		_ = refused.Check(func() error { return io.EOF })
+		time.Sleep(time.Second)
+		enter(t, g, "x")
+		if !closed(refused) || time.Since(start) != time.Second {
+			t.Error("a silent, an authenticated or a refused connection kept a slot")
 		}
-		enter(t, l, "x")
-		if !closed(silent) || closed(talker) || time.Since(start) != limits.SilentGrace {
-			t.Errorf("after %v the silent one is closed: %v, and the other: %v", time.Since(start), closed(silent), closed(talker))
-		}
-		enter(t, l, "x")
-		if !closed(talker) || closed(checked) || time.Since(start) != limits.Grace {
+		enter(t, g, "x")
+		if !closed(talker) || closed(checked) || time.Since(start) < limits.Grace {
 			t.Errorf("after %v the idle one is closed: %v, and the one being checked: %v", time.Since(start), closed(talker), closed(checked))
 		}
 		time.Sleep(limits.Lifetime)
@@ -70,9 +69,24 @@ func TestRoomIsMadeByThoseWhoHadTheirChance(t *testing.T) {
 	})
 }
 
+func TestAFloodWaitsBehindItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := New(limits)
+		for range 1000 {
+			conn := dial(t, 2, "x")
+			go func() { _, _ = g.Enter(t.Context(), conn) }()
+		}
+		synctest.Wait()
+		start := time.Now()
+		if enter(t, g, "x"); time.Since(start) > limits.Grace+pollInterval {
+			t.Errorf("another address waited for %v", time.Since(start))
+		}
+	})
+}
+
 func TestMoreClientsThanTheLimitAllAuthenticate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := New(&pipes{}, limits)
+		l := New(limits)
 		var conns []*Conn
 		for range 1000 {
 			c := enter(t, l, "x")
@@ -91,7 +105,7 @@ func TestMoreClientsThanTheLimitAllAuthenticate(t *testing.T) {
 func TestBytesAndCallsAreBoundedUntilAdmission(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const text = "more than the ten bytes allowed"
-		l := New(&pipes{}, limits)
+		l := New(limits)
 		refused, late := enter(t, l, text), enter(t, l, text)
 		_ = refused.Check(func() error { return errors.New("no") })
 		for i := range limits.Calls + 1 {
@@ -100,11 +114,11 @@ func TestBytesAndCallsAreBoundedUntilAdmission(t *testing.T) {
 			}
 		}
 		time.AfterFunc(time.Second, func() { _ = late.Check(accept) })
-		if _, err := io.ReadFull(late, make([]byte, len(text)-1)); err != nil {
+		if _, err := io.ReadFull(late, make([]byte, len(text))); err != nil {
 			t.Errorf("after admission: %v", err)
 		}
-		if rest, _ := io.ReadAll(refused); 1+len(rest) != limits.Bytes {
-			t.Errorf("read %d bytes of a refused connection", 1+len(rest))
+		if rest, _ := io.ReadAll(refused); len(rest) != limits.Bytes {
+			t.Errorf("read %d bytes of a refused connection", len(rest))
 		}
 	})
 }
