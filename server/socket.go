@@ -20,7 +20,7 @@ const (
 // maxSockets allows each stream a second connection, as ztunnel has for certificates.
 func maxSockets(streams int) int {
 	files := openFileLimit()
-	return min(2*streams+preauthLimits.Conns, max(files-spareFiles, files/4))
+	return min(2*min(streams, files)+preauthLimits.Conns, max(files-spareFiles, files/4))
 }
 
 // A socketListener returns connections of type *socket. Closing it closes those that have never

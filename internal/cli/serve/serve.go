@@ -13,6 +13,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
@@ -43,8 +44,8 @@ func NewCommand() *cobra.Command {
 			if err := errors.Join(source.validate(cmd), cmdutil.ValidateAddrs(cmd, "xds-addr", "http-addr")); err != nil {
 				return err
 			}
-			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 {
-				return cmdutil.Usagef("--debounce-max, --stall-timeout and --history-mib must be above zero")
+			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 || config.Server.MaxStreams < 1 {
+				return cmdutil.Usagef("--debounce-max, --stall-timeout, --history-mib and --max-streams must be above zero")
 			}
 			if err := cluster.apply(cmd, &source, &config); err != nil {
 				return err
@@ -60,14 +61,14 @@ func NewCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			server, err := replica.Listen(w, config)
+			r, err := replica.Listen(w, config)
 			if errors.Is(err, replica.ErrRemotePlaintext) {
 				return cmdutil.Usagef("%w; give --allow-remote-plaintext if that is meant", err)
 			} else if err != nil {
 				return err
 			}
-			go tuneGC(cmd.Context(), server.Synced())
-			return server.Run(cmd.Context())
+			go tuneGC(cmd.Context(), r.Synced())
+			return r.Run(cmd.Context())
 		},
 	}
 	source.add(cmd)
@@ -81,6 +82,7 @@ func NewCommand() *cobra.Command {
 	flags.Var(cmdutil.Choice(&scope, "node", "mesh"), "policy-scope",
 		"`SCOPE` of the policies that a proxy is given: node for those it enforces, mesh for all")
 	flags.IntVar(&history, "history-mib", 64, "`MIB` of changes to keep for slow clients, for each type; one further behind must reconnect")
+	flags.IntVar(&config.Server.MaxStreams, "max-streams", server.DefaultMaxStreams, "serve at most `N` xDS streams")
 	cmdutil.AddDurationFlag(cmd, &watch.DebounceMax, "debounce-max", 100*time.Millisecond, "longest wait for a batch, and for the tick that reaches other nodes")
 	cmdutil.AddDurationFlag(cmd, &watch.StaleAfter, "stale-after", 2*time.Minute, "list a kind again when its watch has been silent this long")
 	cmdutil.AddDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
