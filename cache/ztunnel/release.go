@@ -25,6 +25,8 @@ const (
 	Visibility Release = 31
 	// Canaries splits traffic between waypoints. Older ones ignore that.
 	Canaries Release = 31
+	// Versions reconnects with the versions that it holds. Older ones are sent their whole state again.
+	Versions Release = 31
 	// Newest stands for a proxy that does not give its version.
 	Newest Release = math.MaxUint16
 )
