@@ -49,7 +49,9 @@ func TestMigration(t *testing.T) {
 	guest := m.a.runPod(t, "guest", "x").report(t)
 	m.create(t, services, "shop", `{apiVersion: v1, kind: Service, metadata: {name: db},
 		spec: {clusterIP: %s, selector: {app: db}, ports: [{name: http, port: 80, targetPort: 8080}]}}`, vip.Addr())
-	m.apply(t, policy{authorizations, "shop", "{selector: {matchLabels: {app: db}}, action: DENY, rules: [{from: [{source: {namespaces: [guest]}}]}]}"})
+	m.create(t, authorizations, "shop", `{apiVersion: security.istio.io/v1, kind: AuthorizationPolicy, metadata: {name: no-guest},
+		spec: {selector: {matchLabels: {app: db}}, action: DENY, rules: [{from: [{source: {namespaces: [guest]}}]}]}}`)
+	m.wait(t, "authorizationpolicy", "shop/no-guest")
 
 	theirs, ours := m.istiod.TLSAddr(), m.tlsAddr
 	type move struct {
@@ -77,7 +79,7 @@ func TestMigration(t *testing.T) {
 			})
 			must(t, refused(guest.call(vip, db)))
 			// Only istiod gives a node the policies of another.
-			if _, held := m.a.holdings(t); slices.Contains(held, "p0") != (m.a.xds == theirs) {
+			if _, held := m.a.holdings(t); slices.Contains(held, "no-guest") != (m.a.xds == theirs) {
 				t.Errorf("node-a holds the policies %v", held)
 			}
 		})
