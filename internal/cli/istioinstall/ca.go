@@ -69,10 +69,10 @@ func (r *reader) whyExternal(istiod *program, ztunnels []*program) string {
 		plugged.Secret != nil && plugged.Secret.SecretName != pluggedSecret:
 		return "istiod's key does not come from the Secret " + pluggedSecret
 	}
-	// Another revision, a tag or ambit itself, all in the system namespace, has the same key.
+	// Any revision or tag of istiod has this port, and so has ambit.
 	if i := slices.IndexFunc(ztunnels, func(z *program) bool {
 		address := r.variable(z, "CA_ADDRESS")
-		return address != "" && !strings.Contains(address, "."+istiod.namespace+".svc") && !strings.HasSuffix(address, ":15012")
+		return address != "" && !strings.HasSuffix(address, ":15012")
 	}); i >= 0 {
 		return ztunnels[i].object + " asks another CA than istiod"
 	}

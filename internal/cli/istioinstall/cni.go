@@ -80,7 +80,10 @@ func (r *reader) readCapture(p *program) {
 			"Turn on Istio's ambient profile first.")
 	}
 	r.reportSettings(p, cniSettings)
-	if agent.Chained = new(r.enabled(p, "CHAINED_CNI_PLUGIN", true)); *agent.Chained && r.variable(p, "CNI_CONF_NAME") != "" {
+	if agent.Chained = new(r.enabled(p, "CHAINED_CNI_PLUGIN", true)); !*agent.Chained {
+		r.report(codeNotCarried, p.object, "It is a Multus network, and ambit's plugin is one of another name. Pods that name istio-cni, as sidecars do, cannot start once it is gone.",
+			"Set agent.network to istio-cni when you have uninstalled istio-cni.")
+	} else if r.variable(p, "CNI_CONF_NAME") != "" {
 		r.report(codeNotCarried, p.object, "It sets CNI_CONF_NAME. ambit's agent joins the first configuration in the folder, as the runtime reads it.",
 			"Keep istio-cni unless that file sorts first.")
 	}

@@ -63,7 +63,8 @@ func (r *reader) detectPlatform(ctx context.Context) string {
 		return "aks"
 	case node.Labels["microk8s.io/cluster"] != "":
 		return "microk8s"
-	case node.Labels["minikube.k8s.io/name"] != "":
+	// Its folder of network namespaces is Docker's.
+	case node.Labels["minikube.k8s.io/name"] != "" && strings.HasPrefix(node.Status.NodeInfo.ContainerRuntimeVersion, "docker:"):
 		return "minikube"
 	case strings.HasPrefix(node.Spec.ProviderID, "kind://"):
 		return "kind"
