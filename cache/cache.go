@@ -41,6 +41,7 @@ type Cache struct {
 	// subs keep their order from one Sweep to the next, so that each client's
 	// pushes are evenly spaced however long a tick takes to spread.
 	subs   []*Subscription
+	closed int // of subs
 	onNode multimap.Map[string, *Subscription]
 }
 
@@ -77,7 +78,7 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 	c.mu.Lock()
 	stamp := &Stamp{Revision: c.revision + 1, Observed: observed, Started: started}
 	var edits [numStored][]edit
-	urgent := map[*Subscription]struct{}{}
+	urgent := wakers{}
 	changed := 0
 	for _, change := range changes {
 		t := c.tables[change.Type]
@@ -113,15 +114,18 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 		default:
 		}
 	}
-	for sub := range urgent {
-		sub.wake(time.Time{})
+	for _, wake := range urgent {
+		wake(time.Time{})
 	}
 	return result
 }
 
+// wakers has the Wake of some subscriptions, which Close would take from them.
+type wakers map[*Subscription]func(time.Time)
+
 // notify marks the subscriptions that an edit concerns, other than those that will find it in
 // the log, and collects in urgent those to wake at once.
-func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]struct{}) {
+func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent wakers) {
 	watchers := &c.tables[typ].watchers
 	touch := func(key string) {
 		for ts := range watchers.All(key) {
@@ -129,7 +133,7 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]
 			ts.sub.touchedBy(stamp)
 			// Few nodes hold a policy that is not mesh-wide, so they are woken at once.
 			if typ == Authorization && ts.sub.node != "" && !e.prev.meshWide() && !e.next.meshWide() {
-				urgent[ts.sub] = struct{}{}
+				urgent[ts.sub] = ts.sub.wake
 			}
 		}
 	}
@@ -149,7 +153,7 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent map[*Subscription]
 		for sub := range c.onNode.All(node) {
 			if sub.touchLocal(typ, e) {
 				sub.touchedBy(stamp)
-				urgent[sub] = struct{}{}
+				urgent[sub] = sub.wake
 			}
 		}
 	}
@@ -173,7 +177,7 @@ const sweepGroup = 16
 // time, and returns how many there were. It drops the history that none needs.
 func (c *Cache) Sweep(now time.Time) int {
 	c.mu.Lock()
-	due := make([]*Subscription, 0, len(c.subs))
+	due := make([]func(time.Time), 0, min(len(c.subs), 512))
 	oldest := [numStored]uint64{c.revision, c.revision, c.revision}
 	for _, sub := range c.subs {
 		behind := false
@@ -191,7 +195,7 @@ func (c *Cache) Sweep(now time.Time) int {
 			}
 		}
 		if behind {
-			due = append(due, sub)
+			due = append(due, sub.wake)
 		}
 	}
 	for typ, t := range c.tables {
@@ -199,8 +203,8 @@ func (c *Cache) Sweep(now time.Time) int {
 	}
 	c.mu.Unlock()
 
-	for i, sub := range due {
-		if sub.wake(now); i%sweepGroup == sweepGroup-1 {
+	for i, wake := range due {
+		if wake(now); i%sweepGroup == sweepGroup-1 {
 			runtime.Gosched()
 		}
 	}
@@ -229,7 +233,7 @@ type Stats struct {
 func (c *Cache) Stats() Stats {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	s := Stats{Revision: c.revision, Subscriptions: len(c.subs)}
+	s := Stats{Revision: c.revision, Subscriptions: len(c.subs) - c.closed}
 	for typ, t := range c.tables {
 		s.Resources[typ], s.Bytes[typ] = len(t.byName), t.bytes
 		s.LogBytes += t.log.bytes

@@ -61,17 +61,16 @@ func (fr *frame) addGroup(node string, edits []edit) {
 	fr.locals[node] = group
 }
 
-// mainFor returns the main part as a client on a node is given it.
-func (fr *frame) mainFor(node string) []part {
+// appendMain appends the main part as a client on a node is given it.
+func (fr *frame) appendMain(parts []part, node string) []part {
 	group, ok := fr.locals[node]
 	if !ok {
-		return []part{fr.main}
+		return append(parts, fr.main)
 	}
-	return []part{
-		{fr.main.data[:group.start], fr.main.items - group.items},
+	return append(parts,
+		part{fr.main.data[:group.start], fr.main.items - group.items},
 		encode(group.edits, fr.typ, fr.form, node),
-		{data: fr.main.data[group.end:]},
-	}
+		part{data: fr.main.data[group.end:]})
 }
 
 // encode returns edits as a client on a node is given them.

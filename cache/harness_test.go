@@ -46,6 +46,8 @@ type proxy struct {
 	*xdstest.Model
 	t   testing.TB
 	sub *cache.Subscription
+	// wakes counts the wake-ups since woken was last called.
+	wakes int
 }
 
 func (m *mesh) proxy(node string) *proxy {
@@ -55,7 +57,7 @@ func (m *mesh) proxy(node string) *proxy {
 }
 
 func (p *proxy) attach(m *mesh, node string) {
-	p.sub = m.Subscribe(cache.View{Node: node, Lacks: p.Release.Lacks()})
+	p.sub = m.Subscribe(cache.View{Node: node, Lacks: p.Release.Lacks(), Wake: func(time.Time) { p.wakes++ }})
 	p.t.Cleanup(p.sub.Close)
 }
 
@@ -135,12 +137,9 @@ func (p *proxy) expect(want string, requests ...cache.Request) {
 }
 
 func (p *proxy) woken() bool {
-	select {
-	case <-p.sub.Woken():
-		return true
-	default:
-		return false
-	}
+	woken := p.wakes > 0
+	p.wakes = 0
+	return woken
 }
 
 // spread returns pods in namespace "a", dealt over the nodes node-0 and up.

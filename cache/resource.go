@@ -37,9 +37,9 @@ func (t Type) URL() string { return typeURLs[t] }
 func (t Type) String() string { return t.URL()[strings.LastIndexByte(t.URL(), '.')+1:] }
 
 // TypeOf returns the type that has the given URL.
-func TypeOf(url string) (Type, bool) {
+func TypeOf[T string | []byte](url T) (Type, bool) {
 	for t, known := range typeURLs {
-		if url == known {
+		if string(url) == known {
 			return Type(t), true
 		}
 	}

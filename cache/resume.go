@@ -3,8 +3,6 @@ package cache
 import (
 	"iter"
 	"slices"
-
-	"github.com/cespare/xxhash/v2"
 )
 
 // A heldState says what a client has under the name of a current resource. If that is one of
@@ -55,39 +53,82 @@ type resume struct {
 	hasProvisional bool
 }
 
+// A listing is one entry of a client's versions.
+type listing struct {
+	name, version []byte
+	hash          uint64 // of the name
+	slot          slot
+}
+
 func (r *resume) compare(ts *typeSub, versions iter.Seq2[[]byte, []byte]) {
+	var batch [32]listing
+	n := 0
 	for name, version := range versions {
-		if r.held == nil {
-			r.held = make([]heldState, ts.table.idLimit()+1)
-		}
-		if v, ok := ts.table.byVersion[versionKey(xxhash.Sum64(name), version)]; ok {
-			r.held[v.id] = v.heldState
-			continue
-		}
-		res := ts.table.byName[string(name)]
-		if string(version) == provisional {
-			r.hasProvisional = true
-			r.missing.add(string(name))
-		}
-		switch {
-		case res == nil:
-			r.gone = append(r.gone, string(name))
-		case len(version) == 0:
-			r.held[res.id] = noVersion
-		case res.hasVersion(ts.seen(res), version):
-			r.held[res.id] = outdated | currentIn(ts.form, res.isOn(ts.sub.node))
-		case staleFor(version) == staleScopeWide:
-			r.held[res.id] = outdatedScopeWide
-		default:
-			r.held[res.id] = outdated
+		l := &batch[n]
+		l.name, l.version, l.hash = name, version, hashName(name)
+		if n++; n == len(batch) {
+			r.compareBatch(ts, batch[:])
+			n = 0
 		}
 	}
+	if n > 0 {
+		r.compareBatch(ts, batch[:n])
+	}
 	if b := ts.table.byNode[""]; b != nil && r.held != nil && ts.typ == Address {
-		for _, res := range b.members {
-			if res.traits.IsService && r.held[res.id] == absent && ts.seen(res) != nil {
+		for i, id := range b.ids {
+			if res := b.members[i]; r.held[id] == absent && res.traits.IsService && ts.seen(res) != nil {
 				r.missing.add(res.name)
 				r.lacksService = true
 			}
+		}
+	}
+}
+
+func (r *resume) compareBatch(ts *typeSub, batch []listing) {
+	if r.held == nil {
+		r.held = make([]heldState, ts.table.idLimit()+1)
+	}
+	x := ts.table.index()
+	for i := range batch { // no load here waits for another
+		batch[i].slot = x.slots[x.wrap(batch[i].hash)]
+	}
+	for i := range batch {
+		l := &batch[i]
+		s := &l.slot
+		if s.name != l.hash {
+			s = &x.slots[x.find(l.hash)]
+		}
+		if len(l.version) == 0 && s.name != 0 {
+			r.held[s.id] = noVersion
+			continue
+		}
+		switch version := hashVersion(l.version); {
+		case s.ifFull != absent && version == s.reduced:
+			r.held[s.id] = s.ifReduced
+		case s.ifFull != absent && version == s.full:
+			r.held[s.id] = s.ifFull
+		default:
+			r.compareOther(ts, l, s)
+		}
+	}
+}
+
+// compareOther takes a listing that the index does not show to be current.
+func (r *resume) compareOther(ts *typeSub, l *listing, s *slot) {
+	if string(l.version) == provisional {
+		r.hasProvisional = true
+		r.missing.add(string(l.name))
+	}
+	if s.name == 0 {
+		r.gone = append(r.gone, string(l.name))
+		return
+	}
+	if r.held[s.id] = outdated; staleFor(l.version) == staleScopeWide {
+		r.held[s.id] = outdatedScopeWide
+	}
+	if s.ifFull == absent {
+		if res := ts.table.byName[string(l.name)]; res != nil && res.hasVersion(ts.seen(res), l.version) {
+			r.held[s.id] = outdated | currentIn(ts.form, res.isOn(ts.sub.node))
 		}
 	}
 }
@@ -98,13 +139,25 @@ func (r *resume) needsAll(sb *stepBuilder, ts *typeSub, b *bucket, local bool) b
 	if r.held == nil {
 		return true
 	}
+	current, mayHide := currentIn(ts.form, local), b.hidden > 0 || ts.form&unwrapped != 0
 	for i, id := range b.ids {
-		held, res := r.held[id], b.members[i]
-		if held&currentIn(ts.form, local) != 0 || held != absent && res.seenBy(ts.form, local) == nil || held == absent && ts.waitsForPolicies(sb, res) {
+		switch held := r.held[id]; {
+		case held&current != 0,
+			held != absent && mayHide && b.members[i].seenBy(ts.form, local) == nil,
+			held == absent && ts.waitsForPolicies(sb, b.members[i]):
 			return false
 		}
 	}
 	return true
+}
+
+// resendsAll reports whether the client lists every member of the bucket that has no node
+// without a version, and no service besides.
+func (r *resume) resendsAll(ts *typeSub, b *bucket) bool {
+	if r.held == nil || ts.typ != Address || slices.ContainsFunc(r.gone, mayBeService) {
+		return false
+	}
+	return !slices.ContainsFunc(b.ids, func(id int32) bool { return r.held[id] != noVersion })
 }
 
 // appendEdits appends the edits for one bucket. current is the heldState bit of the client's

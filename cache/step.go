@@ -46,6 +46,8 @@ var mainPhase = [numTypes]phase{Address: addresses, Workload: addresses, Authori
 // A stepBuilder collects a Step. What to send is decided under the cache's lock, and the
 // encoding is left as work to be done after it.
 type stepBuilder struct {
+	// frames has the ranges of the log that are due, by type. They go before the rest of the work.
+	frames    [numTypes]func() *frame
 	work      []func()
 	responses []Response
 	phases    []phase // of each response, ascending
@@ -87,12 +89,15 @@ func (sb *stepBuilder) addPlanned(t Type, due bool, before part, main []part, af
 	}
 }
 
-// send orders and encodes edits that are for this client alone. Shared parts end the main
-// response.
-func (sb *stepBuilder) send(ts *typeSub, edits []edit, due bool, shared ...part) {
-	if len(edits) == 0 && len(shared) == 0 && !due {
-		return
+// send orders and encodes edits that are for this client alone.
+func (sb *stepBuilder) send(ts *typeSub, edits []edit, due bool) {
+	if len(edits) > 0 || due {
+		sb.sendBetween(ts, chunk{}, edits, due, nil)
 	}
+}
+
+// sendBetween is send with shared parts before and after the edits.
+func (sb *stepBuilder) sendBetween(ts *typeSub, first chunk, edits []edit, due bool, last []part) {
 	sb.work = append(sb.work, func() {
 		p, node := order(edits, ts.typ, ts.form), ts.sub.node
 		p.main = slices.DeleteFunc(p.main, func(e edit) bool {
@@ -102,12 +107,21 @@ func (sb *stepBuilder) send(ts *typeSub, edits []edit, due bool, shared ...part)
 			}
 			return waits
 		})
-		main := slices.Insert(shared, 0, encode(p.main, ts.typ, ts.form, node))
+		sb.add(ts.typ, mainPhase[ts.typ], false, first.before)
+		main := slices.Insert(last, 0, first.main, encode(p.main, ts.typ, ts.form, node))
 		sb.addPlanned(ts.typ, due, encode(p.before, ts.typ, ts.form, node), main, encode(p.after, ts.typ, ts.form, node))
 	})
 }
 
-func (sb *stepBuilder) finish(revision uint64) Step {
+func (sb *stepBuilder) finish(revision uint64, node string) Step {
+	for _, merged := range sb.frames {
+		if merged != nil {
+			fr := merged()
+			sb.stamps = union(sb.stamps, fr.stamps)
+			var main [3]part
+			sb.addPlanned(fr.typ, false, fr.before, fr.appendMain(main[:0], node), fr.after)
+		}
+	}
 	for _, work := range sb.work {
 		work()
 	}

@@ -21,6 +21,9 @@ type View struct {
 	Confined bool
 	// Lacks are the features that the client cannot take.
 	Lacks Features
+	// Wake, if set, is called when Next has something new, and must not block. It is given the
+	// time of the Sweep, or zero if a commit woke the client at once.
+	Wake func(tick time.Time)
 }
 
 // A Request changes what a client subscribes to, by the rules of delta xDS.
@@ -28,8 +31,8 @@ type Request struct {
 	Type                   Type
 	Subscribe, Unsubscribe []string
 	// Versions, if not nil, yields the name and version of each resource that the
-	// client holds. It is read only for the first request of a type, and nothing
-	// it yields is kept.
+	// client holds. It is read only for the first request of a type, and what it
+	// yields must stay unchanged until Next returns.
 	Versions iter.Seq2[[]byte, []byte]
 }
 
@@ -73,7 +76,9 @@ type Subscription struct {
 	confined bool
 	allNodes bool
 	lacks    Features
-	woken    chan time.Time
+	wake     func(tick time.Time)
+	// closed says that it waits to be dropped from the cache's list.
+	closed bool
 	// typeSubs is nil for a type until its first request. The owner changes them under
 	// the cache's read lock; Commit and Sweep do so under the write lock.
 	typeSubs [numTypes]*typeSub
@@ -86,7 +91,10 @@ type Subscription struct {
 
 // Subscribe returns a subscription to nothing. The caller must close it.
 func (c *Cache) Subscribe(v View) *Subscription {
-	s := &Subscription{cache: c, allNodes: v.Node == AllNodes, lacks: v.Lacks & allFeatures, woken: make(chan time.Time, 1)}
+	s := &Subscription{cache: c, allNodes: v.Node == AllNodes, lacks: v.Lacks & allFeatures, wake: v.Wake}
+	if s.wake == nil {
+		s.wake = func(time.Time) {}
+	}
 	if !s.allNodes {
 		s.node = v.Node
 	}
@@ -106,28 +114,24 @@ func (s *Subscription) Close() {
 	c := s.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.subs = slices.DeleteFunc(c.subs, func(other *Subscription) bool { return other == s })
+	if s.closed {
+		return
+	}
+	s.closed = true
+	if c.closed++; 2*c.closed >= len(c.subs) {
+		c.subs, c.closed = slices.DeleteFunc(c.subs, func(sub *Subscription) bool { return sub.closed }), 0
+	}
 	c.onNode.Remove(s.node, s)
 	for _, ts := range s.typeSubs {
 		if ts != nil {
 			ts.dropPartial()
 		}
 	}
+	s.typeSubs, s.touches, s.wake = [numTypes]*typeSub{}, nil, nil
 	if len(c.subs) == 0 {
 		for _, t := range c.tables {
 			t.log.dropThrough(c.revision)
 		}
-	}
-}
-
-// Woken receives when Next has something new. The value is the time given to Sweep, or zero if
-// a commit woke the client at once.
-func (s *Subscription) Woken() <-chan time.Time { return s.woken }
-
-func (s *Subscription) wake(tick time.Time) {
-	select {
-	case s.woken <- tick:
-	default:
 	}
 }
 
@@ -153,12 +157,12 @@ func (s *Subscription) touchLocal(typ Type, e edit) (concerned bool) {
 // it after an error.
 func (s *Subscription) Next(requests ...Request) (Step, error) {
 	sb := &s.scratch
-	defer func() { *sb = stepBuilder{} }()
+	defer func() { *sb = stepBuilder{phases: sb.phases[:0]} }()
 	revision, err := s.planStep(sb, requests)
 	if err != nil {
 		return Step{}, err
 	}
-	return sb.finish(revision), nil
+	return sb.finish(revision, s.node), nil
 }
 
 // planStep applies requests and decides what to send, under the read lock. It leaves the

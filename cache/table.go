@@ -6,25 +6,22 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/cespare/xxhash/v2"
-
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
 )
 
 // A table holds the current resources of one type. The cache's lock guards it,
 // except where a field has a lock of its own.
 type table struct {
-	typ    Type
-	byName map[string]*Resource
-	byNode map[string]*bucket
-	// byVersion finds a resource that a resuming client holds in one probe. Going by
-	// name and then comparing versions costs four cache misses for each. It lacks those
-	// that use a feature, whose current version depends on the client.
-	byVersion   map[uint64]variant
+	typ         Type
+	byName      map[string]*Resource
+	byNode      map[string]*bucket
 	scopeWideIn multimap.Map[string, string] // names, by scope
 	// related is nil until a client first subscribes by name.
 	related     *relations
 	relatedOnce sync.Once
+	// listed is nil until a client first resumes with the whole type.
+	listed     *nameIndex
+	listedOnce sync.Once
 
 	bytes   int // of the bodies in the full view
 	freeIDs []int32
@@ -45,23 +42,20 @@ type bucket struct {
 	members []*Resource
 	// ids are those of the members, so that a resume need not visit each.
 	ids []int32
-	// chunks has the members as other nodes are given them, by form. Each is built
-	// when first wanted and dropped on any change. A snapshot is a list of chunks,
-	// so new clients share one even under churn.
-	chunks [numForms]*part
+	// hidden counts the members that some client of the type Address is not given.
+	hidden int
+	// chunks has the members as other nodes are given them. Each is built when first
+	// wanted and dropped on any change. A snapshot is a list of chunks, so new clients
+	// share one even under churn.
+	chunks []chunk
 }
 
-// A variant is one of the two encodings of a resource.
-type variant struct {
-	id        int32
-	heldState heldState
-}
-
-func versionKey(nameHash uint64, version []byte) uint64 { return 31*nameHash + xxhash.Sum64(version) }
-
-func (r *Resource) versionKey(e *encoding) uint64 {
-	version := r.version(e)
-	return versionKey(xxhash.Sum64String(r.name), version[:])
+// A chunk is a bucket in one form.
+type chunk struct {
+	form form
+	// resent says that it is for clients that hold every member, and give no versions.
+	resent       bool
+	before, main part
 }
 
 // relations index the names of resources by what a subscription to names needs.
@@ -89,12 +83,19 @@ func (t *table) relations() *relations {
 	return t.related
 }
 
+// index needs either lock of the cache.
+func (t *table) index() *nameIndex {
+	t.listedOnce.Do(func() {
+		t.listed = newNameIndex()
+		for _, r := range t.byName {
+			t.listed.add(r)
+		}
+	})
+	return t.listed
+}
+
 func newTable(t Type) *table {
-	tab := &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), past: newPast()}
-	if t == Address { // only these are listed by the thousand
-		tab.byVersion = map[uint64]variant{}
-	}
-	return tab
+	return &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), past: newPast()}
 }
 
 // idLimit is above the id of every resource.
@@ -103,10 +104,11 @@ func (t *table) idLimit() int { return len(t.byName) + len(t.freeIDs) }
 // replace puts next in the place of prev. Either may be nil.
 func (t *table) replace(prev, next *Resource) {
 	if prev != nil {
-		t.index(prev, (*multimap.Map[string, string]).Remove)
-		if t.byVersion != nil {
-			delete(t.byVersion, prev.versionKey(prev.reduced))
-			delete(t.byVersion, prev.versionKey(&prev.full))
+		t.relate(prev, (*multimap.Map[string, string]).Remove)
+		if t.listed != nil {
+			t.listed.remove(prev)
+		}
+		if t.typ == Address {
 			t.past.note(prev, next)
 		}
 		t.bytes -= len(prev.full.body)
@@ -117,12 +119,12 @@ func (t *table) replace(prev, next *Resource) {
 		last := b.members[len(b.members)-1]
 		last.pos, b.members[prev.pos], b.ids[prev.pos] = prev.pos, last, last.id
 		n := len(b.members) - 1
-		if *b = (bucket{members: slices.Delete(b.members, n, n+1), ids: b.ids[:n]}); n == 0 {
+		if *b = (bucket{members: slices.Delete(b.members, n, n+1), ids: b.ids[:n], hidden: b.hidden - prev.hidden()}); n == 0 {
 			delete(t.byNode, prev.traits.Node)
 		}
 	}
 	if next != nil {
-		t.index(next, (*multimap.Map[string, string]).Add)
+		t.relate(next, (*multimap.Map[string, string]).Add)
 		t.bytes += len(next.full.body)
 		if n := len(t.freeIDs); n > 0 {
 			next.id, t.freeIDs = t.freeIDs[n-1], t.freeIDs[:n-1]
@@ -130,9 +132,8 @@ func (t *table) replace(prev, next *Resource) {
 			next.id = int32(len(t.byName))
 		}
 		t.byName[next.name] = next
-		if t.byVersion != nil && next.traits.Uses == 0 {
-			t.byVersion[next.versionKey(next.reduced)] = variant{next.id, next.heldState(next.reduced)}
-			t.byVersion[next.versionKey(&next.full)] = variant{next.id, next.heldState(&next.full)}
+		if t.listed != nil {
+			t.listed.add(next)
 		}
 
 		b := t.byNode[next.traits.Node]
@@ -144,11 +145,18 @@ func (t *table) replace(prev, next *Resource) {
 			next.traits = b.members[0].traits // they have only their node
 		}
 		next.pos = int32(len(b.members))
-		*b = bucket{members: append(b.members, next), ids: append(b.ids, next.id)}
+		*b = bucket{members: append(b.members, next), ids: append(b.ids, next.id), hidden: b.hidden + next.hidden()}
 	}
 }
 
-func (t *table) index(r *Resource, op func(*multimap.Map[string, string], string, string)) {
+func (r *Resource) hidden() int {
+	if r.traits.NodeOnly || r.traits.Uses != 0 {
+		return 1
+	}
+	return 0
+}
+
+func (t *table) relate(r *Resource, op func(*multimap.Map[string, string], string, string)) {
 	if t.related != nil {
 		t.related.update(r, op)
 	}
@@ -183,27 +191,50 @@ func (t *table) lookup(key string) iter.Seq[*Resource] {
 // chunk returns all of a bucket as one client is given it.
 func (t *table) chunk(b *bucket, typ Type, f form, local bool) part {
 	if local {
-		return *b.encode(typ, f, true)
+		return b.encode(typ, f, true)
 	}
 	if b.members[0].traits.Node != "" {
 		f = f.view() // only services use features, and they have no node
 	}
-	t.chunkMu.Lock()
-	defer t.chunkMu.Unlock()
-	if b.chunks[f] == nil {
-		b.chunks[f] = b.encode(typ, f, false)
-	}
-	return *b.chunks[f]
+	return t.shared(b, f, false, func() (before, main part) { return part{}, b.encode(typ, f, false) }).main
 }
 
-func (b *bucket) encode(typ Type, f form, local bool) *part {
+// resent returns the Addresses that have no node, in a safe order for a client that holds them
+// all and gives no versions. That order depends on the past of services, which changes only
+// when the bucket does.
+func (t *table) resent(b *bucket, f form) chunk {
+	return t.shared(b, f, true, func() (before, main part) {
+		edits := make([]edit, len(b.members))
+		for i, r := range b.members {
+			edits[i] = edit{name: r.name, prev: t.past.unversioned(r.name), next: r}
+		}
+		p := order(edits, Address, f)
+		return encode(p.before, Address, f, ""), encode(p.main, Address, f, "")
+	})
+}
+
+func (t *table) shared(b *bucket, f form, resent bool, build func() (before, main part)) chunk {
+	t.chunkMu.Lock()
+	defer t.chunkMu.Unlock()
+	for _, c := range b.chunks {
+		if c.form == f && c.resent == resent {
+			return c
+		}
+	}
+	c := chunk{form: f, resent: resent}
+	c.before, c.main = build()
+	b.chunks = append(b.chunks, c)
+	return c
+}
+
+func (b *bucket) encode(typ Type, f form, local bool) part {
 	size := 0
 	for _, r := range b.members {
 		size += edit{name: r.name, next: r}.size(typ, f, local)
 	}
 	members := slices.Clone(b.members)
 	slices.SortFunc(members, func(a, b *Resource) int { return cmp.Compare(a.name, b.name) })
-	p := &part{data: make([]byte, 0, size)}
+	p := part{data: make([]byte, 0, size)}
 	for _, r := range members {
 		p.add(edit{name: r.name, next: r}, typ, f, local)
 	}

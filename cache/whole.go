@@ -11,12 +11,7 @@ func (ts *typeSub) advance(sb *stepBuilder) error {
 		if ts.cursor < ts.table.log.floor {
 			return ErrTooFarBehind
 		}
-		merged := ts.table.log.since(ts.cursor, ts.typ, ts.form)
-		sb.work = append(sb.work, func() {
-			fr := merged()
-			sb.stamps = union(sb.stamps, fr.stamps)
-			sb.addPlanned(ts.typ, false, fr.before, fr.mainFor(ts.sub.node), fr.after)
-		})
+		sb.frames[ts.typ] = ts.table.log.since(ts.cursor, ts.typ, ts.form)
 	}
 	ts.cursor, ts.localChanged = ts.sub.cache.revision, false
 	return nil
@@ -60,9 +55,14 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 		}
 	}
 
-	chunks := make([]part, 0, len(ts.table.byNode)+1)
+	var services chunk
+	chunks := make([]part, 0, len(ts.table.byNode)+2)
 	for node, b := range ts.table.byNode {
 		local := node != "" && node == ts.sub.node
+		if node == "" && r.resendsAll(ts, b) {
+			services = ts.table.resent(b, ts.form)
+			continue
+		}
 		// Services, which have no node, must be ordered against removals.
 		if r.needsAll(sb, ts, b, local) && (node != "" || len(edits) == 0 && r.held == nil) {
 			chunks = append(chunks, ts.table.chunk(b, ts.typ, ts.form, local))
@@ -70,5 +70,5 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 		}
 		edits = r.appendEdits(edits, ts.table, b, currentIn(ts.form, local))
 	}
-	sb.send(ts, edits, true, chunks...)
+	sb.sendBetween(ts, services, edits, true, chunks)
 }

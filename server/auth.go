@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
 )
 
@@ -67,20 +66,27 @@ func (a authenticator) stream(impl any, rpc grpc.ServerStream, info *grpc.Stream
 		var end context.CancelCauseFunc
 		ctx, end = context.WithCancelCause(ctx)
 		defer end(nil)
-		go a.recheck(ctx, caller, end)
+		a.recheck(ctx, caller, end)
 	}
 	return handle(impl, streamWithContext{rpc, ctx})
 }
 
-// recheck ends a stream once its caller has lost the right to it.
+// recheck ends a stream once its caller has lost the right to it. It holds no goroutine
+// between two checks.
 func (a authenticator) recheck(ctx context.Context, caller *Caller, end context.CancelCauseFunc) {
-	for pause.For(ctx, recheckInterval) {
-		if err := caller.Recheck(ctx); err != nil {
-			a.server.opts.Log.Info("ending a stream whose caller has lost its access",
-				"account", caller.Account(), "node", caller.Node, "reason", status.Convert(err).Message())
-			end(err)
+	time.AfterFunc(recheckInterval, func() {
+		if ctx.Err() != nil {
+			return
 		}
-	}
+		err := caller.Recheck(ctx)
+		if err == nil {
+			a.recheck(ctx, caller, end)
+			return
+		}
+		a.server.opts.Log.Info("ending a stream whose caller has lost its access",
+			"account", caller.Account(), "node", caller.Node, "reason", status.Convert(err).Message())
+		end(err)
+	})
 }
 
 type streamWithContext struct {

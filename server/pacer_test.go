@@ -22,7 +22,8 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 				changes++
 				c.Commit([]cache.Change{cache.Encode(cache.Address, "a", cache.Content{Body: fmt.Append(nil, changes)}, cache.Traits{})})
 			}
-			sub := c.Subscribe(cache.View{})
+			woken := make(chan time.Time, 1)
+			sub := c.Subscribe(cache.View{Wake: func(tick time.Time) { woken <- tick }})
 			defer sub.Close()
 			catchUp := func(requests ...cache.Request) {
 				if _, err := sub.Next(requests...); err != nil {
@@ -39,7 +40,7 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 				time.Sleep(time.Second)
 				start := time.Now()
 				change()
-				tick := <-sub.Woken()
+				tick := <-woken
 				if !tick.Equal(start) {
 					t.Errorf("a lone change waited %v", tick.Sub(start))
 				}
@@ -48,7 +49,7 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 					p.note(tick)
 					catchUp()
 					change()
-					next := <-sub.Woken()
+					next := <-woken
 					if gap := next.Sub(tick); gap != wantGap {
 						t.Errorf("with fan-out taking %v, ticks are %v apart, want %v", cost, gap, wantGap)
 					}

@@ -90,6 +90,7 @@ func (in *inbox) release() {
 // ztunnel stops reading when its own requests are not read.
 type receiver struct {
 	*stream
+	sender  *sender // nil until the first request
 	limiter *rate.Limiter
 	unknown []string
 	logged  time.Time // when a rejection was last logged
@@ -122,7 +123,7 @@ func (st *stream) receive() {
 	st.mu.Lock()
 	st.window.acks = false
 	st.mu.Unlock()
-	st.nudgeSender()
+	r.sender.nudge()
 }
 
 func (r *receiver) read(msg *wire.Incoming) error {
@@ -161,7 +162,7 @@ func (r *receiver) first() (*wire.Incoming, error) {
 	r.mu.Lock()
 	r.who = who
 	r.mu.Unlock()
-	go r.send()
+	r.sender = r.startSender()
 	return msg, nil
 }
 
@@ -183,7 +184,7 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 	if len(msg.TypeURL) == 0 {
 		return false, invalid(errors.New("it has no type_url"))
 	}
-	typ, known := cache.TypeOf(string(msg.TypeURL))
+	typ, known := cache.TypeOf(msg.TypeURL)
 	if known {
 		if err := r.caller.mayRead(typ); err != nil {
 			return false, r.server.refuse(r.conn, err)
@@ -220,7 +221,7 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 		r.noteRejection(rejection)
 	}
 	if queued || wasFull {
-		r.nudgeSender()
+		r.sender.nudge()
 	}
 	if !owed {
 		cost++

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -18,82 +20,95 @@ const (
 	otherPairWait   = 100 * time.Millisecond
 )
 
-// A sender writes a stream's responses.
+// A sender writes a stream's responses. It has no goroutine of its own: whenever it is woken, a
+// worker runs it until it has nothing left to do.
 type sender struct {
 	*stream
-	sub *cache.Subscription
-	// stall runs while the sender waits for the client.
-	stall watchdog
+	// wakes counts the wake-ups that it has yet to act on. Whoever raises it from 0 starts a
+	// worker, and sets tick before.
+	wakes atomic.Int32
+	tick  time.Time
 	// confirmed says that Options.Confirm has shown the cache to be at least as new as the
 	// state that the client resumed with.
 	confirmed bool
+	// pairDeadline is until when one first request waits for the other, if it does.
+	pairDeadline time.Time
+	// response is reused for each write.
+	response wire.Response
 }
 
-func (st *stream) send() {
-	view := cache.View{Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound(), Lacks: st.who.release.Lacks()}
-	s := sender{stream: st, sub: st.server.cache.Subscribe(view)}
-	defer s.sub.Close()
-	st.sub.Store(s.sub)
-	stallTimeout := st.server.opts.StallTimeout
-	s.stall = newWatchdog(st.ctx, s.progress, func() {
-		st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", stallTimeout)
-	})
+// startSender subscribes the stream to the cache until it ends.
+func (st *stream) startSender() *sender {
+	s := &sender{stream: st}
+	st.sub.Store(st.server.cache.Subscribe(cache.View{
+		Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound(), Lacks: st.who.release.Lacks(), Wake: s.wake,
+	}))
+	context.AfterFunc(st.ctx, s.nudge)
+	return s
+}
 
-	for {
-		idleSince := time.Now()
-		select {
-		case tick := <-s.sub.Woken():
-			if tick.After(idleSince) {
-				st.server.pacer.note(tick)
-			}
-		case <-st.nudge:
-		case <-st.ctx.Done():
-			return
-		}
-		if in, ok := s.awaitTurn(); !ok || !s.confirm(in) || !s.step(in) {
-			return
+// wake has the sender run. tick is the time of the shared tick, if that is the cause.
+func (s *sender) wake(tick time.Time) {
+	if s.wakes.Add(1) == 1 {
+		s.tick = tick
+		s.server.workers.start(s)
+	}
+}
+
+// nudge says that the inbox has grown, the window has opened or the stream has ended.
+func (s *sender) nudge() { s.wake(time.Time{}) }
+
+func (s *sender) run() {
+	if !s.tick.IsZero() {
+		s.server.pacer.note(s.tick)
+	}
+	for seen := s.wakes.Load(); seen > 0; seen = s.wakes.Add(-seen) {
+		if in, ok := s.takeTurn(); s.ctx.Err() != nil || ok && (!s.confirm(in) || !s.step(in)) {
+			s.sub.Load().Close()
+			return // wakes stays above 0, so it never runs again
 		}
 	}
 }
 
-// awaitTurn takes the inbox once the client is ready for more. It reports false
-// if the stream has ended.
-func (s *sender) awaitTurn() (inbox, bool) {
-	var pairDeadline <-chan time.Time
-	waited, stalling := false, false
-	for {
-		s.mu.Lock()
-		full, unpaired := s.window.full(), !waited && s.unpaired()
-		if !full && !unpaired {
-			s.stepping = true
-			in := s.inbox.take(s.started)
-			if len(s.inbox.requests) > 0 {
-				s.nudgeSender()
-			}
-			s.mu.Unlock()
-			return in, true
-		}
-		if full && !stalling {
-			stalling = true
-			s.stall.start(s.stallTimeout())
-			defer s.stall.stop()
-		}
-		s.mu.Unlock()
-
-		if unpaired && pairDeadline == nil {
-			if pairDeadline = time.After(otherPairWait); s.who.isZtunnel() {
-				pairDeadline = time.After(ztunnelPairWait)
-			}
-		}
-		select {
-		case <-s.nudge:
-		case <-pairDeadline:
-			// The other request may be a large one that is on its way.
-			waited, pairDeadline = !s.conn.raw.Transferring(), nil
-		case <-s.ctx.Done():
-			return inbox{}, false
-		}
+// takeTurn takes the inbox if the client is ready for more. Otherwise the sender will be woken
+// again.
+func (s *sender) takeTurn() (inbox, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.window.full() {
+		s.stall.start()
+		return inbox{}, false
 	}
+	if s.stall.stop(); s.waitsForPair() {
+		return inbox{}, false
+	}
+	s.stepping = true
+	in := s.inbox.take(s.started)
+	if len(s.inbox.requests) > 0 {
+		s.nudge()
+	}
+	return in, true
+}
+
+func (s *sender) waitsForPair() bool {
+	if !s.unpaired() {
+		s.pairDeadline = time.Time{}
+		return false
+	}
+	if !s.pairDeadline.IsZero() && time.Now().Before(s.pairDeadline) {
+		return true
+	}
+	// The other request may be a large one that is on its way.
+	if !s.pairDeadline.IsZero() && !s.conn.raw.Transferring() {
+		return false
+	}
+	wait := otherPairWait
+	if s.who.isZtunnel() {
+		wait = ztunnelPairWait
+	}
+	s.pairDeadline = time.Now().Add(wait)
+	time.AfterFunc(wait, s.nudge)
+	return true
 }
 
 // unpaired reports whether only one of the first requests for addresses and for policies has
@@ -106,21 +121,6 @@ func (s *sender) unpaired() bool {
 		fresh.has(cache.Authorization) && !opened.has(cache.Address)
 }
 
-// stallTimeout is how long the client may make no progress. The caller holds s.mu.
-func (s *sender) stallTimeout() time.Duration {
-	return s.server.opts.StallTimeout + time.Duration(s.window.bytes()>>20)*time.Second
-}
-
-func (s *sender) progress() progress {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	p := progress{unanswered: len(s.window.sent), stallTimeout: s.stallTimeout()}
-	if s.conn.streams.Load() == 1 {
-		p.written = s.conn.raw.Written()
-	}
-	return p
-}
-
 // step answers requests and takes the client to the newest revision. It reports false if
 // the stream has ended.
 func (s *sender) step(in inbox) bool {
@@ -130,7 +130,7 @@ func (s *sender) step(in inbox) bool {
 			return false
 		}
 	}
-	step, err := s.sub.Next(in.requests...)
+	step, err := s.sub.Load().Next(in.requests...)
 	in.release()
 	if err != nil {
 		s.evict(codes.Unavailable, "%v; reconnect to resume", err)
@@ -153,12 +153,12 @@ func (s *sender) step(in inbox) bool {
 			record.last, record.permit = true, permit
 		}
 		s.server.counts.resources.Add(uint64(r.Items))
-		if !s.write(step.Revision, record, &wire.Response{TypeURL: r.Type.URL(), Parts: r.Parts}) {
+		if !s.write(step.Revision, record, wire.Response{TypeURL: r.Type.URL(), Parts: r.Parts}) {
 			return false
 		}
 	}
 	for _, url := range in.unknown {
-		if !s.write(step.Revision, sent{at: record.at, last: true}, &wire.Response{TypeURL: url}) {
+		if !s.write(step.Revision, sent{at: record.at, last: true}, wire.Response{TypeURL: url}) {
 			return false
 		}
 	}
@@ -177,14 +177,18 @@ func (s *sender) wantsSnapshot(in inbox) bool {
 	}) && s.server.cache.Stats().Bytes[cache.Address] >= transfer.Large
 }
 
-func (s *sender) write(revision uint64, record sent, r *wire.Response) bool {
+func (s *sender) write(revision uint64, record sent, r wire.Response) bool {
 	s.mu.Lock()
-	r.Nonce = s.window.add(revision, record)
-	s.stall.start(s.stallTimeout())
+	r.Nonce = s.window.add(s.response.Nonce[:0], revision, record)
+	s.stall.start()
 	s.mu.Unlock()
 
-	err := s.rpc.SendMsg(r)
+	s.response = r
+	err := s.rpc.SendMsg(&s.response)
+	s.response.Parts = nil
+	s.mu.Lock()
 	s.stall.stop()
+	s.mu.Unlock()
 	if err != nil {
 		s.end(err)
 		return false

@@ -106,6 +106,7 @@ type Server struct {
 	cache   *cache.Cache
 	opts    Options
 	pacer   pacer
+	workers workers
 	reading *transfer.Limiter
 	sending *transfer.Limiter
 	health  *health.Server
@@ -134,6 +135,7 @@ func New(c *cache.Cache, opts Options) *Server {
 	s := &Server{
 		cache:   c,
 		opts:    opts,
+		workers: workers{next: make(chan *sender), stopped: make(chan struct{})},
 		reading: transfer.NewLimiter(transfers, readProgressPeriod),
 		sending: transfer.NewLimiter(transfers, sendProgressPeriod),
 		health:  health.NewServer(),
@@ -172,10 +174,12 @@ func (s *Server) Ready() error {
 func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	// Streams are pushed to until the last one is drained.
 	background, stopBackground := context.WithCancel(context.WithoutCancel(ctx))
-	var workers sync.WaitGroup
-	workers.Go(func() { s.pacer.run(background, s.cache, s.opts.MaxDelay) })
-	workers.Go(func() { s.publishHealth(background) })
-	defer workers.Wait()
+	var tasks sync.WaitGroup
+	tasks.Go(func() { s.pacer.run(background, s.cache, s.opts.MaxDelay) })
+	tasks.Go(func() { s.publishHealth(background) })
+	tasks.Go(func() { s.watchForStalls(background) })
+	defer close(s.workers.stopped)
+	defer tasks.Wait()
 	defer stopBackground()
 
 	group, ctx := errgroup.WithContext(ctx)

@@ -31,11 +31,11 @@ func (ads) StreamAggregatedResources(discoveryv3.AggregatedDiscoveryService_Stre
 	return status.Error(codes.Unimplemented, "ambit serves only delta xDS, to ztunnel and node agents; Envoy proxies stay with istiod")
 }
 
-// DeltaAggregatedResources leaves sending and receiving to two goroutines, since
+// DeltaAggregatedResources leaves sending and receiving to other goroutines, since
 // either can block until the handler has returned.
 func (a ads) DeltaAggregatedResources(rpc discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
 	s := a.server
-	st := &stream{server: s, rpc: rpc, conn: connOf(rpc.Context()), opened: time.Now(), nudge: make(chan struct{}, 1)}
+	st := &stream{server: s, rpc: rpc, conn: connOf(rpc.Context()), opened: time.Now()}
 	st.caller = CallerOf(rpc.Context())
 	st.ctx, st.end = context.WithCancelCause(rpc.Context())
 	defer st.end(nil)
@@ -90,8 +90,6 @@ type stream struct {
 	ctx    context.Context
 	// end closes the stream with a status. The first call decides which.
 	end context.CancelCauseFunc
-	// nudge tells the sender that the inbox has grown or the window has opened.
-	nudge chan struct{}
 	// sub is set when the sender starts.
 	sub atomic.Pointer[cache.Subscription]
 
@@ -100,6 +98,7 @@ type stream struct {
 	who       identity
 	inbox     inbox
 	window    window
+	stall     watchdog
 	rejection *Rejection
 	latency   time.Duration
 	// started has the types whose first request has been answered. Only the sender changes it.
@@ -168,11 +167,4 @@ func (st *stream) evict(code codes.Code, format string, args ...any) {
 	st.server.opts.Log.Warn("closing a stream", "client", who.id, "node", who.node, "peer", st.conn.raw.RemoteAddr().String(), "reason", reason)
 	st.conn.unread.Store(true)
 	st.end(status.Error(code, reason))
-}
-
-func (st *stream) nudgeSender() {
-	select {
-	case st.nudge <- struct{}{}:
-	default:
-	}
 }

@@ -22,8 +22,9 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // newReceiver returns that of a ztunnel whose first request for addresses has been read.
 func newReceiver(t *testing.T, limiter *transfer.Limiter) *receiver {
-	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{})}, who: identity{id: "ztunnel~"}, nudge: make(chan struct{}, 1)}
-	r := &receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
+	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{})}, who: identity{id: "ztunnel~"}}
+	r := &receiver{stream: st, sender: &sender{stream: st}, limiter: rate.NewLimiter(requestRate, requestRate)}
+	r.sender.wakes.Store(1) // the test runs it
 	r.hear(t, cache.Address)
 	return r
 }
@@ -46,7 +47,11 @@ func TestAddressesWaitForALargePolicyRequestThatQueuesForAPermit(t *testing.T) {
 			r.hear(t, cache.Authorization)
 			r.conn.raw.EndMessage().Release()
 		}()
-		if in, _ := (&sender{stream: r.stream}).awaitTurn(); len(in.requests) != 2 {
+		in, ok := r.sender.takeTurn()
+		for ; !ok; in, ok = r.sender.takeTurn() {
+			time.Sleep(time.Millisecond)
+		}
+		if len(in.requests) != 2 {
 			t.Error("the addresses were answered alone")
 		}
 		time.Sleep(time.Minute)

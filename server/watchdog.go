@@ -3,17 +3,21 @@ package server
 import (
 	"context"
 	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 )
 
-// checksPerTimeout is how many times a watchdog checks for progress within the stall timeout.
+// checksPerTimeout is how many times each stream is checked for progress within the stall timeout.
 const checksPerTimeout = 8
 
-// A watchdog ends a stream whose client makes no progress while the sender waits for it. A
-// short wait costs only the reset of a timer.
+// A watchdog notices a client that makes no progress while the sender waits for it.
 type watchdog struct {
-	ctx     context.Context
-	timer   *time.Timer
-	stopped chan struct{}
+	waiting bool
+	// since is when the client was first seen at last during this wait, or zero.
+	since time.Time
+	last  progress
 }
 
 // A progress is how far a client has come, and how long it may stay there.
@@ -29,38 +33,39 @@ func (p progress) beyond(earlier progress) bool {
 	return p.unanswered < earlier.unanswered || p.written >= earlier.written+16<<10
 }
 
-// newWatchdog returns one that is stopped. onStall must end ctx.
-func newWatchdog(ctx context.Context, check func() progress, onStall func()) watchdog {
-	stopped := make(chan struct{})
-	timer := time.AfterFunc(time.Hour, func() {
-		last := check()
-		for quiet := 1; quiet < checksPerTimeout; quiet++ {
-			select {
-			case <-time.After(last.stallTimeout / checksPerTimeout):
-			case <-stopped:
-				return
-			case <-ctx.Done():
-				return
-			}
-			if now := check(); now.beyond(last) {
-				last, quiet = now, -1
-			}
-		}
-		onStall()
-	})
-	timer.Stop()
-	return watchdog{ctx, timer, stopped}
+func (w *watchdog) start() { w.waiting = true }
+
+func (w *watchdog) stop() { w.waiting, w.since = false, time.Time{} }
+
+// stalled takes the progress of a client that is being waited for.
+func (w *watchdog) stalled(now time.Time, p progress) bool {
+	if w.since.IsZero() || p.beyond(w.last) {
+		w.since, w.last = now, p
+	}
+	return now.Sub(w.since) >= w.last.stallTimeout
 }
 
-// start begins a wait. Exactly one stop must follow.
-func (w watchdog) start(stallTimeout time.Duration) { w.timer.Reset(stallTimeout / checksPerTimeout) }
-
-// stop must not be called with a lock that check needs.
-func (w watchdog) stop() {
-	if !w.timer.Stop() {
-		select {
-		case w.stopped <- struct{}{}:
-		case <-w.ctx.Done():
+// watchForStalls closes the streams whose clients have stalled, until ctx ends.
+func (s *Server) watchForStalls(ctx context.Context) {
+	for pause.For(ctx, s.opts.StallTimeout/checksPerTimeout) {
+		now := time.Now()
+		for _, st := range s.openStreams() {
+			if st.stalled(now) {
+				st.evict(codes.Unavailable, "the client has neither read nor acknowledged for more than %v; reconnect to resume", s.opts.StallTimeout)
+			}
 		}
 	}
+}
+
+func (st *stream) stalled(now time.Time) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if !st.stall.waiting {
+		return false
+	}
+	p := progress{unanswered: len(st.window.sent), stallTimeout: st.server.opts.StallTimeout + time.Duration(st.window.bytes()>>20)*time.Second}
+	if st.conn.streams.Load() == 1 {
+		p.written = st.conn.raw.Written()
+	}
+	return st.stall.stalled(now, p)
 }

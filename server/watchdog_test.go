@@ -1,14 +1,13 @@
 package server
 
 import (
-	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 )
 
 func TestOnlyAClientThatStandsStillIsGivenUpOn(t *testing.T) {
 	const stallTimeout, wait = 32 * time.Second, 320 * time.Second
+	start := time.Now()
 	for name, c := range map[string]struct {
 		at   func(seconds int) progress
 		want time.Duration
@@ -19,27 +18,19 @@ func TestOnlyAClientThatStandsStillIsGivenUpOn(t *testing.T) {
 		"answers slowly":  {func(s int) progress { return progress{unanswered: 64 - s/20} }, wait},
 		"stops after 1 m": {func(s int) progress { return progress{written: int64(min(s, 60)) << 20} }, time.Minute + stallTimeout},
 	} {
-		synctest.Test(t, func(t *testing.T) {
-			ctx, giveUp := context.WithCancel(t.Context())
-			defer giveUp()
-			start := time.Now()
-			w := newWatchdog(ctx, func() progress {
-				p := c.at(int(time.Since(start).Seconds()))
-				p.stallTimeout = stallTimeout
-				return p
-			}, giveUp)
-			w.start(stallTimeout)
-			select {
-			case <-ctx.Done():
-			case <-time.After(wait):
+		var w watchdog
+		var lasted time.Duration
+		for ; lasted < wait; lasted += stallTimeout / checksPerTimeout {
+			p := c.at(int(lasted.Seconds()))
+			if p.stallTimeout = stallTimeout; w.stalled(start.Add(lasted), p) {
+				break
 			}
-			if got := time.Since(start); got != c.want {
-				t.Errorf("%s: it lasted %v, want %v", name, got, c.want)
-			}
-			w.stop()
-			if time.Sleep(time.Hour); c.want == wait && ctx.Err() != nil {
-				t.Errorf("%s: it was given up on after the wait had ended", name)
-			}
-		})
+		}
+		if lasted != c.want {
+			t.Errorf("%s: it lasted %v, want %v", name, lasted, c.want)
+		}
+		if w.stop(); w.stalled(start.Add(time.Hour), progress{stallTimeout: stallTimeout}) {
+			t.Errorf("%s: an earlier wait counts towards the next", name)
+		}
 	}
 }

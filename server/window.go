@@ -61,15 +61,15 @@ func (w *window) bytes() (n int) {
 	return n
 }
 
-// add records a response and returns its nonce, "<revision>.<sequence>".
-func (w *window) add(revision uint64, s sent) []byte {
+// add records a response and appends its nonce, "<revision>.<sequence>".
+func (w *window) add(nonce []byte, revision uint64, s sent) []byte {
 	w.sequence++
 	s.sequence = w.sequence
 	if len(w.sent) == maxRemembered {
 		w.sent = slices.Delete(w.sent, 1, 2) // the oldest stays, to show the lag
 	}
 	w.sent = append(w.sent, s)
-	nonce := strconv.AppendUint(make([]byte, 0, 24), revision, 10)
+	nonce = strconv.AppendUint(nonce, revision, 10)
 	return strconv.AppendUint(append(nonce, '.'), w.sequence, 10)
 }
 

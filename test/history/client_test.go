@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -31,7 +32,8 @@ type client struct {
 	diligence float64
 
 	replica *replica
-	sub     *cache.Subscription // nil while it is disconnected
+	sub     *cache.Subscription
+	woken   bool // nil while it is disconnected
 	// asked has the keys looked up on this stream, and waiting those with no answer yet.
 	asked, waiting map[string]bool
 }
@@ -62,7 +64,10 @@ func (c *client) connect(r *replica) {
 		r = c.replica
 		c.seen["resumed without versions"]++
 	}
-	c.replica, c.sub = r, r.cache.Subscribe(cache.View{Node: c.node, AllPolicies: c.allPolicies, Lacks: c.Release.Lacks()})
+	c.woken = false
+	c.replica, c.sub = r, r.cache.Subscribe(cache.View{
+		Node: c.node, AllPolicies: c.allPolicies, Lacks: c.Release.Lacks(), Wake: func(time.Time) { c.woken = true },
+	})
 	c.asked = map[string]bool{}
 	if c.waiting == nil {
 		c.waiting = map[string]bool{}
@@ -99,10 +104,10 @@ func (c *client) takeTurn() {
 		}
 		return
 	}
-	select {
-	case <-c.sub.Woken():
+	if c.woken {
+		c.woken = false
 		c.read()
-	default:
+	} else {
 		c.checkCaughtUp()
 	}
 }

@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"slices"
+
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
@@ -36,18 +38,29 @@ type Codec struct{ encoding.CodecV2 }
 // NewCodec returns the codec.
 func NewCodec() Codec { return Codec{encoding.GetCodecV2(proto.Name)} }
 
+// outgoing has room for a response of one part, so that a push makes one allocation here.
+type outgoing struct {
+	parts   [2]mem.SliceBuffer
+	buffers [2]mem.Buffer
+	head    [64]byte
+}
+
 // Marshal implements encoding.CodecV2.
 func (c Codec) Marshal(v any) (mem.BufferSlice, error) {
 	r, ok := v.(*Response)
 	if !ok {
 		return c.CodecV2.Marshal(v)
 	}
-	head := make([]byte, 0, len(r.TypeURL)+len(r.Nonce)+6)
-	head = protowire.AppendString(protowire.AppendTag(head, responseTypeURL, protowire.BytesType), r.TypeURL)
+	m := new(outgoing)
+	head := protowire.AppendString(protowire.AppendTag(m.head[:0], responseTypeURL, protowire.BytesType), r.TypeURL)
 	head = protowire.AppendBytes(protowire.AppendTag(head, responseNonce, protowire.BytesType), r.Nonce)
-	out := append(make(mem.BufferSlice, 0, 1+len(r.Parts)), mem.SliceBuffer(head))
+	parts := append(slices.Grow(m.parts[:0], 1+len(r.Parts)), head)
 	for _, part := range r.Parts {
-		out = append(out, mem.SliceBuffer(part))
+		parts = append(parts, part)
+	}
+	out := slices.Grow(m.buffers[:0], len(parts))
+	for i := range parts {
+		out = append(out, &parts[i])
 	}
 	return out, nil
 }

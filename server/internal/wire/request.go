@@ -82,13 +82,18 @@ func (r *Request) Size() int { return len(r.raw) }
 func (r *Request) Parse(raw []byte) error {
 	r.raw = raw
 	for len(raw) > 0 {
+		if _, _, end := shortEntry(raw); end > 0 && r.Listed < maxListed {
+			raw = raw[end:]
+			r.Listed++
+			continue
+		}
 		field, value, rest, err := nextField(raw)
 		if err != nil {
 			return err
 		}
 		switch raw = rest; field {
 		case requestNode:
-			r.Node = append(r.Node[:len(r.Node):len(r.Node)], value...) // a repeated message merges
+			r.Node = append(r.Node, value...) // a repeated message merges
 			if r.Node == nil {
 				r.Node = []byte{}
 			}
@@ -133,6 +138,12 @@ const maxListed = 1 << 20
 func (r *Request) Versions() iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, version []byte) bool) {
 		for raw := r.raw; len(raw) > 0; {
+			if name, version, end := shortEntry(raw); end > 0 {
+				if raw = raw[end:]; !yield(name, version) {
+					return
+				}
+				continue
+			}
 			field, value, rest, _ := nextField(raw) // Parse has checked all of it
 			if raw = rest; field == requestVersions {
 				if name, version, _ := twoFields(value, entryKey, entryValue); !yield(name, version) {
@@ -141,6 +152,24 @@ func (r *Request) Versions() iter.Seq2[[]byte, []byte] {
 			}
 		}
 	}
+}
+
+// shortEntry reads an entry of initial_resource_versions as ztunnel writes nearly all of them:
+// in under 128 bytes, a name and then a version, if any. end is 0 if b begins otherwise.
+func shortEntry(b []byte) (name, version []byte, end int) {
+	const bytesType = byte(protowire.BytesType)
+	if len(b) < 4 || b[0] != requestVersions<<3|bytesType || b[1] >= 0x80 || b[2] != entryKey<<3|bytesType {
+		return nil, nil, 0
+	}
+	end, nameEnd := 2+int(b[1]), 4+int(b[3])
+	switch {
+	case end > len(b):
+	case nameEnd == end:
+		return b[4:end], nil, end
+	case nameEnd+2 <= end && b[nameEnd] == entryValue<<3|bytesType && nameEnd+2+int(b[nameEnd+1]) == end:
+		return b[4:nameEnd], b[nameEnd+2 : end], end
+	}
+	return nil, nil, 0
 }
 
 func checkName(name []byte) error {
