@@ -12,13 +12,9 @@ import (
 )
 
 func (g *Generator) fileEntry(o *object, old *fact.ServiceEntry) {
-	index := func(e *fact.ServiceEntry, op func(*object, fact.Labels)) {
-		for i := range cmp.Or(e, &fact.ServiceEntry{}).Endpoints {
-			op(o, e.Endpoints[i].PolicyLabels)
-		}
-	}
-	index(old, o.ns.endpoints.remove)
-	index(as[fact.ServiceEntry](o.fact), o.ns.endpoints.add)
+	entries := &o.ns.entries
+	entries.update(o, old, entries.byLabel.Remove)
+	entries.update(o, as[fact.ServiceEntry](o.fact), entries.byLabel.Add)
 	g.markObject(o)
 }
 
@@ -36,31 +32,36 @@ func (d *draft) setSpec(spec *fact.WorkloadSpec, defaultNetwork string) {
 	d.setLocality(spec.Locality)
 }
 
-func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) *draft {
+func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) {
 	labels := e.Spec.Labels
 	d := g.newDraft(r.object, "/networking.istio.io/WorkloadEntry/"+r.ref().String())
 	d.setSpec(&e.Spec, g.network)
 	d.describe(e.WorkloadName, labels, e.Redirection)
 	d.AuthorizationPolicies = g.attachedPolicies(r, labels, labels.Empty() && !e.HasLabels)
 	g.bindWorkload(r, d.Workload, labels)
+	own := newPortFinder(e.Spec.Ports)
 	for s := range r.ns.serviceSelectors.matching(labels) {
-		d.join(s, s.offer.targets(e.Spec.Ports, true))
+		d.join(s, s.offer.targets(own, true))
 	}
-	return d
+	g.emitWorkload(r, d)
 }
 
-// inlineWorkloads returns the workloads of a ServiceEntry: its endpoints, or for
+// hostsAreWorkloads reports whether an entry is resolved by DNS and has no endpoints.
+func hostsAreWorkloads(e *fact.ServiceEntry) bool {
+	return len(e.Endpoints) == 0 && !e.Selector.Present && e.Resolution != fact.ResolutionNone && e.Resolution != fact.ResolutionStatic
+}
+
+// inlineWorkloads emits the workloads of a ServiceEntry: its endpoints, or for
 // one that is resolved by DNS and has none, its hosts.
-func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) (drafts []*draft) {
+func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) {
 	var won []*service
 	for _, host := range e.Hosts {
 		if s := r.ns.services[host]; s != nil && s.offer.owner == r.object {
 			won = append(won, s)
 		}
 	}
-	implicit := len(e.Endpoints) == 0
-	if len(won) == 0 || implicit && (e.Selector.Present || e.Resolution == fact.ResolutionNone || e.Resolution == fact.ResolutionStatic) {
-		return nil
+	if len(won) == 0 || len(e.Endpoints) == 0 && !hostsAreWorkloads(e) {
+		return
 	}
 
 	attached := g.attachedPolicies(r, e.Labels, e.Labels.Empty())
@@ -70,46 +71,46 @@ func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) (drafts []*dra
 		d.setSpec(spec, network)
 		d.describe(r.key.Name, e.Labels, e.Redirection)
 		d.AuthorizationPolicies = attached
+		ports := members[0].offer.targets(newPortFinder(spec.Ports), true) // they have one offer
 		for _, s := range members {
-			d.join(s, s.offer.targets(spec.Ports, true))
+			d.join(s, ports)
 		}
-		drafts = append(drafts, d)
 		return d
 	}
-	if implicit {
+	if hostsAreWorkloads(e) {
 		for _, s := range won {
-			add(&fact.WorkloadSpec{Address: s.host}, s)
+			g.emitWorkload(r, add(&fact.WorkloadSpec{Address: s.host}, s))
 		}
-		return drafts
+		return
 	}
 
 	listed := map[string]bool{}
 	for i := range e.Endpoints {
 		spec := &e.Endpoints[i]
 		if listed[spec.Address] {
-			r.report("conflict", r.title(), fmt.Sprintf("It lists the endpoint %q more than once, and only the last is served.", spec.Address),
+			r.report("conflict", r.title(), fmt.Sprintf("It lists the endpoint %.256q more than once, and only the last is served.", spec.Address),
 				"List each address once, or use WorkloadEntries.")
 		}
 		listed[spec.Address] = true
 		if spec.Network == "" && network != g.network {
 			r.report("network-carried-over", r.title(),
-				fmt.Sprintf("Its endpoint %q names no network, so it lands on %q, that of an earlier endpoint.", spec.Address, network),
+				fmt.Sprintf("Its endpoint %.256q names no network, so it lands on %.253q, that of an earlier endpoint.", spec.Address, network),
 				"Set network on that endpoint, or list it first.")
 		}
 		d := add(spec, won...)
-		if spec.PolicyLabels != e.Labels {
-			g.selectEndpoint(r, d, spec)
+		if labels := spec.Labels.With(e.Labels); labels != e.Labels {
+			g.selectEndpoint(r, d, labels)
 		}
 		g.bindWorkload(r, d.Workload, spec.Labels)
 		network = d.Network // istiod carries it over to the next endpoint
+		g.emitWorkload(r, d)
 	}
-	return drafts
 }
 
 // selectEndpoint gives an inline endpoint the policies that select it by its own
 // labels too. istiod goes by those of the ServiceEntry alone.
-func (g *Generator) selectEndpoint(r *run, d *draft, spec *fact.WorkloadSpec) {
-	names := g.attachedPolicies(r, spec.PolicyLabels, false)
+func (g *Generator) selectEndpoint(r *run, d *draft, labels fact.Labels) {
+	names := g.attachedPolicies(r, labels, false)
 	if slices.Equal(names, d.AuthorizationPolicies) {
 		return
 	}

@@ -75,6 +75,8 @@ func withheld(o *object, pod *fact.Pod) string {
 	switch {
 	case !o.ns.discovered:
 		return "its namespace is outside the mesh's discoverySelectors, so no proxy is told of it"
+	case o.refused:
+		return "it is over a budget, so no proxy is told of it and its connections fail"
 	case pod.BadIP != "":
 		return "its IP does not parse, so no proxy is told of it"
 	case len(pod.IPs) > 0:
@@ -87,13 +89,14 @@ func withheld(o *object, pod *fact.Pod) string {
 }
 
 func (x *explanation) services() {
-	if len(x.pod.IPs) == 0 {
+	if len(x.pod.IPs) == 0 || x.object.refused {
 		return // it joins them when it has an address
 	}
+	own := newPortFinder(x.pod.Ports)
 	for _, s := range x.servicesOf(x.object, x.pod) {
 		owner := s.offer.owner
 		out := &ambitv1.PodService{Object: owner.key.String(), Hostname: s.host}
-		for _, p := range s.offer.targets(x.pod.Ports, false).GetPorts() {
+		for _, p := range s.offer.targets(own, false).GetPorts() {
 			out.Ports = append(out.Ports, fmt.Sprintf("%d:%d", p.GetServicePort(), p.GetTargetPort()))
 		}
 		out.Waypoint = x.bindPrimary(runOf(owner), s.offer.meta(), s.offer.confined).explain()
@@ -156,10 +159,11 @@ func (x *explanation) whyCovered(o *object, selector fact.Labels) string {
 
 func (x *explanation) authorizations() {
 	listed := x.attachedPolicies(runOf(x.object), x.pod.Labels, x.pod.Labels.Empty())
+	slices.Sort(listed)
 	for _, o := range x.candidates(fact.KindAuthorizationPolicy) {
 		f := as[fact.AuthorizationPolicy](o.fact)
 		selects := x.pod.Labels.Contains(f.Selector.Labels)
-		isListed := o.served != "" && slices.Contains(listed, o.served)
+		_, isListed := slices.BinarySearch(listed, o.served)
 		if !selects && !isListed || len(f.Targets) > 0 {
 			continue
 		}
@@ -169,6 +173,8 @@ func (x *explanation) authorizations() {
 			x.addPolicy(o, action, true, "the pod has no labels, so every selector policy in reach applies")
 		case why != "":
 			x.addPolicy(o, action, false, why)
+		case o.refused:
+			x.addPolicy(o, action, true, reason+"; it is over a budget, so "+x.refusedEffect(o))
 		case f.Action == fact.Custom:
 			x.addPolicy(o, action, true, reason+"; ztunnel can ask no provider, so it refuses what the rules match")
 		default:
@@ -181,24 +187,32 @@ func (x *explanation) authorizations() {
 // oldest counts, and the first to set a mode decides.
 func (x *explanation) peerAuthentications() {
 	ns := x.object.ns
-	levels := [][]*object{x.workloadPeerAuths(ns, x.pod.Labels), ns.defaults.all, x.meshDefaults(ns).all}
+	levels := [][]*object{nil, ns.defaults.all, x.meshDefaults(ns).all}
 	for _, o := range x.candidates(fact.KindPeerAuthentication) {
 		switch f := as[fact.PeerAuthentication](o.fact); {
-		case !x.pod.Labels.Contains(f.Selector.Labels), slices.Contains(slices.Concat(levels...), o):
+		case !x.pod.Labels.Contains(f.Selector.Labels):
+		case f.Selector.Labels.Empty() && (o.ns == ns || !x.opts.MatchIstiod || !f.Selector.Present): // one of the defaults
 		case f.Selector.Labels.Empty():
 			x.addPolicy(o, f.Mode.String(), false, "its empty selector confines it to the root namespace")
-		default:
+		case o.ns.name == x.mesh.RootNamespace:
 			x.addPolicy(o, f.Mode.String(), false, "a selector has no effect in the root namespace")
+		default:
+			levels[0] = append(levels[0], o)
 		}
 	}
+	slices.SortFunc(levels[0], comparePeerAuths)
 	var decider *object
 	for _, level := range levels {
 		for i, o := range level {
 			f := as[fact.PeerAuthentication](o.fact)
-			effect := f.Mode.String()
-			for _, p := range f.Ports {
-				effect += fmt.Sprintf(", port %d %s", p.Port, p.Mode)
+			if o.refused {
+				f = &fact.PeerAuthentication{Selector: f.Selector, Mode: fact.Strict}
 			}
+			modes := []string{f.Mode.String()}
+			for _, p := range f.Ports {
+				modes = append(modes, fmt.Sprintf("port %d %s", p.Port, p.Mode))
+			}
+			effect := strings.Join(modes, ", ")
 			switch {
 			case i > 0:
 				x.addPolicy(o, effect, false, level[0].key.String()+" is older")

@@ -2,6 +2,7 @@ package pushgen
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -57,6 +58,39 @@ func (f *findings) all() []fact.Finding {
 func compareFindings(a, b fact.Finding) int {
 	return cmp.Or(cmp.Compare(a.Object, b.Object), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Effect, b.Effect))
 }
+
+// maxAlike bounds the findings of one sort that one object raises.
+const maxAlike = 16
+
+// few drops repeated findings. Of each sort it keeps the first few, and the last of
+// those counts the rest.
+func few(list []fact.Finding) (kept []fact.Finding) {
+	if len(list) < 2 {
+		return list
+	}
+	type tally struct{ count, last int }
+	seen, sorts := map[fact.Finding]bool{}, map[fact.Finding]tally{}
+	for _, f := range list {
+		if seen[f] {
+			continue
+		}
+		seen[f] = true
+		sort := fact.Finding{Code: f.Code, Closed: f.Closed, Departs: f.Departs}
+		t := sorts[sort]
+		if t.count++; t.count <= maxAlike {
+			t.last, kept = len(kept), append(kept, f)
+		}
+		sorts[sort] = t
+	}
+	for _, t := range sorts {
+		if t.count > maxAlike {
+			kept[t.last].Effect += moreAlike(t.count - maxAlike)
+		}
+	}
+	return kept
+}
+
+func moreAlike(n int) string { return fmt.Sprintf(" %d more findings like this one are left out.", n) }
 
 // reportInvalid reports an object, or a part of one, that is not served.
 func (r *run) reportInvalid(effect string) {

@@ -2,6 +2,7 @@ package pushgen
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,8 +46,8 @@ func compareOffers(a, b *offer) int {
 // resolveHosts settles each hostname whose claims have changed.
 func (g *Generator) resolveHosts() {
 	var changed map[*service]struct{}
+	var contested map[*offer]struct{}
 	for host := range g.dirtyHosts {
-		var losers []fact.Finding
 		var vacated []*namespace
 		winners := map[*namespace]*offer{}
 		canonicalTaken := false
@@ -57,13 +58,11 @@ func (g *Generator) resolveHosts() {
 				vacated = append(vacated, ns)
 				continue
 			}
-			if winner := winners[ns]; winner != nil {
-				losers = append(losers, fact.Finding{
-					Code:   "conflict",
-					Object: o.owner.key.String(),
-					Effect: fmt.Sprintf("%s wins the host %q, so this entry's ports and endpoints are not served for it.", winner.owner.key, host),
-					Fix:    "Merge the two, or remove the host from one.",
-				})
+			winner := winners[ns]
+			if o.setWinner(host, winner) {
+				include(&contested, o)
+			}
+			if winner != nil {
 				continue
 			}
 			winners[ns] = o
@@ -78,9 +77,32 @@ func (g *Generator) resolveHosts() {
 				g.replaceService(ns, host, nil, &changed)
 			}
 		}
-		g.findings.set(subject{key: fact.Key{Name: host}}, losers)
+	}
+	for o := range contested {
+		g.findings.set(subject{o.owner.key, conflicts}, o.lostHosts())
 	}
 	g.emitServices(changed)
+}
+
+// setWinner records to whom the offer loses a host, or nil if it wins, and reports whether that is news.
+func (o *offer) setWinner(host string, winner *offer) bool {
+	if winner == nil {
+		return update(o.lost, host, nil)
+	}
+	if o.lost == nil {
+		o.lost = map[string]*object{}
+	}
+	return update(o.lost, host, winner.owner)
+}
+
+func (o *offer) lostHosts() []fact.Finding {
+	r := runOf(o.owner)
+	for _, host := range slices.Sorted(maps.Keys(o.lost)) {
+		r.report("conflict", r.title(),
+			fmt.Sprintf("%s wins the host %.253q, so this entry's ports and endpoints are not served for it.", o.lost[host].key, host),
+			"Merge the two, or remove the host from one.")
+	}
+	return few(r.findings)
 }
 
 func (g *Generator) newService(o *offer, host string, canonical bool) *service {
@@ -149,7 +171,7 @@ func (g *Generator) replaceService(ns *namespace, host string, next *service, ch
 func (g *Generator) markMembers(o *offer) {
 	ns := o.owner.ns
 	if !o.selector.Empty() {
-		g.markEach(ns.labelled.selectedBy(o.selector), workloads)
+		g.markSelected(ns, o.selector)
 	}
 	if o.entry != nil {
 		g.mark(o.owner, workloads)
@@ -157,10 +179,15 @@ func (g *Generator) markMembers(o *offer) {
 	}
 	for slice := range ns.slices.All(o.owner.key.Name) {
 		g.mark(slice, workloads)
-		for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {
-			if linked := g.pod(pod); linked != nil {
-				g.mark(linked, workloads)
-			}
+		g.markLinked(as[fact.EndpointSlice](slice.fact))
+	}
+}
+
+// markLinked marks the pods that a slice lists.
+func (g *Generator) markLinked(slice *fact.EndpointSlice) {
+	for _, pod := range slice.Pods {
+		if linked := g.pod(pod); linked != nil {
+			g.mark(linked, workloads)
 		}
 	}
 }

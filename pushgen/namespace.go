@@ -20,17 +20,19 @@ type namespace struct {
 
 	objects  map[fact.Kind]map[string]*object
 	labelled labelIndex // pods, WorkloadEntries and ServiceEntries
-	// endpoints has ServiceEntries by the labels of their inline endpoints, which only policies select.
-	endpoints labelIndex
+	entries  entryIndex
 
 	services         map[string]*service // by hostname
 	serviceSelectors selectorIndex[*service]
 	slices           multimap.Map[string, *object] // by the name of their Service
 
-	authzSelectors selectorIndex[*object]
-	peerSelectors  selectorIndex[*object]
-	// defaults are the PeerAuthentications that select no labels, and plainDefaults
-	// those of them that have no selector at all.
+	placement  placement
+	selections selections
+	accounts   [numPools]account
+
+	// widePeerAuths are the PeerAuthentications that select no labels.
+	widePeerAuths map[*object]struct{}
+	// defaults are those of them that count, and plainDefaults those that have no selector at all.
 	defaults, plainDefaults defaults
 }
 
@@ -95,8 +97,8 @@ func (ns *namespace) put(o *object) {
 // selectedBy yields the objects with a workload that a policy's selector matches, some more than once.
 func (ns *namespace) selectedBy(selector fact.Labels) iter.Seq[*object] {
 	return func(yield func(*object) bool) {
-		for _, index := range []*labelIndex{&ns.labelled, &ns.endpoints} {
-			for o := range index.selectedBy(selector) {
+		for _, objects := range []iter.Seq[*object]{ns.labelled.selectedBy(selector), ns.entries.selectedBy(selector)} {
+			for o := range objects {
 				if !yield(o) {
 					return
 				}
@@ -197,6 +199,9 @@ func (g *Generator) markKinds(ns *namespace, a aspect, kinds ...fact.Kind) {
 
 func (g *Generator) markNamespace(ns *namespace) {
 	include(&g.dirtyDefaults, ns)
+	for _, s := range ns.selections.bySelector {
+		include(&g.dirtySelections, s)
+	}
 	for _, objects := range ns.objects {
 		for _, o := range objects {
 			g.markObject(o)

@@ -26,6 +26,13 @@ type object struct {
 	ambient bool
 	// behindZtunnel says that it is such a pod, or one that is annotated as captured.
 	behindZtunnel bool
+	// refused says that it is over a budget.
+	refused bool
+	// cost is what it asks of its namespace's account for pool.
+	pool pool
+	cost uint32
+	// placed is the pod as its namespace's placement has counted it.
+	placed *fact.Pod
 }
 
 func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
@@ -133,21 +140,27 @@ func (g *Generator) fileObject(c fact.Change) {
 	if before != after || wasSelectable != isSelectable {
 		if wasSelectable {
 			ns.labelled.remove(o, before)
+			g.countWorkload(ns, before, -1)
 		}
 		if isSelectable {
 			ns.labelled.add(o, after)
+			g.countWorkload(ns, after, 1)
 		}
 	}
+	g.fileSelector(o, old)
 
 	switch c.Key.Kind {
 	case fact.KindPod:
 		g.filePod(o, as[fact.Pod](old))
+	case fact.KindService:
+		g.fileService(o, as[fact.Service](old))
 	case fact.KindServiceEntry:
 		g.fileEntry(o, as[fact.ServiceEntry](old))
 	case fact.KindEndpointSlice:
 		g.fileSlice(o, as[fact.EndpointSlice](old))
 	case fact.KindAuthorizationPolicy:
-		g.fileAuthorization(o, as[fact.AuthorizationPolicy](old))
+		g.fileWaypointPolicy(o, as[fact.AuthorizationPolicy](old))
+		g.mark(o, policies)
 	case fact.KindPeerAuthentication:
 		g.filePeerAuthentication(o, as[fact.PeerAuthentication](old))
 	case fact.KindGateway:
@@ -172,15 +185,15 @@ func (g *Generator) markObject(o *object) {
 	case fact.KindService:
 		g.mark(o, services)
 	case fact.KindAuthorizationPolicy:
-		if g.mark(o, policies); len(enforcedTargets(as[fact.AuthorizationPolicy](o.fact))) > 0 {
-			g.waypointPolicies.changed = true
-		}
+		g.mark(o, policies)
+		g.markLostUsers(enforcedTargets(as[fact.AuthorizationPolicy](o.fact)))
 	case fact.KindPeerAuthentication:
 		g.mark(o, policies)
 	case fact.KindGateway:
 		g.mark(o, workloads) // it has none, but a network gateway would, and is reported
-		for user := range g.waypointUsers.All(o.ref()) {
-			g.mark(user.object, user.aspect)
+		g.markUsers(o.ref())
+		for p := range g.waypointPolicies.All(o.key) { // it may make them count for a misspelt label
+			g.markLostUsers(as[fact.AuthorizationPolicy](p.fact).Targets)
 		}
 	default:
 		g.mark(o, workloads)

@@ -23,6 +23,7 @@ func (g *Generator) filePod(o *object, old *fact.Pod) {
 		}
 	}
 	g.markObject(o)
+	g.markLinkingSlices(o, old)
 	if g.manualSlices.Keys() > 0 {
 		g.markEach(g.manualSlices.All(o.ref()), workloads)
 	}
@@ -76,19 +77,19 @@ func (g *Generator) buildEnrollment(r *run) {
 	}
 }
 
-// podWorkloads returns the workload of a pod, if it has one.
+// podWorkload emits the workload of a pod, if it has one.
 //
 // kubelet can report a pod's IP long after its containers start, and ztunnel fails
 // their connections unless it knows the pod. ztunnel finds its node's pods by name, so an
 // ambient pod with no IP yet is given to its own node, and to no other.
-func (g *Generator) podWorkloads(r *run, pod *fact.Pod) []*draft {
+func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 	if pod.BadIP != "" {
 		r.reportInvalid("Its status has the IP " + pod.BadIP + ", which does not parse, so no proxy learns of it.")
-		return nil
+		return
 	}
 	early := len(pod.IPs) == 0
 	if early && !r.ambient {
-		return nil
+		return
 	}
 	d := g.newDraft(r.object, "//Pod/"+pod.Namespace+"/"+pod.Name)
 	d.Node, d.ServiceAccount, d.traits.NodeOnly = pod.Node, pod.ServiceAccount, early
@@ -104,21 +105,26 @@ func (g *Generator) podWorkloads(r *run, pod *fact.Pod) []*draft {
 	d.AuthorizationPolicies = g.attachedPolicies(r, pod.Labels, pod.Labels.Empty())
 	g.bindWorkload(r, d.Workload, pod.Labels)
 	if !early {
+		own := newPortFinder(pod.Ports)
 		for _, s := range g.servicesOf(r.object, pod) {
-			d.join(s, s.offer.targets(pod.Ports, false))
+			d.join(s, s.offer.targets(own, false))
 		}
 	}
-	return []*draft{d}
+	g.emitWorkload(r, d)
 }
 
 // servicesOf returns the services that select a pod or that a slice links it to.
 func (g *Generator) servicesOf(o *object, pod *fact.Pod) []*service {
 	found := slices.Collect(o.ns.serviceSelectors.matching(pod.Labels))
+	selecting := len(found)
 	for link := range g.sliceLinks.All(o.ref()) {
-		s := g.serviceOf(link.slice)
-		if s != nil && link.uid == pod.UID && !slices.ContainsFunc(found, func(other *service) bool { return other.host == s.host }) {
+		if s := g.serviceOf(link.slice); s != nil && link.uid == pod.UID && !s.selects(o) {
 			found = append(found, s)
 		}
+	}
+	if len(found) > selecting { // one for each host
+		slices.SortStableFunc(found, func(a, b *service) int { return cmp.Compare(a.host, b.host) })
+		found = slices.CompactFunc(found, func(a, b *service) bool { return a.host == b.host })
 	}
 	slices.SortFunc(found, func(a, b *service) int { return cmp.Compare(a.name, b.name) })
 	return found

@@ -2,6 +2,7 @@ package pushgen
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,50 +12,16 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// attachment returns the selector by which workloads list a policy, if they do.
-func (g *Generator) attachment(p *fact.AuthorizationPolicy) (selector fact.Labels, attached bool) {
-	if p == nil || !g.converter().Enforced(p) || !p.Selector.HasLabels {
-		return fact.Labels{}, false
-	}
-	return p.Selector.Labels, true
-}
-
-func (g *Generator) fileAuthorization(o *object, old *fact.AuthorizationPolicy) {
-	g.mark(o, policies)
-	g.fileWaypointPolicy(o, old)
-	before, was := g.attachment(old)
-	after, is := g.attachment(as[fact.AuthorizationPolicy](o.fact))
-	if before == after && was == is {
-		return // workloads list it by name only
-	}
-	for _, ns := range g.reach(o.ns.name) {
-		if was {
-			g.markEach(ns.selectedBy(before), workloads)
-		}
-		if is {
-			g.markEach(ns.selectedBy(after), workloads)
-		}
-		g.markEach(ns.labelled.groups.All(fact.Labels{}), workloads) // see attachedPolicies
-	}
-	if o.ns.authzSelectors.remove(o); is {
-		o.ns.authzSelectors.add(o, after)
-	}
-}
-
 func (g *Generator) filePeerAuthentication(o *object, old *fact.PeerAuthentication) {
 	g.mark(o, policies)
-	current := as[fact.PeerAuthentication](o.fact)
-	for _, p := range []*fact.PeerAuthentication{old, current} {
-		switch {
-		case p == nil:
-		case p.Selector.Labels.Empty():
-			include(&g.dirtyDefaults, o.ns)
-		case o.ns.name != g.mesh.RootNamespace:
-			g.markEach(o.ns.selectedBy(p.Selector.Labels), workloads)
-		}
+	g.findings.set(subject{o.key, conflicts}, nil) // until its selection is settled
+	if old != nil && old.Selector.Labels.Empty() {
+		delete(o.ns.widePeerAuths, o)
+		include(&g.dirtyDefaults, o.ns)
 	}
-	if o.ns.peerSelectors.remove(o); current != nil {
-		o.ns.peerSelectors.add(o, current.Selector.Labels)
+	if p := as[fact.PeerAuthentication](o.fact); p != nil && p.Selector.Labels.Empty() {
+		include(&o.ns.widePeerAuths, o)
+		include(&g.dirtyDefaults, o.ns)
 	}
 }
 
@@ -81,7 +48,7 @@ func defaultsOf(sorted []*object) defaults {
 func (g *Generator) resolveDefaults(ns *namespace) {
 	var all, plain []*object
 	if ns.policiesCount {
-		all = slices.SortedFunc(ns.peerSelectors.matching(fact.Labels{}), comparePeerAuths)
+		all = slices.SortedFunc(maps.Keys(ns.widePeerAuths), comparePeerAuths)
 	}
 	var shadowed []fact.Finding
 	for i, o := range all {
@@ -106,7 +73,7 @@ func (g *Generator) resolveDefaults(ns *namespace) {
 	for i, other := range reached {
 		g.markKinds(other, policies, fact.KindPeerAuthentication)
 		if g.inherited(other).Strict() != wasStrict[i] {
-			g.markEach(other.labelled.selectedBy(fact.Labels{}), workloads)
+			g.markSelected(other, fact.Labels{})
 		}
 	}
 }
@@ -153,18 +120,29 @@ func (g *Generator) inherited(ns *namespace) policy.Parents {
 func (g *Generator) buildPolicy(r *run) {
 	var p *security.Authorization
 	var ignored []fact.Finding
+	var standIn policyStandIn
 	delete(g.peerAuths, r.object)
 	switch f := r.policy().(type) {
 	case *fact.AuthorizationPolicy:
-		p, r.findings = g.converter().Authorization(r.key, f)
+		if r.refused {
+			standIn = g.policyStandIn(r.object, f)
+		} else {
+			p, r.findings = g.converter().Authorization(r.key, f)
+		}
 	case *fact.PeerAuthentication:
 		g.peerAuths[r.object] = struct{}{}
-		p, r.findings = g.converter().PeerAuthentication(r.key, f, g.inheritance(r.ns))
+		if !r.refused {
+			p, r.findings = g.converter().PeerAuthentication(r.key, f, g.inheritance(r.ns))
+		}
 		ignored = ignoredInPeerAuthentication(r.key, f)
 	}
 	g.noteIgnored(r.key, ignored)
 	g.checkRootDiscovered(r)
+	was := r.served
 	g.servePolicy(r, &r.served, p)
+	if g.setPolicyStandIn(r.object, standIn) || r.served != was {
+		g.markSelectionOf(r.object)
+	}
 }
 
 // checkRootDiscovered reports a mesh-wide policy that discoverySelectors hide from istiod.
@@ -235,38 +213,53 @@ func (g *Generator) servePolicy(r *run, served *string, p *security.Authorizatio
 // field at all, for which istiod lists every selector policy in reach.
 func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool) (names []string) {
 	var unrelated []string
+	var peerAuths []*object
 	for _, ns := range slices.Compact([]*namespace{r.ns, g.root()}) {
 		if ns == nil {
 			continue
 		}
-		for o := range ns.authzSelectors.matching(labels) {
-			names = append(names, o.served)
+		for s := range ns.selections.index.matching(labels) {
+			if names = append(names, s.listed...); s.peerAuth != nil {
+				peerAuths = append(peerAuths, s.peerAuth)
+			}
 		}
 		if unlabelled {
-			for o, filed := range ns.authzSelectors.filed {
-				if !filed.selector.Empty() {
-					unrelated = append(unrelated, o.served)
-				}
+			all := ns.selections.allListed()
+			if unrelated = append(unrelated, all[:min(len(all), mostUnrelated+1)]...); g.opts.MatchIstiod {
+				names = append(names, all...)
 			}
 		}
 	}
 	if len(unrelated) > 0 {
-		if g.reportUnlabelled(r, unrelated); g.opts.MatchIstiod {
-			names = append(names, unrelated...)
+		g.reportUnlabelled(r, unrelated)
+	}
+	if names = g.sortedPolicies(names); len(peerAuths) > 1 {
+		slices.SortFunc(peerAuths, comparePeerAuths)
+		for _, loser := range peerAuths[1:min(len(peerAuths), 1+maxShadowed)] {
+			r.findings = append(r.findings, shadowedPeerAuth(loser, peerAuths[0], someWorkloads))
+		}
+		if more := len(peerAuths) - 1 - maxShadowed; more > 0 {
+			r.findings[len(r.findings)-1].Effect += moreAlike(more)
 		}
 	}
-	slices.Sort(names)
-	if name := g.mtlsPolicy(r, labels); name != "" {
+	if name := g.mtlsPolicy(r.ns, peerAuths); name != "" {
 		names = append(names, name)
 	}
 	return names
 }
 
+const (
+	// mostUnrelated keeps the finding about an unlabelled workload short, so that it seldom changes.
+	mostUnrelated = 5
+	// maxShadowed bounds the PeerAuthentications with different selectors that one workload reports.
+	maxShadowed   = 4
+	someWorkloads = "some of its workloads"
+)
+
 func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
-	const most = 5 // so that the finding is short, and seldom changes
 	slices.Sort(unrelated)
-	listed := strings.Join(unrelated[:min(len(unrelated), most)], ", ")
-	if len(unrelated) > most {
+	listed := strings.Join(unrelated[:min(len(unrelated), mostUnrelated)], ", ")
+	if len(unrelated) > mostUnrelated {
 		listed += " and others"
 	}
 	effect := "It has no labels, so no selector matches it. istiod applies every selector AuthorizationPolicy in reach to it: "
@@ -278,28 +271,12 @@ func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
 	})
 }
 
-// workloadPeerAuths returns the PeerAuthentications that select a workload by its labels, oldest first.
-func (g *Generator) workloadPeerAuths(ns *namespace, labels fact.Labels) (matches []*object) {
-	if ns.name == g.mesh.RootNamespace {
-		return nil
-	}
-	for o := range ns.peerSelectors.matching(labels) {
-		if !as[fact.PeerAuthentication](o.fact).Selector.Labels.Empty() {
-			matches = append(matches, o)
-		}
-	}
-	slices.SortFunc(matches, comparePeerAuths)
-	return matches
-}
-
-func (g *Generator) mtlsPolicy(r *run, labels fact.Labels) string {
-	matches := g.workloadPeerAuths(r.ns, labels)
-	parentStrict := g.inherited(r.ns).Strict()
-	if len(matches) == 0 {
-		return g.converter().Listed(fact.Key{}, nil, parentStrict)
-	}
-	for _, loser := range matches[1:] {
-		r.findings = append(r.findings, shadowedPeerAuth(loser, matches[0], "some of its workloads"))
+// mtlsPolicy returns the name of the policy for a workload's mTLS mode, given the
+// PeerAuthentications that select it, oldest first. A refused one counts as STRICT.
+func (g *Generator) mtlsPolicy(ns *namespace, matches []*object) string {
+	parentStrict := g.inherited(ns).Strict()
+	if len(matches) == 0 || matches[0].refused {
+		return g.converter().Listed(fact.Key{}, nil, parentStrict || len(matches) > 0)
 	}
 	return g.converter().Listed(matches[0].key, as[fact.PeerAuthentication](matches[0].fact), parentStrict)
 }

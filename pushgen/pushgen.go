@@ -3,7 +3,7 @@
 //
 // Applying a batch has two halves. First each fact is filed in the indexes, which
 // mark what depends on it. Then the marked things are built, in an order in which
-// each can only mark later ones: namespace defaults, services, policies,
+// each can only mark later ones: namespace defaults, budgets, services, policies,
 // enrollments, workloads.
 //
 // It is synchronous, with no I/O, clock or locks, and its output depends only on
@@ -36,6 +36,8 @@ type Options struct {
 	CheckTakeover bool
 	// Enrollment decides which pods are captured.
 	Enrollment enroll.Config
+	// Budgets bound what objects yield.
+	Budgets Budgets
 }
 
 // A Generator holds a cluster's facts. It is not safe for concurrent use.
@@ -67,7 +69,14 @@ type Generator struct {
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the shared policy for STRICT mTLS, while it is served
 
-	waypointPolicies waypointPolicies
+	ledger ledger
+	// standIns has the stand-in of each refused AuthorizationPolicy, and standInUsers counts them.
+	standIns     map[*object]policyStandIn
+	standInUsers map[policyStandIn]int
+
+	// waypointPolicies has each policy that waypoints enforce under its targets. One that
+	// targets a Gateway is also under that key with no name, and with no namespace.
+	waypointPolicies multimap.Map[fact.Key, *object]
 	manualSlices     multimap.Map[ref, *object] // hand-written EndpointSlices, by the pod that they list
 	ignored          ignored
 
@@ -81,6 +90,14 @@ type batch struct {
 	dirtyDefaults map[*namespace]struct{}
 	dirtyHosts    map[string]struct{}
 	maybeEmpty    map[*namespace]struct{}
+	// dirtySelections have gained or lost an object, or one of theirs is served otherwise.
+	dirtySelections map[*selection]struct{}
+	// marked has the selectors whose workloads have been marked, and markedUsers the
+	// Gateways whose users have.
+	marked      map[marking]struct{}
+	markedUsers map[ref]struct{}
+	// firstPolicies has the answers of firstTargeting.
+	firstPolicies map[targetQuery]*object
 	output
 }
 
@@ -104,7 +121,11 @@ func New(opts Options) *Generator {
 	opts.ClusterID = cmp.Or(opts.ClusterID, "Kubernetes")
 	opts.ClusterDomain = cmp.Or(opts.ClusterDomain, "cluster.local")
 	opts.SystemNamespace = cmp.Or(opts.SystemNamespace, "istio-system")
+	opts.Budgets = opts.Budgets.orDefaults()
 	return &Generator{
+		ledger:        ledger{refusals: map[*object]*refusal{}, policySizes: map[*object]int{}},
+		standIns:      map[*object]policyStandIn{},
+		standInUsers:  map[policyStandIn]int{},
 		opts:          opts,
 		mesh:          fact.DefaultMesh(),
 		namespaces:    map[string]*namespace{},
@@ -121,19 +142,23 @@ func New(opts Options) *Generator {
 
 // Apply takes in changes, at most one for each key, in any order.
 func (g *Generator) Apply(changes []fact.Change) Result {
+	g.firstPolicies = nil // ExplainPod may have filled it
 	for _, c := range changes {
 		g.file(c)
 	}
-	g.markLostWaypointUsers()
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
+	g.countSelections()
+	g.applyBudgets()
 	g.build(services, g.buildService)
 	g.resolveHosts()
 	g.build(policies, g.buildPolicy)
 	g.buildStatic()
+	g.listSelections()
 	g.build(enrollments, g.buildEnrollment)
 	g.build(workloads, g.buildWorkloads)
+	g.placePods()
 	g.settleIgnored()
 	for ns := range g.maybeEmpty {
 		if ns.fact == nil && len(ns.objects) == 0 {
@@ -160,6 +185,10 @@ const (
 	// unhonoured is never built. It keys an object's findings about settings that ztunnel
 	// ignores.
 	unhonoured
+	// costs marks an object to be counted again. Any other mark does that too.
+	costs
+	// conflicts is never built. It keys an object's findings about what it loses to others.
+	conflicts
 	numAspects
 )
 
@@ -190,8 +219,7 @@ func (g *Generator) build(a aspect, build builder) {
 		r := run{job: job{o, a}}
 		build(&r)
 		g.setWaypointsUsed(r.job, r.waypoints)
-		g.waypointPolicies.setLost(r.job, r.lost)
-		g.findings.set(subject{o.key, a}, r.findings)
+		g.findings.set(subject{o.key, a}, few(r.findings))
 	}
 }
 

@@ -2,6 +2,8 @@ package pushgen
 
 import (
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -51,14 +53,31 @@ func (x *selectorIndex[T]) matching(labels fact.Labels) iter.Seq[T] {
 				return
 			}
 		}
+		var all map[string]string
+		if labels.Size() > longLabels {
+			all = maps.Collect(labels.All())
+		}
 		for key, value := range labels.All() {
 			for owner := range x.byLabel.All(pair{key, value}) {
-				if labels.Contains(x.filed[owner].selector) && !yield(owner) {
+				selector := x.filed[owner].selector
+				if (all == nil && labels.Contains(selector) || all != nil && hasAll(all, selector)) && !yield(owner) {
 					return
 				}
 			}
 		}
 	}
+}
+
+// longLabels is the size past which a set of labels is not read again for each selector.
+const longLabels = 4 << 10
+
+func hasAll(labels map[string]string, selector fact.Labels) bool {
+	for key, want := range selector.All() {
+		if got, set := labels[key]; !set || got != want {
+			return false
+		}
+	}
+	return true
 }
 
 // A labelIndex finds the objects that a selector matches. Objects with equal
@@ -86,13 +105,21 @@ func (x *labelIndex) remove(o *object, labels fact.Labels) {
 	}
 }
 
-// selectedBy yields the objects that match, in no order. An empty selector matches all.
+// groupsOf yields the sets of labels that a selector matches. An empty one matches all.
+func (x *labelIndex) groupsOf(selector fact.Labels) iter.Seq[fact.Labels] {
+	return func(yield func(fact.Labels) bool) {
+		for labels := range x.byLabel.All(rarest(selector, x.byLabel.Len)) {
+			if labels.Contains(selector) && !yield(labels) {
+				return
+			}
+		}
+	}
+}
+
+// selectedBy yields the objects that match, in no order.
 func (x *labelIndex) selectedBy(selector fact.Labels) iter.Seq[*object] {
 	return func(yield func(*object) bool) {
-		for labels := range x.byLabel.All(rarest(selector, x.byLabel.Len)) {
-			if !labels.Contains(selector) {
-				continue
-			}
+		for labels := range x.groupsOf(selector) {
 			for o := range x.groups.All(labels) {
 				if !yield(o) {
 					return
@@ -100,6 +127,52 @@ func (x *labelIndex) selectedBy(selector fact.Labels) iter.Seq[*object] {
 			}
 		}
 	}
+}
+
+// An entryIndex finds the ServiceEntries with a workload that a policy's selector matches.
+// An inline endpoint has its own labels under those of its entry. The index keeps the two
+// apart, since together they would take the entry's labels times its endpoints.
+type entryIndex struct {
+	byLabel multimap.Map[pair, *object] // every entry is under the zero pair too
+}
+
+// update applies op to each label of an entry, which may be nil, and of its endpoints.
+func (x *entryIndex) update(o *object, e *fact.ServiceEntry, op func(pair, *object)) {
+	if e == nil {
+		return
+	}
+	each := func(labels fact.Labels) {
+		for key, value := range labels.All() {
+			op(pair{key, value}, o)
+		}
+	}
+	op(pair{}, o)
+	each(e.Labels)
+	for i := range e.Endpoints {
+		each(e.Endpoints[i].Labels)
+	}
+}
+
+func (x *entryIndex) selectedBy(selector fact.Labels) iter.Seq[*object] {
+	return func(yield func(*object) bool) {
+		for o := range x.byLabel.All(rarest(selector, x.byLabel.Len)) {
+			if selectsEntry(selector, as[fact.ServiceEntry](o.fact)) && !yield(o) {
+				return
+			}
+		}
+	}
+}
+
+func selectsEntry(selector fact.Labels, e *fact.ServiceEntry) bool {
+	wanted := maps.Collect(selector.All())
+	for key, value := range e.Labels.All() {
+		if want, set := wanted[key]; set && want != value {
+			return false
+		}
+		delete(wanted, key)
+	}
+	rest := fact.NewLabels(wanted)
+	return rest.Empty() || slices.ContainsFunc(e.Endpoints, func(w fact.WorkloadSpec) bool { return w.Labels.Contains(rest) })
 }
 
 // rarest returns the label of a selector that has the lowest count.

@@ -28,12 +28,29 @@ type offer struct {
 	balancing *workload.LoadBalancing
 	// confined says that only its own namespace may use it.
 	confined bool
+	// standIn says that its owner is refused, so that it has only addresses and a waypoint.
+	standIn bool
 	// withdrawn is set when its owner changes, until resolveHosts drops it.
 	withdrawn bool
+	// lost has the winners of the hosts that it does not win.
+	lost map[string]*object
+
+	// The rest follow from ports. See namesOf, targets and sliceTargets.
+	named          []fact.ServicePort
+	hasTargetNames bool
+	sharedTargets  *workload.PortList
+	numbers        map[string]uint32
 }
 
 func (g *Generator) hostname(namespace, service string) string {
 	return service + "." + namespace + ".svc." + g.opts.ClusterDomain
+}
+
+func (g *Generator) fileService(o *object, old *fact.Service) {
+	g.markObject(o)
+	if s := as[fact.Service](o.fact); s == nil || old == nil || s.Selector != old.Selector || len(s.Ports) != len(old.Ports) {
+		g.markEach(o.ns.slices.All(o.key.Name), costs)
+	}
 }
 
 // makeOffer replaces an object's claims to hostnames.
@@ -44,6 +61,9 @@ func (g *Generator) makeOffer(r *run) {
 		next = g.serviceOffer(r, f)
 	case *fact.ServiceEntry:
 		next = g.entryOffer(r, f)
+	}
+	if r.refused {
+		next = next.standingIn(g.standsIn(r.object))
 	}
 	if next != nil {
 		probe := g.serviceMessage(next, "")
@@ -58,6 +78,7 @@ func (g *Generator) makeOffer(r *run) {
 	}
 	if prev := g.offers[r.object]; prev != nil {
 		prev.withdrawn = true
+		g.findings.set(subject{r.key, conflicts}, nil)
 		for _, host := range prev.hosts {
 			include(&g.dirtyHosts, host)
 		}
@@ -74,7 +95,6 @@ func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {
 		service:   s,
 		hosts:     []string{g.hostname(r.key.Namespace, r.key.Name)},
 		selector:  s.Selector,
-		ports:     s.Ports,
 		waypoints: g.bindService(r, s.Meta, false),
 	}
 	if s.NodeLocal {
@@ -89,7 +109,7 @@ func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {
 		o.balancing = cmp.Or(o.balancing, &workload.LoadBalancing{})
 		o.balancing.HealthPolicy = workload.LoadBalancing_ALLOW_ALL
 	}
-	o.checkSharedPorts(r)
+	o.setPorts(r, s.Ports)
 	return o
 }
 
@@ -106,7 +126,6 @@ func (g *Generator) entryOffer(r *run, e *fact.ServiceEntry) *offer {
 		entry:    e,
 		hosts:    e.Hosts,
 		selector: e.Selector.Labels,
-		ports:    e.Ports,
 		confined: r.ns.entryVisibility == fact.VisibilityNamespace,
 	}
 	o.waypoints = g.bindService(r, e.Meta, o.confined)
@@ -115,7 +134,7 @@ func (g *Generator) entryOffer(r *run, e *fact.ServiceEntry) *offer {
 	} else {
 		o.balancing = distribution("", e.Meta, r.ns)
 	}
-	o.checkSharedPorts(r)
+	o.setPorts(r, e.Ports)
 	return o
 }
 
@@ -141,7 +160,7 @@ func (o *offer) keepsUnhealthy() bool {
 
 // sameMembership reports whether workloads come out the same under either offer.
 func (o *offer) sameMembership(p *offer) bool {
-	return o.owner == p.owner && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() && o.uses() == p.uses() &&
+	return o.owner == p.owner && o.standIn == p.standIn && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() && o.uses() == p.uses() &&
 		slices.EqualFunc(o.ports, p.ports, func(a, b fact.ServicePort) bool {
 			a.AppProtocol, b.AppProtocol = nil, nil
 			return a == b
@@ -189,6 +208,7 @@ func (g *Generator) serviceMessage(o *offer, host string) *workload.Service {
 		s.Visibility = workload.Service_NAMESPACE
 	}
 	switch {
+	case o.standIn:
 	case o.entry != nil:
 		s.SubjectAltNames = o.entry.SubjectAltNames
 	case len(o.service.Families) == 2:
@@ -204,12 +224,12 @@ func (g *Generator) serviceMessage(o *offer, host string) *workload.Service {
 // checkSharedPorts reports ports that are given another's names to real effect.
 // A TCP and a UDP port with the same number and target, as DNS has, are fine.
 func (o *offer) checkSharedPorts(r *run) {
-	for _, p := range o.ports {
-		named := o.namesOf(p.Number)
+	for i, p := range o.ports {
+		named := o.named[i]
 		byName := o.entry != nil || o.selector.Empty() && p.Transport == corev1.ProtocolTCP
 		if p.TargetName != named.TargetName || p.Name != named.Name && (byName || p.Target != named.Target) {
 			r.report("shared-port-number", r.title(),
-				fmt.Sprintf("Its ports %q and %q are both number %d. ztunnel keeps one target for a number, and both are resolved "+
+				fmt.Sprintf("Its ports %.64q and %.64q are both number %d. ztunnel keeps one target for a number, and both are resolved "+
 					"by the names of the last, so a target port can be wrong, missing or 0.", p.Name, named.Name, p.Number),
 				"Give them the same targetPort and list the TCP port last, or move one to a Service of its own.")
 		}

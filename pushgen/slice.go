@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -33,6 +31,8 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 	if moved || !slices.Equal(before.Ports, after.Ports) || !reflect.DeepEqual(before.Endpoints, after.Endpoints) ||
 		!slices.Equal(before.Written, after.Written) || before.Mirrored != after.Mirrored {
 		g.mark(o, workloads)
+	} else if before.Age != after.Age {
+		g.mark(o, costs)
 	}
 	for _, e := range before.Written {
 		g.manualSlices.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
@@ -50,6 +50,7 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 			op(ref{pod.Namespace, pod.Name}, sliceLink{o, pod.UID})
 			if linked := g.pod(pod); linked != nil && !s.selects(linked) {
 				g.mark(linked, workloads)
+				g.mark(o, costs)
 			}
 		}
 	}
@@ -62,20 +63,20 @@ func (s *service) selects(pod *object) bool {
 	return s != nil && s.offer.owner.ns == pod.ns && !s.offer.selector.Empty() && as[fact.Pod](pod.fact).Labels.Contains(s.offer.selector)
 }
 
-// serviceOf returns the Kubernetes Service that a slice names, or nil.
+// serviceOf returns the Kubernetes Service that a slice names, or nil if there is none or either is refused.
 func (g *Generator) serviceOf(slice *object) *service {
 	s := slice.ns.services[g.hostname(slice.ns.name, as[fact.EndpointSlice](slice.fact).Service)]
-	if s == nil || s.offer.service == nil {
+	if s == nil || s.offer.service == nil || s.offer.standIn || slice.refused {
 		return nil
 	}
 	return s
 }
 
-// sliceWorkloads returns a workload for each endpoint that has no pod.
-func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) (drafts []*draft) {
+// sliceWorkloads emits a workload for each endpoint that has no pod.
+func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) {
 	s := g.serviceOf(r.object)
 	if s == nil {
-		return nil
+		return
 	}
 	ports := s.offer.sliceTargets(slice.Ports)
 	g.checkWritten(r, slice, s, ports)
@@ -91,15 +92,19 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) (drafts []
 		}
 		d.setIPs(e.IPs...)
 		d.join(s, ports)
-		drafts = append(drafts, d)
+		g.emitWorkload(r, d)
 	}
-	return drafts
 }
 
 // checkWritten reports the first endpoint of a hand-written slice for which
 // ztunnel does not send traffic where kube-proxy does.
 func (g *Generator) checkWritten(r *run, slice *fact.EndpointSlice, s *service, ports *workload.PortList) {
+	checked := map[fact.PodEndpoint]bool{}
 	for _, e := range slice.Written {
+		if checked[e] {
+			continue
+		}
+		checked[e] = true
 		if why := g.misrouted(e, slice, s, ports); why != "" {
 			r.report("endpoint-ignored", r.title(), fmt.Sprintf("Its endpoint %s refers to the pod %s/%s, %s.", e.IP, e.Pod.Namespace, e.Pod.Name, why),
 				"Make the targetRef, the address and the ports agree with the pod and the Service, or give the Service a selector.")
@@ -126,9 +131,12 @@ func (g *Generator) misrouted(e fact.PodEndpoint, slice *fact.EndpointSlice, s *
 		return "but no running pod has that name and uid" + noBackend
 	}
 	pod := as[fact.Pod](named.fact)
-	targets := s.offer.targets(pod.Ports, false).GetPorts()
+	targets := map[[2]uint32]bool{}
+	for _, p := range s.offer.targets(newPortFinder(pod.Ports), false).GetPorts() {
+		targets[[2]uint32{p.GetServicePort(), p.GetTargetPort()}] = true
+	}
 	for _, want := range ports.GetPorts() {
-		if !slices.ContainsFunc(targets, func(got *workload.Port) bool { return proto.Equal(got, want) }) {
+		if !targets[[2]uint32{want.GetServicePort(), want.GetTargetPort()}] {
 			return fmt.Sprintf("so ambient callers go to the Service's targetPort, and not to the slice's port %d", want.GetTargetPort())
 		}
 	}

@@ -60,18 +60,24 @@ func (g *Generator) Touched(most int) map[fact.Finding]Touched {
 // FindingsInEffect is Findings, but a policy that an Envoy could enforce counts as
 // closed only while it covers a workload whose policies a ztunnel enforces.
 func (g *Generator) FindingsInEffect() []fact.Finding {
-	list := g.Findings()
+	list, known := g.Findings(), map[selectorIn]bool{}
 	for i, f := range list {
-		if f.Closed && (f.Code == policy.CodeUnsupported || f.Code == policy.CodeCustom) {
-			list[i].Closed = g.reachesZtunnel(keyNamed(f.Object))
+		if !f.Closed || f.Code != policy.CodeUnsupported && f.Code != policy.CodeCustom {
+			continue
 		}
+		key := keyNamed(f.Object)
+		selector, _ := g.coverage(key)
+		scope := selectorIn{g.namespaces[key.Namespace], selector}
+		if _, ok := known[scope]; !ok {
+			known[scope] = g.reachesZtunnel(key.Namespace, selector)
+		}
+		list[i].Closed = known[scope]
 	}
 	return list
 }
 
-func (g *Generator) reachesZtunnel(key fact.Key) bool {
-	selector, _ := g.coverage(key)
-	for _, ns := range g.reach(key.Namespace) {
+func (g *Generator) reachesZtunnel(namespace string, selector fact.Labels) bool {
+	for _, ns := range g.reach(namespace) {
 		for o := range ns.selectedBy(selector) {
 			if o.behindZtunnel || o.key.Kind != fact.KindPod && g.enforcesFor(o) {
 				return true

@@ -59,13 +59,15 @@ func (g *Generator) declared(name ref) *waypoint {
 
 // use is waypoint for a builder: the job is marked when that Gateway changes.
 func (g *Generator) use(r *run, name ref) *waypoint {
-	if !slices.Contains(r.waypoints, name) {
-		r.waypoints = append(r.waypoints, name)
-	}
+	r.waypoints = append(r.waypoints, name)
 	return g.waypoint(name)
 }
 
 func (g *Generator) setWaypointsUsed(j job, used []ref) {
+	slices.SortFunc(used, func(a, b ref) int { return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name)) })
+	if used = slices.Compact(used); cap(used) > 2*len(used) {
+		used = slices.Clone(used)
+	}
 	old := g.waypointsUsed[j]
 	if slices.Equal(old, used) {
 		return
@@ -81,10 +83,21 @@ func (g *Generator) setWaypointsUsed(j job, used []ref) {
 	}
 }
 
+// markUsers marks the jobs that use a Gateway.
+func (g *Generator) markUsers(name ref) {
+	if _, done := g.markedUsers[name]; done || g.waypointUsers.Len(name) == 0 {
+		return
+	}
+	include(&g.markedUsers, name)
+	for user := range g.waypointUsers.All(name) {
+		g.mark(user.object, user.aspect)
+	}
+}
+
 // markReadmitted marks what in a namespace uses a waypoint that admits it with
 // its old labels but not with its new ones, or the reverse.
 func (g *Generator) markReadmitted(ns *namespace, old fact.Labels) {
-	for name := range g.gateways {
+	for name := range g.waypointUsers.AllKeys() {
 		if w := g.waypoint(name); w == nil || w.admits(ns.name, old) == w.admits(ns.name, ns.labels) {
 			continue
 		}
@@ -162,8 +175,8 @@ func chosen(labels fact.Labels, nameKey, namespaceKey, namespace string) ref {
 	return ref{namespace, labels.Get(nameKey)}
 }
 
-// refusal says why a waypoint cannot take some traffic of a namespace, or is "" if it can.
-func refusal(w *waypoint, ns *namespace, traffic string) string {
+// whyUnusable says why a waypoint cannot take some traffic of a namespace, or is "" if it can.
+func whyUnusable(w *waypoint, ns *namespace, traffic string) string {
 	switch {
 	case w == nil:
 		return "does not exist in the mesh or has no address in its status"
@@ -220,7 +233,7 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		return b
 	}
 	w, namespaceAtFault := g.use(r, b.name), b.inherited
-	switch b.why = refusal(w, r.ns, traffic); {
+	switch b.why = whyUnusable(w, r.ns, traffic); {
 	case b.why == "" && confined && w.namespace != r.ns.name:
 		b.why, namespaceAtFault = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
 	case b.why == "":
@@ -338,12 +351,12 @@ func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*w
 		return nil
 	}
 	canary := g.use(r, name)
-	why := refusal(canary, r.ns, serviceTraffic)
+	why := whyUnusable(canary, r.ns, serviceTraffic)
 	weight := 0
 	if text, set := annotations.Lookup(fact.AnnotationCanaryWeight); set {
 		var err error
 		if weight, err = strconv.Atoi(text); err != nil || weight < 0 || weight > 100 {
-			why = fmt.Sprintf("has the weight %q, which is not a whole number from 0 to 100", text)
+			why = fmt.Sprintf("has the weight %.64q, which is not a whole number from 0 to 100", text)
 		}
 	}
 	if name == primary.ref {

@@ -1,37 +1,17 @@
 package pushgen
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen/internal/policy"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 const waypointClass = "istio-waypoint"
-
-// waypointPolicies indexes the policies that waypoints enforce. Traffic that one of them
-// should judge is refused while its waypoint cannot take it.
-type waypointPolicies struct {
-	// byTarget has each policy under its targets. One that targets a Gateway is
-	// also under that key with no name, and with no namespace.
-	byTarget multimap.Map[fact.Key, *object]
-	// lost has the jobs whose waypoint is unusable. Any change to these policies marks them.
-	lost map[job]struct{}
-	// changed says that the batch at hand has such a change.
-	changed bool
-}
-
-func (x *waypointPolicies) setLost(j job, lost bool) {
-	if lost {
-		include(&x.lost, j)
-	} else {
-		delete(x.lost, j)
-	}
-}
 
 // enforcedTargets returns the targets of a policy that can refuse a request. p may be nil.
 func enforcedTargets(p *fact.AuthorizationPolicy) []fact.Key {
@@ -54,72 +34,85 @@ func (g *Generator) fileWaypointPolicy(o *object, old *fact.AuthorizationPolicy)
 			}
 		}
 	}
-	index(before, g.waypointPolicies.byTarget.Remove)
-	index(after, g.waypointPolicies.byTarget.Add)
-	g.waypointPolicies.changed = true
+	index(before, g.waypointPolicies.Remove)
+	index(after, g.waypointPolicies.Add)
+	g.markLostUsers(before)
+	g.markLostUsers(after)
 }
 
-// markLostWaypointUsers marks the jobs whose waypoint is unusable, if this batch changed a
-// policy that waypoints enforce.
-func (g *Generator) markLostWaypointUsers() {
-	if !g.waypointPolicies.changed {
-		return
-	}
-	g.waypointPolicies.changed = false
-	for j := range g.waypointPolicies.lost {
-		g.mark(j.object, j.aspect)
-	}
-}
+// anyClass stands for every waypoint. A job whose waypoint is unusable depends on it, and on
+// all Gateways of some namespaces and of some name, for which a ref lacks the other part.
+var anyClass = ref{}
 
-// targeting returns the policies in force that target an object, in key order.
-func (g *Generator) targeting(target fact.Key) []*object {
-	found := slices.DeleteFunc(slices.Collect(g.waypointPolicies.byTarget.All(target)), func(o *object) bool { return o.policy() == nil })
-	slices.SortFunc(found, func(a, b *object) int { return a.key.Compare(b.key) })
-	return found
+// markLostUsers marks the jobs whose waypoint is unusable, and which the policies of these
+// targets may close.
+func (g *Generator) markLostUsers(targets []fact.Key) {
+	for _, target := range targets {
+		g.markUsers(ref{namespace: target.Namespace})
+		switch {
+		case target.Kind == fact.KindGateway && target.Name != "":
+			g.markUsers(ref{name: target.Name})
+		case target.Kind == fact.KindGatewayClass && target.Namespace == g.mesh.RootNamespace:
+			g.markUsers(anyClass)
+		}
+	}
 }
 
 // skippedPolicy returns a policy that would judge an object's traffic at the waypoint that it
-// names, or nil if there is none.
+// names, or nil if there is none. Traffic that one should judge is refused while its
+// waypoint cannot take it.
 func (g *Generator) skippedPolicy(r *run, name ref, traffic string) *object {
 	r.lost = true
-	targets := []fact.Key{
-		{Kind: fact.KindGateway, Namespace: name.namespace, Name: name.name},
-		{Kind: fact.KindGatewayClass, Namespace: g.mesh.RootNamespace, Name: waypointClass},
-	}
+	r.waypoints = append(r.waypoints, anyClass, ref{namespace: r.ns.name}, ref{namespace: name.namespace}, ref{name: name.name})
 	if traffic == serviceTraffic {
-		targets = slices.Insert(targets, 0, r.key)
-	}
-	for _, target := range targets {
-		if found := g.targeting(target); len(found) > 0 {
-			return found[0]
+		if o := g.firstTargeting(r.key, ""); o != nil {
+			return o
 		}
 	}
-	if g.declared(name) != nil {
-		return nil
+	o := cmp.Or(g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: name.namespace, Name: name.name}, ""),
+		g.firstTargeting(fact.Key{Kind: fact.KindGatewayClass, Namespace: g.mesh.RootNamespace, Name: waypointClass}, ""))
+	if o != nil || g.declared(name) != nil {
+		return o
 	}
 
 	// Either label may be misspelt, so the policies of any waypoint that could be meant count.
-	targets = []fact.Key{{Kind: fact.KindGateway, Namespace: r.ns.name}}
-	if name.namespace != r.ns.name {
-		targets = append(targets, fact.Key{Kind: fact.KindGateway, Namespace: name.namespace}, fact.Key{Kind: fact.KindGateway, Name: name.name})
+	o = g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: r.ns.name}, traffic)
+	if name.namespace == r.ns.name {
+		return o
+	}
+	return cmp.Or(o, g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: name.namespace}, traffic),
+		g.firstTargeting(fact.Key{Kind: fact.KindGateway, Name: name.name}, traffic))
+}
+
+// A targetQuery is the arguments of firstTargeting.
+type targetQuery struct {
+	target  fact.Key
+	traffic string
+}
+
+// firstTargeting returns the first policy in force, in key order, that targets an object. If
+// traffic is set, the policy must also target some waypoint that serves it.
+func (g *Generator) firstTargeting(target fact.Key, traffic string) *object {
+	query := targetQuery{target, traffic}
+	if o, known := g.firstPolicies[query]; known || g.waypointPolicies.Len(target) == 0 {
+		return o
 	}
 	couldBeMeant := func(target fact.Key) bool {
-		if target.Kind != fact.KindGateway {
-			return false
-		}
-		other := ref{target.Namespace, target.Name}
-		g.use(r, other)
-		w := g.declared(other)
-		return w != nil && w.serves(traffic) && slices.ContainsFunc(w.Listeners, isHBONE)
+		w := g.declared(ref{target.Namespace, target.Name})
+		return target.Kind == fact.KindGateway && w != nil && w.serves(traffic) && slices.ContainsFunc(w.Listeners, isHBONE)
 	}
-	for _, target := range targets {
-		for _, o := range g.targeting(target) {
-			if slices.ContainsFunc(as[fact.AuthorizationPolicy](o.fact).Targets, couldBeMeant) {
-				return o
-			}
+	var first *object
+	for o := range g.waypointPolicies.All(target) {
+		if p := as[fact.AuthorizationPolicy](o.policy()); p != nil && (first == nil || o.key.Compare(first.key) < 0) &&
+			(traffic == "" || slices.ContainsFunc(p.Targets, couldBeMeant)) {
+			first = o
 		}
 	}
-	return nil
+	if g.firstPolicies == nil {
+		g.firstPolicies = map[targetQuery]*object{}
+	}
+	g.firstPolicies[query] = first
+	return first
 }
 
 // unresolvable returns a waypoint address that no object can have, since no

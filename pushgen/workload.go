@@ -22,33 +22,40 @@ type draft struct {
 func alias(network string, ip netip.Addr) string { return network + "/" + ip.String() }
 
 func (g *Generator) buildWorkloads(r *run) {
-	var drafts []*draft
+	was := r.workloads
+	r.workloads = nil
 	switch f := r.inMesh().(type) {
-	case *fact.Pod:
-		drafts = g.podWorkloads(r, f)
-	case *fact.EndpointSlice:
-		drafts = g.sliceWorkloads(r, f)
-	case *fact.WorkloadEntry:
-		drafts = []*draft{g.entryWorkload(r, f)}
-	case *fact.ServiceEntry:
-		drafts = g.inlineWorkloads(r, f)
 	case *fact.Gateway:
 		checkGateway(r, f)
+	case *fact.EndpointSlice:
+		g.sliceWorkloads(r, f)
+	case nil:
+	default:
+		g.selectableWorkloads(r)
 	}
 	if r.key.Kind == fact.KindWorkloadEntry {
 		g.noteIgnored(r.key, ignoredInWorkloadEntry(r))
 	}
-	names := make([]string, len(drafts))
-	for i, d := range drafts {
-		names[i] = d.Uid
-		g.emitWorkload(r, d)
-	}
-	if !slices.Equal(names, r.workloads) {
-		for _, name := range r.workloads {
+	if !slices.Equal(was, r.workloads) {
+		for _, name := range was {
 			g.emit(cache.Change{Type: cache.Address, Name: name})
 		}
 	}
-	r.workloads = names
+}
+
+func (g *Generator) selectableWorkloads(r *run) {
+	if r.refused {
+		g.standInWorkloads(r)
+		return
+	}
+	switch f := r.fact.(type) {
+	case *fact.Pod:
+		g.podWorkload(r, f)
+	case *fact.WorkloadEntry:
+		g.entryWorkload(r, f)
+	case *fact.ServiceEntry:
+		g.inlineWorkloads(r, f)
+	}
 }
 
 // newDraft starts a workload of an object. path follows the cluster ID in its UID.
@@ -86,8 +93,7 @@ func (d *draft) setLocality(l fact.Locality) {
 // describe sets what follows from a workload's name, labels and redirection annotation.
 func (d *draft) describe(name string, labels fact.Labels, redirection string) {
 	d.WorkloadType, d.WorkloadName = workload.WorkloadType_POD, name
-	d.CanonicalName = firstSet(labels, name, "service.istio.io/canonical-name", "app.kubernetes.io/name", "app")
-	d.CanonicalRevision = firstSet(labels, "latest", "service.istio.io/canonical-revision", "app.kubernetes.io/version", "version")
+	d.CanonicalName, d.CanonicalRevision = canonical(name, labels)
 	for tunnel := range strings.SplitSeq(labels.Get(fact.LabelTunnel), ",") {
 		d.NativeTunnel = d.NativeTunnel || tunnel == "http"
 	}
@@ -96,13 +102,24 @@ func (d *draft) describe(name string, labels fact.Labels, redirection string) {
 	}
 }
 
-func firstSet(labels fact.Labels, fallback string, keys ...string) string {
-	for _, key := range keys {
-		if value, ok := labels.Lookup(key); ok {
-			return value
+// canonical returns a workload's canonical name and revision. Istio's label for each
+// wins over Kubernetes', and that over the plain one.
+func canonical(workloadName string, labels fact.Labels) (name, revision string) {
+	name, revision = workloadName, "latest"
+	hasRevision := false
+	for key, value := range labels.All() { // in key order
+		switch key {
+		case "app", "app.kubernetes.io/name", "service.istio.io/canonical-name":
+			name = value
+		case "app.kubernetes.io/version", "service.istio.io/canonical-revision":
+			revision, hasRevision = value, true
+		case "version":
+			if !hasRevision {
+				revision = value
+			}
 		}
 	}
-	return fallback
+	return name, revision
 }
 
 // join makes the workload a member of a service.
@@ -121,6 +138,7 @@ func (d *draft) join(s *service, ports *workload.PortList) {
 }
 
 func (g *Generator) emitWorkload(r *run, d *draft) {
+	r.workloads = append(r.workloads, d.Uid)
 	address := &workload.Address{Type: &workload.Address_Workload{Workload: d.Workload}}
 	var content cache.Content
 	var ok bool
@@ -142,8 +160,8 @@ func (g *Generator) emitWorkload(r *run, d *draft) {
 	}
 	// It also forgets the endpoints of a service that is taken from it.
 	slices.Sort(d.withheld)
-	for _, name := range d.withheld {
-		content.Salt += "," + name
+	if len(d.withheld) > 0 {
+		content.Salt += "," + strings.Join(d.withheld, ",")
 	}
 	g.emit(cache.Encode(cache.Address, d.Uid, content, traits))
 	g.built.Workloads++

@@ -52,6 +52,7 @@ type ServiceEntry struct {
 // A WorkloadEntry is a workload outside Kubernetes.
 type WorkloadEntry struct {
 	Revision Revision
+	Age      Age
 	// Spec.Labels is overlaid with the labels of the object.
 	Spec WorkloadSpec
 	// HasLabels is true when spec.labels is given, "labels: {}" included.
@@ -65,10 +66,8 @@ type WorkloadEntry struct {
 // A WorkloadSpec describes a WorkloadEntry or an inline endpoint of a ServiceEntry.
 type WorkloadSpec struct {
 	// Address is an IP or a hostname.
-	Address string
-	Labels  Labels
-	// PolicyLabels, of an inline endpoint, are Labels overlaid with those of the ServiceEntry.
-	PolicyLabels   Labels
+	Address        string
+	Labels         Labels
 	Ports          []NamedPort
 	Network        string
 	Locality       Locality
@@ -118,9 +117,7 @@ func (Reader) ReadServiceEntry(e *networkingv1.ServiceEntry) (Fact, error) {
 		})
 	}
 	for _, endpoint := range spec.GetEndpoints() {
-		w := newWorkloadSpec(endpoint, nil)
-		w.PolicyLabels = overlaid(endpoint.GetLabels(), e.Labels)
-		f.Endpoints = append(f.Endpoints, w)
+		f.Endpoints = append(f.Endpoints, newWorkloadSpec(endpoint, nil))
 	}
 	return f, nil
 }
@@ -129,6 +126,7 @@ func (Reader) ReadServiceEntry(e *networkingv1.ServiceEntry) (Fact, error) {
 func (Reader) ReadWorkloadEntry(e *networkingv1.WorkloadEntry) (Fact, error) {
 	f := &WorkloadEntry{
 		Revision:     revisionOf(e.Labels),
+		Age:          ageOf(e.CreationTimestamp.Time),
 		Spec:         newWorkloadSpec(&e.Spec, e.Labels),
 		HasLabels:    e.Spec.GetLabels() != nil,
 		WorkloadName: e.Name,
@@ -143,18 +141,11 @@ func (Reader) ReadWorkloadEntry(e *networkingv1.WorkloadEntry) (Fact, error) {
 	return f, nil
 }
 
-func overlaid(base, overlay map[string]string) Labels {
-	labels := map[string]string{}
-	maps.Copy(labels, base)
-	maps.Copy(labels, overlay)
-	return NewLabels(labels)
-}
-
 func newWorkloadSpec(w *networkingapi.WorkloadEntry, overlay map[string]string) WorkloadSpec {
-	place := append(strings.Split(w.GetLocality(), "/"), "", "")
+	place := append(strings.SplitN(w.GetLocality(), "/", 4), "", "")
 	spec := WorkloadSpec{
 		Address:        w.GetAddress(),
-		Labels:         overlaid(w.GetLabels(), overlay),
+		Labels:         NewLabels(w.GetLabels()).With(NewLabels(overlay)),
 		Network:        w.GetNetwork(),
 		Locality:       Locality{place[0], place[1], place[2]},
 		ServiceAccount: w.GetServiceAccount(),

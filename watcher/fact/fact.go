@@ -82,15 +82,53 @@ type Change struct {
 	Fact Fact
 }
 
-// An Age is a creation time in Unix seconds. An object that states none, as in
-// a manifest, counts as newer than any that does, as it would be once applied.
+// An Age orders objects by their creation time, to the second. The zero value is that of
+// one that states none, as in a manifest. It counts as newer than any that does, as it
+// would be once applied.
 type Age int64
-
-const notCreated Age = 1 << 62
 
 func ageOf(t time.Time) Age {
 	if t.IsZero() {
-		return notCreated
+		return 0
 	}
-	return Age(t.Unix())
+	return Age(t.Unix() - 1<<62)
+}
+
+// AgeOf returns the age of a fact, or 0 if its kind keeps none.
+func AgeOf(f Fact) Age {
+	if age := ageField(f); age != nil {
+		return *age
+	}
+	return 0
+}
+
+// WithAge returns a copy of a fact with another age, or the fact itself if its kind keeps none.
+func WithAge(f Fact, age Age) Fact {
+	if ageField(f) == nil {
+		return f
+	}
+	clone := reflect.New(reflect.TypeOf(f).Elem())
+	clone.Elem().Set(reflect.ValueOf(f).Elem())
+	f = clone.Interface().(Fact)
+	*ageField(f) = age
+	return f
+}
+
+func ageField(f Fact) *Age {
+	switch f := f.(type) {
+	case *Service:
+		return &f.Age
+	case *EndpointSlice:
+		return &f.Age
+	case *AuthorizationPolicy:
+		return &f.Age
+	case *PeerAuthentication:
+		return &f.Age
+	case *ServiceEntry:
+		return &f.Age
+	case *WorkloadEntry:
+		return &f.Age
+	default:
+		return nil
+	}
 }

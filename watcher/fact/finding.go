@@ -27,6 +27,9 @@ const (
 	CodeRemoteCluster   = "remote-cluster"
 )
 
+// CodeOverBudget is for an object that is refused because it would yield too much.
+const CodeOverBudget = "over-budget"
+
 // A Report holds a source's current findings about one subject, such as a file.
 type Report struct {
 	Findings []Finding

@@ -6,6 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
@@ -62,7 +63,7 @@ func (Reader) ReadGateway(g *gatewayv1.Gateway) (Fact, error) {
 	}
 	for _, a := range g.Status.Addresses {
 		kind := ptr.Deref(a.Type, gatewayv1.IPAddressType)
-		if kind == gatewayv1.HostnameAddressType && f.Hostname == "" {
+		if kind == gatewayv1.HostnameAddressType && f.Hostname == "" && len(a.Value) <= validation.DNS1123SubdomainMaxLength {
 			f.Hostname = a.Value
 		} else if kind == gatewayv1.IPAddressType && !f.IP.IsValid() {
 			f.IP, _ = netip.ParseAddr(a.Value) // one that does not parse is passed over

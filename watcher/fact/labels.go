@@ -1,6 +1,7 @@
 package fact
 
 import (
+	"cmp"
 	"encoding/binary"
 	"iter"
 	"maps"
@@ -54,10 +55,7 @@ func (l Labels) Empty() bool { return l == Labels{} }
 // All yields the pairs in key order.
 func (l Labels) All() iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
-		if l.Empty() {
-			return
-		}
-		for rest := l.packed.Value(); rest != ""; {
+		for rest := l.packing(); rest != ""; {
 			var k, v string
 			k, rest = unpack(rest)
 			v, rest = unpack(rest)
@@ -102,14 +100,44 @@ func (l Labels) Has(key string) bool {
 	return ok
 }
 
-// Contains reports whether every pair of sub is in l.
+// packing returns the pairs as they are stored.
+func (l Labels) packing() string {
+	if l.Empty() {
+		return ""
+	}
+	return l.packed.Value()
+}
+
+// Size returns the bytes that the pairs take.
+func (l Labels) Size() int { return len(l.packing()) }
+
+// Contains reports whether every pair of sub is in l. It reads each set once.
 func (l Labels) Contains(sub Labels) bool {
-	for k, want := range sub.All() {
-		if got, ok := l.Lookup(k); !ok || got != want {
+	rest := l.packing()
+	for key, want := range sub.All() {
+		var k, v string
+		for found := false; !found; found = k == key {
+			if rest == "" {
+				return false
+			}
+			k, rest = unpack(rest)
+			v, rest = unpack(rest)
+		}
+		if v != want {
 			return false
 		}
 	}
 	return true
+}
+
+// With returns the pairs of both sets. Where both have a key, over wins.
+func (l Labels) With(over Labels) Labels {
+	if l.Empty() || over.Empty() {
+		return cmp.Or(l, over)
+	}
+	pairs := maps.Collect(l.All())
+	maps.Insert(pairs, over.All())
+	return NewLabels(pairs)
 }
 
 // Only returns the pairs of l that have one of the given keys.

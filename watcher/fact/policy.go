@@ -40,6 +40,7 @@ const (
 // waypoint or a gateway.
 type AuthorizationPolicy struct {
 	Revision Revision
+	Age      Age
 	Selector Selector
 	// Targets are the objects that its targetRefs name.
 	Targets []Key
@@ -84,7 +85,9 @@ const (
 
 // ReadAuthorizationPolicy returns an *AuthorizationPolicy.
 func (Reader) ReadAuthorizationPolicy(p *securityv1.AuthorizationPolicy) (Fact, error) {
-	f := &AuthorizationPolicy{Revision: revisionOf(p.Labels), Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction()}
+	f := &AuthorizationPolicy{
+		Revision: revisionOf(p.Labels), Age: ageOf(p.CreationTimestamp.Time), Selector: newSelector(p.Spec.GetSelector()), Action: p.Spec.GetAction(),
+	}
 	if text, set := p.Annotations["istio.io/dry-run"]; set {
 		var err error
 		if f.DryRun, err = strconv.ParseBool(text); err != nil {

@@ -47,6 +47,7 @@ func newServiceMeta(m *metav1.ObjectMeta) ServiceMeta {
 
 // A Service is a Kubernetes Service of any type but ExternalName.
 type Service struct {
+	Age      Age
 	Meta     ServiceMeta
 	Selector Labels
 	// IPs is empty for a headless service, and in a manifest that leaves them to the cluster.
@@ -88,6 +89,7 @@ func (Reader) ReadService(s *corev1.Service) (Fact, error) {
 		return nil, nil
 	}
 	f := &Service{
+		Age:             ageOf(s.CreationTimestamp.Time),
 		Meta:            newServiceMeta(&s.ObjectMeta),
 		Selector:        NewLabels(s.Spec.Selector),
 		Families:        s.Spec.IPFamilies,
@@ -138,6 +140,7 @@ const (
 
 // An EndpointSlice is a slice of IP endpoints that names its Service.
 type EndpointSlice struct {
+	Age     Age
 	Service string
 	// Pods are the endpoints that refer to a pod, sorted. Nothing else about them is served.
 	Pods []PodRef
@@ -190,7 +193,7 @@ func (Reader) ReadEndpointSlice(s *discoveryv1.EndpointSlice) (Fact, error) {
 		return nil, nil
 	}
 	manager := s.Labels[discoveryv1.LabelManagedBy]
-	f := &EndpointSlice{Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == SliceMirror}
+	f := &EndpointSlice{Age: ageOf(s.CreationTimestamp.Time), Service: s.Labels[discoveryv1.LabelServiceName], Mirrored: manager == SliceMirror}
 	seen := map[string]bool{}
 	for _, e := range s.Endpoints {
 		if ref := e.TargetRef; ref != nil && ref.Kind == string(KindPod) {

@@ -22,6 +22,13 @@ const newest fact.Age = math.MaxInt64
 // cluster owns stays: the status, the age, allocated addresses, a pod's spec, and
 // labels that the manifest does not mention, unless it is the whole object.
 func applied(live, manifest fact.Fact, edit edit) fact.Fact {
+	if live == nil {
+		return fact.WithAge(manifest, newest)
+	}
+	return fact.WithAge(merged(live, manifest, edit), fact.AgeOf(live))
+}
+
+func merged(live, manifest fact.Fact, edit edit) fact.Fact {
 	switch old := live.(type) {
 	case *fact.Pod:
 		pod := *old
@@ -60,29 +67,17 @@ func applied(live, manifest fact.Fact, edit edit) fact.Fact {
 			g.Programmed, g.Hostname, g.IP = old.Programmed, old.Hostname, old.IP
 			return &g
 		}
-	}
-
-	switch m := manifest.(type) {
-	case *fact.PeerAuthentication:
-		p := *m
-		p.Age = newest
-		if old, ok := live.(*fact.PeerAuthentication); ok {
-			p.Age = old.Age
-		}
-		return &p
 	case *fact.ServiceEntry:
-		e := *m
-		e.Age = newest
-		if old, ok := live.(*fact.ServiceEntry); ok {
-			e.Age, e.Labels, e.Meta = old.Age, edit.labels(old.Labels, m.Labels), edit.meta(old.Meta, m.Meta)
+		if m, ok := manifest.(*fact.ServiceEntry); ok {
+			e := *m
+			e.Labels, e.Meta = edit.labels(old.Labels, m.Labels), edit.meta(old.Meta, m.Meta)
 			if e.Allocated != nil {
 				e.Allocated = old.Allocated
 			}
+			return &e
 		}
-		return &e
-	default:
-		return manifest
 	}
+	return manifest
 }
 
 func (e edit) meta(live, manifest fact.ServiceMeta) fact.ServiceMeta {

@@ -92,6 +92,7 @@ is 1 if there is any.`,
 	cmd.Flags().StringVar(&proxyVersion, "ztunnel-version", "", "also list what ztunnel of this `VERSION`, such as 1.29, is not given or does not enforce")
 	cmdutil.AddOutputFlag(cmd, &output, "text", "json", "yaml")
 	cmdutil.AddDurationFlag(cmd, &timeout, "timeout", time.Minute, "give up if the cluster has not been read after this long; 0 never does")
+	addInstall(cmd, &source, &output, &timeout)
 	return cmd
 }
 

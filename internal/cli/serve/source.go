@@ -22,6 +22,7 @@ type sourceFlags struct {
 	strict    bool
 	reader    fact.Reader
 	pushgen   pushgen.Options
+	budgets   budgetFlags
 }
 
 func (s *sourceFlags) add(cmd *cobra.Command) {
@@ -38,6 +39,7 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&s.reader.RequireMesh, "require-mesh-config", false, "serve nothing until the mesh ConfigMap exists, instead of taking its absence for the defaults")
 	flags.BoolVar(&s.strict, "strict-policy", true, "refuse what a policy forbids, even where istiod lets it in; false serves exactly what istiod serves")
 	meshflags.AddEnrollment(cmd, &s.pushgen.Enrollment)
+	s.budgets.add(cmd)
 }
 
 // validate checks the flags, and completes s.reader and s.pushgen from them.
@@ -51,6 +53,9 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 	}
 	if problems := validation.IsDNS1123Subdomain(s.pushgen.ClusterDomain); len(problems) > 0 {
 		return cmdutil.Usagef("--cluster-domain %q is not a DNS name such as cluster.local", s.pushgen.ClusterDomain)
+	}
+	if err := s.budgets.read(&s.pushgen.Budgets); err != nil {
+		return err
 	}
 	return meshflags.Validate(s.reader, s.pushgen.Enrollment)
 }

@@ -21,8 +21,6 @@ import (
 const (
 	// maxGrowth bounds the bytes that port ranges and copies of conditions add to one policy.
 	maxGrowth = 1 << 20
-	// maxFindings bounds the findings of one sort that a policy has.
-	maxFindings = 16
 
 	// codeAsWritten is the code for a correct policy that istiod does not enforce as written.
 	codeAsWritten = "enforced-as-written"
@@ -135,17 +133,7 @@ type conversion struct {
 
 func (v *conversion) report(f fact.Finding) {
 	f.Object = v.key.String()
-	alike := 0
-	for _, other := range v.findings {
-		if other == f {
-			return
-		} else if other.Code == f.Code && other.Closed == f.Closed {
-			alike++
-		}
-	}
-	if alike < maxFindings {
-		v.findings = append(v.findings, f)
-	}
+	v.findings = append(v.findings, f)
 }
 
 func (v *conversion) reportRule(code, effect, fix string) {

@@ -159,7 +159,7 @@ func (v *conversion) reportPorts(p *fact.PeerAuthentication, written, istiod enf
 			stuck = append(stuck, all...)
 		}
 	}
-	leaking := fmt.Sprintf("Its STRICT ports %v", leaks)
+	leaking := fmt.Sprintf("Its STRICT ports %s", somePorts(leaks))
 	restLeaks := written.refuses(unlisted) && !istiod.refuses(unlisted)
 	if restLeaks {
 		leaking = "Its ports that inherit STRICT"
@@ -180,15 +180,23 @@ func (v *conversion) reportPorts(p *fact.PeerAuthentication, written, istiod enf
 	case len(stuck) == 0:
 	case v.Strict:
 		v.report(fact.Finding{
-			Code: "port-opened", Effect: fmt.Sprintf("Its ports %v accept plaintext, as it says. istiod keeps them closed.", stuck),
+			Code: "port-opened", Effect: fmt.Sprintf("Its ports %s accept plaintext, as it says. istiod keeps them closed.", somePorts(stuck)),
 			Fix: "Make them PERMISSIVE if that is meant, and otherwise remove them.", Departs: true,
 		})
 	default:
 		v.report(fact.Finding{
-			Code: "port-stays-closed", Effect: fmt.Sprintf("Its DISABLE ports %v still refuse plaintext, as the inherited STRICT does.", stuck),
+			Code: "port-stays-closed", Effect: fmt.Sprintf("Its DISABLE ports %s still refuse plaintext, as the inherited STRICT does.", somePorts(stuck)),
 			Fix: "Make those ports PERMISSIVE, or set mtls.mode to STRICT on this policy.",
 		})
 	}
+}
+
+func somePorts(numbers []uint32) string {
+	const most = 20
+	if len(numbers) > most {
+		return fmt.Sprintf("%v and %d more", numbers[:most], len(numbers)-most)
+	}
+	return fmt.Sprint(numbers)
 }
 
 // portGroups returns the connections that a workload-level policy refuses.

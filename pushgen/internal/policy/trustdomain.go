@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -18,52 +19,62 @@ func (c Converter) trustDomains() []string { return append([]string{c.TrustDomai
 
 // fits reports whether a trust domain fits a pattern that may have * anywhere.
 func fits(domain, pattern string) bool {
+	if !strings.ContainsAny(pattern, `*?[\`) {
+		return domain == pattern
+	}
 	matched, _ := path.Match(pattern, domain) // a malformed pattern matches nothing
 	return matched
 }
 
-// atSidecar returns the principals that one stands for at a sidecar. Only a
-// principal with all five parts is read as naming a trust domain there.
-func (c Converter) atSidecar(principal string) (all []string) {
+// isOurs reports whether a principal names the mesh's trust domain at a sidecar, where
+// only one with all five parts is read as naming a trust domain.
+func (c Converter) isOurs(principal string) bool {
 	domain, rest, _ := strings.Cut(principal, "/")
-	known := c.trustDomains()
-	isOurs := domain == defaultTrustDomain || slices.ContainsFunc(known, func(name string) bool { return fits(name, domain) })
-	if domain == "*" || !isOurs || strings.Count(rest, "/") != 3 {
-		return []string{principal}
+	if domain == "*" || strings.Count(rest, "/") != 3 {
+		return false
 	}
-	isPattern := strings.Contains(domain, "*")
-	if isPattern {
-		all = append(all, principal)
-	}
-	for _, name := range known {
-		if !isPattern || !fits(name, domain) {
-			all = append(all, name+"/"+rest)
-		}
-	}
-	return all
+	fitting := func(name string) bool { return fits(name, domain) }
+	return domain == defaultTrustDomain || fitting(c.TrustDomain) || slices.ContainsFunc(c.Aliases, fitting)
 }
 
-// otherNames returns a list as a sidecar reads it. missed has the principals that
-// stand there for one which the list lacks, and lost those of them that thereby
-// miss the mesh's own callers.
-func (c Converter) otherNames(principals []string) (read, missed, lost []string) {
-	if c.TrustDomain == defaultTrustDomain && len(c.Aliases) == 0 {
-		return principals, nil, nil
+// atSidecar yields the principals that one stands for at a sidecar.
+func (c Converter) atSidecar(principal string, known []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		domain, rest, _ := strings.Cut(principal, "/")
+		isOurs, isPattern := c.isOurs(principal), strings.Contains(domain, "*")
+		if (!isOurs || isPattern) && !yield(principal) || !isOurs {
+			return
+		}
+		for _, name := range known {
+			if (!isPattern || !fits(name, domain)) && !yield(name+"/"+rest) {
+				return
+			}
+		}
 	}
-	listed := map[string]bool{}
+}
+
+// otherNames returns the principals that stand at a sidecar for one which the list
+// lacks, and those of them that thereby miss the mesh's own callers.
+func (c Converter) otherNames(principals []string) (missed, lost []string) {
+	if c.TrustDomain == defaultTrustDomain && len(c.Aliases) == 0 {
+		return nil, nil
+	}
+	known, listed := c.trustDomains(), map[string]bool{}
 	for _, p := range principals {
 		listed[p] = true
 	}
 	for _, p := range principals {
-		names := c.atSidecar(p)
-		read = append(read, names...)
-		if i := slices.IndexFunc(names, func(name string) bool { return !listed[name] }); i >= 0 {
-			if missed = append(missed, p); strings.HasPrefix(names[i], c.TrustDomain+"/") {
+		for name := range c.atSidecar(p, known) {
+			if listed[name] {
+				continue
+			}
+			if missed = append(missed, p); strings.HasPrefix(name, c.TrustDomain+"/") {
 				lost = append(lost, p)
 			}
+			break
 		}
 	}
-	return read, missed, lost
+	return missed, lost
 }
 
 func (v *conversion) fixDomain() string {
@@ -78,12 +89,17 @@ func (v *conversion) underOtherNames(principals []string, keepsOut bool) []strin
 		return principals
 	}
 	v.reportDefaultPrefixes(principals)
-	read, missed, _ := v.otherNames(principals)
+	missed, _ := v.otherNames(principals)
 	if len(missed) == 0 {
 		return principals
 	}
 	v.reportRule("trust-domain-alias", fmt.Sprintf("has the principals %s. As at a sidecar, they match callers of the trust domains %s. istiod takes them literally.",
 		some(missed), some(v.trustDomains())), v.fixDomain())
+	var read []string
+	known := v.trustDomains()
+	for _, p := range principals {
+		read = slices.AppendSeq(read, v.atSidecar(p, known))
+	}
 	return read
 }
 
@@ -91,7 +107,7 @@ func (v *conversion) underOtherNames(principals []string, keepsOut bool) []strin
 func (v *conversion) reportOtherNames(principals []string, keepsOut bool) {
 	const effect = "has the principals %s, which are taken literally. Unlike at a sidecar, they do not %s callers under %s."
 	v.reportDefaultPrefixes(principals)
-	switch _, missed, lost := v.otherNames(principals); {
+	switch missed, lost := v.otherNames(principals); {
 	case keepsOut && len(missed) > 0:
 		v.reportRule("trust-domain-alias", fmt.Sprintf(effect, some(missed), "keep out", "the other names of the trust domain"), v.fixDomain())
 	case len(lost) > 0:

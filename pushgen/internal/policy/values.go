@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -170,11 +171,13 @@ func (c Converter) plainPrincipal(text string) string {
 		text = text[len(scheme):]
 	}
 	domain, path, hasPath := strings.Cut(strings.TrimSuffix(text, "/"), "/")
-	for _, known := range append(c.trustDomains(), defaultTrustDomain) {
-		if strings.EqualFold(domain, known) {
-			domain = known
-			break
-		}
+	same := func(known string) bool { return strings.EqualFold(domain, known) }
+	if same(c.TrustDomain) {
+		domain = c.TrustDomain
+	} else if i := slices.IndexFunc(c.Aliases, same); i >= 0 {
+		domain = c.Aliases[i]
+	} else if same(defaultTrustDomain) {
+		domain = defaultTrustDomain
 	}
 	if !hasPath {
 		return domain
