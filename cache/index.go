@@ -24,14 +24,14 @@ type slot struct {
 }
 
 // With a secret seed, nobody can choose two names with one hash.
-var indexSeed = maphash.MakeSeed()
+var seed = maphash.MakeSeed()
 
-func hashName(name []byte) uint64 { return maphash.Bytes(indexSeed, name) | 1<<63 }
+func hashName(name []byte) uint64 { return maphash.Bytes(seed, name) | 1<<63 }
 
-func hashVersion(version []byte) uint64 { return maphash.Bytes(indexSeed, version) }
+func hashVersion(version []byte) uint64 { return maphash.Bytes(seed, version) }
 
 func (r *Resource) slot() slot {
-	s := slot{name: maphash.String(indexSeed, r.name) | 1<<63, id: r.id}
+	s := slot{name: maphash.String(seed, r.name) | 1<<63, id: r.id}
 	if r.traits.Uses == 0 {
 		full, reduced := r.version(&r.full), r.version(r.reduced)
 		s.full, s.ifFull = hashVersion(full[:]), r.heldState(&r.full)

@@ -92,7 +92,7 @@ func orderVIPs(edits []edit, f form) plan {
 	for _, e := range edits {
 		kept, stays := e.next.vips(f), e.next.seenBy(f, true) != nil
 		var early bool
-		if e.prev.isStale() && (!e.prev.unversioned || !stays) { // its old VIPs are unknown, so they may be anyone's
+		if e.prev.isStale() && (!e.prev.traits.unversioned || !stays) { // its old VIPs are unknown, so they may be anyone's
 			early = mayBeService(e.name) && claimants > min(len(kept), 1)
 		} else {
 			early = slices.ContainsFunc(e.prev.vips(f), func(vip string) bool { return claimed.has(vip) && !slices.Contains(kept, vip) })

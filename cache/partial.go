@@ -11,7 +11,8 @@ import (
 const maxDirty = 1 << 10
 
 // partial is the state of a subscription to part of a type. The table's watchers index has it
-// under each of its keys, each implicit key and each name that it holds.
+// under each of its keys, each implicit key and each name that it holds, apart from those
+// on its own node, whose changes reach it in any case.
 type partial struct {
 	// held is what the client has been sent.
 	held map[string]*Resource
@@ -52,7 +53,7 @@ func (ts *typeSub) touch(name string) {
 func (ts *typeSub) watch(key string) {
 	ts.table.watchMu.Lock()
 	defer ts.table.watchMu.Unlock()
-	if !ts.whole() && (ts.held[key] != nil || ts.keys.has(key) || ts.implicit.has(key)) {
+	if held := ts.held[key]; !ts.whole() && !held.isOn(ts.sub.node) && (held != nil || ts.subscribes(key)) {
 		ts.table.watchers.Add(key, ts)
 	} else {
 		ts.table.watchers.Remove(key, ts)
@@ -61,7 +62,7 @@ func (ts *typeSub) watch(key string) {
 
 // hold records what the client has under a name, which may be nothing.
 func (ts *typeSub) hold(name string, r *Resource) {
-	had := ts.held[name] != nil
+	had := ts.held[name]
 	delete(ts.claimed, name)
 	switch {
 	case r == nil:
@@ -71,7 +72,7 @@ func (ts *typeSub) hold(name string, r *Resource) {
 	default:
 		ts.held[name] = r
 	}
-	if had != (r != nil) {
+	if (had == nil) != (r == nil) || had.isOn(ts.sub.node) != r.isOn(ts.sub.node) {
 		ts.watch(name)
 	}
 }
@@ -214,8 +215,8 @@ func (ts *typeSub) recount(e edit) {
 				ts.watch(key)
 			} else if ts.implicit[key] == 1 && by > 0 {
 				ts.touch(key)
-				for name := range ts.table.scopeWideIn.All(key) {
-					ts.touch(name)
+				for policy := range ts.table.scopeWideIn.All(key) {
+					ts.touch(policy.name)
 				}
 				ts.watch(key)
 			}

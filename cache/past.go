@@ -85,7 +85,7 @@ func (h past) unversioned(name string) *Resource {
 	if !ok {
 		return unversioned
 	}
-	return &Resource{traits: &Traits{IsService: true, Aliases: vips}, reduced: &encoding{}, unversioned: true}
+	return staleResource(Traits{IsService: true, Aliases: vips, unversioned: true})
 }
 
 // neededBy returns the policies that some Addresses have stopped naming.

@@ -1,6 +1,6 @@
 package cache
 
-import "slices"
+import "iter"
 
 // A reconciliation is one run of reconcile.
 type reconciliation struct {
@@ -78,7 +78,7 @@ func (rc *reconciliation) settle(name string) {
 		// ztunnel adds an endpoint to a service only when the workload arrives, so those are
 		// sent again.
 		for member := range rc.table.relations().byService.All(name) {
-			rc.force(member)
+			rc.force(member.name)
 		}
 	}
 	rc.follow(next)
@@ -90,13 +90,13 @@ func (rc *reconciliation) follow(r *Resource) {
 		if !rc.implicit.has(key) {
 			rc.implicit[key] = 1
 			rc.watch(key)
-			rc.queueMatches(key)
+			rc.queueEach(rc.table.lookup(key))
 		}
 	}
 }
 
-func (rc *reconciliation) queueMatches(key string) {
-	for r := range rc.table.lookup(key) {
+func (rc *reconciliation) queueEach(resources iter.Seq[*Resource]) {
+	for r := range resources {
 		rc.queue = append(rc.queue, r.name)
 	}
 }
@@ -110,14 +110,17 @@ func (rc *reconciliation) queueAll() {
 		rc.subscribeToPolicies()
 	}
 	for name := range rc.held {
-		rc.queue = slices.AppendSeq(append(rc.queue, name), rc.table.relations().byService.All(name))
+		rc.queue = append(rc.queue, name)
+		if rc.typ.stored() == Address {
+			rc.queueEach(rc.table.relations().byService.All(name))
+		}
 		if r := rc.table.byName[name]; r != nil {
 			rc.follow(r)
 		}
 	}
 	for key := range rc.keys {
 		rc.watch(key)
-		rc.queueMatches(key)
+		rc.queueEach(rc.table.lookup(key))
 	}
 	for _, r := range rc.table.on(rc.sub.node) {
 		rc.queue = append(rc.queue, r.name)
@@ -140,6 +143,7 @@ func (rc *reconciliation) subscribeToPolicies() {
 	}
 	for key := range rc.implicit {
 		rc.watch(key)
-		rc.queue = slices.AppendSeq(append(rc.queue, key), rc.table.scopeWideIn.All(key))
+		rc.queue = append(rc.queue, key)
+		rc.queueEach(rc.table.scopeWideIn.All(key))
 	}
 }

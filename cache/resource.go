@@ -46,39 +46,6 @@ func TypeOf[T string | []byte](url T) (Type, bool) {
 	return 0, false
 }
 
-// Traits say who is given a resource, and in what order. The cache never decodes a resource.
-type Traits struct {
-	// Node is that of a workload or an Enrollment. The body must name it too.
-	Node string
-	// Scope is the namespace of a workload or a policy, and "" for a policy of the root
-	// namespace. A node is given the ScopeWide policies of "" and of its workloads' scopes.
-	Scope string
-	// Policies are the Authorizations that a workload names. Its node is given them.
-	Policies []string
-	// Aliases are further keys by which an Address can be looked up.
-	Aliases []string
-	// Services are those of which a workload is an endpoint. A client that holds a service is
-	// given its endpoints.
-	Services []string
-	// Waypoints are the keys of the Addresses through which this one is reached. A client that
-	// holds it is given those too.
-	Waypoints []string
-	// ScopeWide marks an Authorization with no selector.
-	ScopeWide bool
-	// NodeOnly marks an Address that only its Node is given.
-	NodeOnly bool
-	// IsWorkload marks an Address that holds a workload.
-	IsWorkload bool
-	// IsService marks an Address that holds a service. Its Aliases are its VIPs, and its name
-	// has exactly one slash.
-	IsService bool
-	// SharesVIP marks a service that has a VIP in common with another.
-	SharesVIP bool
-	// Uses are the Features without which a client cannot take a service. Such a client is
-	// given its ReducedBody, or nothing if there is none.
-	Uses Features
-}
-
 // Content is what a resource's version is derived from.
 type Content struct {
 	// Body is the encoded message.
@@ -94,12 +61,10 @@ type Content struct {
 // A Resource is an encoded resource. It may be committed once, to one cache.
 type Resource struct {
 	name   string
-	traits *Traits
+	traits *traits
 	full   encoding
 	// reduced points to full unless there is a ReducedBody.
 	reduced *encoding
-	// unversioned marks a stale resource for which the client gave no version.
-	unversioned bool
 
 	// The cache sets these on commit, and uses them only under its lock.
 	id  int32 // small, and unique in its table
@@ -115,11 +80,12 @@ type Change struct {
 }
 
 // Encode returns the Change that sets a resource. It keeps the slices it is given.
-func Encode(t Type, name string, c Content, traits Traits) Change {
-	encode := func(body []byte) encoding { return encoding{body, xxhash.Sum64(body) ^ xxhash.Sum64String(c.Salt)} }
-	r := &Resource{name: name, traits: &traits, full: encode(c.Body)}
+func Encode(t Type, name string, c Content, given Traits) Change {
+	salt := xxhash.Sum64String(c.Salt)
+	r := &Resource{name: name, traits: newTraits(given), full: encoding{body: c.Body, hash: xxhash.Sum64(c.Body) ^ salt}}
 	if r.reduced = &r.full; c.ReducedBody != nil {
-		r.reduced = new(encode(c.ReducedBody))
+		r.reduced = &encoding{body: c.ReducedBody, hash: xxhash.Sum64(c.ReducedBody) ^ salt}
+		r.reduced.shareWith(c.Body)
 	}
 	return Change{t, name, r}
 }
@@ -132,14 +98,6 @@ func (r *Resource) Version() string {
 	version := r.version(&r.full)
 	return string(version[:])
 }
-
-// An encoding is a resource's message as some view has it.
-type encoding struct {
-	body []byte
-	hash uint64
-}
-
-func (e *encoding) same(o *encoding) bool { return e != nil && o != nil && e.hash == o.hash }
 
 const (
 	versionLen = 16
@@ -169,15 +127,13 @@ func (r *Resource) hasVersion(e *encoding, version []byte) bool {
 // These stand for something that a resuming client holds and that is not known
 // to be the current resource of that name.
 var (
-	stale          = staleResource(false, false)
-	staleScopeWide = staleResource(true, false)
+	stale          = staleResource(Traits{IsWorkload: true})
+	staleScopeWide = staleResource(Traits{IsWorkload: true, ScopeWide: true})
 	// ztunnel up to 1.30 gives no versions, so any policy of its may have been scope-wide.
-	unversioned = staleResource(true, true)
+	unversioned = staleResource(Traits{IsWorkload: true, ScopeWide: true, unversioned: true})
 )
 
-func staleResource(scopeWide, unversioned bool) *Resource {
-	return &Resource{traits: &Traits{ScopeWide: scopeWide, IsWorkload: true}, reduced: &encoding{}, unversioned: unversioned}
-}
+func staleResource(t Traits) *Resource { return &Resource{traits: newTraits(t), reduced: &encoding{}} }
 
 func staleFor(version []byte) *Resource {
 	switch {

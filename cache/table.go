@@ -1,7 +1,6 @@
 package cache
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"sync"
@@ -15,7 +14,8 @@ type table struct {
 	typ         Type
 	byName      map[string]*Resource
 	byNode      map[string]*bucket
-	scopeWideIn multimap.Map[string, string] // names, by scope
+	traits      sharedTraits
+	scopeWideIn multimap.Map[string, *Resource] // by scope
 	// related is nil until a client first subscribes by name.
 	related     *relations
 	relatedOnce sync.Once
@@ -34,7 +34,9 @@ type table struct {
 	watchMu  sync.Mutex
 	watchers multimap.Map[string, *typeSub]
 
-	chunkMu sync.Mutex // guards the chunks of every bucket
+	chunkMu sync.Mutex // guards the chunks of every bucket, and these
+	// hasChunks says that some bucket may have one, and chunksUsed that one was since the last Trim.
+	hasChunks, chunksUsed bool
 }
 
 // A bucket holds the resources of one node, or those that have no node.
@@ -50,25 +52,19 @@ type bucket struct {
 	chunks []chunk
 }
 
-// A chunk is a bucket in one form.
-type chunk struct {
-	form form
-	// resent says that it is for clients that hold every member, and give no versions.
-	resent       bool
-	before, main part
-}
-
-// relations index the names of resources by what a subscription to names needs.
+// relations index resources by what a subscription to names needs.
 type relations struct {
-	byAlias, byService multimap.Map[string, string]
+	byAlias, byService multimap.Map[string, *Resource]
 }
 
-func (x *relations) update(r *Resource, op func(*multimap.Map[string, string], string, string)) {
+type indexOp = func(*multimap.Map[string, *Resource], string, *Resource)
+
+func (x *relations) update(r *Resource, op indexOp) {
 	for _, alias := range r.traits.Aliases {
-		op(&x.byAlias, alias, r.name)
+		op(&x.byAlias, alias, r)
 	}
 	for _, service := range r.traits.Services {
-		op(&x.byService, service, r.name)
+		op(&x.byService, service, r)
 	}
 }
 
@@ -77,7 +73,7 @@ func (t *table) relations() *relations {
 	t.relatedOnce.Do(func() {
 		t.related = &relations{}
 		for _, r := range t.byName {
-			t.related.update(r, (*multimap.Map[string, string]).Add)
+			t.related.update(r, (*multimap.Map[string, *Resource]).Add)
 		}
 	})
 	return t.related
@@ -95,7 +91,7 @@ func (t *table) index() *nameIndex {
 }
 
 func newTable(t Type) *table {
-	return &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, log: newChangeLog(), past: newPast()}
+	return &table{typ: t, byName: map[string]*Resource{}, byNode: map[string]*bucket{}, traits: sharedTraits{}, log: newChangeLog(), past: newPast()}
 }
 
 // idLimit is above the id of every resource.
@@ -104,12 +100,13 @@ func (t *table) idLimit() int { return len(t.byName) + len(t.freeIDs) }
 // replace puts next in the place of prev. Either may be nil.
 func (t *table) replace(prev, next *Resource) {
 	if prev != nil {
-		t.relate(prev, (*multimap.Map[string, string]).Remove)
+		t.relate(prev, (*multimap.Map[string, *Resource]).Remove)
 		if t.listed != nil {
 			t.listed.remove(prev)
 		}
 		if t.typ == Address {
 			t.past.note(prev, next)
+			t.traits.remove(prev.traits)
 		}
 		t.bytes -= len(prev.full.body)
 		t.freeIDs = append(t.freeIDs, prev.id)
@@ -124,7 +121,7 @@ func (t *table) replace(prev, next *Resource) {
 		}
 	}
 	if next != nil {
-		t.relate(next, (*multimap.Map[string, string]).Add)
+		t.relate(next, (*multimap.Map[string, *Resource]).Add)
 		t.bytes += len(next.full.body)
 		if n := len(t.freeIDs); n > 0 {
 			next.id, t.freeIDs = t.freeIDs[n-1], t.freeIDs[:n-1]
@@ -132,6 +129,9 @@ func (t *table) replace(prev, next *Resource) {
 			next.id = int32(len(t.byName))
 		}
 		t.byName[next.name] = next
+		if t.typ == Address {
+			t.traits.add(next.traits)
+		}
 		if t.listed != nil {
 			t.listed.add(next)
 		}
@@ -156,12 +156,12 @@ func (r *Resource) hidden() int {
 	return 0
 }
 
-func (t *table) relate(r *Resource, op func(*multimap.Map[string, string], string, string)) {
+func (t *table) relate(r *Resource, op indexOp) {
 	if t.related != nil {
 		t.related.update(r, op)
 	}
 	if r.traits.ScopeWide {
-		op(&t.scopeWideIn, r.traits.Scope, r.name)
+		op(&t.scopeWideIn, r.traits.Scope, r)
 	}
 }
 
@@ -180,63 +180,6 @@ func (t *table) lookup(key string) iter.Seq[*Resource] {
 			yield(r)
 			return
 		}
-		for name := range t.relations().byAlias.All(key) {
-			if !yield(t.byName[name]) {
-				return
-			}
-		}
+		t.relations().byAlias.All(key)(yield)
 	}
-}
-
-// chunk returns all of a bucket as one client is given it.
-func (t *table) chunk(b *bucket, typ Type, f form, local bool) part {
-	if local {
-		return b.encode(typ, f, true)
-	}
-	if b.members[0].traits.Node != "" {
-		f = f.view() // only services use features, and they have no node
-	}
-	return t.shared(b, f, false, func() (before, main part) { return part{}, b.encode(typ, f, false) }).main
-}
-
-// resent returns the Addresses that have no node, in a safe order for a client that holds them
-// all and gives no versions. That order depends on the past of services, which changes only
-// when the bucket does.
-func (t *table) resent(b *bucket, f form) chunk {
-	return t.shared(b, f, true, func() (before, main part) {
-		edits := make([]edit, len(b.members))
-		for i, r := range b.members {
-			edits[i] = edit{name: r.name, prev: t.past.unversioned(r.name), next: r}
-		}
-		p := order(edits, Address, f)
-		return encode(p.before, Address, f, ""), encode(p.main, Address, f, "")
-	})
-}
-
-func (t *table) shared(b *bucket, f form, resent bool, build func() (before, main part)) chunk {
-	t.chunkMu.Lock()
-	defer t.chunkMu.Unlock()
-	for _, c := range b.chunks {
-		if c.form == f && c.resent == resent {
-			return c
-		}
-	}
-	c := chunk{form: f, resent: resent}
-	c.before, c.main = build()
-	b.chunks = append(b.chunks, c)
-	return c
-}
-
-func (b *bucket) encode(typ Type, f form, local bool) part {
-	size := 0
-	for _, r := range b.members {
-		size += edit{name: r.name, next: r}.size(typ, f, local)
-	}
-	members := slices.Clone(b.members)
-	slices.SortFunc(members, func(a, b *Resource) int { return cmp.Compare(a.name, b.name) })
-	p := part{data: make([]byte, 0, size)}
-	for _, r := range members {
-		p.add(edit{name: r.name, next: r}, typ, f, local)
-	}
-	return p
 }

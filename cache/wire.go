@@ -27,15 +27,16 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 }
 
 // sizes returns the lengths of a Resource that has no aliases, and of its Any.
-func sizes(t Type, name string, body []byte) (resource, packed int) {
-	packed = fieldSize(len(t.URL())) + fieldSize(len(body))
+func sizes(t Type, name string, body int) (resource, packed int) {
+	packed = fieldSize(len(t.URL())) + fieldSize(body)
 	return fieldSize(versionLen) + fieldSize(packed) + fieldSize(len(name)), packed
 }
 
 // appendResource appends one item of a response's resources field. Any run of
 // such items and of removals is a valid part of a response.
-func appendResource(b []byte, t Type, name string, body []byte, version [versionLen]byte, aliases []string) []byte {
-	size, packedSize := sizes(t, name, body)
+func appendResource(b []byte, t Type, name string, body *encoding, f form, version [versionLen]byte, aliases []string) []byte {
+	bodySize := body.size(f)
+	size, packedSize := sizes(t, name, bodySize)
 	for _, alias := range aliases {
 		size += fieldSize(len(alias))
 	}
@@ -43,7 +44,7 @@ func appendResource(b []byte, t Type, name string, body []byte, version [version
 	b = appendField(b, resourceVersion, version[:])
 	b = appendHeader(b, resourceBody, packedSize)
 	b = appendField(b, anyTypeURL, t.URL())
-	b = appendField(b, anyValue, body)
+	b = body.appendTo(appendHeader(b, anyValue, bodySize), f)
 	b = appendField(b, resourceName, name)
 	for _, alias := range aliases {
 		b = appendField(b, resourceAliases, alias)
@@ -81,10 +82,7 @@ func (p *part) add(e edit, t Type, f form, local bool) {
 		p.data = appendField(p.data, responseRemoved, e.name)
 		return
 	}
-	body, version := after.body, e.next.version(after)
-	if f&unwrapped != 0 {
-		body, _ = protowire.ConsumeBytes(body[1:]) // the wrapper's one field has a tag of one byte
-	}
+	version := e.next.version(after)
 	if e.provisional {
 		copy(version[:], provisional)
 	}
@@ -92,13 +90,13 @@ func (p *part) add(e edit, t Type, f form, local bool) {
 	if e.aliased {
 		aliases = e.next.traits.Aliases
 	}
-	p.data = appendResource(p.data, t, e.name, body, version, aliases)
+	p.data = appendResource(p.data, t, e.name, after, f, version, aliases)
 }
 
 // size returns about how many bytes add appends, to spare a part from growing.
 func (e edit) size(t Type, f form, local bool) int {
 	if after := e.next.seenBy(f, local); after != nil {
-		size, _ := sizes(t, e.name, after.body)
+		size, _ := sizes(t, e.name, after.size(f))
 		return fieldSize(size)
 	}
 	return fieldSize(len(e.name))

@@ -33,6 +33,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/base/fair"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/server/internal/buffered"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
 	"github.com/ambit-mesh/ambit/server/internal/transfer"
@@ -59,6 +60,8 @@ const (
 	// keeps its memory, whereas a first state is shared and costs little.
 	readProgressPeriod = time.Second
 	sendProgressPeriod = 50 * time.Millisecond
+	// trimInterval is how long, at least, the shared first state is kept for the next client.
+	trimInterval = 3 * time.Second
 )
 
 // DefaultMaxStreams is the default of [Options.MaxStreams].
@@ -178,6 +181,11 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 	tasks.Go(func() { s.pacer.run(background, s.cache, s.opts.MaxDelay) })
 	tasks.Go(func() { s.publishHealth(background) })
 	tasks.Go(func() { s.watchForStalls(background) })
+	tasks.Go(func() {
+		for pause.For(background, trimInterval) {
+			s.cache.Trim()
+		}
+	})
 	defer close(s.workers.stopped)
 	defer tasks.Wait()
 	defer stopBackground()
@@ -225,7 +233,7 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 		grpc.StaticStreamWindowSize(64<<10),
 		grpc.StaticConnWindowSize(1<<20),
 		// Each connection keeps this for life, and nearly all that it reads is ACKs.
-		grpc.ReadBufferSize(2<<10),
+		grpc.ReadBufferSize(256),
 		// ztunnel pings every 30 s, which grpc-go's default takes for abuse.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout, Time: 30 * time.Second, Timeout: 10 * time.Second}),

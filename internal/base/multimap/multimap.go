@@ -8,12 +8,19 @@ import (
 	"slices"
 )
 
-// A set of up to fewLimit values is a slice, which is a fraction of a map's size.
-const fewLimit = 24
+// A set of up to fewLimit values is searched, which takes a fraction of a map's memory.
+const fewLimit = 64
 
+// A set has at least one value, and needs no allocation for that one.
 type set[V comparable] struct {
-	few  []V
-	many map[V]struct{} // when not nil, few is unused
+	first V
+	more  *more[V] // nil for a set of one
+}
+
+type more[V comparable] struct {
+	few []V
+	// many, when not nil, has all values, and first and few are unused.
+	many map[V]struct{}
 }
 
 // A Map holds no key whose set is empty. The zero value is ready to use. It is
@@ -24,46 +31,66 @@ type Map[K, V comparable] struct {
 
 // Add puts v in the set of k, if it is not there.
 func (m *Map[K, V]) Add(k K, v V) {
-	s := m.sets[k]
+	s, ok := m.sets[k]
 	switch {
-	case s.many != nil:
-		s.many[v] = struct{}{}
-		return
-	case slices.Contains(s.few, v):
-		return
-	case len(s.few) < fewLimit:
-		s.few = append(s.few, v)
+	case m.sets == nil:
+		m.sets = map[K]set[V]{k: {first: v}}
+	case !ok:
+		m.sets[k] = set[V]{first: v}
+	case s.more != nil && s.more.many != nil:
+		s.more.many[v] = struct{}{}
+	case s.first == v:
+	case s.more == nil:
+		m.sets[k] = set[V]{s.first, &more[V]{few: []V{v}}}
+	case slices.Contains(s.more.few, v):
+	case len(s.more.few) < fewLimit:
+		s.more.few = append(s.more.few, v)
 	default:
-		s.many = map[V]struct{}{v: {}}
-		for _, old := range s.few {
-			s.many[old] = struct{}{}
+		many := map[V]struct{}{v: {}}
+		for old := range m.All(k) {
+			many[old] = struct{}{}
 		}
-		s.few = nil
+		m.sets[k] = set[V]{more: &more[V]{many: many}}
 	}
-	if m.sets == nil {
-		m.sets = map[K]set[V]{}
-	}
-	m.sets[k] = s
 }
 
 // Remove takes v out of the set of k, if it is there.
 func (m *Map[K, V]) Remove(k K, v V) {
-	s := m.sets[k]
-	if s.many != nil {
-		delete(s.many, v)
-	} else if i := slices.Index(s.few, v); i >= 0 {
-		s.few = slices.Delete(s.few, i, i+1)
+	switch s := m.sets[k]; {
+	case s.more == nil:
+		if s.first == v {
+			delete(m.sets, k)
+		}
+	case s.more.many != nil:
+		if delete(s.more.many, v); len(s.more.many) == 0 {
+			delete(m.sets, k)
+		}
+	default:
+		i := 0
+		if s.first == v {
+			s.first = s.more.few[0]
+		} else if i = slices.Index(s.more.few, v); i < 0 {
+			return
+		}
+		if s.more.few = slices.Delete(s.more.few, i, i+1); len(s.more.few) == 0 {
+			s.more = nil
+		}
 		m.sets[k] = s
-	}
-	if len(s.few)+len(s.many) == 0 {
-		delete(m.sets, k)
 	}
 }
 
 // Len returns the size of the set of k.
 func (m *Map[K, V]) Len(k K) int {
-	s := m.sets[k]
-	return len(s.few) + len(s.many)
+	switch s, ok := m.sets[k]; {
+	case !ok:
+		return 0
+	case s.more == nil:
+		return 1
+	case s.more.many != nil:
+		return len(s.more.many)
+	default:
+		return 1 + len(s.more.few)
+	}
 }
 
 // Keys returns the number of keys.
@@ -75,16 +102,11 @@ func (m *Map[K, V]) AllKeys() iter.Seq[K] { return maps.Keys(m.sets) }
 // All yields the set of k, in no order. That set must not change meanwhile.
 func (m *Map[K, V]) All(k K) iter.Seq[V] {
 	return func(yield func(V) bool) {
-		s := m.sets[k]
-		for _, v := range s.few {
-			if !yield(v) {
-				return
-			}
-		}
-		for v := range s.many {
-			if !yield(v) {
-				return
-			}
+		switch s, ok := m.sets[k]; {
+		case s.more != nil && s.more.many != nil:
+			maps.Keys(s.more.many)(yield)
+		case ok && yield(s.first) && s.more != nil:
+			slices.Values(s.more.few)(yield)
 		}
 	}
 }
