@@ -58,17 +58,22 @@ func (a authenticator) unary(ctx context.Context, req any, info *grpc.UnaryServe
 }
 
 func (a authenticator) stream(impl any, rpc grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-	ctx, err := a.authorize(rpc.Context(), info.FullMethod)
+	authorized := &streamWithContext{ServerStream: rpc}
+	err := onOwnStack(func() (err error) {
+		if authorized.ctx, err = a.authorize(rpc.Context(), info.FullMethod); err != nil {
+			return err
+		}
+		if caller := CallerOf(authorized.ctx); caller != nil && caller.Recheck != nil {
+			var end context.CancelCauseFunc // the end of the call releases it
+			authorized.ctx, end = context.WithCancelCause(authorized.ctx)
+			a.recheck(authorized.ctx, caller, end)
+		}
+		return nil
+	})
 	if err != nil {
 		return err
 	}
-	if caller := CallerOf(ctx); caller != nil && caller.Recheck != nil {
-		var end context.CancelCauseFunc
-		ctx, end = context.WithCancelCause(ctx)
-		defer end(nil)
-		a.recheck(ctx, caller, end)
-	}
-	return handle(impl, streamWithContext{rpc, ctx})
+	return handle(impl, authorized)
 }
 
 // recheck ends a stream once its caller has lost the right to it. It holds no goroutine

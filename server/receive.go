@@ -100,7 +100,11 @@ type receiver struct {
 
 func (st *stream) receive() {
 	r := receiver{stream: st, limiter: rate.NewLimiter(requestRate, requestRate)}
-	msg, err := r.first()
+	var msg *wire.Incoming
+	err := onOwnStack(func() (err error) {
+		msg, err = r.first()
+		return err
+	})
 	for err == nil {
 		var retained bool
 		if retained, err = r.handle(msg); err != nil {

@@ -34,25 +34,40 @@ func (ads) StreamAggregatedResources(discoveryv3.AggregatedDiscoveryService_Stre
 // DeltaAggregatedResources leaves sending and receiving to other goroutines, since
 // either can block until the handler has returned.
 func (a ads) DeltaAggregatedResources(rpc discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
-	s := a.server
-	st := &stream{server: s, rpc: rpc, conn: connOf(rpc.Context()), opened: time.Now()}
-	st.caller = CallerOf(rpc.Context())
-	st.ctx, st.end = context.WithCancelCause(rpc.Context())
-	defer st.end(nil)
-	if err := s.register(st); err != nil {
+	st := &stream{server: a.server, rpc: rpc}
+	if err := onOwnStack(st.open); err != nil {
 		return err
 	}
-	defer s.unregister(st)
-	// ztunnel makes no on-demand lookup until it has the headers.
-	if err := rpc.SendHeader(nil); err != nil {
-		return err
-	}
-	go st.receive()
+	defer st.server.unregister(st)
 	<-st.ctx.Done()
 	if err := context.Cause(st.ctx); err != st.ctx.Err() { //nolint:errorlint // the two are the same value unless end gave a cause
 		return err
 	}
 	return status.FromContextError(st.ctx.Err()).Err()
+}
+
+func (st *stream) open() error {
+	ctx := st.rpc.Context()
+	st.conn, st.caller, st.opened = connOf(ctx), CallerOf(ctx), time.Now()
+	st.ctx, st.end = context.WithCancelCause(ctx) // the end of the call releases it
+	if err := st.server.register(st); err != nil {
+		return err
+	}
+	// ztunnel makes no on-demand lookup until it has the headers.
+	if err := st.rpc.SendHeader(nil); err != nil {
+		st.end(err)
+		return nil
+	}
+	go st.receive()
+	return nil
+}
+
+// onOwnStack calls f on another goroutine. A stack that has grown seldom shrinks, and a stream's
+// goroutines keep theirs for as long as it is open.
+func onOwnStack(f func() error) error {
+	done := make(chan error)
+	go func() { done <- f() }()
+	return <-done
 }
 
 func (s *Server) register(st *stream) error {

@@ -72,13 +72,13 @@ func NewPod(p *corev1.Pod) *Pod {
 		return nil
 	}
 	f := &Pod{
-		Namespace:      p.Namespace,
+		Namespace:      Shared(p.Namespace),
 		Name:           p.Name,
 		UID:            string(p.UID),
-		Node:           p.Spec.NodeName,
-		ServiceAccount: p.Spec.ServiceAccountName,
+		Node:           Shared(p.Spec.NodeName),
+		ServiceAccount: Shared(p.Spec.ServiceAccountName),
 		StaticUID:      p.Annotations[corev1.MirrorPodAnnotationKey],
-		WorkloadName:   workloadName(p),
+		WorkloadName:   Shared(workloadName(p)),
 		Labels:         NewLabels(p.Labels),
 		Annotations: pick(p.Annotations, AnnotationRedirection, AnnotationDNSCapture, AnnotationBypassInbound,
 			AnnotationRerouteInterfaces, SidecarInject, AnnotationInterceptionMode,
@@ -125,7 +125,7 @@ func (f *Pod) addContainer(c *corev1.Container, keepsRunning bool) {
 	}
 	for _, p := range c.Ports {
 		if _, taken := FindPort(f.Ports, p.Name); !taken && p.Name != "" && p.Protocol == corev1.ProtocolTCP {
-			f.Ports = append(f.Ports, NamedPort{p.Name, uint32(p.ContainerPort)})
+			f.Ports = append(f.Ports, NamedPort{Shared(p.Name), uint32(p.ContainerPort)})
 		}
 	}
 }

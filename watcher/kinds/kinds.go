@@ -180,7 +180,7 @@ func (k *Kind) Key(obj metav1.Object) fact.Key {
 	if k.ClusterScoped {
 		return fact.Key{Kind: k.Name, Name: obj.GetName()}
 	}
-	return fact.Key{Kind: k.Name, Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	return fact.Key{Kind: k.Name, Namespace: fact.Shared(obj.GetNamespace()), Name: obj.GetName()}
 }
 
 // KeyOf names an object. The key's Kind is empty if the table lacks its Go type.
@@ -188,7 +188,7 @@ func KeyOf(obj metav1.Object) fact.Key {
 	if k := Of(obj); k != nil {
 		return k.Key(obj)
 	}
-	return fact.Key{Namespace: obj.GetNamespace(), Name: obj.GetName()}
+	return fact.Key{Namespace: fact.Shared(obj.GetNamespace()), Name: obj.GetName()}
 }
 
 // OtherRevision returns the label istio.io/rev of an Istio object, and whether it

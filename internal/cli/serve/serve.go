@@ -2,11 +2,8 @@
 package serve
 
 import (
-	"context"
 	"errors"
-	"os"
 	"runtime"
-	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -88,19 +85,4 @@ func NewCommand() *cobra.Command {
 	cmdutil.AddDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
 	cmdutil.AddDurationFlag(cmd, &config.Server.Drain, "drain", 5*time.Second, "on shutdown, close streams gradually over at most this long")
 	return cmd
-}
-
-// tuneGC waits for the first state, and returns the garbage of listing to the
-// system. From then on nearly all of the heap is long-lived and a push makes little
-// garbage, so unless GOGC is set it collects well before the heap has doubled.
-func tuneGC(ctx context.Context, synced <-chan struct{}) {
-	select {
-	case <-synced:
-	case <-ctx.Done():
-		return
-	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25)
-	}
-	debug.FreeOSMemory()
 }
