@@ -32,7 +32,7 @@ type Options struct {
 // A Cache is safe for concurrent use.
 type Cache struct {
 	logBytes int
-	changed  chan struct{}
+	changed  chan bool
 
 	mu       sync.RWMutex
 	revision uint64
@@ -49,7 +49,7 @@ type Cache struct {
 func New(opts Options) *Cache {
 	return &Cache{
 		logBytes: cmp.Or(opts.LogBytes, 64<<20),
-		changed:  make(chan struct{}, 1),
+		changed:  make(chan bool, 1),
 		tables:   [numStored]*table{newTable(Address), newTable(Authorization), newTable(Enrollment)},
 	}
 }
@@ -108,14 +108,14 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 	result := Commit{c.latest, changed, len(urgent)}
 	c.mu.Unlock()
 
-	if changed > 0 {
-		select {
-		case c.changed <- struct{}{}:
-		default:
-		}
-	}
 	for _, wake := range urgent {
 		wake(time.Time{})
+	}
+	if changed > 0 {
+		select {
+		case c.changed <- len(urgent) > 0:
+		default:
+		}
 	}
 	return result
 }
@@ -165,8 +165,9 @@ func (c *Cache) notify(typ Type, e edit, stamp *Stamp, urgent wakers) {
 
 func (r *Resource) meshWide() bool { return r != nil && r.traits.ScopeWide && r.traits.Scope == "" }
 
-// Changed receives after a commit, when Sweep may have something to do.
-func (c *Cache) Changed() <-chan struct{} { return c.changed }
+// Changed receives after a commit, when Sweep may have something to do. The value says whether
+// the commit woke any subscription itself.
+func (c *Cache) Changed() <-chan bool { return c.changed }
 
 // sweepGroup is how many subscriptions Sweep wakes before it lets them run. Woken
 // all at once, each would hold a write buffer until the last had filled its own,

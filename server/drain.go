@@ -21,7 +21,7 @@ const (
 	flushTime = time.Second
 )
 
-// routineClose ends a stream in a way that ztunnel takes as routine: it checksPerTimeout for
+// routineClose ends a stream in a way that ztunnel takes as routine: it looks for
 // these very words, and then reconnects at once without a warning.
 func routineClose(why string) error {
 	return status.Error(codes.Unavailable, "transport is closing: "+why)

@@ -14,6 +14,9 @@ import (
 // again, so fan-out is held to under a fifth of the machine until MaxDelay is reached.
 const intervalFactor = 16
 
+// headStart lets a change reach its own node before the tick takes every core.
+const headStart = 300 * time.Microsecond
+
 // A pacer runs the shared tick.
 type pacer struct {
 	// reached is how long the latest tick has taken so far, in nanoseconds.
@@ -24,7 +27,10 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 	var last time.Time
 	for {
 		select {
-		case <-c.Changed():
+		case woke := <-c.Changed():
+			if woke && p.wait(last, maxDelay) <= 0 {
+				pause.For(ctx, headStart)
+			}
 		case <-ctx.Done():
 			return
 		}

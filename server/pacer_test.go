@@ -60,3 +60,22 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 		})
 	}
 }
+
+func TestAChangeReachesItsOwnNodeBeforeTheTickBegins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, woken := cache.New(cache.Options{}), make(chan time.Time, 1)
+		for node, wake := range map[string]func(time.Time){"home": nil, "other": func(tick time.Time) { woken <- tick }} {
+			sub := c.Subscribe(cache.View{Node: node, Wake: wake})
+			defer sub.Close()
+			if _, err := sub.Next(cache.Request{Type: cache.Address}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		go new(pacer).run(t.Context(), c, time.Second)
+		start := time.Now()
+		commit := c.Commit([]cache.Change{cache.Encode(cache.Address, "a", cache.Content{Body: []byte{1}}, cache.Traits{Node: "home"})})
+		if waited := (<-woken).Sub(start); commit.Woken != 1 || waited != headStart {
+			t.Errorf("the commit woke %d, and the tick came %v later", commit.Woken, waited)
+		}
+	})
+}

@@ -53,7 +53,7 @@ type Stream struct {
 	Ztunnel bool
 	Version string
 	Release ztunnel.Release
-	// ReadOnly says that it only checksPerTimeout at its node's view, by its own word or by its role.
+	// ReadOnly says that it only looks at its node's view, by its own word or by its role.
 	ReadOnly bool
 	Peer     string
 	Opened   time.Time
@@ -108,7 +108,7 @@ func (s *Server) OldestRelease() ztunnel.Release {
 	return oldest
 }
 
-// describe checksPerTimeout at the cache, then the sender, then the window. A revision moves
+// describe looks at the cache, then the sender, then the window. A revision moves
 // through them in that order, so it cannot be missed.
 func (st *stream) describe() Stream {
 	d := Stream{Peer: st.conn.raw.RemoteAddr().String(), Opened: st.opened, unanswered: math.MaxUint64}

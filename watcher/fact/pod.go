@@ -93,12 +93,13 @@ func NewPod(p *corev1.Pod) *Pod {
 	}
 	_, f.Injected = p.Annotations[AnnotationSidecarStatus]
 	f.IPs, f.BadIP = podIPs(&p.Status)
+	portNames := map[string]bool{"": true}
 	for i := range p.Spec.Containers {
-		f.addContainer(&p.Spec.Containers[i], true)
+		f.addContainer(&p.Spec.Containers[i], true, portNames)
 	}
 	for i := range p.Spec.InitContainers {
 		c := &p.Spec.InitContainers[i]
-		f.addContainer(c, c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways)
+		f.addContainer(c, c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways, portNames)
 	}
 	return f
 }
@@ -113,7 +114,7 @@ func FindPort(ports []NamedPort, name string) (uint32, bool) {
 	return 0, false
 }
 
-func (f *Pod) addContainer(c *corev1.Container, keepsRunning bool) {
+func (f *Pod) addContainer(c *corev1.Container, keepsRunning bool, portNames map[string]bool) {
 	switch c.Name {
 	case "istio-init":
 		f.HasIstioInit = true
@@ -124,7 +125,8 @@ func (f *Pod) addContainer(c *corev1.Container, keepsRunning bool) {
 		return
 	}
 	for _, p := range c.Ports {
-		if _, taken := FindPort(f.Ports, p.Name); !taken && p.Name != "" && p.Protocol == corev1.ProtocolTCP {
+		if !portNames[p.Name] && p.Protocol == corev1.ProtocolTCP {
+			portNames[p.Name] = true
 			f.Ports = append(f.Ports, NamedPort{Shared(p.Name), uint32(p.ContainerPort)})
 		}
 	}
