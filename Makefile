@@ -55,3 +55,12 @@ bench: build $(if $(ISTIOD),tools)
 interop: tools
 	@test -x "$(ZTUNNEL)" || { echo "set ZTUNNEL to a ztunnel program" >&2; exit 2; }
 	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" ZTUNNEL_VERSION="$(ZTUNNEL_VERSION)" $(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop
+
+# Images for Linux, as tar files, with no Docker daemon. PUSH=true pushes them too, under one tag.
+# For example: make image ARCH=amd64 REPOSITORY=registry.example.com/ambit PUSH=true
+ARCH ?= amd64,arm64
+IMAGES ?= bin/image
+.PHONY: image
+image:
+	$(GO) run ./scripts/image -version="$(VERSION)" -arch="$(ARCH)" -out="$(IMAGES)" \
+		-repository="$(or $(REPOSITORY),ambit)" -push="$(or $(PUSH),false)"

@@ -7,7 +7,7 @@ name: ambit
 platform: ""
 
 image:
-  # Build the Dockerfile, push it where your nodes can pull from, and name it here.
+  # Push the image where your nodes can pull from, with `make image`, and name it here.
   repository: ambit
   # Defaults to the chart's appVersion. It may end in @sha256:DIGEST.
   tag: ""
