@@ -64,3 +64,14 @@ IMAGES ?= bin/image
 image:
 	$(GO) run ./scripts/image -version="$(VERSION)" -arch="$(ARCH)" -out="$(IMAGES)" \
 		-repository="$(or $(REPOSITORY),ambit)" -push="$(or $(PUSH),false)"
+
+.PHONY: cluster-tools cluster
+cluster-tools:
+	@GO="$(GO)" bash scripts/kube-tools.sh cluster
+
+# A real cluster of two nodes with ambit's image, as root, until Ctrl-C. LOAD names more image archives.
+cluster: cluster-tools
+	rm -rf bin/cluster-image
+	$(MAKE) image ARCH="$$($(GO) env GOARCH)" IMAGES=bin/cluster-image
+	$(GO) build -o bin/cluster ./scripts/cluster
+	exec bin/cluster bin/cluster-image/*.tar $(LOAD)

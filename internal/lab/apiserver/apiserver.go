@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -33,6 +34,7 @@ import (
 // A Server is an etcd and a kube-apiserver, with RBAC on. The methods that stop or
 // start a program must not run at the same time as one another; the others may.
 type Server struct {
+	cluster           *ClusterOptions
 	dir               string
 	etcdBin, apiBin   string
 	etcdAddr, apiAddr string
@@ -49,7 +51,21 @@ type Server struct {
 
 // Start returns a Server that is ready. The error wraps ErrNotInstalled if a
 // program is missing. ctx bounds only the start.
-func Start(ctx context.Context) (*Server, error) {
+func Start(ctx context.Context) (*Server, error) { return StartForCluster(ctx, nil) }
+
+// ClusterOptions make a Server the API server of a cluster with real nodes.
+type ClusterOptions struct {
+	// Addr is where nodes and pods reach it, in place of loopback.
+	Addr netip.AddrPort
+	// Flags are added to kube-apiserver's.
+	Flags []string
+}
+
+// ServiceIP is the address of the Service default/kubernetes.
+const ServiceIP = "10.96.0.1"
+
+// StartForCluster is Start with options, which may be nil.
+func StartForCluster(ctx context.Context, cluster *ClusterOptions) (*Server, error) {
 	etcd, err := Find("etcd")
 	if err != nil {
 		return nil, err
@@ -59,7 +75,7 @@ func Start(ctx context.Context) (*Server, error) {
 		return nil, err
 	}
 	for attempt := 1; ; attempt++ {
-		s := &Server{etcdBin: etcd, apiBin: api}
+		s := &Server{cluster: cluster, etcdBin: etcd, apiBin: api}
 		err := s.start(ctx)
 		if err == nil {
 			return s, nil
@@ -81,6 +97,9 @@ func (s *Server) start(ctx context.Context) (err error) {
 		return err
 	}
 	s.etcdAddr, s.apiAddr, s.peerAddr = addrs[0], addrs[1], addrs[2]
+	if s.cluster != nil {
+		s.apiAddr = s.cluster.Addr.String()
+	}
 	if err := s.makeCredentials(); err != nil {
 		return err
 	}
@@ -101,7 +120,11 @@ func launch(bin, log string, args ...string) (*child.Process, error) {
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s *Server) makeCredentials() error {
-	crt, key, err := cert.GenerateSelfSignedCertKey("localhost", []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
+	ips := []net.IP{net.IPv4(127, 0, 0, 1), net.ParseIP(ServiceIP)}
+	if s.cluster != nil {
+		ips = append(ips, s.cluster.Addr.Addr().AsSlice())
+	}
+	crt, key, err := cert.GenerateSelfSignedCertKey("localhost", ips, []string{"kubernetes.default.svc"})
 	if err != nil {
 		return err
 	}
@@ -155,16 +178,20 @@ func (s *Server) Resume(ctx context.Context) (err error) {
 		return errors.New("the API server is already running")
 	}
 	host, port, _ := strings.Cut(s.apiAddr, ":")
-	s.api, err = launch(s.apiBin, s.path("kube-apiserver.log"),
-		"--etcd-servers=http://"+s.etcdAddr,
-		"--bind-address="+host, "--advertise-address="+host, "--secure-port="+port,
-		"--tls-cert-file="+s.path("tls.crt"), "--tls-private-key-file="+s.path("tls.key"),
-		"--token-auth-file="+s.path("tokens.csv"), "--authorization-mode=RBAC",
+	flags := []string{"--disable-admission-plugins=ServiceAccount", "--allow-privileged", "--endpoint-reconciler-type=none"}
+	if s.cluster != nil {
+		flags = s.cluster.Flags
+	}
+	s.api, err = launch(s.apiBin, s.path("kube-apiserver.log"), append([]string{
+		"--etcd-servers=http://" + s.etcdAddr,
+		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port,
+		"--tls-cert-file=" + s.path("tls.crt"), "--tls-private-key-file=" + s.path("tls.key"),
+		"--token-auth-file=" + s.path("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://kubernetes.default.svc.cluster.local",
-		"--service-account-key-file="+s.path("signer.key"), "--service-account-signing-key-file="+s.path("signer.key"),
+		"--service-account-key-file=" + s.path("signer.key"), "--service-account-signing-key-file=" + s.path("signer.key"),
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:10:96::/112",
-		"--disable-admission-plugins=ServiceAccount", "--allow-privileged",
-		"--endpoint-reconciler-type=none", "--enable-priority-and-fairness=false", "--profiling=false")
+		"--enable-priority-and-fairness=false", "--profiling=false",
+	}, flags...)...)
 	if err != nil {
 		return err
 	}
