@@ -91,15 +91,18 @@ func (c Connection) matches(p *security.Authorization) bool {
 }
 
 func (c Connection) satisfies(m *security.Match) bool {
-	principal := c.From.Principal()
+	principal, known := "", c.From != Identity{}
+	if len(m.GetPrincipals())+len(m.GetNotPrincipals()) > 0 {
+		principal = c.From.Principal()
+	}
 	var t matchResult
 	check(&t, m.GetDestinationPorts(), m.GetNotDestinationPorts(), func(port uint32) bool { return uint16(port) == uint16(c.Port) })
 	check(&t, m.GetDestinationIps(), m.GetNotDestinationIps(), func(a *security.Address) bool { return Range(a).Contains(c.IP) })
 	check(&t, m.GetSourceIps(), m.GetNotSourceIps(), func(a *security.Address) bool { return Range(a).Contains(c.SourceIP) })
 	check(&t, m.GetNamespaces(), m.GetNotNamespaces(), func(s *security.StringMatch) bool { return fits(s, c.From.Namespace) })
-	check(&t, m.GetPrincipals(), m.GetNotPrincipals(), func(s *security.StringMatch) bool { return principal != "" && fits(s, principal) })
+	check(&t, m.GetPrincipals(), m.GetNotPrincipals(), func(s *security.StringMatch) bool { return known && fits(s, principal) })
 	check(&t, m.GetServiceAccounts(), m.GetNotServiceAccounts(), func(a *security.ServiceAccountMatch) bool {
-		return principal != "" && a.GetNamespace() == c.From.Namespace && a.GetServiceAccount() == c.From.ServiceAccount
+		return known && a.GetNamespace() == c.From.Namespace && a.GetServiceAccount() == c.From.ServiceAccount
 	})
 	return t.constrained && !t.failed
 }

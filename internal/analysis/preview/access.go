@@ -18,7 +18,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
-	"github.com/ambit-mesh/ambit/proto/istio/workload"
 )
 
 const (
@@ -28,20 +27,16 @@ const (
 	maxAccessBytes = 1 << 20
 )
 
-// An enforcement is the policies that a ztunnel enforces for a workload.
-type enforcement struct {
-	policies []*security.Authorization
-	// bypassed says that plaintext callers do not pass through the ztunnel.
-	bypassed bool
+// work counts the comparisons of one preview.
+type work struct {
+	ctx  context.Context
+	done int
 }
 
-func (g enforcement) equal(other enforcement) bool {
-	return g.bypassed == other.bypassed && slices.Equal(g.policies, other.policies)
-}
-
-func (g enforcement) allows(from access.Identity, c access.Connection) bool {
-	c.From = from
-	return g.bypassed && from == (access.Identity{}) || access.Decide(g.policies, c).Allowed
+// add reports whether so many more may be made.
+func (w *work) add(n int) bool {
+	w.done += n
+	return w.done <= maxWork && w.ctx.Err() == nil
 }
 
 // A group is workloads that have the same policies before and after, and that no
@@ -52,36 +47,35 @@ type group struct {
 	ip            netip.Addr
 }
 
-type grouping map[string]*group
+type grouping map[groupKey]*group
 
-func (gs grouping) add(path string, w *workload.Workload, before, after enforcement) {
-	var names strings.Builder
-	for _, g := range []enforcement{before, after} {
-		for _, p := range g.policies {
-			names.WriteString(access.Name(p) + " ")
-		}
-		fmt.Fprintln(&names, g.bypassed)
-	}
-	addresses := w.GetAddresses()
-	if len(addresses) == 0 {
-		addresses = [][]byte{nil}
-	}
-	for _, raw := range addresses {
-		ip, _ := netip.AddrFromSlice(raw)
-		key := []byte(names.String())
-		for m := range matchesOf(before.policies, after.policies) {
-			for _, list := range [][]*security.Address{m.GetDestinationIps(), m.GetNotDestinationIps()} {
-				if len(list) > 0 {
-					key = fmt.Append(key, slices.ContainsFunc(list, func(a *security.Address) bool { return access.Range(a).Contains(ip) }))
+type groupKey struct {
+	before, after enforcement
+	// within has a byte for each list of destination ranges.
+	within string
+}
+
+func (gs grouping) add(w workloadInfo, before, after enforcement, work *work) {
+	for _, ip := range w.addresses() {
+		var within []byte
+		for _, l := range slices.Concat(before.policies[:], after.policies[:]) {
+			if l == nil {
+				continue
+			}
+			for _, list := range l.destinations() {
+				if !work.add(len(list)) {
+					return
+				}
+				if within = append(within, 0); slices.ContainsFunc(list, func(a *security.Address) bool { return access.Range(a).Contains(ip) }) {
+					within[len(within)-1] = 1
 				}
 			}
 		}
-		g := gs[string(key)]
-		if g == nil {
-			g = &group{before: before, after: after, ip: ip}
-			gs[string(key)] = g
+		key := groupKey{before, after, string(within)}
+		if gs[key] == nil {
+			gs[key] = &group{before: before, after: after, ip: ip}
 		}
-		g.workloads = append(g.workloads, path)
+		gs[key].workloads = append(gs[key].workloads, w.path)
 	}
 }
 
@@ -96,17 +90,13 @@ func (gs grouping) sorted() []*group {
 }
 
 // addAccessChanges adds the changes of access. Groups that come out alike are reported as one.
-func addAccessChanges(ctx context.Context, out *ambitv1.PreviewResponse, groups []*group, callers *callers) error {
+func addAccessChanges(out *ambitv1.PreviewResponse, groups []*group, callers *callers, work *work) {
 	members := map[*ambitv1.AccessChange][]string{}
 	byOutcome := map[string]*ambitv1.AccessChange{}
-	work, size := 0, 0
+	size := 0
 	for _, g := range groups {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		change, outcome := g.accessChange(callers, &work)
-		if work > maxWork {
-			out.Truncated = true
+		change, outcome := g.accessChange(callers, work)
+		if !work.add(0) {
 			break
 		}
 		if outcome == "" {
@@ -124,13 +114,12 @@ func addAccessChanges(ctx context.Context, out *ambitv1.PreviewResponse, groups 
 	for change, workloads := range members {
 		change.Workloads = status.FirstNames(workloads, maxNestedNames)
 	}
-	return nil
 }
 
-// probes returns the ports and the sources that the policies tell apart, and the
-// cost of one verdict. The last port stands for all that none of them names.
-func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
-	for m := range matchesOf(g.before.policies, g.after.policies) {
+// probes returns the ports and the sources that some policies tell apart. The last
+// port stands for all that none of them names.
+func probes(policies []*security.Authorization) (ports []uint32, sources []netip.Prefix) {
+	for m := range matchesOf(policies) {
 		for _, port := range slices.Concat(m.GetDestinationPorts(), m.GetNotDestinationPorts()) {
 			ports = append(ports, port&math.MaxUint16) // as ztunnel cuts it
 		}
@@ -139,7 +128,6 @@ func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
 				sources = append(sources, r.Masked())
 			}
 		}
-		cost += 4 + proto.Size(m)/16
 	}
 	slices.Sort(ports)
 	ports = slices.Compact(ports)
@@ -149,7 +137,7 @@ func (g *group) probes() (ports []uint32, sources []netip.Prefix, cost int) {
 			other++
 		}
 	}
-	return append(ports, other), sources, cost + 1
+	return append(ports, other), sources
 }
 
 // A delta is a gain or a loss on some ports, from some source.
@@ -161,26 +149,35 @@ type delta struct {
 }
 
 // accessChange returns what changes, and a text that is equal for equal changes and empty for none.
-func (g *group) accessChange(c *callers, work *int) (change *ambitv1.AccessChange, outcome string) {
-	ports, ranges, cost := g.probes()
-	if *work += len(ranges) * len(ranges); *work > maxWork {
+func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChange, outcome string) {
+	j := newJudge(g.before, g.after)
+	ports, ranges := probes(j.all)
+	if !work.add(j.fullCost + len(ranges)*len(ranges)) {
 		return nil, ""
 	}
-	sources, classes := sourcesOf(ranges), c.classes(slices.Concat(g.before.policies, g.after.policies), work)
-	if *work += len(c.all) + len(classes)*len(sources)*len(ports)*cost; *work > maxWork {
+	sources, classes := sourcesOf(ranges), c.classes(j.all, work)
+	if !work.add(len(c.all) + len(classes)*len(sources)*len(ports)*j.quickCost) {
 		return nil, ""
 	}
 
 	var order []delta
 	members := map[delta][]int32{}
 	for _, class := range classes {
+		if !work.add(0) {
+			return nil, ""
+		}
 		who := c.all[class[0]]
 		var gains, losses []string
 		for _, from := range sources {
 			gained, lost := make([]byte, len(ports)), make([]byte, len(ports))
 			for i, port := range ports {
 				conn := access.Connection{SourceIP: from.ip, IP: g.ip, Port: port}
-				if was, is := g.before.allows(who.before, conn), g.after.allows(who.after, conn); is && !was {
+				if !j.mayDiffer(who, conn) {
+					continue
+				} else if !work.add(j.fullCost) {
+					return nil, ""
+				}
+				if was, is := j.before.allows(who.before, conn), j.after.allows(who.after, conn); is && !was {
 					gained[i] = 1
 				} else if was && !is {
 					lost[i] = 1

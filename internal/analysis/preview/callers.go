@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
-	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
 
@@ -51,22 +50,12 @@ func (c caller) move() string {
 	}
 }
 
-// identityOf returns the identity that a pod calls with.
-func (m *mesh) identityOf(e *ambitv1.Enrollment) access.Identity {
-	if e.GetRedirect() == nil && !access.CapturesItself(e) {
-		return access.Identity{}
-	}
-	return access.Identity{TrustDomain: m.trustDomain, Namespace: e.GetNamespace(), ServiceAccount: cmp.Or(e.GetServiceAccount(), "default")}
-}
-
-// joinersAndLeavers returns the pods that would join or leave the mesh, by UID.
+// joinersAndLeavers returns the pods that would join or leave the mesh, by "namespace/name".
 func joinersAndLeavers(before, after *mesh) map[string]caller {
 	moved := map[string]caller{}
-	for uid, e := range after.enrollments {
-		if old := before.enrollments[uid]; old != nil {
-			if c := (caller{before.identityOf(old), after.identityOf(e)}); (c.before == access.Identity{}) != (c.after == access.Identity{}) {
-				moved[uid] = c
-			}
+	for path, pod := range after.pods {
+		if old := before.pods[path]; old.exists() && old.traits().hasIdentity != pod.traits().hasIdentity {
+			moved[path] = caller{before.identityOf(old), after.identityOf(pod)}
 		}
 	}
 	return moved
@@ -81,11 +70,11 @@ type callers struct {
 }
 
 func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *callers {
-	// kinds counts the callers that have each identity.
-	found, kinds := map[caller]bool{{}: true}, map[access.Identity]int{}
+	// found has each caller's principal, and kinds counts the callers that have each identity.
+	found, kinds := map[caller]string{{}: ""}, map[access.Identity]int{}
 	add := func(c caller) {
-		if !found[c] {
-			found[c] = true
+		if _, known := found[c]; !known {
+			found[c] = c.identity().Principal()
 			kinds[c.identity()]++
 		}
 	}
@@ -95,19 +84,23 @@ func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *call
 	for _, m := range meshes {
 		anyone := access.Identity{TrustDomain: m.trustDomain, Namespace: anyName, ServiceAccount: anyName}
 		add(caller{anyone, anyone})
-		for _, a := range m.addresses {
-			w := a.GetWorkload()
-			e := m.enrollment(w)
-			if _, moves := moved[e.GetUid()]; !moves && (m.captured(w) || w.GetNativeTunnel() || m.identityOf(e) != access.Identity{}) {
-				id := access.Identity{TrustDomain: m.trustDomain, Namespace: w.GetNamespace(), ServiceAccount: cmp.Or(w.GetServiceAccount(), "default")}
+		for _, w := range m.workloads {
+			t := w.traits()
+			if _, moves := moved[w.path]; (!moves || !t.isPod) && (m.captured(w) || t.nativeTunnel || m.podOf(w).traits().hasIdentity) {
+				id := access.Identity{TrustDomain: m.trustDomain, Namespace: t.namespace, ServiceAccount: t.account}
 				add(caller{id, id})
 			}
 		}
 	}
-	policies := map[*security.Authorization]struct{}{}
+	lists, policies := map[*policyList]bool{nil: true}, map[*security.Authorization]struct{}{}
 	for _, g := range groups {
-		for _, p := range slices.Concat(g.before.policies, g.after.policies) {
-			policies[p] = struct{}{}
+		for _, l := range slices.Concat(g.before.policies[:], g.after.policies[:]) {
+			if !lists[l] {
+				lists[l] = true
+				for _, p := range l.decoded() {
+					policies[p] = struct{}{}
+				}
+			}
 		}
 	}
 	for m := range matchesOf(slices.Collect(maps.Keys(policies))) {
@@ -119,10 +112,10 @@ func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *call
 	}
 	c := &callers{matched: map[*security.Authorization][][]int32{}}
 	c.all = slices.SortedFunc(maps.Keys(found), func(a, b caller) int {
-		return cmp.Or(cmp.Compare(a.identity().Principal(), b.identity().Principal()), cmp.Compare(a.move(), b.move()))
+		return cmp.Or(cmp.Compare(found[a], found[b]), cmp.Compare(a.move(), b.move()))
 	})
 	for _, who := range c.all {
-		name := cmp.Or(who.identity().Principal(), "plaintext")
+		name := cmp.Or(found[who], "plaintext")
 		if kinds[who.identity()] > 1 && who.move() != "" {
 			name += " (its pods that " + who.move() + " the mesh)"
 		}
@@ -168,7 +161,7 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 }
 
 // matchedBy asks about each list of identities in a policy alone, and adds that to the work done.
-func (c *callers) matchedBy(p *security.Authorization, work *int) [][]int32 {
+func (c *callers) matchedBy(p *security.Authorization, work *work) [][]int32 {
 	matched, known := c.matched[p]
 	if known {
 		return matched
@@ -179,7 +172,7 @@ func (c *callers) matchedBy(p *security.Authorization, work *int) [][]int32 {
 			{Namespaces: m.GetNotNamespaces()}, {ServiceAccounts: m.GetServiceAccounts()}, {ServiceAccounts: m.GetNotServiceAccounts()},
 		} {
 			size := len(list.Principals) + len(list.Namespaces) + len(list.ServiceAccounts)
-			if *work += size * len(c.all); size == 0 || *work > maxWork {
+			if size == 0 || !work.add(size*len(c.all)) {
 				continue
 			}
 			probe := []*security.Authorization{{Groups: []*security.Group{{Rules: []*security.Rules{{Matches: []*security.Match{list}}}}}}}
@@ -197,7 +190,7 @@ func (c *callers) matchedBy(p *security.Authorization, work *int) [][]int32 {
 }
 
 // classes splits the callers into sets that some policies cannot tell apart.
-func (c *callers) classes(policies []*security.Authorization, work *int) (classes [][]int32) {
+func (c *callers) classes(policies []*security.Authorization, work *work) (classes [][]int32) {
 	// Plaintext is a class of its own, and so at first are those that join and those that leave.
 	class, last := make([]int, len(c.all)), 3
 	for i, who := range c.all {
@@ -214,7 +207,7 @@ func (c *callers) classes(policies []*security.Authorization, work *int) (classe
 				}
 				class[i] = split[class[i]]
 			}
-			*work += len(hit)
+			work.add(len(hit))
 		}
 	}
 	position := map[int]int{}

@@ -1,7 +1,8 @@
 // Package preview says what applying some manifests would do to a mesh.
 //
-// It builds the mesh from a copy of the facts, applies the manifests to that, and
-// compares the resources.
+// It runs the facts through a generator of its own, applies the manifests to that, and
+// compares the resources. It shares the facts with the replica, and keeps only a summary
+// of each resource.
 package preview
 
 import (
@@ -9,19 +10,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
+	"iter"
 	"slices"
-	"strings"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/internal/analysis/access"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/proto/istio/security"
-	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -49,22 +43,31 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 		return nil, err
 	}
 
-	gen := pushgen.New(opts)
-	before := newMesh().updated(gen, gen.Apply(live).Changes)
+	gen, before := pushgen.New(opts), newMesh()
+	if err := gen.Load(ctx, live, before.update); err != nil {
+		return nil, err
+	}
+	before.trustDomain = gen.TrustDomain()
 	result := gen.Apply(changes)
-	after := before.updated(gen, result.Changes)
+	trustDomain := gen.TrustDomain() // from here on gen is garbage, which leaves room for the clone
+	after := before.clone()
+	after.trustDomain = trustDomain
+	after.update(result.Changes)
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 
-	for _, f := range result.Findings {
+	for _, f := range result.Findings[:min(len(result.Findings), maxItems)] {
 		out.Findings = append(out.Findings, pushgen.FindingMessage(f))
 	}
-	out.Truncated = len(out.Objects) > maxItems || len(out.Findings) > maxItems
-	out.Objects, out.Findings = out.Objects[:min(len(out.Objects), maxItems)], out.Findings[:min(len(out.Findings), maxItems)]
+	out.Truncated = len(out.Objects) > maxItems || len(result.Findings) > maxItems
+	out.Objects = out.Objects[:min(len(out.Objects), maxItems)]
 	moved := joinersAndLeavers(before, after)
-	groups := compare(out, before, after, len(moved) > 0)
-	return out, addAccessChanges(ctx, out, groups, newCallers(groups, moved, before, after))
+	work := &work{ctx: ctx}
+	groups := compare(out, before, after, len(moved) > 0, work)
+	addAccessChanges(out, groups, newCallers(groups, moved, before, after), work)
+	out.Truncated = out.Truncated || work.done > maxWork
+	return out, ctx.Err()
 }
 
 // apply makes the draft what the cluster would be after kubectl apply, and returns the changes.
@@ -138,128 +141,30 @@ func note(out *ambitv1.PreviewResponse, key fact.Key, outcome string) {
 	out.Objects = append(out.Objects, &ambitv1.PreviewObject{Object: sanitize.UTF8(fmt.Sprintf("%.400s", key)), Outcome: outcome})
 }
 
-// A mesh holds decoded resources. One that an update leaves equal keeps its pointer.
-type mesh struct {
-	trustDomain string
-	addresses   map[string]*workload.Address
-	policies    map[string]*security.Authorization
-	enrollments map[string]*ambitv1.Enrollment // by UID
-	// pods has the Enrollments by "namespace/name", and unlisted the policies that
-	// workloads do not list, by namespace or under "" for the mesh.
-	pods     map[string]*ambitv1.Enrollment
-	unlisted map[string][]*security.Authorization
-}
-
-func newMesh() *mesh {
-	return &mesh{addresses: map[string]*workload.Address{}, policies: map[string]*security.Authorization{}, enrollments: map[string]*ambitv1.Enrollment{}}
-}
-
-// updated returns a copy with the changes that gen has just made.
-func (m *mesh) updated(gen *pushgen.Generator, changes []cache.Change) *mesh {
-	m = &mesh{trustDomain: gen.TrustDomain(), addresses: maps.Clone(m.addresses), policies: maps.Clone(m.policies), enrollments: maps.Clone(m.enrollments)}
-	for _, c := range changes {
-		switch c.Type {
-		case cache.Address:
-			store(m.addresses, c, &workload.Address{})
-		case cache.Authorization:
-			store(m.policies, c, &security.Authorization{})
-		default:
-			store(m.enrollments, c, &ambitv1.Enrollment{})
-		}
-	}
-	m.pods, m.unlisted = make(map[string]*ambitv1.Enrollment, len(m.enrollments)), map[string][]*security.Authorization{}
-	for _, e := range m.enrollments {
-		m.pods[e.GetNamespace()+"/"+e.GetName()] = e
-	}
-	for _, p := range m.policies {
-		if p.GetScope() == security.Scope_GLOBAL {
-			m.unlisted[""] = append(m.unlisted[""], p)
-		} else if p.GetScope() == security.Scope_NAMESPACE {
-			m.unlisted[p.GetNamespace()] = append(m.unlisted[p.GetNamespace()], p)
-		}
-	}
-	return m
-}
-
-func store[M proto.Message](all map[string]M, c cache.Change, fresh M) {
-	if c.Resource == nil {
-		delete(all, c.Name)
-		return
-	}
-	_ = proto.Unmarshal(c.Resource.Body(), fresh) // pushgen has just encoded it
-	if old, ok := all[c.Name]; !ok || !proto.Equal(old, fresh) {
-		all[c.Name] = fresh
-	}
-}
-
-// applying returns the policies of a workload, which may be nil.
-func (m *mesh) applying(w *workload.Workload) []*security.Authorization {
-	if w == nil {
-		return nil
-	}
-	candidates := slices.Concat(m.unlisted[""], m.unlisted[w.GetNamespace()])
-	for _, name := range w.GetAuthorizationPolicies() {
-		if p := m.policies[name]; p != nil {
-			candidates = append(candidates, p)
-		}
-	}
-	return slices.Compact(access.Applying(slices.Values(candidates), w))
-}
-
-// enrollment returns nil for a workload that is not a pod.
-func (m *mesh) enrollment(w *workload.Workload) *ambitv1.Enrollment {
-	if path := w.GetNamespace() + "/" + w.GetName(); strings.HasSuffix(w.GetUid(), "//Pod/"+path) {
-		return m.pods[path]
-	}
-	return nil
-}
-
-// captured reports whether a ztunnel enforces a workload's policies, once the
-// nodes have done as they are told.
-func (m *mesh) captured(w *workload.Workload) bool {
-	if e := m.enrollment(w); e != nil {
-		return e.GetMode() == ambitv1.Enrollment_AMBIENT
-	}
-	return w.GetTunnelProtocol() == workload.TunnelProtocol_HBONE
-}
-
-// enforced returns what ztunnel enforces for a workload, given the policies that apply to it.
-func (m *mesh) enforced(w *workload.Workload, applying []*security.Authorization) enforcement {
-	if !m.captured(w) || len(applying) == 0 {
-		return enforcement{}
-	}
-	return enforcement{applying, m.enrollment(w).GetAmbient().GetBypassInboundCapture()}
-}
-
 // compare lists what differs, and returns the workloads whose access may. If some
 // callers gain or lose their identity, those are all that have a policy.
-func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool) []*group {
+func compare(out *ambitv1.PreviewResponse, beforeMesh, afterMesh *mesh, callersMove bool, work *work) []*group {
 	var workloads, nodes, services []string
-	groups := grouping{}
-	all := maps.Clone(before.addresses)
-	maps.Copy(all, after.addresses)
-	for name, address := range all {
-		same := before.addresses[name] == after.addresses[name]
-		w := address.GetWorkload()
-		if w == nil {
-			if !same {
-				services = append(services, name)
-			}
-			continue
+	lists, groups := policyLists{}, grouping{}
+	before, after := newPolicyIndex(beforeMesh, lists), newPolicyIndex(afterMesh, lists)
+	for name := range keysOfBoth(before.services, after.services) {
+		if before.services[name] != after.services[name] {
+			services = append(services, name)
 		}
-		was, is := before.addresses[name].GetWorkload(), after.addresses[name].GetWorkload()
-		old, next := before.applying(was), after.applying(is)
-		path := w.GetNamespace() + "/" + w.GetName()
+	}
+	for name := range keysOfBoth(before.workloads, after.workloads) {
+		was, is := before.workloads[name], after.workloads[name]
+		w := cmp.Or(is, was)
 		// A pod outside the discovery selectors has no workload, and still takes calls.
-		stays := (was != nil || before.enrollment(w) != nil) && (is != nil || after.enrollment(w) != nil)
-		if from, to := before.enforced(was, old), after.enforced(is, next); stays && (!from.equal(to) || callersMove && len(to.policies) > 0) {
-			groups.add(path, w, from, to)
+		stays := (was.exists() || before.podOf(w).exists()) && (is.exists() || after.podOf(w).exists())
+		if from, to := before.enforced(was), after.enforced(is); stays && (from != to || callersMove && to != enforcement{}) {
+			groups.add(w, from, to, work)
 		}
-		if same && slices.Equal(old, next) && before.enrollment(w).GetMode() == after.enrollment(w).GetMode() {
+		if was.hash == is.hash && before.applying(was) == after.applying(is) && before.podOf(w).traits().mode == after.podOf(w).traits().mode {
 			continue
 		}
-		if workloads = append(workloads, path); w.GetNode() != "" {
-			nodes = append(nodes, w.GetNode())
+		if workloads = append(workloads, w.path); w.node.Value() != "" {
+			nodes = append(nodes, w.node.Value())
 		}
 		if !before.captured(was) && !after.captured(is) {
 			out.Uncaptured++
@@ -271,14 +176,14 @@ func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool
 		reason   string
 	}
 	moves := map[move][]string{}
-	for path, e := range after.pods {
-		old := before.pods[path]
-		if old.GetMode() != e.GetMode() {
-			m := move{old.GetMode(), e.GetMode(), e.GetReason()}
+	for path, pod := range after.pods {
+		was, is := before.pods[path].traits(), pod.traits()
+		if was.mode != is.mode {
+			m := move{was.mode, is.mode, is.reason}
 			moves[m] = append(moves[m], path)
 		}
-		if old.GetMode() != e.GetMode() || !proto.Equal(old.GetAmbient(), e.GetAmbient()) || !proto.Equal(old.GetSidecar(), e.GetSidecar()) {
-			workloads, nodes = append(workloads, path), append(nodes, e.GetNode())
+		if was.mode != is.mode || was.redirect != is.redirect {
+			workloads, nodes = append(workloads, path), append(nodes, pod.node.Value())
 		}
 	}
 	for m, pods := range moves {
@@ -290,4 +195,20 @@ func compare(out *ambitv1.PreviewResponse, before, after *mesh, callersMove bool
 	}
 	out.Workloads, out.Nodes, out.Services = status.FirstNames(workloads, maxNames), status.FirstNames(nodes, maxNames), status.FirstNames(services, maxNames)
 	return groups.sorted()
+}
+
+// keysOfBoth yields each key of either map once.
+func keysOfBoth[V any](a, b map[string]V) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key := range a {
+			if !yield(key) {
+				return
+			}
+		}
+		for key := range b {
+			if _, both := a[key]; !both && !yield(key) {
+				return
+			}
+		}
+	}
 }

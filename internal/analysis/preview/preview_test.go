@@ -9,12 +9,15 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
+	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -91,11 +94,10 @@ func TestAccessAgreesWithEveryVerdict(t *testing.T) {
 			t.Fatal(err)
 		}
 		gen := pushgen.New(pushgen.Options{})
-		before := newMesh().updated(gen, gen.Apply(live).Changes)
-		after := before.updated(gen, gen.Apply(fixture.YAML(t, text)).Changes)
-		for name, address := range after.addresses {
-			w := address.GetWorkload()
-			old, next := access.Applying(maps.Values(before.policies), before.addresses[name].GetWorkload()), access.Applying(maps.Values(after.policies), w)
+		before := decode(gen.Apply(live), resources{})
+		after := decode(gen.Apply(fixture.YAML(t, text)), before)
+		for name, w := range after.workloads {
+			old, next := access.Applying(maps.Values(before.policies), before.workloads[name]), access.Applying(maps.Values(after.policies), w)
 			ip, _ := netip.AddrFromSlice(w.GetAddresses()[0])
 			for i := range len(ids) * 12 {
 				from := netip.MustParseAddr([]string{"10.1.2.3", "10.2.0.0", "192.0.2.1"}[i%3])
@@ -111,6 +113,26 @@ func TestAccessAgreesWithEveryVerdict(t *testing.T) {
 	if seen[1] == 0 || seen[-1] == 0 {
 		t.Errorf("the cases came out as %v, so they test too little", seen)
 	}
+}
+
+type resources struct {
+	workloads map[string]*workload.Workload
+	policies  map[string]*security.Authorization
+}
+
+// decode returns a copy of some resources with a result that removes none.
+func decode(result pushgen.Result, old resources) resources {
+	r := resources{maps.Collect(maps.All(old.workloads)), maps.Collect(maps.All(old.policies))}
+	for _, c := range result.Changes {
+		if address, policy := (&workload.Address{}), (&security.Authorization{}); c.Type == cache.Address {
+			_ = proto.Unmarshal(c.Resource.Body(), address)
+			r.workloads[c.Name] = address.GetWorkload()
+		} else if c.Type == cache.Authorization {
+			_ = proto.Unmarshal(c.Resource.Body(), policy)
+			r.policies[c.Name] = policy
+		}
+	}
+	return r
 }
 
 func score(v access.Verdict) int {

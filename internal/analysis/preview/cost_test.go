@@ -1,0 +1,114 @@
+package preview
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// manyPolicies has n mesh-wide policies, each for a caller and a port of its own, and 20n pods in
+// apps of ten. The function that it returns previews a policy for one app.
+func manyPolicies(t testing.TB, n int) func(context.Context) (*ambitv1.PreviewResponse, error) {
+	var policies strings.Builder
+	for i := range n {
+		policies.WriteString(policyText("istio-system", fmt.Sprint("p", i), fmt.Sprintf(
+			`rules: [{from: [{source: {serviceAccounts: [ns0/a%d]}}], to: [{operation: {ports: ["%d"]}}]}]`, i, 1000+i)))
+	}
+	live := append(cluster(t, 1, 2*n, 10), fixture.YAML(t, policies.String())...)
+	req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("ns0", "one", `selector: {matchLabels: {app: a0}}, rules: [{to: [{operation: {ports: ["80"]}}]}]`))}
+	return func(ctx context.Context) (*ambitv1.PreviewResponse, error) {
+		return Answer(ctx, req, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
+	}
+}
+
+func TestManyPoliciesCostTheirNumber(t *testing.T) {
+	allocs := func(n int) float64 {
+		preview := manyPolicies(t, n)
+		return testing.AllocsPerRun(1, func() {
+			out, err := preview(t.Context())
+			if err != nil || out.GetTruncated() || out.GetWorkloads().GetTotal() != 10 || len(out.GetAccess()) != 1 ||
+				fmt.Sprint(out.GetAccess()[0].GetGained()[0].GetPorts()) != "[80]" {
+				t.Fatalf("%d policies: %v, %v", n, out, err)
+			}
+		})
+	}
+	if small, large := allocs(20), allocs(200); large > 11*small {
+		t.Errorf("ten times the mesh took %.0f times the allocations", large/small)
+	}
+}
+
+func BenchmarkManyPolicies(b *testing.B) {
+	for _, n := range []int{50, 500} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			preview := manyPolicies(b, n)
+			b.ReportAllocs()
+			for b.Loop() {
+				if out, err := preview(b.Context()); err != nil || out.GetTruncated() {
+					b.Fatal(err, out.GetTruncated())
+				}
+			}
+		})
+	}
+}
+
+// A probe is a context that calls a function whenever the preview asks whether to go on.
+type probe struct {
+	context.Context
+	err func() error
+}
+
+func (p probe) Err() error { return p.err() }
+
+func TestACallerThatGivesUpStopsTheWork(t *testing.T) {
+	preview := manyPolicies(t, 200)
+	whole := testing.AllocsPerRun(1, func() { _, _ = preview(t.Context()) })
+	stopped := testing.AllocsPerRun(1, func() {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		if _, err := preview(probe{ctx, func() error { defer cancel(); return ctx.Err() }}); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+	})
+	if stopped > whole/4 {
+		t.Errorf("it made %.0f of %.0f allocations", stopped, whole)
+	}
+}
+
+func liveHeap() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+func TestAPreviewHoldsFarLessThanTheReplica(t *testing.T) {
+	empty := liveHeap()
+	source, gen, served := watcher.NewDraft(cluster(t, 5, 100, 10), fact.Reader{}), pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
+	served.Commit(gen.Apply(source.Facts()).Changes)
+	replica, peak, asked := liveHeap(), 0.0, 0
+	ctx := probe{t.Context(), func() error {
+		if asked++; asked < 40 {
+			peak = max(peak, liveHeap())
+		}
+		return nil
+	}}
+	req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("ns0", "none", ""))}
+	if _, err := Answer(ctx, req, watcher.NewDraft(source.Facts(), fact.Reader{}), pushgen.Options{}); err != nil {
+		t.Fatal(err)
+	}
+	t.Logf("a pod costs the replica %.0f bytes, and a preview %.0f", (replica-empty)/5000, (peak-replica)/5000)
+	if peak-replica > (replica-empty)*2/3 {
+		t.Error("the preview holds more than two thirds as much as the replica's mesh")
+	}
+	runtime.KeepAlive([]any{source, gen, served})
+}
