@@ -6,6 +6,7 @@ import (
 	"net/http/pprof"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/replica/dashboard"
 )
@@ -20,12 +21,23 @@ func (r *Replica) routes() http.Handler {
 	mux.Handle("GET /dashboard/", page)
 	if r.pprof {
 		profiles := http.NewServeMux()
-		profiles.HandleFunc("/debug/pprof/", pprof.Index)
+		profiles.Handle("/debug/pprof/", paced(pprof.Index))
 		profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
 		profiles.HandleFunc("/debug/pprof/trace", pprof.Trace)
 		mux.Handle("GET /debug/pprof/", localOnly(profiles))
 	}
 	return mux
+}
+
+// paced is for dumps, which may stop the world. The runtime allows one CPU profile and one trace.
+func paced(next http.HandlerFunc) http.HandlerFunc {
+	pacer := fair.NewPacer(4)
+	return func(w http.ResponseWriter, req *http.Request) {
+		if done, err := pacer.Begin(req.Context()); err == nil {
+			defer done()
+			next(w, req)
+		}
+	}
 }
 
 const localHint = "open it as localhost, through kubectl port-forward if it runs in a cluster"

@@ -77,3 +77,34 @@ func TestOwnersTakeTurns(t *testing.T) {
 		}
 	})
 }
+
+func TestAFloodOfJobsGetsItsPartOfTheTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := NewPacer(4), time.Now()
+		job := func(ctx context.Context) error {
+			done, err := p.Begin(ctx)
+			if err == nil {
+				time.Sleep(100 * time.Millisecond)
+				done()
+			}
+			return err
+		}
+		for range 10 {
+			_ = job(t.Context())
+		}
+		if got := time.Since(start); got != time.Second {
+			t.Errorf("a few jobs took %v", got)
+		}
+		for range 990 {
+			_ = job(t.Context())
+		}
+		if got := time.Since(start); got < 395*time.Second || got > 400*time.Second {
+			t.Errorf("100 s of jobs took %v", got)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if job(ctx) == nil || job(t.Context()) != nil {
+			t.Error("a caller that gives up must lose its turn, and only its own")
+		}
+	})
+}

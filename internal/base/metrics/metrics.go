@@ -34,11 +34,10 @@ func Handler(log *slog.Logger, register func(*Set) error, target *resource.Resou
 		if err == nil {
 			err = register(NewSet(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithResource(target))))
 		}
-		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{
-			MaxRequestsInFlight: 8,
-			DisableCompression:  true, // a scrape is about 30 kB, and a compressor takes a megabyte
-			ErrorHandling:       promhttp.ContinueOnError,
-			ErrorLog:            slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		return promhttp.HandlerFor(shared(registry), promhttp.HandlerOpts{
+			DisableCompression: true, // a scrape is about 30 kB, and a compressor takes a megabyte
+			ErrorHandling:      promhttp.ContinueOnError,
+			ErrorLog:           slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		}), err
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {

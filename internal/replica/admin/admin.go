@@ -1,7 +1,8 @@
 // Package admin answers an operator's questions about one replica.
 //
 // A [Service] reads the live generator only briefly, under the pipeline's
-// lock, and does anything long on a copy of the facts. Replicas do not know each
+// lock, and does anything long on a copy of the facts. Calls take turns and are paced,
+// so that no number of them starves the pushes. Replicas do not know each
 // other, so putting their answers together is left to the caller and package status.
 package admin
 
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -52,13 +54,14 @@ type Parts struct {
 type Service struct {
 	ambitv1.UnimplementedAdminServiceServer
 	parts Parts
-	// rebuilds is a semaphore for the calls that build the mesh again.
-	rebuilds chan struct{}
+	// Each pacer gives its calls one at a time a part of one core: those that read the live mesh,
+	// the reports of Wait, those that ask the API server, and those that build the mesh again.
+	reads, reports, surveys, rebuilds *fair.Pacer
 }
 
 // New returns the service of a replica, and registers it with that replica's server.
 func New(parts Parts) *Service {
-	s := &Service{parts: parts, rebuilds: make(chan struct{}, 1)}
+	s := &Service{parts: parts, reads: fair.NewPacer(4), reports: fair.NewPacer(4), surveys: fair.NewPacer(4), rebuilds: fair.NewPacer(2)}
 	parts.Server.Register(authorized(ambitv1.AdminService_ServiceDesc), s, server.Reader)
 	for _, m := range ambitv1.AdminService_ServiceDesc.Methods {
 		parts.Server.LimitCalls("/"+ambitv1.AdminService_ServiceDesc.ServiceName+"/"+m.MethodName, maxCalls)
@@ -113,6 +116,20 @@ func authorize(ctx context.Context) error {
 	return status.Error(codes.PermissionDenied,
 		"the admin API reveals the cluster, so in plaintext it answers only on loopback, addressed as localhost or a loopback IP; "+
 			"use a port-forward, or the TLS port with a reader's token")
+}
+
+// begin waits for a call's turn, unless its caller gives up.
+func begin(ctx context.Context, pacer *fair.Pacer) (done func(), err error) {
+	done, err = pacer.Begin(ctx)
+	return done, status.FromContextError(err).Err()
+}
+
+// beginLoaded is begin for a call that needs the first state.
+func (s *Service) beginLoaded(ctx context.Context, pacer *fair.Pacer) (done func(), err error) {
+	if err := s.loaded(); err != nil {
+		return nil, err
+	}
+	return begin(ctx, pacer)
 }
 
 // loaded returns an error until the replica has its first state.

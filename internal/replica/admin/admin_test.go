@@ -58,7 +58,7 @@ func TestRequestsAreBounded(t *testing.T) {
 
 func TestNodePodsAndRevisionsOfAMemory(t *testing.T) {
 	_, r, memory := connect(t, "localhost")
-	if pods := r.Admin.NodePods("worker"); len(pods) != 2 || pods[0].GetName() != "a" {
+	if pods, err := r.Admin.NodePods(t.Context(), "worker"); err != nil || len(pods) != 2 || pods[0].GetName() != "a" {
 		t.Errorf("got %v, want a and b", pods)
 	}
 	istiod := fixture.Service("istio-system/istiod-canary", "10.96.0.1", "")

@@ -13,20 +13,7 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// beginRebuild waits until no other caller is building a copy of the mesh.
-func (s *Service) beginRebuild(ctx context.Context) (done func(), err error) {
-	if err := s.loaded(); err != nil {
-		return nil, err
-	}
-	select {
-	case s.rebuilds <- struct{}{}:
-		return func() { <-s.rebuilds }, nil
-	case <-ctx.Done():
-		return nil, status.FromContextError(ctx.Err()).Err()
-	}
-}
-
-// Preview builds the whole mesh once more, so it serves one caller at a time.
+// Preview runs the whole mesh through a generator once more, so it serves one caller at a time.
 func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*ambitv1.PreviewResponse, error) {
 	if n := len(req.GetManifests()); n > preview.MaxBytes {
 		return nil, status.Errorf(codes.InvalidArgument, "the manifests are %d bytes; the limit is %d MiB", n, preview.MaxBytes>>20)
@@ -34,7 +21,7 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 	if len(req.GetName()) > 4096 {
 		return nil, status.Error(codes.InvalidArgument, "the name of the manifests is longer than 4096 bytes")
 	}
-	done, err := s.beginRebuild(ctx)
+	done, err := s.beginLoaded(ctx, s.rebuilds)
 	if err != nil {
 		return nil, err
 	}
@@ -50,9 +37,11 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 
 // Revisions asks the source for the revisions and tags that are installed.
 func (s *Service) Revisions(ctx context.Context, _ *ambitv1.RevisionsRequest) (*ambitv1.RevisionsResponse, error) {
-	if err := s.loaded(); err != nil {
+	done, err := s.beginLoaded(ctx, s.surveys)
+	if err != nil {
 		return nil, err
 	}
+	defer done()
 	injectors, err := s.parts.Watcher.Injectors(ctx)
 	out := revisions.Survey(injectors, s.parts.Watcher.Facts(fact.KindNamespace, fact.KindPod))
 	if err != nil {
@@ -63,7 +52,7 @@ func (s *Service) Revisions(ctx context.Context, _ *ambitv1.RevisionsRequest) (*
 
 // Departures builds the whole mesh twice more, so it shares Preview's limit of one caller.
 func (s *Service) Departures(ctx context.Context, req *ambitv1.DeparturesRequest) (*ambitv1.DeparturesResponse, error) {
-	done, err := s.beginRebuild(ctx)
+	done, err := s.beginLoaded(ctx, s.rebuilds)
 	if err != nil {
 		return nil, err
 	}

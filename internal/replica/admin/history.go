@@ -33,7 +33,7 @@ type History struct {
 	// forgotten is the newest revision that has been dropped from each.
 	forgottenChange, forgottenPolicy uint64
 
-	// before has the nodes of the policies of the batch at hand.
+	// before has the nodes of the policies of the batch at hand, for as many as can be remembered.
 	before map[fact.Key][]string
 }
 
@@ -60,32 +60,43 @@ func isPolicy(key fact.Key) bool {
 
 // Before is called before the generator is given a batch.
 func (h *History) Before(gen *pushgen.Generator, changes []fact.Change) {
+	weight := 0
 	for _, c := range changes {
-		if isPolicy(c.Key) && gen.Has(c.Key) {
-			if h.before == nil {
-				h.before = map[fact.Key][]string{}
-			}
+		if !isPolicy(c.Key) || weight > maxPolicyWeight {
+			continue
+		}
+		if h.before == nil {
+			h.before = map[fact.Key][]string{}
+		}
+		if h.before[c.Key] = nil; gen.Has(c.Key) {
 			h.before[c.Key] = gen.NodesOf(c.Key)
 		}
+		weight += len(h.before[c.Key])
 	}
 }
 
 // After is called once that batch has been committed.
 func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit cache.Commit) {
 	if h.policies == nil { // the first state is no change
-		h.policies = map[fact.Key]*list.Element{}
+		h.policies, h.before = map[fact.Key]*list.Element{}, nil
 		return
 	}
 	var revision uint64
 	if commit.Changed > 0 {
 		revision = commit.Revision
 	}
+	weight := 0
 	for _, c := range changes {
 		switch {
 		case isPolicy(c.Key):
-			nodes := h.before[c.Key]
+			nodes, known := h.before[c.Key]
+			if !known || weight > maxPolicyWeight { // it would only push out others of this batch
+				h.forgetPolicy(change{c.Key, revision})
+				continue
+			}
 			if c.Fact != nil {
-				nodes = append(nodes, gen.NodesOf(c.Key)...)
+				after := gen.NodesOf(c.Key)
+				nodes, weight = append(nodes, after...), weight+len(after)
 			}
 			h.notePolicy(change{c.Key, revision}, nodes)
 		case len(h.changes) < maxChanges:
@@ -114,6 +125,13 @@ func (h *History) notePolicy(c change, nodes []string) {
 	for h.weight += record.weight(); h.weight > maxPolicyWeight && h.order.Len() > 1; {
 		h.forgottenPolicy = max(h.forgottenPolicy, h.drop(h.order.Front()).revision)
 	}
+}
+
+func (h *History) forgetPolicy(c change) {
+	if e := h.policies[c.key]; e != nil {
+		c.revision = max(c.revision, h.drop(e).revision)
+	}
+	h.forgottenPolicy = max(h.forgottenPolicy, c.revision)
 }
 
 func (r *policyRecord) weight() int { return 8 + len(r.nodes) }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
@@ -39,20 +40,12 @@ func TestAuthorizeWantsALoopbackPeerAndAuthority(t *testing.T) {
 }
 
 func TestHistoryIsBoundedAndErrsOnTheLateSide(t *testing.T) {
-	var h History
-	gen, c := pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
-	apply := func(changes []fact.Change) uint64 {
-		h.Before(gen, changes)
-		commit := c.Commit(gen.Apply(changes).Changes)
-		h.After(gen, changes, commit)
-		return commit.Revision
-	}
-	apply(nil)
+	h := newPipeline(nil)
 	changedAt := map[fact.Key]uint64{}
 	for i := range maxChanges + 100 {
 		name := fmt.Sprint("ns", i, "/a")
 		changes := fixture.Set(t, fixture.Pod(name, "node", fixture.IP(i), "app=a"), fixture.Policy(name, "app=a", "80"))
-		revision := apply(changes)
+		revision := h.apply(changes)
 		if i%1000 == 0 {
 			changedAt[changes[0].Key], changedAt[changes[1].Key] = revision, revision
 		}
@@ -66,4 +59,43 @@ func TestHistoryIsBoundedAndErrsOnTheLateSide(t *testing.T) {
 			t.Errorf("%s came in revision %d: got %d, remembered %t", key, want, got, remembered)
 		}
 	}
+}
+
+func TestABatchTooLargeToRememberIsNotWorkedOut(t *testing.T) {
+	const nodes = 1000
+	var pods, policies []metav1.Object
+	for i := range nodes {
+		pods, policies = append(pods, fixture.Pod(fmt.Sprint("a/p", i), fmt.Sprint("node", i), fixture.IP(i), "")), append(policies, fixture.Policy(fmt.Sprint("a/p", i), "", "80"))
+	}
+	r := newPipeline(fixture.Set(t, append(pods, policies...)...))
+	changes := fixture.Delete(policies...)
+	if r.Before(r.gen, changes); len(r.before) > maxPolicyWeight/nodes+1 {
+		t.Errorf("it holds the nodes of %d policies", len(r.before))
+	}
+	want := r.apply(changes)
+	for _, c := range changes {
+		if got, _ := r.revisionOf(c.Key); got != want {
+			t.Fatalf("%s: got revision %d, want %d", c.Key, got, want)
+		}
+	}
+}
+
+// A pipeline is a replica's, with its history.
+type pipeline struct {
+	History
+	gen   *pushgen.Generator
+	cache *cache.Cache
+}
+
+func newPipeline(first []fact.Change) *pipeline {
+	p := &pipeline{gen: pushgen.New(pushgen.Options{}), cache: cache.New(cache.Options{})}
+	p.apply(first)
+	return p
+}
+
+func (p *pipeline) apply(changes []fact.Change) uint64 {
+	p.Before(p.gen, changes)
+	commit := p.cache.Commit(p.gen.Apply(changes).Changes)
+	p.After(p.gen, changes, commit)
+	return commit.Revision
 }

@@ -25,7 +25,12 @@ import (
 const maxFindings = 100
 
 // Status answers even before the first state, to say what the replica waits for.
-func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
+func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
+	done, err := begin(ctx, s.reads)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	streams, source, head := s.parts.Server.Streams(), s.parts.Watcher.Status(), s.parts.Cache.Stats().Revision
 	out := &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{
 		Version:   version.String(),
@@ -87,21 +92,28 @@ func (s *Service) Status(_ context.Context, req *ambitv1.StatusRequest) (*ambitv
 }
 
 // NodePods returns the Enrollments of a node's pods, sorted by namespace and name.
-func (s *Service) NodePods(node string) (pods []*ambitv1.Enrollment) {
+func (s *Service) NodePods(ctx context.Context, node string) (pods []*ambitv1.Enrollment, err error) {
+	done, err := begin(ctx, s.reads)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	if node != "" {
 		s.parts.View(func(gen *pushgen.Generator) { pods = gen.NodePods(node) })
 	}
 	slices.SortFunc(pods, func(a, b *ambitv1.Enrollment) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	return pods
+	return pods, nil
 }
 
 // ExplainPod gives the capture that the pod's annotation claims.
-func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error) {
-	if err := s.loaded(); err != nil {
+func (s *Service) ExplainPod(ctx context.Context, req *ambitv1.ExplainPodRequest) (*ambitv1.ExplainPodResponse, error) {
+	done, err := s.beginLoaded(ctx, s.reads)
+	if err != nil {
 		return nil, err
 	}
+	defer done()
 	key := fact.Key{Kind: fact.KindPod, Namespace: req.GetNamespace(), Name: req.GetName()}
 	var out *ambitv1.ExplainPodResponse
 	var changedAt []uint64
@@ -116,10 +128,12 @@ func (s *Service) ExplainPod(_ context.Context, req *ambitv1.ExplainPodRequest) 
 		return nil, grpcstatus.Errorf(codes.NotFound, "there is no unfinished pod %.320q%s", pathOf(key), s.suggestObjects(key))
 	}
 	if node := out.GetEnrollment().GetNode(); node != "" {
-		head := s.parts.Cache.Stats().Revision
+		head, policies := s.parts.Cache.Stats().Revision, policiesOf(out)
+		slices.Sort(changedAt)
+		changedAt = slices.Compact(changedAt)
 		for _, st := range s.parts.Server.Streams() {
 			if st.Node == node && status.KindOf(st) != ambitv1.Client_KIND_OTHER {
-				out.Clients = append(out.Clients, status.Describe(st, head, slices.Concat(changedAt, s.rejectedWithPods(st, policiesOf(out)...))...))
+				out.Clients = append(out.Clients, status.Describe(st, head, slices.Concat(changedAt, s.rejectedWithPods(ctx, st, policies...))...))
 			}
 		}
 		slices.SortFunc(out.Clients, status.CompareClients)
@@ -141,12 +155,12 @@ func policiesOf(pod *ambitv1.ExplainPodResponse) (keys []fact.Key) {
 
 // rejectedWithPods returns the revisions that a stream rejected and that may have held
 // one of the policies. A node is also sent an unchanged policy when a pod there comes to need it.
-func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revisions []uint64) {
+func (s *Service) rejectedWithPods(ctx context.Context, st server.Stream, policies ...fact.Key) (revisions []uint64) {
 	if st.Rejection == nil || st.Rejection.TypeURL != cache.Authorization.URL() {
 		return nil
 	}
+	rejected := map[fact.Key]uint64{}
 	s.parts.View(func(gen *pushgen.Generator) {
-		rejected := map[fact.Key]uint64{}
 		for _, e := range gen.NodePods(st.Node) {
 			rejected[fact.Key{Kind: fact.KindPod, Namespace: e.GetNamespace(), Name: e.GetName()}] = 0
 		}
@@ -155,14 +169,21 @@ func (s *Service) rejectedWithPods(st server.Stream, policies ...fact.Key) (revi
 				rejected[c.key] = c.revision
 			}
 		}
-		for pod, revision := range rejected {
-			if revision > 0 && slices.ContainsFunc(policiesOf(gen.ExplainPod(pod.Namespace, pod.Name)), func(policy fact.Key) bool {
+	})
+	policies = slices.SortedFunc(slices.Values(policies), fact.Key.Compare)
+	for pod, revision := range rejected {
+		if revision == 0 || ctx.Err() != nil {
+			continue
+		}
+		s.parts.View(func(gen *pushgen.Generator) { // one pod at a time, so that pushes go on
+			if slices.ContainsFunc(policiesOf(gen.ExplainPod(pod.Namespace, pod.Name)), func(policy fact.Key) bool {
 				changed, _ := s.parts.History.revisionOf(policy)
-				return changed < revision && slices.Contains(policies, policy)
+				_, asked := slices.BinarySearchFunc(policies, policy, fact.Key.Compare)
+				return changed < revision && asked
 			}) {
 				revisions = append(revisions, revision)
 			}
-		}
-	})
+		})
+	}
 	return revisions
 }

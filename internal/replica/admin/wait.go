@@ -67,7 +67,9 @@ func (s *Service) Wait(req *ambitv1.WaitRequest, rpc ambitv1.AdminService_WaitSe
 			out = &ambitv1.WaitResponse{Phase: ambitv1.WaitResponse_PHASE_CATCHING_UP, Detail: errorText(err)}
 		}
 		if t != nil {
-			out = s.progress(key, t)
+			if out, err = s.progress(ctx, key, t); err != nil {
+				return err
+			}
 		}
 		if err := rpc.Send(out); err != nil {
 			return err
@@ -98,11 +100,11 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 	if err := s.loaded(); err != nil {
 		return nil, errors.New(grpcstatus.Convert(err).Message())
 	}
-	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	syncCtx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
-	exists, err := s.parts.Watcher.Sync(ctx, key)
+	exists, err := s.parts.Watcher.Sync(syncCtx, key)
 	switch {
-	case err != nil && err == ctx.Err(): //nolint:errorlint // a request that timed out has an error of its own
+	case err != nil && err == syncCtx.Err(): //nolint:errorlint // a request that timed out has an error of its own
 		return nil, errors.New(s.whyBehind(key))
 	case err != nil:
 		return nil, err
@@ -110,6 +112,11 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 		return nil, errors.New("the object still exists")
 	}
 
+	done, err := s.reports.Begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	t := &target{phase: ambitv1.WaitResponse_PHASE_PRESENT, affectedAt: map[string]uint64{}, withPods: map[string][]uint64{}}
 	s.parts.View(func(gen *pushgen.Generator) {
 		var remembered bool
@@ -150,7 +157,12 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 	return t, nil
 }
 
-func (s *Service) progress(key fact.Key, t *target) *ambitv1.WaitResponse {
+func (s *Service) progress(ctx context.Context, key fact.Key, t *target) (*ambitv1.WaitResponse, error) {
+	done, err := begin(ctx, s.reports)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
 	out := &ambitv1.WaitResponse{Phase: t.phase, Detail: t.detail, Nodes: t.nodes}
 	enrolls := key.Kind == fact.KindPod || key.Kind == fact.KindNamespace || key.Kind == fact.KindRuntimeClass
 	for _, st := range s.parts.Server.Streams() {
@@ -163,11 +175,11 @@ func (s *Service) progress(key fact.Key, t *target) *ambitv1.WaitResponse {
 			required, accepted[0] = revision, revision
 		} else if isPolicy(key) && st.Rejection != nil && st.Answered(required) {
 			if _, asked := t.withPods[st.Node]; !asked {
-				t.withPods[st.Node] = s.rejectedWithPods(st, key)
+				t.withPods[st.Node] = s.rejectedWithPods(ctx, st, key)
 			}
 			accepted = append(accepted, t.withPods[st.Node]...)
 		}
 		out.Clients = append(out.Clients, status.Describe(st, required, accepted...))
 	}
-	return out
+	return out, nil
 }

@@ -28,12 +28,8 @@ var files embed.FS
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-const (
-	// sharedFor is how long viewers share one state, so that many cost what two do.
-	sharedFor = 500 * time.Millisecond
-	// writeTimeout bounds how long a viewer that does not read holds on to an answer.
-	writeTimeout = 30 * time.Second
-)
+// sharedFor is how long viewers share one state, so that many cost what two do.
+const sharedFor = 500 * time.Millisecond
 
 type dashboard struct {
 	recorder *telemetry.Recorder
@@ -56,7 +52,6 @@ func New(recorder *telemetry.Recorder, admin *admin.Service) http.Handler {
 	mux.Handle("GET /dashboard/node", serveJSON(d.node))
 	mux.Handle("GET /dashboard/pod", serveJSON(d.pod))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // net/http's own writer supports it
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")

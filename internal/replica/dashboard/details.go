@@ -66,7 +66,10 @@ func (d *dashboard) node(ctx context.Context, name string) ([]section, error) {
 	if name == "" {
 		return sections, nil
 	}
-	pods := d.admin.NodePods(name)
+	pods, err := d.admin.NodePods(ctx, name)
+	if err != nil {
+		return nil, err
+	}
 	list := section{Title: fmt.Sprintf("Pods (%d)", len(pods)), Empty: "It has no unfinished pod."}
 	for _, pod := range pods[:min(len(pods), maxRows)] {
 		path := pod.GetNamespace() + "/" + pod.GetName()
