@@ -11,7 +11,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -25,6 +24,7 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -41,8 +41,7 @@ const (
 	// Refusals are kept apart, so that bad tokens cannot push good ones out.
 	maxAccepted = 1 << 15
 	maxRefused  = 1 << 10
-	// reviewRate bounds the reviews a second, and reviewTimeout the wait for one.
-	reviewRate    = 200
+	// reviewTimeout bounds the wait for a review's turn, and then the review.
 	reviewTimeout = 10 * time.Second
 	// retryAfter is how long after a failed review older acceptances are used without another try.
 	retryAfter = 2 * time.Second
@@ -68,7 +67,7 @@ type Authenticator struct {
 	opts Options
 
 	accepted, refused *lru.Cache[digest, verdict]
-	perHost           hostLimiter
+	expected, others  *queue
 	flights           singleflight.Group
 	limiter, podReads *rate.Limiter
 	// failedAt is when a review last failed.
@@ -91,7 +90,8 @@ type verdict struct {
 
 // New returns an Authenticator. It makes no request.
 func New(api *kubeapi.Client, opts Options) *Authenticator {
-	a := &Authenticator{api: api, opts: opts, perHost: hostLimiter{hosts: map[string]*semaphore{}}, limiter: rate.NewLimiter(reviewRate, reviewRate)}
+	a := &Authenticator{api: api, opts: opts, limiter: rate.NewLimiter(reviewRate, reviewRate/10)}
+	a.expected, a.others = newQueue(expectedReviews, expectedPerHost), newQueue(otherReviews, otherPerHost)
 	a.failureLog.Interval = 10 * time.Second
 	a.podReads = rate.NewLimiter(podReadRate, podReadRate)
 	a.accepted, _ = lru.New[digest, verdict](maxAccepted) // only a size below one fails
@@ -147,7 +147,7 @@ func (a *Authenticator) verify(ctx context.Context, headers []string, from strin
 	if err != nil {
 		return verdict{}, err
 	}
-	key := sha256.Sum256([]byte(token))
+	key := token.digest()
 	v, ok := a.cached(key, maxAge)
 	if failed := a.failedAt.Load(); !ok && failed != nil && time.Since(*failed) < retryAfter {
 		v, ok = a.cached(key, outageFor)
@@ -181,11 +181,11 @@ func (a *Authenticator) cached(key digest, maxAge time.Duration) (verdict, bool)
 
 // reviewOnce has a token reviewed, once for all who present it at the same time. An
 // error means that there is no verdict.
-func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token, from string, maxAge time.Duration) (verdict, error) {
+func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token token, from string, maxAge time.Duration) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	host, _, _ := net.SplitHostPort(from)
-	done, err := a.perHost.acquire(ctx, host)
+	queue := a.queueFor(key, token)
+	done, err := queue.enter(ctx, fair.Host(from))
 	if err != nil {
 		return verdict{}, err
 	}
@@ -200,16 +200,18 @@ func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token, from 
 		if err := a.limiter.Wait(ctx); err != nil {
 			return verdict{}, err
 		}
-		v, err := a.review(ctx, token)
+		v, err := a.review(ctx, token.text)
 		switch v.at = time.Now(); {
 		case err != nil:
 			a.failedAt.Store(new(v.at))
 			a.failureLog.Do(func() {
-				a.opts.Log.Warn("cannot review tokens; only recently verified callers get in", "error", strings.ReplaceAll(err.Error(), token, "[token]"))
+				a.opts.Log.Warn("cannot review tokens; only recently verified callers get in", "error", strings.ReplaceAll(err.Error(), token.text, "[token]"))
 			})
+			queue.failed(ctx)
 		case v.refusal != nil:
 			a.accepted.Remove(key)
 			a.refused.Add(key, v)
+			queue.failed(ctx)
 		default:
 			a.accepted.Add(key, v)
 		}

@@ -2,7 +2,6 @@ package auth
 
 import (
 	"context"
-	"crypto/sha256"
 	"net/url"
 	"time"
 
@@ -38,7 +37,7 @@ func (a *Authenticator) recheck(v verdict, headers []string, from string) func(c
 	// A proxy's or agent's right lasts as long as its pod. Were it to end with the token,
 	// a fleet whose kubelets cannot renew tokens would be locked out all at once.
 	token, _ := bearer(headers, v.at)
-	key := sha256.Sum256([]byte(token))
+	key := token.digest()
 	return func(ctx context.Context) error {
 		pod := a.opts.Pod(*v.pod)
 		switch {

@@ -30,11 +30,11 @@ func (r *reviewer) open(token string) func(after time.Duration, want codes.Code)
 
 func TestAReadersStreamEndsWithItsToken(t *testing.T) {
 	withReviewer(t, func(r *reviewer) {
-		short := r.open(token(1, 10*time.Minute))
+		short := r.open(readerToken(1, 10*time.Minute))
 		short(9*time.Minute, codes.OK)
 		short(time.Minute, codes.Unauthenticated)
 
-		long := r.open(token(2, 12*time.Hour))
+		long := r.open(readerToken(2, 12*time.Hour))
 		r.code = http.StatusServiceUnavailable
 		long(2*outageFor, codes.OK)
 		r.code = http.StatusCreated
@@ -51,7 +51,7 @@ func TestAProxysStreamLastsAsLongAsItsPod(t *testing.T) {
 		r.answer.User.Extra = map[string]authenticationv1.ExtraValue{
 			"authentication.kubernetes.io/pod-name": {"ztunnel"}, "authentication.kubernetes.io/pod-uid": {"1"},
 		}
-		stream := r.open(token(1, time.Hour))
+		stream := r.open(readerToken(1, time.Hour))
 		stream(2*time.Hour, codes.OK)
 		if n := r.reviews.Load(); n != 1 {
 			t.Errorf("%d requests, want none for a pod that is ready", n-1)

@@ -2,11 +2,8 @@ package auth
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -16,32 +13,6 @@ import (
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
-
-const maxToken = 16 << 10
-
-// bearer returns the token in the values of an authorization header, unless it
-// can be refused without a review. Its claims are trusted only to refuse it.
-func bearer(headers []string, now time.Time) (string, error) {
-	if len(headers) != 1 {
-		return "", unauthenticatedf("the call needs one authorization header with a service-account token, and has %d", len(headers))
-	}
-	scheme, token, _ := strings.Cut(headers[0], " ")
-	if token = strings.TrimSpace(token); !strings.EqualFold(scheme, "Bearer") || len(token) > maxToken {
-		return "", unauthenticatedf("the authorization header must be \"Bearer\" and a token of at most %d bytes", maxToken)
-	}
-	var claims struct {
-		Expiry *float64 `json:"exp"`
-	}
-	_, rest, _ := strings.Cut(token, ".")
-	encoded, _, signed := strings.Cut(rest, ".")
-	if payload, err := base64.RawURLEncoding.DecodeString(encoded); !signed || err != nil || json.Unmarshal(payload, &claims) != nil {
-		return "", unauthenticatedf("the token is not a service-account token")
-	}
-	if claims.Expiry != nil && float64(now.Unix()) >= *claims.Expiry {
-		return "", unauthenticatedf("the token has expired")
-	}
-	return token, nil
-}
 
 // review asks the API server about a token. An error means that it did not say.
 func (a *Authenticator) review(ctx context.Context, token string) (verdict, error) {
