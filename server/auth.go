@@ -20,6 +20,7 @@ const recheckInterval = 5 * time.Second
 var preauthLimits = preauth.Limits{
 	Conns:    2048,
 	Wait:     30 * time.Second,
+	Turn:     2 * time.Millisecond,
 	Lifetime: 15 * time.Second,
 	// A handshake, a token, and one stream's window of a reconnect request.
 	Bytes: 96 << 10,

@@ -2,15 +2,18 @@
 // bytes and calls.
 //
 // A connection costs little more than its socket until it has sent a byte and has had its turn,
-// which addresses take in rotation. At the limit, one that is past its grace period or was
-// refused is closed. So idle connections cannot lock others out, and busy ones do not evict
-// each other.
+// which addresses take in rotation. A turn lasts until the server first writes, which in TLS is
+// after the costly part, so that a push never queues for a core behind thousands of handshakes.
+//
+// At the limit, a connection that is past its grace period or was refused is closed. So idle
+// connections cannot lock others out, and busy ones do not evict each other.
 package preauth
 
 import (
 	"context"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,8 +25,8 @@ import (
 // Limits are a Gate's bounds.
 type Limits struct {
 	Conns int
-	// Wait bounds the wait for a turn.
-	Wait time.Duration
+	// Wait bounds the wait for a turn, and Turn the turn.
+	Wait, Turn time.Duration
 	// Lifetime, Bytes and Calls bound each connection from its turn on. Past Bytes it is not read.
 	Lifetime time.Duration
 	Bytes    int
@@ -43,7 +46,10 @@ type Gate struct {
 }
 
 // New returns a Gate.
-func New(limits Limits) *Gate { return &Gate{limits, fair.NewQueue(1, 1), fair.NewPool(limits.Conns)} }
+func New(limits Limits) *Gate {
+	cores := runtime.GOMAXPROCS(0)
+	return &Gate{limits, fair.NewQueue(cores, cores), fair.NewPool(limits.Conns)}
+}
 
 // Enter waits for a connection's first byte, and then for its turn unless ctx ends.
 func (g *Gate) Enter(ctx context.Context, raw net.Conn) (*Conn, error) {
@@ -58,15 +64,16 @@ func (g *Gate) Enter(ctx context.Context, raw net.Conn) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.slot = g.pool.Take(host, c.evict); c.slot == nil; c.slot = g.pool.Take(host, c.evict) {
 		if !pause.For(ctx, pollInterval) {
+			leave()
 			return nil, ctx.Err()
 		}
 	}
+	c.leave, c.turn = leave, time.AfterFunc(g.limits.Turn, c.endTurn)
 	c.lifetime = time.AfterFunc(g.limits.Lifetime, c.evict)
 	c.grace = time.AfterFunc(g.limits.Grace, func() { c.update(func() { c.overdue = true }) })
 	return c, nil
@@ -85,11 +92,12 @@ type Conn struct {
 	calls         atomic.Int32
 
 	mu sync.Mutex
-	// slot is nil once released.
-	slot             *fair.Slot
-	lifetime, grace  *time.Timer
-	checks           int
-	overdue, refused bool
+	// leave and turn are nil once its turn has ended, and slot and the other timers once released.
+	leave                 func()
+	slot                  *fair.Slot
+	turn, lifetime, grace *time.Timer
+	checks                int
+	overdue, refused      bool
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
@@ -109,6 +117,23 @@ func (c *Conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p[:min(len(p), allowed)])
 	c.read += n
 	return n, err
+}
+
+func (c *Conn) Write(p []byte) (int, error) {
+	if !c.authenticated.Load() {
+		c.endTurn()
+	}
+	return c.Conn.Write(p)
+}
+
+func (c *Conn) endTurn() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.leave != nil {
+		c.leave()
+		c.turn.Stop()
+		c.leave, c.turn = nil, nil
+	}
 }
 
 // Close closes the connection, which then stops counting towards the limit.
@@ -155,13 +180,14 @@ func (c *Conn) evict() {
 }
 
 func (c *Conn) release() {
+	c.endTurn()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.slot != nil {
 		c.slot.Release()
-		c.slot = nil
 		c.lifetime.Stop()
 		c.grace.Stop()
+		c.slot, c.lifetime, c.grace = nil, nil, nil
 		close(c.released)
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,6 +73,8 @@ func TestRoomIsMadeByThoseWhoHadTheirChance(t *testing.T) {
 
 func TestAFloodWaitsBehindItself(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		limits := limits
+		limits.Conns = runtime.GOMAXPROCS(0) + 1 // as many as it takes for each who has a turn
 		g := New(limits)
 		for range 1000 {
 			conn := dial(t, 2, "x")
@@ -81,6 +85,34 @@ func TestAFloodWaitsBehindItself(t *testing.T) {
 		if enter(t, g, "x"); time.Since(start) > limits.Grace+pollInterval {
 			t.Errorf("another address waited for %v", time.Since(start))
 		}
+	})
+}
+
+func TestOneHandshakeForEachCoreIsUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limits, cores := limits, runtime.GOMAXPROCS(0)
+		limits.Conns, limits.Turn = 10*cores, time.Second
+		g, entered := New(limits), make(chan *Conn, limits.Conns)
+		var count atomic.Int32
+		for i := range limits.Conns {
+			conn := dial(t, byte(i), "x")
+			go func() {
+				if c, err := g.Enter(t.Context(), conn); err == nil {
+					count.Add(1)
+					entered <- c
+				}
+			}()
+		}
+		expect := func(when string, want int) {
+			if synctest.Wait(); int(count.Load()) != want {
+				t.Errorf("%s, %d have had a turn, want %d", when, count.Load(), want)
+			}
+		}
+		expect("at first", cores)
+		go (<-entered).Write([]byte("hello")) //nolint:errcheck // nobody reads it
+		expect("after an answer", cores+1)
+		time.Sleep(limits.Turn)
+		expect("when the turns of silent ones have ended", 2*cores+1)
 	})
 }
 
