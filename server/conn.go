@@ -62,14 +62,14 @@ func (creds connCreds) ServerHandshake(raw net.Conn) (net.Conn, credentials.Auth
 
 func (creds connCreds) handshake(c *conn) (secured net.Conn, err error) {
 	if creds.gate == nil {
-		c.raw = creds.server.reading.Wrap(c.socket)
+		c.raw = creds.server.reading.Wrap(c.socket, c.socket.host)
 		c.socket.addCalls(0)
 	} else {
 		if c.preauth, err = creds.gate.Enter(c.socket.ctx, c.socket); err != nil {
 			return nil, err
 		}
 		_ = c.socket.SetDeadline(time.Now().Add(handshakeTimeout)) // if it is closed, the handshake fails
-		c.raw = creds.server.reading.Wrap(c.preauth)
+		c.raw = creds.server.reading.Wrap(c.preauth, c.socket.host)
 		c.raw.Exempt = func() bool { return !c.authenticated() } // it must hold nobody up
 	}
 	// Either may be blocking a read, which closing the socket does not end.

@@ -22,7 +22,7 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 // newReceiver returns that of a ztunnel whose first request for addresses has been read.
 func newReceiver(t *testing.T, limiter *transfer.Limiter) *receiver {
-	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{})}, who: identity{id: "ztunnel~"}}
+	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{}, "")}, who: identity{id: "ztunnel~"}}
 	r := &receiver{stream: st, sender: &sender{stream: st}, limiter: rate.NewLimiter(requestRate, requestRate)}
 	r.sender.wakes.Store(1) // the test runs it
 	r.hear(t, cache.Address)
@@ -38,7 +38,7 @@ func (r *receiver) hear(t *testing.T, typ cache.Type, subscribe ...string) {
 func TestAddressesWaitForALargePolicyRequestThatQueuesForAPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limiter := transfer.NewLimiter(1, 3*ztunnelPairWait)
-		limiter.Acquire(t.Context(), limiter.Wrap(nil))
+		limiter.Acquire(t.Context(), limiter.Wrap(nil, ""))
 		r := newReceiver(t, limiter)
 		go func() {
 			for range 2 {
@@ -69,7 +69,7 @@ func TestAFloodIsPacedByItsNames(t *testing.T) {
 }
 
 func TestManySmallCallsAreNotOneLargeMessage(t *testing.T) {
-	c := &conn{raw: transfer.NewLimiter(1, time.Hour).Wrap(endless{})}
+	c := &conn{raw: transfer.NewLimiter(1, time.Hour).Wrap(endless{}, "")}
 	ctx := peer.NewContext(t.Context(), &peer.Peer{AuthInfo: c})
 	for i := range 4 {
 		if _, err := c.raw.Read(make([]byte, transfer.Large/2)); err != nil || c.raw.Transferring() {

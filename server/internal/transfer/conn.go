@@ -20,6 +20,7 @@ type Conn struct {
 	Exempt func() bool
 
 	limiter *Limiter
+	host    string
 	ctx     context.Context
 	cancel  context.CancelFunc
 
@@ -33,9 +34,9 @@ type Conn struct {
 	permit, earlier atomic.Pointer[Permit]
 }
 
-// Wrap returns conn with its large messages limited.
-func (l *Limiter) Wrap(conn net.Conn) *Conn {
-	c := &Conn{Conn: conn, limiter: l}
+// Wrap returns conn, which comes from host, with its large messages limited.
+func (l *Limiter) Wrap(conn net.Conn, host string) *Conn {
+	c := &Conn{Conn: conn, limiter: l, host: host}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }

@@ -21,7 +21,7 @@ func wait(c *Conn, n int) time.Duration {
 
 func TestTheSecondOfTwoLargeRequestsUsesThePermitOfTheFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := NewLimiter(1, time.Second).Wrap(endless{})
+		c := NewLimiter(1, time.Second).Wrap(endless{}, "")
 		wait(c, Large)
 		wait(c, Large)
 		defer c.EndMessage().Release()
@@ -34,8 +34,8 @@ func TestTheSecondOfTwoLargeRequestsUsesThePermitOfTheFirst(t *testing.T) {
 func TestAConnectionStopsWaitingOnceItsMessageTurnsOutComplete(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := NewLimiter(1, time.Second)
-		defer l.Acquire(t.Context(), l.Wrap(endless{})).Release()
-		c := l.Wrap(endless{})
+		defer l.Acquire(t.Context(), l.Wrap(endless{}, "")).Release()
+		c := l.Wrap(endless{}, "")
 		wait(c, Large)
 		time.AfterFunc(time.Millisecond, func() { c.EndMessage() })
 		if d := wait(c, 1); d > time.Millisecond {
@@ -46,7 +46,7 @@ func TestAConnectionStopsWaitingOnceItsMessageTurnsOutComplete(t *testing.T) {
 
 func TestYearsOfPingsDoNotMakeALargeMessage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c := NewLimiter(1, time.Second).Wrap(endless{})
+		c := NewLimiter(1, time.Second).Wrap(endless{}, "")
 		wait(c, Large)
 		permits := 0
 		for range 10 {
@@ -63,7 +63,7 @@ func TestYearsOfPingsDoNotMakeALargeMessage(t *testing.T) {
 
 func TestAnExemptConnectionTakesNoPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, exempt := NewLimiter(1, time.Second).Wrap(endless{}), true
+		c, exempt := NewLimiter(1, time.Second).Wrap(endless{}, ""), true
 		c.Exempt = func() bool { return exempt }
 		defer func() { c.EndMessage().Release() }()
 		wait(c, Large)

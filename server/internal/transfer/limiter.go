@@ -6,6 +6,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 )
 
 const (
@@ -16,21 +18,22 @@ const (
 	maxHold     = 5 * time.Second
 )
 
-// A Limiter has a fixed number of permits, given out in the order of asking.
+// A Limiter has a fixed number of permits, for which addresses take turns.
 type Limiter struct {
-	permits chan struct{}
+	permits *fair.Queue
 	period  time.Duration
 }
 
 // NewLimiter returns a limiter whose holders must make progress in every period.
 func NewLimiter(permits int, period time.Duration) *Limiter {
-	return &Limiter{make(chan struct{}, permits), period}
+	return &Limiter{fair.NewQueue(permits, permits), period}
 }
 
 // A Permit allows one large transfer. The methods of a nil Permit do nothing.
 type Permit struct {
 	limiter *Limiter
 	conn    *Conn
+	leave   func()
 
 	mu    sync.Mutex
 	timer *time.Timer // nil once released
@@ -42,12 +45,11 @@ type Permit struct {
 
 // Acquire waits for a permit for a transfer on conn. It returns nil if ctx ends first.
 func (l *Limiter) Acquire(ctx context.Context, conn *Conn) *Permit {
-	select {
-	case l.permits <- struct{}{}:
-	case <-ctx.Done():
+	leave, err := l.permits.Enter(ctx, conn.host)
+	if err != nil {
 		return nil
 	}
-	p := &Permit{limiter: l, conn: conn, moved: conn.moved(), until: time.Now().Add(maxHold)}
+	p := &Permit{limiter: l, conn: conn, leave: leave, moved: conn.moved(), until: time.Now().Add(maxHold)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.timer = time.AfterFunc(l.period, p.check)
@@ -102,6 +104,6 @@ func (p *Permit) release() {
 	if p.timer != nil {
 		p.timer.Stop()
 		p.timer = nil
-		<-p.limiter.permits
+		p.leave()
 	}
 }

@@ -15,7 +15,7 @@ const period = time.Second
 func TestAPermitIsReleasedOrExpiresWithoutProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := NewLimiter(2, period), time.Now()
-		idle := l.Wrap(nil)
+		idle := l.Wrap(nil, "")
 		first := l.Acquire(t.Context(), idle)
 		l.Acquire(t.Context(), idle)
 		first.Release()
@@ -41,7 +41,7 @@ func TestOnlyAsManyLargeMessagesAreReadAsThereArePermits(t *testing.T) {
 		release := make(chan struct{})
 		transfer := func(size int) {
 			near, far := net.Pipe()
-			conn := l.Wrap(near)
+			conn := l.Wrap(near, "")
 			go func() { _, _ = far.Write(make([]byte, size)) }() // the reader notices a failure
 			go func() {
 				defer conn.Close()
@@ -71,10 +71,23 @@ func TestOnlyAsManyLargeMessagesAreReadAsThereArePermits(t *testing.T) {
 func TestAnExtendedPermitNeedsNoProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := NewLimiter(1, period), time.Now()
-		idle := l.Wrap(nil)
+		idle := l.Wrap(nil, "")
 		l.Acquire(t.Context(), idle).Extend(10 * period)
 		if l.Acquire(t.Context(), idle).Release(); time.Since(start) != 10*period {
 			t.Errorf("the permit was extended for %v, want %v", time.Since(start), 10*period)
+		}
+	})
+}
+
+func TestAnAddressWithManyStalledTransfersWaitsBehindItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := NewLimiter(2, period), time.Now()
+		for range 1000 {
+			go l.Acquire(t.Context(), l.Wrap(nil, "flood"))
+		}
+		synctest.Wait()
+		if l.Acquire(t.Context(), l.Wrap(nil, "other")).Release(); time.Since(start) != period {
+			t.Errorf("another address waited for %v", time.Since(start))
 		}
 	})
 }
