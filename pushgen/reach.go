@@ -40,9 +40,16 @@ func (g *Generator) NodesOf(key fact.Key) []string {
 		return g.nodesWithWorkloads()
 	}
 	nodes := map[string]struct{}{}
-	for _, o := range g.covered(key, selector) {
-		if pod := as[fact.Pod](o.fact); pod != nil && pod.Node != "" && len(o.workloads) > 0 {
-			nodes[pod.Node] = struct{}{}
+	for _, ns := range g.reach(key.Namespace) {
+		for node := range ns.nodesOf(selector) {
+			nodes[node] = struct{}{}
+		}
+		if key.Kind == fact.KindAuthorizationPolicy && g.opts.MatchIstiod && !selector.Empty() {
+			for o := range ns.labelled.groups.All(fact.Labels{}) { // see attachedPolicies
+				if o.placed != nil {
+					nodes[o.placed.Node] = struct{}{}
+				}
+			}
 		}
 	}
 	return slices.Collect(maps.Keys(nodes))
