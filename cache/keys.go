@@ -8,7 +8,11 @@ const (
 	// asks for every address that it dials and never unsubscribes, but it also asks
 	// again after every miss, so forgetting them loses it nothing.
 	maxIdleKeys = 1 << 14
+	// maxIdleBytes bounds them too. A short key counts as its part of that.
+	maxIdleBytes = 1 << 20
 )
+
+func keyBytes(key string) int { return max(len(key), maxIdleBytes/maxIdleKeys) }
 
 type keySet map[string]struct{}
 
@@ -36,6 +40,9 @@ type typeSub struct {
 	// keys are the names and aliases subscribed to. They outlast the wildcard.
 	keys     keySet
 	keyLimit int
+	// These are the bytes of the names that matched nothing when they came: in this step, and
+	// before it since the last check.
+	idleNow, idleBefore int32
 
 	// For a whole type: the last revision sent, and whether something local has changed since.
 	cursor       uint64
@@ -77,9 +84,15 @@ func (ts *typeSub) seen(r *Resource) *encoding {
 // answer: each one subscribed to, even again, and each dropped under a wildcard.
 func (ts *typeSub) editKeys(req Request) (asked keySet) {
 	for _, key := range req.Subscribe {
-		if key != wildcardKey {
+		switch {
+		case key == wildcardKey:
+		case ts.hasRoomFor(key):
 			ts.keys.add(key)
 			asked.add(key)
+		case ts.whole():
+			asked.add(key)
+		default:
+			ts.unkept = append(ts.unkept, edit{name: key, force: true})
 		}
 	}
 	for _, key := range req.Unsubscribe {
@@ -148,25 +161,44 @@ func (ts *typeSub) dropWildcard(sb *stepBuilder) {
 	}
 }
 
+func (ts *typeSub) isIdle(key string) bool {
+	return ts.table.byName[key] == nil && ts.table.relations().byAlias.Len(key) == 0
+}
+
+// hasRoomFor counts a new name that matches nothing. Past the limit it reports false: the name
+// would be forgotten at the end of this step, and indexing a million of those would hold the
+// cache's lock for seconds.
+func (ts *typeSub) hasRoomFor(name string) bool {
+	if !ts.isIdle(name) || ts.keys.has(name) {
+		return true
+	} else if ts.idleNow > maxIdleBytes {
+		return false
+	}
+	ts.idleNow += int32(keyBytes(name))
+	return true
+}
+
 // forgetIdleKeys drops the keys that match nothing, once there are too many.
 func (ts *typeSub) forgetIdleKeys() {
-	if len(ts.keys)+len(ts.implicit) <= ts.keyLimit {
+	ts.idleBefore, ts.idleNow = ts.idleBefore+ts.idleNow, 0
+	if len(ts.keys)+len(ts.implicit) <= ts.keyLimit && ts.idleBefore <= maxIdleBytes {
 		return
 	}
 	var idle []string
+	bytes := 0
 	for key := range ts.keys {
-		if ts.table.byName[key] == nil && ts.table.relations().byAlias.Len(key) == 0 {
-			idle = append(idle, key)
+		if ts.isIdle(key) {
+			idle, bytes = append(idle, key), bytes+keyBytes(key)
 		}
 	}
-	if len(idle) > maxIdleKeys {
+	if bytes > maxIdleBytes {
 		for _, key := range idle {
 			delete(ts.keys, key)
 			ts.watch(key)
 		}
 	}
 	ts.rescan = !ts.whole() // which works out the implicit keys afresh
-	ts.keyLimit = len(ts.keys) + len(ts.implicit) + maxIdleKeys
+	ts.keyLimit, ts.idleBefore = len(ts.keys)+len(ts.implicit)+maxIdleKeys, 0
 }
 
 func keysOf(held map[string]*Resource) (keys keySet) {

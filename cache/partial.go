@@ -28,6 +28,8 @@ type partial struct {
 	rescan bool
 	// asked are the keys that the client is waiting for.
 	asked keySet
+	// unkept are the removals that are due for names which there was no room for.
+	unkept []edit
 	// due says that a response must go out, even an empty one.
 	due bool
 }
@@ -89,8 +91,9 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 		var name string
 		if r != nil {
 			name = r.name
-		} else {
-			name = string(rawName)
+		} else if name = string(rawName); !ts.hasRoomFor(name) {
+			ts.unkept = append(ts.unkept, edit{name: name, prev: stale})
+			continue
 		}
 		if onDemand {
 			ts.keys.add(name)

@@ -1,6 +1,9 @@
 package cache
 
-import "iter"
+import (
+	"iter"
+	"slices"
+)
 
 // A reconciliation is one run of reconcile.
 type reconciliation struct {
@@ -12,7 +15,7 @@ type reconciliation struct {
 
 // reconcile sends the client whatever has come to differ from what it should hold.
 func (ts *typeSub) reconcile(sb *stepBuilder) {
-	if !ts.behind() && len(ts.asked) == 0 && !ts.due {
+	if !ts.behind() && len(ts.asked)+len(ts.unkept) == 0 && !ts.due {
 		return
 	}
 	rc := reconciliation{typeSub: ts, edits: map[string]edit{}}
@@ -39,12 +42,12 @@ func (ts *typeSub) reconcile(sb *stepBuilder) {
 			rc.edits[key] = edit{name: key, prev: rc.edits[key].prev, force: true}
 		}
 	}
-	edits := make([]edit, 0, len(rc.edits))
+	edits := slices.Grow(ts.unkept, len(rc.edits))
 	for _, e := range rc.edits {
 		edits = append(edits, e)
 	}
 	sb.send(ts, edits, ts.due)
-	ts.dirty, ts.asked, ts.rescan, ts.due = nil, nil, false, false
+	ts.dirty, ts.asked, ts.unkept, ts.rescan, ts.due = nil, nil, nil, false, false
 }
 
 func (rc *reconciliation) force(name string) {

@@ -1,9 +1,6 @@
 package cache
 
-import (
-	"iter"
-	"slices"
-)
+import "iter"
 
 // advance takes a whole subscription to the end of the log.
 func (ts *typeSub) advance(sb *stepBuilder) error {
@@ -43,9 +40,8 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 	if versions != nil {
 		r.compare(ts, versions)
 	}
-	slices.Sort(r.gone)
-	var edits []edit
-	for _, name := range slices.Compact(r.gone) {
+	edits := make([]edit, 0, len(r.gone))
+	for _, name := range r.gone {
 		edits = append(edits, edit{name: name, prev: stale})
 		delete(asked, name)
 	}
