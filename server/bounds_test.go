@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -138,6 +139,52 @@ func TestUnfinishedRequestsShareABudget(t *testing.T) {
 	if got, err := back.Recv(); len(got.GetRemovedResources()) != len(versions) {
 		t.Errorf("%d names were removed: %v", len(got.GetRemovedResources()), err)
 	}
+}
+
+// The streams share a connection, which outlives each of them.
+func TestRequestsThatWaitShareThatBudget(t *testing.T) {
+	waiting, confirm := make(chan struct{}), make(chan error)
+	r := start(t, server.Options{StallTimeout: time.Hour, Confirm: func(ctx context.Context, _ time.Time) error {
+		waiting <- struct{}{}
+		select {
+		case err := <-confirm:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}}, pods(1, 1, 0)...)
+	bystander, ads := r.connect("node-0"), discoveryv3.NewAggregatedDiscoveryServiceClient(r.grpcConn())
+	large := &xdstest.Request{
+		Node: &corev3.Node{Id: "large"}, TypeUrl: cache.Enrollment.URL(), InitialResourceVersions: map[string]string{"gone": strings.Repeat("x", 60<<20)},
+	}
+	send := func() discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesClient {
+		stream, err := ads.DeltaAggregatedResources(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = stream.Send(large) // Recv has the error
+		return stream
+	}
+	// Those that have been answered or refused no longer count.
+	for _, outcome := range []error{nil, nil, io.EOF, io.EOF} {
+		stream := send()
+		<-waiting
+		confirm <- outcome
+		if _, err := stream.Recv(); (err == nil) != (outcome == nil) {
+			t.Fatalf("after the confirmation %v: %v", outcome, err)
+		}
+	}
+	for range 2 {
+		send()
+		<-waiting
+	}
+	if n := r.Stats().Evictions; n > 0 {
+		t.Errorf("%d evictions within the budget", n)
+	}
+	if _, err := send().Recv(); status.Code(err) != codes.Unavailable || r.Stats().Evictions == 0 {
+		t.Errorf("past the budget: %v, after %d evictions", err, r.Stats().Evictions)
+	}
+	r.barrier(bystander)
 }
 
 func TestSlowRequestsAndUnreadAnswersEnd(t *testing.T) {

@@ -36,6 +36,8 @@ const (
 type inbox struct {
 	requests []cache.Request
 	bytes    int
+	// footprint is the memory that the requests hold.
+	footprint int
 	// lastIsLookup says that the last request only subscribes, and is not a first one.
 	lastIsLookup bool
 	// unknown has the type URLs that are due their one empty response.
@@ -70,7 +72,7 @@ func (in *inbox) take(started typeSet) inbox {
 			whole, deferred = whole|t, deferred|whole&t
 		}
 		if deferred.has(r.Type) {
-			in.requests, in.bytes = append(in.requests, r), taken.bytes
+			in.requests, in.bytes, in.footprint = append(in.requests, r), taken.bytes, taken.footprint
 		}
 		return deferred.has(r.Type)
 	})
@@ -83,6 +85,15 @@ func (in *inbox) release() {
 	}
 	for _, permit := range in.permits {
 		permit.Release()
+	}
+}
+
+// keep charges the server's budget for the requests that wait, since any number of streams can have
+// some. The caller holds st.mu.
+func (st *stream) keep(bytes int) {
+	if bytes != st.kept {
+		st.conn.buffered.Keep(bytes - st.kept)
+		st.kept = bytes
 	}
 }
 
@@ -208,6 +219,11 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 	case len(msg.Subscribe)+len(msg.Unsubscribe) > 0:
 		queued, err = true, r.queueChange(typ, msg)
 		cost = (len(msg.Subscribe) + len(msg.Unsubscribe)) / namesPerRequest
+	}
+	if queued && r.ctx.Err() == nil {
+		n := msg.Footprint()
+		r.inbox.footprint += n
+		r.keep(r.kept + n)
 	}
 	// The sender may release a retained message as soon as the lock is free.
 	var rejection *Rejection

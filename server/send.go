@@ -65,6 +65,9 @@ func (s *sender) run() {
 	for seen := s.wakes.Load(); seen > 0; seen = s.wakes.Add(-seen) {
 		if in, ok := s.takeTurn(); s.ctx.Err() != nil || ok && (!s.confirm(in) || !s.step(in)) {
 			s.sub.Load().Close()
+			s.mu.Lock()
+			s.keep(0)
+			s.mu.Unlock()
 			return // wakes stays above 0, so it never runs again
 		}
 	}
@@ -131,7 +134,11 @@ func (s *sender) step(in inbox) bool {
 		}
 	}
 	step, err := s.sub.Load().Next(in.requests...)
-	in.release()
+	if in.release(); in.footprint > 0 {
+		s.mu.Lock()
+		s.keep(s.inbox.footprint)
+		s.mu.Unlock()
+	}
 	if err != nil {
 		s.evict(codes.Unavailable, "%v; reconnect to resume", err)
 		return false

@@ -48,7 +48,7 @@ const (
 	maxStreamsPerConn = 2048
 	// maxHeaderBytes leaves room for a token.
 	maxHeaderBytes = 24 << 10
-	// maxBuffered bounds the unfinished requests and unread answers of all connections, beyond
+	// maxBuffered bounds the unanswered requests and unread answers of all connections, beyond
 	// freeBuffered for each, which is what one holds while it waits for a read permit.
 	maxBuffered   = 192 << 20
 	freeBuffered  = 2 * transfer.Large

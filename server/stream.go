@@ -112,6 +112,7 @@ type stream struct {
 	// who is set from the first request, before the sender starts.
 	who       identity
 	inbox     inbox
+	kept      int // see keep
 	window    window
 	stall     watchdog
 	rejection *Rejection
@@ -161,6 +162,9 @@ func readIdentity(encoded []byte) (identity, error) {
 	}
 	fields := node.GetMetadata().GetFields()
 	who.namespace, who.account = fields["NAMESPACE"].GetStringValue(), fields["SERVICE_ACCOUNT"].GetStringValue()
+	if max(len(who.namespace), len(who.account)) > wire.MaxNameLen {
+		return identity{}, fmt.Errorf("its NAMESPACE or SERVICE_ACCOUNT is longer than %d bytes", wire.MaxNameLen)
+	}
 	who.version = fmt.Sprintf("%.64s", fields["ISTIO_VERSION"].GetStringValue())
 	who.release, who.readOnly = ztunnel.ReleaseOf(who.version), fields["AMBIT_READ_ONLY"].GetStringValue() == "true"
 	if parts := strings.Split(who.id, "~"); who.namespace == "" && len(parts) == 4 {

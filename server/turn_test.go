@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/server/internal/buffered"
 	"github.com/ambit-mesh/ambit/server/internal/transfer"
 	"github.com/ambit-mesh/ambit/server/internal/wire"
 )
@@ -23,6 +24,7 @@ func (endless) Read(p []byte) (int, error) { return len(p), nil }
 // newReceiver returns that of a ztunnel whose first request for addresses has been read.
 func newReceiver(t *testing.T, limiter *transfer.Limiter) *receiver {
 	st := &stream{ctx: t.Context(), conn: &conn{raw: limiter.Wrap(endless{}, "")}, who: identity{id: "ztunnel~"}}
+	st.conn.buffered = buffered.NewBudget(buffered.Limits{Bytes: maxBuffered}).Wrap(endless{}, nil, nil)
 	r := &receiver{stream: st, sender: &sender{stream: st}, limiter: rate.NewLimiter(requestRate, requestRate)}
 	r.sender.wakes.Store(1) // the test runs it
 	r.hear(t, cache.Address)

@@ -1,5 +1,5 @@
-// Package buffered bounds the bytes that a server holds for its clients, in requests that they
-// have not finished and in answers that they have not read.
+// Package buffered bounds the bytes that a server holds for its clients, in requests that are
+// unfinished or wait to be handled, and in answers that they have not read.
 //
 // gRPC bounds each message but not their sum, and opens its window for all of a message once
 // that is asked for. So a [Conn] follows the HTTP/2 frames to count what has arrived, and

@@ -29,10 +29,11 @@ type Conn struct {
 	padding int // of the current DATA frame
 	// streams has those on which the client may still send.
 	streams map[uint32]*message
-	// requests and announced are sums over streams, and answers is the size of the unsent answers.
-	requests, announced, answers int
-	charged                      int
-	closed                       bool
+	// requests and announced are sums over streams. kept is the size of the whole requests that
+	// wait, and of the unsent answers.
+	requests, announced, kept int
+	charged                   int
+	closed                    bool
 	// watch is set while a request may be unfinished. progress counts bytes since its last check.
 	watch            *time.Timer
 	progress, stalls int
@@ -102,7 +103,7 @@ func (c *Conn) update(change func()) {
 	change()
 	limits, bytes := &c.budget.limits, 0
 	if !c.closed {
-		bytes = max(0, c.requests+c.answers-limits.Free)
+		bytes = max(0, c.requests+c.kept-limits.Free)
 	}
 	switch {
 	case c.requests == 0 || c.closed:
@@ -112,11 +113,11 @@ func (c *Conn) update(change func()) {
 	}
 	var victims []*Conn
 	if bytes != c.charged {
-		c.charged, victims = bytes, c.budget.charge(c, bytes, max(c.announced, c.requests)+c.answers)
+		c.charged, victims = bytes, c.budget.charge(c, bytes, max(c.announced, c.requests)+c.kept)
 	}
 	c.mu.Unlock()
 	for _, v := range victims {
-		v.end(fmt.Sprintf("unfinished requests and unread answers have passed %d MiB in all", limits.Bytes>>20))
+		v.end(fmt.Sprintf("unanswered requests and unread answers have passed %d MiB in all", limits.Bytes>>20))
 	}
 }
 
@@ -140,6 +141,9 @@ func (c *Conn) end(reason string) {
 	}
 }
 
+// Keep changes what is held for the client besides its unfinished requests.
+func (c *Conn) Keep(bytes int) { c.update(func() { c.kept += bytes }) }
+
 // Answer returns an encoded message as a buffer that counts until gRPC has written it.
 func (c *Conn) Answer(encoded []byte) mem.Buffer {
 	if mem.IsBelowBufferPoolingThreshold(cap(encoded)) { // gRPC would not say when it is written
@@ -147,7 +151,7 @@ func (c *Conn) Answer(encoded []byte) mem.Buffer {
 	}
 	a := &answer{conn: c, size: len(encoded)}
 	a.timer = c.ExpectRead(a.size)
-	c.update(func() { c.answers += a.size })
+	c.Keep(a.size)
 	return mem.NewBuffer(&encoded, a)
 }
 
@@ -168,5 +172,5 @@ type answer struct {
 
 func (a *answer) Put(*[]byte) {
 	a.timer.Stop()
-	a.conn.update(func() { a.conn.answers -= a.size })
+	a.conn.Keep(-a.size)
 }

@@ -54,14 +54,19 @@ type Request struct {
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
+// minPooled keeps a small request, which may wait for long, from holding a large buffer.
+const minPooled = 16 << 10
+
 func (r *Request) read(data mem.BufferSlice) error {
 	raw, size := r.small[:], data.Len()
 	var pooled *[]byte
-	if size > len(raw) {
-		if pooled = buffers.Get().(*[]byte); cap(*pooled) < size {
+	if size >= minPooled {
+		if pooled = buffers.Get().(*[]byte); cap(*pooled) < size || cap(*pooled) > 4*size {
 			*pooled = make([]byte, size+size/8) // the next may be a little longer
 		}
 		raw = (*pooled)[:size]
+	} else if size > len(raw) {
+		raw = make([]byte, size)
 	}
 	*r = Request{pooled: pooled}
 	return r.Parse(raw[:data.CopyTo(raw)])
@@ -77,6 +82,18 @@ func (r *Request) Release() {
 
 // Size returns the length of the encoded request.
 func (r *Request) Size() int { return len(r.raw) }
+
+// Footprint returns about how much memory the request holds.
+func (r *Request) Footprint() int {
+	const stringHeader = 16
+	n := cap(r.raw) + len(r.Node)
+	for _, names := range [][]string{r.Subscribe, r.Unsubscribe} {
+		for _, name := range names {
+			n += stringHeader + len(name)
+		}
+	}
+	return n
+}
 
 // Parse fills an empty Request from its encoding, which it keeps.
 func (r *Request) Parse(raw []byte) error {
