@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/base/fair"
+	"github.com/ambit-mesh/ambit/internal/base/quietconn"
 )
 
 const (
@@ -43,7 +44,7 @@ func (l socketListener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		s := &socket{Conn: raw, host: fair.Host(raw.RemoteAddr().String()), idleConns: l.server.idleConns}
+		s := &socket{Conn: quietconn.Wrap(raw), host: fair.Host(raw.RemoteAddr().String()), idleConns: l.server.idleConns}
 		s.ctx, s.cancel = context.WithCancel(context.Background())
 		if s.slot = l.server.sockets.Take(s.host, s.evict); s.slot == nil {
 			s.evict()

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/ambit-mesh/ambit/internal/base/quietconn"
 )
 
 // Waking an idle process costs several times as much as reading an event. So a
@@ -30,7 +32,7 @@ func coalescing(dial dialFunc) dialFunc {
 		if err != nil {
 			return nil, err
 		}
-		return &coalescer{Conn: conn, wakes: rate.NewLimiter(rate.Every(readGap), readBurst)}, nil
+		return &coalescer{Conn: quietconn.Wrap(conn), wakes: rate.NewLimiter(rate.Every(readGap), readBurst)}, nil
 	}
 }
 
