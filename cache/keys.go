@@ -97,7 +97,7 @@ func (ts *typeSub) editKeys(req Request) (asked keySet) {
 	}
 	for _, key := range req.Unsubscribe {
 		// Without a wildcard, a resource that was sent without a request is subscribed to as well.
-		if !ts.keys.has(key) && (ts.wildcard || ts.held[key] == nil) {
+		if !ts.keys.has(key) && (ts.wildcard || !ts.held.has(key)) {
 			continue
 		}
 		delete(ts.keys, key)
@@ -130,7 +130,7 @@ func (ts *typeSub) apply(sb *stepBuilder, req Request) {
 			ts.start(sb, nil, asked)
 		} else {
 			ts.ask(asked)
-			ts.ask(keysOf(ts.held))
+			ts.ask(ts.heldNames())
 			ts.rescan, ts.due = true, true
 		}
 		return
@@ -154,7 +154,7 @@ func (ts *typeSub) dropWildcard(sb *stepBuilder) {
 	for key := range ts.keys {
 		ts.watch(key)
 		for r := range ts.table.lookup(key) {
-			if ts.seen(r) != nil && (!onlyHeld || held[r.name] != nil) {
+			if ts.seen(r) != nil && (!onlyHeld || held.has(r.name)) {
 				ts.hold(r.name, r)
 			}
 		}
@@ -181,7 +181,7 @@ func (ts *typeSub) hasRoomFor(name string) bool {
 // forgetIdleKeys drops the keys that match nothing, once there are too many.
 func (ts *typeSub) forgetIdleKeys() {
 	ts.idleBefore, ts.idleNow = ts.idleBefore+ts.idleNow, 0
-	if len(ts.keys)+len(ts.implicit) <= ts.keyLimit && ts.idleBefore <= maxIdleBytes {
+	if len(ts.keys)+ts.implicit.len() <= ts.keyLimit && ts.idleBefore <= maxIdleBytes {
 		return
 	}
 	var idle []string
@@ -198,11 +198,11 @@ func (ts *typeSub) forgetIdleKeys() {
 		}
 	}
 	ts.rescan = !ts.whole() // which works out the implicit keys afresh
-	ts.keyLimit, ts.idleBefore = len(ts.keys)+len(ts.implicit)+maxIdleKeys, 0
+	ts.keyLimit, ts.idleBefore = len(ts.keys)+ts.implicit.len()+maxIdleKeys, 0
 }
 
-func keysOf(held map[string]*Resource) (keys keySet) {
-	for name := range held {
+func (ts *typeSub) heldNames() (keys keySet) {
+	for name := range ts.held.all() {
 		keys.add(name)
 	}
 	return keys

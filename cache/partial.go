@@ -2,7 +2,6 @@ package cache
 
 import (
 	"iter"
-	"maps"
 	"slices"
 )
 
@@ -15,11 +14,11 @@ const maxDirty = 1 << 10
 // on its own node, whose changes reach it in any case.
 type partial struct {
 	// held is what the client has been sent.
-	held map[string]*Resource
+	held nameMap[*Resource]
 	// implicit are the keys that the server subscribes the client to: the waypoints of what it
 	// holds, or the scopes and policies of its node's workloads, with the number of workloads
 	// for each.
-	implicit keyCounts
+	implicit nameMap[int]
 	// claimed are the policies that a confined client only says it holds. It is sent no other
 	// version of them.
 	claimed keySet
@@ -34,17 +33,13 @@ type partial struct {
 	due bool
 }
 
-type keyCounts map[string]int
-
-func (c keyCounts) has(key string) bool { return c[key] > 0 }
-
 // touch notes that a resource which may concern the client has changed.
 func (ts *typeSub) touch(name string) {
 	switch {
 	case ts.whole():
 		ts.localChanged = true
 	case ts.rescan:
-	case len(ts.dirty) > len(ts.held)+maxDirty:
+	case len(ts.dirty) > ts.held.len()+maxDirty:
 		ts.dirty, ts.rescan = nil, true
 	default:
 		ts.dirty.add(name)
@@ -55,7 +50,7 @@ func (ts *typeSub) touch(name string) {
 func (ts *typeSub) watch(key string) {
 	ts.table.watchMu.Lock()
 	defer ts.table.watchMu.Unlock()
-	if held := ts.held[key]; !ts.whole() && !held.isOn(ts.sub.node) && (held != nil || ts.subscribes(key)) {
+	if held := ts.held.get(key); !ts.whole() && !held.isOn(ts.sub.node) && (held != nil || ts.subscribes(key)) {
 		ts.table.watchers.Add(key, ts)
 	} else {
 		ts.table.watchers.Remove(key, ts)
@@ -64,16 +59,9 @@ func (ts *typeSub) watch(key string) {
 
 // hold records what the client has under a name, which may be nothing.
 func (ts *typeSub) hold(name string, r *Resource) {
-	had := ts.held[name]
+	had := ts.held.get(name)
 	delete(ts.claimed, name)
-	switch {
-	case r == nil:
-		delete(ts.held, name)
-	case ts.held == nil:
-		ts.held = map[string]*Resource{name: r}
-	default:
-		ts.held[name] = r
-	}
+	ts.held.set(name, r)
 	if (had == nil) != (r == nil) || had.isOn(ts.sub.node) != r.isOn(ts.sub.node) {
 		ts.watch(name)
 	}
@@ -117,7 +105,7 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 	if ts.typ == Authorization && ts.sub.confined {
 		addresses := ts.sub.cache.tables[Address]
 		needed := addresses.past.neededBy(addresses.on(ts.sub.node))
-		for name := range ts.held {
+		for name := range ts.held.all() {
 			if !needed.has(name) {
 				ts.claimed.add(name)
 			}
@@ -130,10 +118,14 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 func (ts *typeSub) dropPartial() {
 	ts.table.watchMu.Lock()
 	defer ts.table.watchMu.Unlock()
-	for _, keys := range []iter.Seq[string]{maps.Keys(ts.keys), maps.Keys(ts.implicit), maps.Keys(ts.held)} {
-		for key := range keys {
-			ts.table.watchers.Remove(key, ts)
-		}
+	for key := range ts.keys {
+		ts.table.watchers.Remove(key, ts)
+	}
+	for key := range ts.implicit.all() {
+		ts.table.watchers.Remove(key, ts)
+	}
+	for name := range ts.held.all() {
+		ts.table.watchers.Remove(name, ts)
 	}
 	ts.partial = partial{}
 }
@@ -164,14 +156,14 @@ func (ts *typeSub) wants(r *Resource) bool {
 	if r.seenBy(ts.form&^unwrapped, r.isOn(ts.sub.node)) == nil {
 		return false
 	}
-	held := ts.held[r.name] != nil
+	held := ts.held.has(r.name)
 	switch ts.typ {
 	case Enrollment:
 		return ts.seen(r) != nil && (ts.wildcard || ts.keys.has(r.name))
 	case Authorization:
 		// A selector policy is kept after workloads stop naming it, because ztunnel
 		// checks open connections against the names they had when they opened.
-		retained := held && (ts.held[r.name] == r || !ts.claimed.has(r.name))
+		retained := held && (ts.held.get(r.name) == r || !ts.claimed.has(r.name))
 		inView := ts.implicit.has(r.name) || (r.traits.ScopeWide || retained) && ts.implicit.has(r.traits.Scope)
 		if ts.sub.confined {
 			return inView && (ts.wildcard || ts.keys.has(r.name))
@@ -180,7 +172,7 @@ func (ts *typeSub) wants(r *Resource) bool {
 	default:
 		// ztunnel never refreshes an address, so whatever was sent stays current.
 		return held || r.isOn(ts.sub.node) || ts.subscribes(r.name) || slices.ContainsFunc(r.traits.Aliases, ts.subscribes) ||
-			slices.ContainsFunc(r.traits.Services, func(service string) bool { return ts.held[service] != nil })
+			slices.ContainsFunc(r.traits.Services, ts.held.has)
 	}
 }
 
@@ -208,15 +200,15 @@ func (ts *typeSub) recount(e edit) {
 			return
 		}
 		for key := range r.policyKeys {
-			if ts.implicit[key] += by; ts.implicit[key] == 0 {
-				delete(ts.implicit, key)
-				for name, held := range ts.held {
+			n := ts.implicit.get(key) + by
+			if ts.implicit.set(key, n); n == 0 {
+				for name, held := range ts.held.all() {
 					if held.traits.Scope == key || name == key {
 						ts.touch(name)
 					}
 				}
 				ts.watch(key)
-			} else if ts.implicit[key] == 1 && by > 0 {
+			} else if n == 1 && by > 0 {
 				ts.touch(key)
 				for policy := range ts.table.scopeWideIn.All(key) {
 					ts.touch(policy.name)

@@ -38,7 +38,7 @@ func (ts *typeSub) reconcile(sb *stepBuilder) {
 	// A key is answered by a resource of that very name or by its removal. ztunnel
 	// does not read aliases, so a lookup by IP gets the removal even on a hit.
 	for key := range ts.asked {
-		if ts.seen(ts.held[key]) == nil {
+		if ts.seen(ts.held.get(key)) == nil {
 			rc.edits[key] = edit{name: key, prev: rc.edits[key].prev, force: true}
 		}
 	}
@@ -57,7 +57,7 @@ func (rc *reconciliation) force(name string) {
 
 // settle decides one name, and queues whatever follows from it.
 func (rc *reconciliation) settle(name string) {
-	prev, next := rc.held[name], rc.table.byName[name]
+	prev, next := rc.held.get(name), rc.table.byName[name]
 	if !rc.wants(next) {
 		next = nil
 	} else if rc.implicit.has(name) {
@@ -91,7 +91,7 @@ func (rc *reconciliation) settle(name string) {
 func (rc *reconciliation) follow(r *Resource) {
 	for _, key := range r.traits.Waypoints {
 		if !rc.implicit.has(key) {
-			rc.implicit[key] = 1
+			rc.implicit.set(key, 1)
 			rc.watch(key)
 			rc.queueEach(rc.table.lookup(key))
 		}
@@ -108,11 +108,11 @@ func (rc *reconciliation) queueEach(resources iter.Seq[*Resource]) {
 // client holds or may want.
 func (rc *reconciliation) queueAll() {
 	old := rc.implicit
-	rc.implicit = make(keyCounts, len(old))
+	rc.implicit = nameMap[int]{}
 	if rc.typ == Authorization && rc.followsNode() {
 		rc.subscribeToPolicies()
 	}
-	for name := range rc.held {
+	for name := range rc.held.all() {
 		rc.queue = append(rc.queue, name)
 		if rc.typ.stored() == Address {
 			rc.queueEach(rc.table.relations().byService.All(name))
@@ -128,7 +128,7 @@ func (rc *reconciliation) queueAll() {
 	for _, r := range rc.table.on(rc.sub.node) {
 		rc.queue = append(rc.queue, r.name)
 	}
-	for key := range old {
+	for key := range old.all() {
 		if !rc.implicit.has(key) {
 			rc.watch(key)
 		}
@@ -138,13 +138,13 @@ func (rc *reconciliation) queueAll() {
 // subscribeToPolicies subscribes the client to the mesh's scope, and to the scopes and
 // policies of its node's workloads.
 func (rc *reconciliation) subscribeToPolicies() {
-	rc.implicit[""] = 1
+	rc.implicit.set("", 1)
 	for _, r := range rc.sub.cache.tables[Address].on(rc.sub.node) {
 		for key := range r.policyKeys {
-			rc.implicit[key]++
+			rc.implicit.set(key, rc.implicit.get(key)+1)
 		}
 	}
-	for key := range rc.implicit {
+	for key := range rc.implicit.all() {
 		rc.watch(key)
 		rc.queue = append(rc.queue, key)
 		rc.queueEach(rc.table.scopeWideIn.All(key))
