@@ -38,10 +38,7 @@ type informer struct {
 	forcePlainList atomic.Bool
 }
 
-var (
-	_ cache.TransformingStore      = (*informer)(nil)
-	_ cache.ReflectorBookmarkStore = (*informer)(nil)
-)
+var _ cache.ReflectorBookmarkStore = (*informer)(nil)
 
 // newBackoff paces retries: at most three seconds apart, with jitter.
 func newBackoff() wait.Backoff {
@@ -126,9 +123,10 @@ func (inf *informer) read(obj any) *entry {
 	return newEntry(o, store.ReadKind(inf.opts.Reader, inf.kind, o))
 }
 
-// Transformer keeps a streamed list from holding whole objects until it ends.
-func (inf *informer) Transformer() cache.TransformFunc {
-	return func(obj any) (any, error) { return inf.read(obj), nil }
+// consume is read for an object that has no other use. So no list holds whole objects until it ends.
+func (inf *informer) consume(obj runtime.Object) *entry {
+	defer slim.Release(obj)
+	return inf.read(obj)
 }
 
 func (inf *informer) Add(obj any) error { return inf.Update(obj) }

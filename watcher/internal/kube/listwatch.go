@@ -59,7 +59,7 @@ func (lw *listWatch) list(ctx context.Context, _ metav1.ListOptions) (runtime.Ob
 			return nil, err
 		}
 		page, err := lw.decodePage(body, func(obj runtime.Object) {
-			list.Items = append(list.Items, runtime.RawExtension{Object: lw.read(obj)})
+			list.Items = append(list.Items, runtime.RawExtension{Object: lw.consume(obj)})
 		})
 		if err != nil {
 			return nil, err
@@ -77,6 +77,7 @@ func (lw *listWatch) watch(ctx context.Context, opts metav1.ListOptions) (watch.
 	s := &stream{listWatch: lw, events: make(chan watch.Event), stop: cancel, listing: opts.SendInitialEvents != nil}
 	var err error
 	if s.listing {
+		s.events = make(chan watch.Event, listAhead)
 		err = s.openList(ctx)
 	} else {
 		err = s.openWatch(ctx, opts.ResourceVersion)
@@ -88,6 +89,9 @@ func (lw *listWatch) watch(ctx context.Context, opts metav1.ListOptions) (watch.
 	go s.run(ctx)
 	return s, nil
 }
+
+// listAhead is how many objects of a streamed list are decoded before the Reflector must wake.
+const listAhead = 256
 
 // A stream is one watch request: either a streamed list or the changes after one.
 type stream struct {
@@ -238,7 +242,11 @@ func (s *stream) decodeEvent(raw metav1.WatchEvent) (watch.Event, error) {
 	event := watch.Event{Type: watch.EventType(raw.Type)}
 	var err error
 	switch event.Type {
-	case watch.Added, watch.Modified, watch.Deleted, watch.Bookmark:
+	case watch.Added, watch.Modified:
+		if event.Object, err = s.decode(raw.Object.Raw); err == nil {
+			event.Object = s.consume(event.Object)
+		}
+	case watch.Deleted, watch.Bookmark:
 		event.Object, err = s.decode(raw.Object.Raw)
 	case watch.Error:
 		var status runtime.Object

@@ -9,10 +9,8 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
@@ -66,15 +64,6 @@ func TestStreamedList(t *testing.T) {
 	}
 	if pods["a"] || !pods["b"] || pods["c"] || !inf.health.hasSynced() {
 		t.Errorf("have %v, want b and d, synced", pods)
-	}
-}
-
-func TestTransformerKeepsOnlyTheFact(t *testing.T) {
-	pod := &corev1.Pod{Spec: corev1.PodSpec{NodeName: "n1"}}
-	pod.Name, pod.Annotations = "a", map[string]string{"bulky": "text"}
-	got, err := podInformer(t, "http://127.0.0.1:1").Transformer()(pod)
-	if e, ok := got.(*entry); err != nil || !ok || e.Annotations != nil || !fact.Equal(e.item.Fact, fact.NewPod(pod)) {
-		t.Errorf("got %+v, %v; want an entry with the pod's fact alone", got, err)
 	}
 }
 

@@ -53,8 +53,26 @@ var Pods = sync.OnceValue(func() *Decoder {
 			m.at(t, list+name)
 		}
 	}
-	return &Decoder{m, func() message { return &corev1.Pod{} }}
+	return &Decoder{m, func() message { return sparePods.Get().(*corev1.Pod) }}
 })
+
+var sparePods = sync.Pool{New: func() any { return new(corev1.Pod) }}
+
+// Release lets a decoder use an object's memory again. Only its strings stay valid. Pods would
+// otherwise be half of all garbage.
+func Release(obj runtime.Object) {
+	p, ok := obj.(*corev1.Pod)
+	if !ok {
+		return
+	}
+	clear(p.Labels)
+	*p = corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Labels: p.Labels, OwnerReferences: p.OwnerReferences[:0]},
+		Spec:       corev1.PodSpec{Containers: p.Spec.Containers[:0]},
+		Status:     corev1.PodStatus{Conditions: p.Status.Conditions[:0], PodIPs: p.Status.PodIPs[:0]},
+	}
+	sparePods.Put(p)
+}
 
 // magic begins an object in Kubernetes' protobuf encoding. A runtime.Unknown follows.
 var magic = []byte("k8s\x00")

@@ -93,6 +93,24 @@ func TestAMaskedObjectGivesTheSameFact(t *testing.T) {
 	}
 }
 
+func TestAReleasedObjectLeavesNothingToTheNextAndKeepsItsFact(t *testing.T) {
+	objects := samples(t)
+	var facts []fact.Change
+	for _, obj := range objects {
+		decoded, err := kinds.Of(obj.(metav1.Object)).Decoder().Object(encode(t, obj))
+		if err != nil {
+			t.Fatal(err)
+		}
+		facts = append(facts, factOf(decoded))
+		slim.Release(decoded)
+	}
+	for i, got := range facts {
+		if want := factOf(objects[i]); got.Key != want.Key || !fact.Equal(got.Fact, want.Fact) {
+			t.Errorf("%v: got %+v, want %+v", want.Key, got.Fact, want.Fact)
+		}
+	}
+}
+
 // FuzzPod holds the mask to the generated decoder, on whatever both accept.
 func FuzzPod(f *testing.F) {
 	for _, obj := range slices.Backward(samples(f)) {
