@@ -37,6 +37,13 @@ check-generated:
 check-promises:
 	@GO="$(GO)" bash scripts/check-promises.sh
 
+# The files of a release, in bin/release. VERSION defaults to the chart's, and REPOSITORY is the image that the chart names.
+# For example: make release VERSION=1.2.3 REPOSITORY=registry.example.com/ambit PLATFORMS=linux/amd64
+.PHONY: release
+release:
+	rm -rf bin/release
+	$(GO) run ./scripts/release -version="$(VERSION)" -repository="$(REPOSITORY)" -platforms="$(PLATFORMS)"
+
 # Compares ambit with istiod. For example: make differential ISTIOD=/path/to/pilot-discovery SEED=5,6 STEPS=1000
 .PHONY: differential
 differential: tools
@@ -50,11 +57,13 @@ bench: build $(if $(ISTIOD),tools)
 	bin/ambit bench run --full --servers $(or $(SERVERS),all) --json bin/bench.json --html bin/bench.html $(BENCHFLAGS)
 
 # Runs stock ztunnel against ambit, as root. ZTUNNEL_VERSION is what Istio's image would tell it.
-# For example: make interop ZTUNNEL=/path/to/ztunnel ZTUNNEL_VERSION=1.30.3
+# With ISTIOD, it also runs istiod as the CA, and the migration from it.
+# For example: make interop ZTUNNEL=/path/to/ztunnel ZTUNNEL_VERSION=1.30.3 ISTIOD=/path/to/pilot-discovery
 .PHONY: interop
 interop: tools
 	@test -x "$(ZTUNNEL)" || { echo "set ZTUNNEL to a ztunnel program" >&2; exit 2; }
-	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" ZTUNNEL_VERSION="$(ZTUNNEL_VERSION)" $(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop
+	CI=true ZTUNNEL="$(abspath $(ZTUNNEL))" ZTUNNEL_VERSION="$(ZTUNNEL_VERSION)" ISTIOD="$(abspath $(ISTIOD))" \
+		$(GO) test -count=1 -timeout 20m -v $(TESTFLAGS) ./test/interop
 
 # Images for Linux, as tar files, with no Docker daemon. PUSH=true pushes them too, under one tag.
 # For example: make image ARCH=amd64 REPOSITORY=registry.example.com/ambit PUSH=true

@@ -32,19 +32,14 @@ func (r *Release) Write(ctx context.Context, dir, repository string, platforms [
 		return err
 	}
 	for _, p := range platforms {
-		pack, suffix, programs := tarGz, ".tar.gz", []string{"ambit"}
-		switch p.OS {
-		case "windows":
-			pack, suffix = zipped, ".zip"
-		case "linux": // the bill and the notices cover the image too
-			programs = []string{"..."}
-		}
-		content, err := r.commandLine(ctx, p)
+		suffix, archive, err := r.commandLine(ctx, p)
 		if err != nil {
 			return err
 		}
-		if files[name+"-"+p.OS+"-"+p.Arch+suffix], err = pack(content); err != nil {
-			return err
+		files[name+"-"+p.OS+"-"+p.Arch+suffix] = archive
+		programs := []string{"ambit"}
+		if p.OS == "linux" { // the bill and the notices cover the image too
+			programs = []string{"..."}
 		}
 		if err := r.addDependencies(ctx, linked, p, programs); err != nil {
 			return err
@@ -76,28 +71,34 @@ func (t tree) add(name string, content []byte, mode fs.FileMode) {
 	}
 }
 
-// commandLine returns the program ambit with its notices.
-func (r *Release) commandLine(ctx context.Context, p Platform) (tree, error) {
+// commandLine returns an archive of the program ambit with its notices.
+func (r *Release) commandLine(ctx context.Context, p Platform) (suffix string, archive []byte, err error) {
 	dir, err := os.MkdirTemp("", "ambit-release-")
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	defer os.RemoveAll(dir)
 	if err := r.Build(ctx, p, dir, "ambit"); err != nil {
-		return nil, err
+		return "", nil, err
 	}
-	program, t := "ambit", tree{}
+	return packProgram(p, dir)
+}
+
+// packProgram packs what Build wrote, in the format that the platform opens without other tools.
+func packProgram(p Platform, dir string) (suffix string, archive []byte, err error) {
+	program, pack, suffix, t := "ambit", tarGz, ".tar.gz", tree{}
 	if p.OS == "windows" {
-		program += ".exe"
+		program, pack, suffix = "ambit.exe", zipped, ".zip"
 	}
 	for name, mode := range map[string]fs.FileMode{program: 0o755, NoticesFile: 0o644} {
 		content, err := os.ReadFile(filepath.Join(dir, name))
 		if err != nil {
-			return nil, err
+			return "", nil, err
 		}
 		t.add(name, content, mode)
 	}
-	return t, nil
+	archive, err = pack(t)
+	return suffix, archive, err
 }
 
 // packChart does what "helm package" does, which cannot change a value and records each file's time.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -81,7 +82,7 @@ func TestARelease(t *testing.T) {
 	}
 	write := func() string {
 		out := filepath.Join(t.TempDir(), "new")
-		err := must(Open(smallRepository(t), "1.2.3-rc.1")).Write(t.Context(), out, "registry.example/ambit", []Platform{host, {"windows", "amd64"}})
+		err := must(Open(smallRepository(t), "1.2.3-rc.1")).Write(t.Context(), out, "registry.example/ambit", []Platform{host})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -94,7 +95,7 @@ func TestARelease(t *testing.T) {
 
 	t.Run("every file has its checksum", func(t *testing.T) {
 		var want string
-		for _, file := range []string{NoticesFile, archive, name + "-windows-amd64.zip", name + ".cdx.json", name + ".tgz"} {
+		for _, file := range []string{NoticesFile, archive, name + ".cdx.json", name + ".tgz"} {
 			want += fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(read(file))), file)
 		}
 		if diff := cmp.Diff(want, read("SHA256SUMS")); diff != "" {
@@ -123,10 +124,6 @@ func TestARelease(t *testing.T) {
 				t.Errorf("the notices have %q: %v, want %v", text, !want, want)
 			}
 		}
-		windows := []byte(read(name + "-windows-amd64.zip"))
-		if files := must(zip.NewReader(bytes.NewReader(windows), int64(len(windows)))).File; len(files) != 2 || files[0].Name != NoticesFile || files[1].Name != "ambit.exe" {
-			t.Errorf("the zip file has %v", files)
-		}
 	})
 	t.Run("the bill and the notices cover the image too", func(t *testing.T) {
 		var bom struct{ Components []struct{ PURL string } }
@@ -153,6 +150,26 @@ func TestARelease(t *testing.T) {
 			t.Errorf("the package does not render as the folder does, with the new image:\n%s", diff)
 		}
 	})
+}
+
+// It packs files that stand for a build, since no test compiles for another platform.
+func TestWindowsGetsAZipFile(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"ambit.exe", NoticesFile} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte("the text of "+name), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	suffix, archive, err := packProgram(Platform{"windows", "amd64"}, dir)
+	if err != nil || suffix != ".zip" {
+		t.Fatalf("got the suffix %q and %v", suffix, err)
+	}
+	files := must(zip.NewReader(bytes.NewReader(archive), int64(len(archive))))
+	for _, name := range []string{"ambit.exe", NoticesFile} {
+		if got, err := fs.ReadFile(files, name); string(got) != "the text of "+name {
+			t.Errorf("%s has %q: %v", name, got, err)
+		}
+	}
 }
 
 func TestADependencyWithoutALicenceStopsTheBuild(t *testing.T) {
