@@ -127,7 +127,7 @@ func (b *balancer) round(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	n := b.backoff.allow(own, surplus(own, others))
+	n := b.backoff.allow(own, min(surplus(own, others), affordable(b.server.ResendBytes())))
 	if n > 0 {
 		b.Log.Info("shedding streams", "count", n, "streams", own, "others", others)
 	}

@@ -9,6 +9,8 @@ const (
 	gapShare = 5
 	// perRound bounds the streams that a replica closes in one round.
 	perRound = 25
+	// resendPerRound bounds the bytes that the others must send those clients again.
+	resendPerRound = 256 << 20
 	// maxSkip bounds the rounds that are skipped after shedding had no effect.
 	maxSkip = 120
 )
@@ -32,6 +34,9 @@ func surplus(own int, others []int) int {
 	}
 	return min((excess+2*n-1)/(2*n), perRound)
 }
+
+// affordable returns how many streams may be closed in a round, if each costs a resend of this size.
+func affordable(resendBytes int) int { return max(1, resendPerRound/max(1, resendBytes)) }
 
 // A backoff slows shedding that achieves nothing, as when routing by zone or by
 // session sends every client back to the replica that it came from.

@@ -65,3 +65,11 @@ func TestSheddingWithNoEffectBacksOff(t *testing.T) {
 		t.Errorf("shed in %d of 1000 rounds", rounds)
 	}
 }
+
+func TestLargeResendsSlowShedding(t *testing.T) {
+	for bytes, want := range map[int]int{0: perRound, 1 << 20: perRound, 32 << 20: 8, 1 << 30: 1} {
+		if got := min(perRound, affordable(bytes)); got != want {
+			t.Errorf("with resends of %d bytes: got %d, want %d", bytes, got, want)
+		}
+	}
+}
