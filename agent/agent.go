@@ -37,6 +37,9 @@ const (
 	zdsTimeout  = 5 * time.Second
 )
 
+// DefaultSocket is where the plugin looks for the agent, unless it is told otherwise.
+const DefaultSocket = cni.DefaultSocket
+
 // A Config has no defaults. Its fields are those of the flags of "ambit agent", which checks them.
 type Config struct {
 	Node string
@@ -59,6 +62,8 @@ type Config struct {
 	Repair string
 	// If these name a DaemonSet that is gone or selects other nodes when the agent stops, it cleans up.
 	DaemonSetNamespace, DaemonSetName string
+	// PluginAccount, if set, is the service account in that namespace for which the node keeps a token.
+	PluginAccount string
 	// An empty address is not served.
 	HTTPAddr, HealthAddr string
 	Log                  *slog.Logger
@@ -80,9 +85,6 @@ func newAgent(c Config) (a *agent, err error) {
 	c.Server.Node, c.Server.Name, c.Server.Types = c.Node, "ambit-agent", []client.Type{client.Enrollment}
 	c.Server.ServesNode = true
 	a = &agent{Config: c, store: state.Store{Dir: c.StateDir, Socket: c.Socket}}
-	if a.server, err = client.New(c.Server); err != nil {
-		return nil, err
-	}
 	if a.kube, err = kube.New(c.Kube, c.Node, c.Enrollment, c.Reader, a.store, c.Log); err != nil {
 		return nil, err
 	}
@@ -90,6 +92,9 @@ func newAgent(c Config) (a *agent, err error) {
 		a.installer = install.New(install.Options{
 			Binary: c.CNIBinary, BinDir: c.CNIBinDir, ConfDir: c.CNIConfDir, OwnFile: c.CNIOwnFile, Network: c.CNINetwork,
 			Socket: c.Socket, StateDir: c.StateDir, ExcludeNamespaces: c.Enrollment.ExcludeNamespaces, Log: c.Log,
+			BeforeJoin: func() {
+				a.record(func(in *state.Install) { in.ConfDirs = a.withLast(in.ConfDirs, a.CNIConfDir) })
+			},
 		})
 	}
 	return a, nil
@@ -115,6 +120,9 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer a.kube.Close()
+	if a.server, err = client.New(a.Server); err != nil {
+		return err
+	}
 	lock, err := a.awaitLock(ctx)
 	if lock == nil {
 		return err
@@ -160,6 +168,7 @@ func (a *agent) work(ctx context.Context) (failure error) {
 	if err != nil {
 		return fmt.Errorf("listen for the CNI plugin: %w", err)
 	}
+	a.record(func(*state.Install) {})
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var parts sync.WaitGroup
@@ -175,10 +184,16 @@ func (a *agent) work(ctx context.Context) (failure error) {
 	})
 	if a.installer != nil {
 		parts.Go(func() {
+			a.beginInstall()
 			if failure = a.installer.Run(ctx); failure != nil {
 				stop()
 			}
 		})
+	}
+	if a.PluginAccount != "" {
+		parts.Go(func() { a.keepAccess(ctx) })
+	} else if err := a.store.RemoveAccess(); err != nil {
+		a.Log.Warn("cannot remove the token that an earlier agent left on the node", "error", err)
 	}
 	a.Log.Info("the agent has started", "node", a.Node, "socket", a.Socket)
 	parts.Wait()
@@ -240,9 +255,15 @@ func (a *agent) ready() error {
 }
 
 // untaint keeps polling, because whatever provisions the node may add the taint late.
+// With the plugin in the chain it does not wait for the server: the way to that may need
+// pods that the taint holds back, such as the cluster's DNS.
 func (a *agent) untaint(ctx context.Context) {
+	ready := a.ready
+	if a.installer != nil {
+		ready = a.installer.Ready
+	}
 	for wait := time.Duration(0); pause.For(ctx, wait); {
-		if wait = 100 * time.Millisecond; a.ready() != nil {
+		if wait = 100 * time.Millisecond; ready() != nil {
 			continue
 		}
 		wait = pollPeriods * a.Resync

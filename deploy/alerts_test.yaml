@@ -141,6 +141,69 @@ tests:
         eval_time: 8m
         exp_samples: [{labels: '{alertname="AmbitServingCertificateExpiring"}', value: 1}]
 
+  - name: AmbitAgentDown
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'ambit_agent_ready', values: 0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="AmbitAgentDown"}', value: 1}]
+
+  - name: AmbitAgentDown, with an image that cannot be pulled
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'up{job="ambit-agent"}', values: 1 0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="AmbitAgentDown"}', value: 1}]
+
+  - name: AmbitAgentDown, by kube-state-metrics
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'kube_daemonset_status_number_unavailable{daemonset="ambit-agent"}', values: 0 1x10}
+      - {series: 'kube_daemonset_status_updated_number_scheduled{daemonset="ambit-agent"}', values: 9 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: [{labels: '{alertname="AmbitAgentDown"}', value: 1}]
+
+  - name: an upgrade of the agents that moves on
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'kube_daemonset_status_number_unavailable{daemonset="ambit-agent"}', values: 1x10}
+      - {series: 'kube_daemonset_status_updated_number_scheduled{daemonset="ambit-agent"}', values: 1+4x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 8m
+        exp_samples: []
+
+  - name: AmbitPodStartedUncaptured
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'ambit_agent_repairs_total{fault="slipped_through"}', values: 0 0 1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="AmbitPodStartedUncaptured"}', value: 1}]
+
+  - name: AmbitAgentPluginUnprotected
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x80}
+      - {series: 'ambit_agent_cni_own_file', values: 0x80}
+      - {series: 'ambit_agent_ready', values: 1x80}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 65m
+        exp_samples: [{labels: '{alertname="AmbitAgentPluginUnprotected"}', value: 1}]
+
   - name: AmbitCAExpiring
     interval: 1m
     input_series:

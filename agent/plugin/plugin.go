@@ -1,5 +1,5 @@
-// Package plugin is the program ambit-cni. It has no credentials and changes
-// nothing itself: it asks the agent, and passes the previous result on.
+// Package plugin is the program ambit-cni. It decides and changes nothing itself:
+// it asks the agent, and passes the previous result on.
 package plugin
 
 import (
@@ -22,7 +22,6 @@ import (
 )
 
 const (
-	defaultSocket = "/var/run/ambit/cni.sock"
 	// errRefused is in the range that the CNI leaves to plugins.
 	errRefused = 100
 	// The agent finds out by itself what it was not told, so teardown waits little.
@@ -58,7 +57,7 @@ func parse(command cni.Command, args *skel.CmdArgs) (call, error) {
 	if err := json.Unmarshal(args.StdinData, &c.config); err != nil {
 		return c, types.NewError(types.ErrInvalidNetworkConfig, "the configuration of ambit-cni is invalid", err.Error())
 	}
-	c.Socket, c.StateDir = cmp.Or(c.Socket, defaultSocket), cmp.Or(c.StateDir, state.DefaultDir)
+	c.Socket, c.StateDir = cmp.Or(c.Socket, cni.DefaultSocket), cmp.Or(c.StateDir, state.DefaultDir)
 	c.request = cni.Request{
 		Command: command, Network: c.Name, Netns: args.Netns, IPs: addresses(c.PrevResult), Valid: c.Valid,
 		Attachment: cni.Attachment{ContainerID: args.ContainerID, Interface: args.IfName},
@@ -102,16 +101,16 @@ func (c call) admit() error {
 	}
 	pod := c.request.Namespace + "/" + c.request.Name
 	response, err := cni.Call(c.Socket, c.request, cni.Timeout+2*time.Second)
-	switch {
-	case err != nil:
-		outside, readErr := state.Store{Dir: c.StateDir, Socket: c.Socket}.Outside()
-		if slices.Contains(outside, state.Name{UID: c.request.UID, Namespace: c.request.Namespace, Name: c.request.Name}) {
-			return nil
-		} else if readErr != nil {
-			err = fmt.Errorf("%w; %w", err, readErr)
+	if err != nil && c.request.Command == cni.Check {
+		return nil // nothing says that it is uncaptured, and a runtime would replace the sandbox
+	} else if err != nil {
+		var alone error
+		if response, alone = c.withoutAgent(); alone != nil {
+			return types.NewError(types.ErrTryAgainLater,
+				fmt.Sprintf("the ambit agent does not answer, and pod %s is not known to be outside the mesh", pod), fmt.Sprintf("%v; %v", err, alone))
 		}
-		return types.NewError(types.ErrTryAgainLater,
-			fmt.Sprintf("the ambit agent does not answer, and pod %s is not known to be outside the mesh", pod), err.Error())
+	}
+	switch {
 	case response.Refused:
 		return types.NewError(errRefused, fmt.Sprintf("pod %s cannot join the mesh: %s", pod, response.Error), "")
 	case response.Error != "":

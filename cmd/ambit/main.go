@@ -2,14 +2,23 @@
 package main
 
 import (
+	"os"
+	"path/filepath"
+
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // a kubeconfig may name any auth provider that kubectl has
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/cli"
+	"github.com/ambit-mesh/ambit/internal/cli/agent"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
 func main() {
 	kubeapi.RedirectKlog()
-	cmdutil.Main(cli.NewCommand())
+	root := cli.NewCommand()
+	// "ambit agent" puts itself on the node under that name.
+	if filepath.Base(os.Args[0]) == "ambit-agent" {
+		root = agent.NewCommand("ambit-agent")
+	}
+	cmdutil.Main(root)
 }

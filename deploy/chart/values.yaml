@@ -134,6 +134,9 @@ agent:
   healthPort: 15017
   # Confine each agent's writes to its own node. Turning it off later leaves the policy on pods for you to delete.
   admissionPolicy: true
+  # Keep a token that can only read on each node. While an agent is down, pods outside the mesh then start, and
+  # after an uninstall that the agent missed, the plugin removes itself. Without it, every new pod there waits.
+  pluginToken: true
   # During an upgrade, new mesh pods wait on this many nodes at a time. Running pods are not affected.
   maxUnavailable: 1
   # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.

@@ -12,7 +12,9 @@ func TestAgentWrongCalls(t *testing.T) {
 	absent := "--kubeconfig=" + t.TempDir() + "/absent"
 	for args, want := range map[string]string{
 		"":                                    "NODE_NAME",
-		"cleanup":                             "NODE_NAME",
+		"cleanup --node a/b":                  "not the name of a node",
+		"--node n --plugin-account a":         "needs --daemonset",
+		"--node n --cni-network a":            "needs --cni-conf-dir",
 		"--node a/b":                          "not the name of a node",
 		"--node n extra":                      `unexpected argument "extra"`,
 		"--node n --resync 0":                 "above zero",

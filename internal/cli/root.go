@@ -16,6 +16,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/query"
 	"github.com/ambit-mesh/ambit/internal/cli/serve"
 	"github.com/ambit-mesh/ambit/internal/cli/shadow"
+	"github.com/ambit-mesh/ambit/internal/cli/uninstall"
 )
 
 // Run runs the command line, without the program's name, and returns the exit status.
@@ -48,6 +49,7 @@ func NewCommand() *cobra.Command {
 		query.NewPreviewCommand(),
 		query.NewRevisionsCommand(),
 		shadow.NewCommand(),
+		uninstall.NewCommand(),
 		bench.NewCommand(),
 		newVersionCommand(),
 	)

@@ -137,6 +137,9 @@ func agentWrites(w world) {
 	w.expectRights(system, "ambit-agent", true, "get /pods shop web", "get /namespaces", "get /nodes",
 		"get node.k8s.io/runtimeclasses", "get /configmaps istio-system istio-blue")
 	w.expectRights(system, "ambit-agent", false, append(neverAllowed, "list /pods", "watch /pods", "patch /nodes/status")...)
+	w.expectRights(system, "ambit-agent", true, "create /serviceaccounts/token istio-system ambit-cni")
+	w.expectRights(system, "ambit-cni", true, "get /pods shop web", "get /namespaces", "get /nodes")
+	w.expectRights(system, "ambit-cni", false, append(neverAllowed, "list /pods", "patch /pods/status shop web", "create /serviceaccounts/token istio-system ambit-cni")...)
 	w.helm("upgrade", "ambit", chart, "-n", system, "--reuse-values", "--set", "agent.repair=label")
 	w.expectRights(system, "ambit-agent", false, "delete /pods shop web")
 
@@ -158,6 +161,9 @@ func uninstall(w world) {
 	if _, err := kubeapi.Get[appsv1.DaemonSet](w.t.Context(), agent, agentPath); !apierrors.IsNotFound(err) {
 		w.t.Errorf("reading the DaemonSet gave %v, want that it is not found", err)
 	}
+	// So can a node that has no agent, with its own token.
+	w.expectRights(system, "ambit-cni", true, "get apps/daemonsets istio-system ambit-agent")
+	w.expectRights(system, "ambit-cni", false, "get /pods shop web")
 	for node, refusal := range map[string]string{"node-1": "", "node-2": "its own node"} {
 		path := kubeapi.Core("shop", "pods/"+w.schedule("shop", node, plainPod("web")).Name+"/status")
 		if err := w.attempt(token, write{http.MethodPatch, path, release, refusal}); err != nil {
@@ -167,9 +173,4 @@ func uninstall(w world) {
 
 	w.helm("install", "ambit", chart, "-n", system, "--set", "agent.enabled=true") // adopts what was left
 	w.helm("uninstall", "ambit", "-n", system)
-	w.followManual(`(?m)^kubectl .* delete -l .*\n.*`)
-	const kinds = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
-	if left := w.kubectl("get", kinds, "-A", "-l", "app.kubernetes.io/name=ambit", "-o", "name"); left != "" {
-		w.t.Errorf("the uninstall left %q", left)
-	}
 }

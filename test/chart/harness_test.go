@@ -58,6 +58,7 @@ func TestOnARealCluster(t *testing.T) {
 		{"everything on", everythingOn},
 		{"the agent's writes", agentWrites},
 		{"uninstall", uninstall},
+		{"ambit uninstall", oneCommand},
 		{"the agent's flags", agentFlags},
 		{"the mesh ConfigMap", meshConfig},
 	} {

@@ -15,7 +15,7 @@ func TestTemplateRequiresTheMeshConfigAndNeverClaimsIt(t *testing.T) {
 		if got := strings.Count(out, "- --require-mesh-config\n"); err != nil || got != want {
 			t.Errorf("--set %s: %d components require the ConfigMap (%v), want %d", set, got, err, want)
 		}
-		if strings.Contains(out, "kind: ConfigMap") || !strings.Contains(out, `configMap: {name: "istio-ca-root-cert"}`) {
+		if strings.Contains(out, "kind: ConfigMap") || !strings.Contains(out, `configMap: {name: "istio-ca-root-cert", optional: true}`) {
 			t.Errorf("--set %s renders a ConfigMap, or not the name of the roots", set)
 		}
 	}
@@ -23,7 +23,7 @@ func TestTemplateRequiresTheMeshConfigAndNeverClaimsIt(t *testing.T) {
 
 func TestTheRootConfigMapIsRenamedEverywhere(t *testing.T) {
 	out, err := offlineHelm(t, "template", chart, "--set", "agent.enabled=true,tls.rootConfigMap=roots")
-	for _, want := range []string{"--ca-root-configmap=roots", `resourceNames: ["roots"]`, `configMap: {name: "roots"}`} {
+	for _, want := range []string{"--ca-root-configmap=roots", `resourceNames: ["roots"]`, `configMap: {name: "roots", optional: true}`} {
 		if err != nil || !strings.Contains(out, want) || strings.Contains(out, "istio-ca-root-cert") {
 			t.Errorf("%s is missing, or the default name is left (%v)", want, err)
 		}

@@ -121,6 +121,10 @@ func (r replica) stop() {
 		})
 	}
 	leases(true)
+	role := r.kubectl("get", "clusterrole", "ambit."+r.namespace, "-o", "jsonpath={.metadata.uid}")
+	if owner := r.kubectl("-n", system, "get", "leases", "-o", "jsonpath={..ownerReferences[*].uid}"); owner != role {
+		r.t.Errorf("the Lease is owned by %q, and not by the ClusterRole %s", owner, role)
+	}
 	if code := r.process.Signal(syscall.SIGTERM); code != 0 {
 		r.t.Errorf("exit status %d", code)
 	}

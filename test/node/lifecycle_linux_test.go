@@ -25,7 +25,7 @@ add rule inet T out meta l4proto tcp meta mark != 1337 redirect to :15001`, " T"
 	return p
 }
 
-func wantTables(t *testing.T, ns *nodetest.Netns, want ...string) {
+func wantTables(t testing.TB, ns *nodetest.Netns, want ...string) {
 	t.Helper()
 	await(t, "the tables", fmt.Sprint(want), func() string {
 		return fmt.Sprint(strings.Fields(strings.ReplaceAll(ns.Run(t, "nft", "list", "tables", "inet"), "table inet ", "")))
@@ -136,6 +136,7 @@ func testLeavingThePool(t *testing.T, n *node) {
 }
 
 func testUninstall(t *testing.T, n *node) {
+	n.runContainerd()
 	daemonSet := n.runByDaemonSet()
 	peer := n.up(nodetest.Script{})
 	p, theirs := n.schedule("ours", inMesh).start(), n.schedule("theirs", inMesh).start().giveIstioRules("istio-ambient-nat")

@@ -24,6 +24,8 @@ const (
 	maxCalls = 128
 	// Timeout bounds the agent's work on one request.
 	Timeout = 10 * time.Second
+	// DefaultSocket does not outlive a reboot.
+	DefaultSocket = "/var/run/ambit/cni.sock"
 )
 
 // A Command is one of the CNI's operations.

@@ -14,26 +14,32 @@ const binaryMode = 0o755
 
 var errWrongBinDir = errors.New("give --cni-bin-dir (the chart's platform or agent.cniBinDir) the folder in which the container runtime finds them")
 
-// copyBinary makes the installed program equal to ours. It renames a new file
-// into place, so a runtime never starts half of one.
+// copyBinary makes the installed plugin equal to ours.
 func (in *Installer) copyBinary() error {
 	target := filepath.Join(in.opts.BinDir, pluginType)
 	info, err := os.Stat(target)
-	if err == nil && info.Mode() == binaryMode {
-		if last := in.binary; last != nil && os.SameFile(last, info) && last.Size() == info.Size() && last.ModTime().Equal(info.ModTime()) {
-			return nil
-		}
-		if sameContent(in.opts.Binary, target) {
-			in.binary = info
-			return nil
-		}
+	if last := in.binary; err == nil && last != nil && os.SameFile(last, info) && last.Mode() == info.Mode() && last.Size() == info.Size() && last.ModTime().Equal(info.ModTime()) {
+		return nil
 	}
-	if err := copyFile(in.opts.Binary, target); err != nil {
+	switch copied, err := Copy(in.opts.Binary, target); {
+	case err != nil:
 		return fmt.Errorf("copy %s to %s: %w", pluginType, in.opts.BinDir, err)
+	case copied:
+		in.Counters.BinaryCopies.Add(1)
+		in.opts.Log.Info("installed the plugin", "file", target)
+	default:
+		in.binary = info
 	}
-	in.Counters.BinaryCopies.Add(1)
-	in.opts.Log.Info("installed the plugin", "file", target)
 	return nil
+}
+
+// Copy installs a program, and reports whether it had to. It renames a new file into
+// place, so that nobody starts half of one.
+func Copy(from, to string) (bool, error) {
+	if info, err := os.Stat(to); err == nil && info.Mode() == binaryMode && sameContent(from, to) {
+		return false, nil
+	}
+	return true, copyFile(from, to)
 }
 
 // checkBinDir fails unless BinDir has one of the chain's other programs. A runtime that

@@ -15,9 +15,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +35,9 @@ type Options struct {
 	StateDir          string
 	ExcludeNamespaces []string
 
-	Log *slog.Logger
+	// BeforeJoin, if set, is called once, when ConfDir is found fit for the plugin.
+	BeforeJoin func()
+	Log        *slog.Logger
 }
 
 // Counters only grow.
@@ -63,10 +63,9 @@ type timing struct {
 const writesBeforeBackoff = 5
 
 var (
-	errWaiting     = errors.New("waiting for the primary CNI")
-	errNoConfig    = errors.New("holds no network configuration")
-	errFight       = errors.New("another program keeps undoing the " + pluginType + " entry")
-	errUninstalled = errors.New(pluginType + " has been uninstalled")
+	errWaiting  = errors.New("waiting for the primary CNI")
+	errNoConfig = errors.New("holds no network configuration")
+	errFight    = errors.New("another program keeps undoing the " + pluginType + " entry")
 )
 
 // An Installer is safe for concurrent use. Run must be called at most once.
@@ -79,8 +78,8 @@ type Installer struct {
 	notReady  atomic.Pointer[error]
 	inOwnFile atomic.Bool
 
-	mu           sync.Mutex // held while touching files; guards the rest
-	uninstalled  bool
+	// Only Run uses the rest.
+	announced    bool        // BeforeJoin has been called
 	binary       os.FileInfo // the installed program, when it was last found right
 	lastWrite    time.Time
 	recentWrites int       // writes since the backoff was reset
@@ -161,11 +160,6 @@ func (in *Installer) Run(ctx context.Context) error {
 
 // sync corrects what is wrong, and returns the longest to wait for the next one.
 func (in *Installer) sync() time.Duration {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.uninstalled {
-		return in.timing.period
-	}
 	// A chain that names a missing program fails every pod on the node.
 	err := in.copyBinary()
 	if err == nil && in.opts.Network != "" {
@@ -211,6 +205,7 @@ func (in *Installer) joinChain() error {
 	if err := in.checkBinDir(conf); err != nil {
 		return err
 	}
+	in.announce()
 	entry := newEntry(in.opts)
 	appended, err := conf.appended()
 	if err != nil {
@@ -224,6 +219,13 @@ func (in *Installer) joinChain() error {
 	}
 	// The copy may be taken away again.
 	return in.addEntry(conf, nil, entry)
+}
+
+func (in *Installer) announce() {
+	if !in.announced && in.opts.BeforeJoin != nil {
+		in.opts.BeforeJoin()
+	}
+	in.announced = true
 }
 
 func (in *Installer) joinInPlace(conf *config, appended []plugin, entry plugin, why string) error {
@@ -286,28 +288,4 @@ func (in *Installer) backoffLeft() time.Duration {
 	}
 	backoff := min(in.timing.minBackoff<<min(in.recentWrites-writesBeforeBackoff, 16), in.timing.maxBackoff)
 	return max(0, backoff-time.Since(in.lastWrite))
-}
-
-// Uninstall removes the entry from every configuration file and then, unless a
-// file still names it, the program. A Run that is still going does no more.
-func (in *Installer) Uninstall() error {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.uninstalled = true
-	in.notReady.Store(&errUninstalled)
-
-	// Another writer may be in the middle of a file; it gets a second to finish.
-	err := leaveChains(in.opts.ConfDir)
-	for tries := 0; err != nil && tries < 10; tries++ {
-		time.Sleep(100 * time.Millisecond)
-		err = leaveChains(in.opts.ConfDir)
-	}
-	if err != nil {
-		return fmt.Errorf("keeping the %s program, which the CNI configuration may still name: %w", pluginType, err)
-	}
-	if err := os.Remove(filepath.Join(in.opts.BinDir, pluginType)); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	in.opts.Log.Info("left the CNI chain")
-	return nil
 }

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"sigs.k8s.io/yaml"
 )
 
 const (
@@ -290,7 +292,7 @@ func TestANetworkForMultus(t *testing.T) {
 	if writes := in.Counters.ConfigWrites.Load(); writes != 0 {
 		t.Errorf("a second sync made %d writes", writes)
 	}
-	n.must(in.Uninstall())
+	n.must(Leave(n.ConfDir))
 	n.want("no configuration")
 }
 
@@ -382,25 +384,50 @@ func TestNeverWritesOverAnUnreadChange(t *testing.T) {
 	}
 }
 
-func TestUninstall(t *testing.T) {
+func TestLeave(t *testing.T) {
 	n := newNode(t)
 	n.write("10.conflist", list("ptp", "istio-cni"))
 	n.write("20.conflist", list("bridge", "ambit-cni"))
 	n.write("30.conflist", list("macvlan"))
 	n.write("40.conf", `{"name":"m","type":"multus","delegates":[`+list("ptp", "ambit-cni")+`]}`)
-	in := n.once()
-	if err := in.Uninstall(); err == nil || !strings.Contains(err.Error(), "40.conf") || n.content(n.program()) == "" {
-		t.Fatalf("with a file that still names the plugin, Uninstall() = %v", err)
+	n.once()
+	if err := Leave(n.ConfDir); err == nil || !strings.Contains(err.Error(), "40.conf") {
+		t.Fatalf("with a file that still names the plugin, Leave() = %v", err)
 	}
 	n.write("40.conf", "{")
-	n.must(in.Uninstall())
-	n.must(in.Uninstall())
-	in.sync()
-	if _, err := os.Stat(n.program()); err == nil || in.Ready() == nil || n.chain() != "ptp istio-cni" {
-		t.Errorf("program: %v, Ready() = %v, chain %q", err, in.Ready(), n.chain())
+	n.must(Leave(n.ConfDir))
+	n.must(Leave(n.ConfDir))
+	if configured, joined := Inspect(n.ConfDir); !configured || joined || n.chain() != "ptp istio-cni" {
+		t.Errorf("Inspect() = %v, %v; chain %q", configured, joined, n.chain())
 	}
 	n.must(os.Remove(n.path("10.conflist")))
 	if n.chain() != "bridge" || n.content(n.path("30.conflist")) != list("macvlan") {
 		t.Errorf("the next chain is %q", n.chain())
+	}
+}
+
+func TestThePluginStaysWhereTeardownCouldCallIt(t *testing.T) {
+	for found, want := range map[string]bool{"containerd": false, "": true, "crio": true, "containerd crio": true, "containerd multus-shim": true} {
+		n, proc := newNode(t), t.TempDir()
+		n.once()
+		for pid, name := range strings.Fields(found) {
+			dir := filepath.Join(proc, fmt.Sprint(pid))
+			n.must(errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(dir+"/comm", []byte(name+"\n"), 0o600), os.WriteFile(filepath.Join(n.BinDir, name), nil, 0o600)))
+		}
+		kept, err := RemovePlugin(n.BinDir, proc)
+		if _, absent := os.Stat(n.program()); err != nil || kept != want || (absent == nil) != want {
+			t.Errorf("with %q: RemovePlugin() = %v, %v, and the program: %v", found, kept, err, absent)
+		}
+	}
+}
+
+func TestACleanupSearchesTheFoldersOfEveryPlatform(t *testing.T) {
+	n := newNode(t)
+	var chart map[string]struct{ CNIConfDir, CNIBinDir string }
+	n.must(yaml.Unmarshal([]byte(n.content("../../../deploy/chart/files/platforms.yaml")), &chart))
+	for name, p := range chart {
+		if conf, bin := cmp.Or(p.CNIConfDir, chart["usual"].CNIConfDir), cmp.Or(p.CNIBinDir, chart["usual"].CNIBinDir); !slices.Contains(Platforms[conf], bin) {
+			t.Errorf("%s has %s and %s", name, conf, bin)
+		}
 	}
 }

@@ -18,6 +18,7 @@ func (in *Installer) offerNetwork() error {
 	if !slices.ContainsFunc(programs, func(e os.DirEntry) bool { return !strings.Contains(e.Name(), "ambit-") }) {
 		return fmt.Errorf("%s has no other CNI programs: %w", in.opts.BinDir, errWrongBinDir)
 	}
+	in.announce()
 	head, _ := json.Marshal(map[string]string{"cniVersion": "0.3.1", "name": in.opts.Network}) // strings always encode
 	text := slices.Concat(head[:len(head)-1], []byte(","), newEntry(in.opts).raw[1:])
 	path := filepath.Join(in.opts.ConfDir, networkFile)

@@ -33,8 +33,6 @@ func (c *config) ownPath() string {
 
 // whyNoCopy returns "" if a copy of conf would be loaded, and would work.
 func (in *Installer) whyNoCopy(conf *config) string {
-	isMultus := func(name string) bool { return strings.HasPrefix(name, "multus") }
-	programs, _ := os.ReadDir(in.opts.BinDir) // copyBinary reports a bad folder
 	switch {
 	case !in.opts.OwnFile:
 		return "--cni-own-file is off"
@@ -42,8 +40,7 @@ func (in *Installer) whyNoCopy(conf *config) string {
 		return "no copy would sort before it"
 	// Multus delegates to the first file that is not its own, so it would call itself. It
 	// installs its program before it chooses that file.
-	case slices.ContainsFunc(conf.plugins, func(p plugin) bool { return isMultus(p.kind) }),
-		slices.ContainsFunc(programs, func(e os.DirEntry) bool { return isMultus(e.Name()) }):
+	case slices.ContainsFunc(conf.plugins, func(p plugin) bool { return isMultus(p.kind) }), hasMultus(in.opts.BinDir):
 		return "Multus is installed, and would delegate to a copy"
 	// When it is uninstalled it takes its entry out of one file only, and deletes its program.
 	case hasKind(conf.plugins, istioType):
@@ -52,6 +49,13 @@ func (in *Installer) whyNoCopy(conf *config) string {
 		return "another program keeps removing the copy (Cilium: set cni.exclusive=false)"
 	}
 	return ""
+}
+
+func isMultus(program string) bool { return strings.HasPrefix(program, "multus") }
+
+func hasMultus(binDir string) bool {
+	programs, _ := os.ReadDir(binDir) // copyBinary reports a bad folder
+	return slices.ContainsFunc(programs, func(e os.DirEntry) bool { return isMultus(e.Name()) })
 }
 
 func hasKind(plugins []plugin, kind string) bool {

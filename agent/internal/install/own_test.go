@@ -46,7 +46,8 @@ func TestOwnFileFollowsThePrimary(t *testing.T) {
 	n.must(n.once().Ready())
 	n.write("0-first.conflist", list("ipvlan"))
 	n.want("macvlan ambit-cni", earlyOwnFile, "0-first.conflist", "10.conf")
-	n.must(n.once().Uninstall())
+	n.once()
+	n.must(Leave(n.ConfDir))
 	n.want("ipvlan", "0-first.conflist", "10.conf")
 }
 
@@ -86,10 +87,10 @@ func TestMovingBetweenTheTwoFiles(t *testing.T) {
 		n.once()
 		n.want("ptp ambit-cni", "10.conflist")
 		n.OwnFile = true
-		in := n.once()
+		n.once()
 		n.want("ptp ambit-cni", ownFile, "10.conflist")
 		if uninstall {
-			n.must(in.Uninstall())
+			n.must(Leave(n.ConfDir))
 		}
 	}
 	n.want("ptp", "10.conflist")
@@ -142,7 +143,7 @@ func TestWhatOthersAppendToTheOwnFileIsKept(t *testing.T) {
 	n.write("10.conflist", list("bridge"))
 	in.sync()
 	n.want("bridge ambit-cni istio-cni", ownFile, "10.conflist")
-	n.must(in.Uninstall())
+	n.must(Leave(n.ConfDir))
 	n.want("bridge istio-cni", "10.conflist")
 }
 

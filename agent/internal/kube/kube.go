@@ -102,48 +102,65 @@ func get[T any](ctx context.Context, c *Client, path string) (object *T, err err
 	return object, err
 }
 
+func namespacePath(name string) string { return "/api/v1/namespaces/" + url.PathEscape(name) }
+
 func objectPath(namespace, resource, name string) string {
 	return kubeapi.Core(url.PathEscape(namespace), resource) + "/" + url.PathEscape(name)
 }
 
-// Decide reads a pod and what else its decision needs, and decides as the server
-// does. The pod must have this UID, as its own or its static pod's, unless that is "".
-func (c *Client) Decide(ctx context.Context, namespace, name, uid string) (*ambitv1.Enrollment, error) {
+// read returns a pod and its namespace, and the decision if they alone leave the pod
+// outside the mesh. The pod must have this UID, as its own or its static pod's, unless that is "".
+func (c *Client) read(ctx context.Context, namespace, name, uid string) (in enroll.Input, outside *ambitv1.Enrollment, err error) {
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	object, err := get[corev1.Pod](httptrace.WithClientTrace(ctx, trace), c, objectPath(namespace, "pods", name))
 	if failed, ok := errors.AsType[*url.Error](err); ok && (!failed.Timeout() || !connected.Load()) {
-		return nil, fmt.Errorf("read the pod: %w: %w", ErrUnreachable, err)
+		return in, nil, fmt.Errorf("read the pod: %w: %w", ErrUnreachable, err)
 	} else if err != nil {
-		return nil, fmt.Errorf("read the pod: %w", err)
+		return in, nil, fmt.Errorf("read the pod: %w", err)
 	} else if object == nil {
-		return nil, ErrGone
+		return in, nil, ErrGone
 	}
 	pod := fact.NewPod(object)
 	if pod == nil || pod.Node != c.node || uid != "" && uid != pod.UID && uid != pod.StaticUID {
-		return nil, ErrGone
+		return in, nil, ErrGone
 	}
-	ns, err := get[corev1.Namespace](ctx, c, "/api/v1/namespaces/"+url.PathEscape(namespace))
+	ns, err := get[corev1.Namespace](ctx, c, namespacePath(namespace))
 	if err != nil {
-		return nil, fmt.Errorf("read the namespace: %w", err)
+		return in, nil, fmt.Errorf("read the namespace: %w", err)
 	}
 	// A namespace that is missing may have been ambient, and may be again.
-	in := enroll.Input{Pod: pod, Discovered: true, NamespaceLabels: fact.NewLabels(map[string]string{fact.LabelDataplaneMode: "ambient"})}
+	in = enroll.Input{Pod: pod, Discovered: true, NamespaceLabels: fact.NewLabels(map[string]string{fact.LabelDataplaneMode: "ambient"})}
 	if ns != nil {
 		in.NamespaceLabels = fact.NewLabels(ns.Labels)
 	}
 	if e := c.rules.Decide(in); e.GetMode() == ambitv1.Enrollment_NONE {
-		return e, nil // nothing further could bring it into the mesh
+		return in, e, nil // nothing further could bring it into the mesh
 	} else if ns == nil {
-		return nil, fmt.Errorf("%w: its namespace is missing", ErrUndecided)
+		return in, nil, fmt.Errorf("%w: its namespace is missing", ErrUndecided)
+	}
+	return in, nil, nil
+}
+
+// Outside reports whether a pod does not ask for the mesh.
+func (c *Client) Outside(ctx context.Context, namespace, name, uid string) (bool, error) {
+	_, outside, err := c.read(ctx, namespace, name, uid)
+	return outside != nil, err
+}
+
+// Decide reads a pod and what else its decision needs, and decides as the server does.
+func (c *Client) Decide(ctx context.Context, namespace, name, uid string) (*ambitv1.Enrollment, error) {
+	in, outside, err := c.read(ctx, namespace, name, uid)
+	if outside != nil || err != nil {
+		return outside, err
 	}
 	mesh, err := c.Mesh.get(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: read the mesh configuration: %w", ErrUndecided, err)
 	}
 	in.Discovered = mesh.Discovers(in.NamespaceLabels)
-	if pod.RuntimeClass != "" {
-		class, err := get[nodev1.RuntimeClass](ctx, c, "/apis/node.k8s.io/v1/runtimeclasses/"+url.PathEscape(pod.RuntimeClass))
+	if in.Pod.RuntimeClass != "" {
+		class, err := get[nodev1.RuntimeClass](ctx, c, "/apis/node.k8s.io/v1/runtimeclasses/"+url.PathEscape(in.Pod.RuntimeClass))
 		if err != nil {
 			return nil, fmt.Errorf("%w: read the RuntimeClass: %w", ErrUndecided, err)
 		} else if class != nil {

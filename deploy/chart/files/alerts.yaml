@@ -65,6 +65,35 @@ groups:
           summary: ambit is refusing traffic or holding config back, because of input that it cannot read, find or confirm.
           description: Run "ambit status" for each object or replica, its effect and the fix.
 
+      - alert: AmbitAgentDown
+        # An agent that never started has no metrics. A PodMonitor, the pods' annotations and kube-state-metrics each show it.
+        expr: >-
+          ambit_agent_ready == 0
+          or up{job="ambit-agent"} == 0
+          or up{app_kubernetes_io_name="ambit", app_kubernetes_io_component="agent"} == 0
+          or kube_daemonset_status_number_unavailable{daemonset=~"ambit.*-agent"} > 0
+          unless changes(kube_daemonset_status_updated_number_scheduled[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: A node has no agent that is ready.
+          description: New mesh pods may be waiting there, and an upgrade has stopped. Look at the agent's pod, or roll back.
+
+      - alert: AmbitPodStartedUncaptured
+        expr: increase(ambit_agent_repairs_total{fault="slipped_through"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A mesh pod started without the plugin on {{ $labels.instance }}."
+          description: Until it was repaired, its traffic had no mutual TLS and no policy. The pod has an Event.
+
+      - alert: AmbitAgentPluginUnprotected
+        expr: ambit_agent_cni_own_file == 0 and ambit_agent_ready == 1
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "The plugin is not in a file of the agent's own on {{ $labels.instance }}."
+          description: A pod can start uncaptured when the primary CNI rewrites its file. The agent's log has the reason.
+
       - alert: AmbitAgentMeshConfigUnusable
         expr: max by (job, namespace) (ambit_agent_mesh_config_unusable) > 0
         for: 2m

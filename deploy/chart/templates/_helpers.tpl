@@ -109,7 +109,10 @@ for what Go does not count: the program itself, and socket buffers.
 {{- end }}
 {{- end }}
 
-{{/* A role and its binding: (dict "root" $ "component" C "name" N "rules" YAML), with "namespace" for a Role. */}}
+{{/*
+A role and its binding: (dict "root" $ "component" C "name" N "rules" YAML), with "namespace" for a Role,
+and "accounts" if it is not for the component's own.
+*/}}
 {{- define "ambit.grant" -}}
 {{- $kind := ternary "Role" "ClusterRole" (hasKey . "namespace") }}
 {{- range $suffix := list "" "Binding" }}
@@ -130,9 +133,11 @@ metadata:
 {{- if $suffix }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}
 subjects:
+  {{- range $.accounts | default (list (print $.root.Values.name (ternary "-agent" "" (eq $.component "agent")))) }}
   - kind: ServiceAccount
-    name: {{ $.root.Values.name }}{{ if eq $.component "agent" }}-agent{{ end }}
+    name: {{ . }}
     namespace: {{ quote $.root.Release.Namespace }}
+  {{- end }}
 {{- else }}
 rules:
   {{- trim $.rules | nindent 2 }}

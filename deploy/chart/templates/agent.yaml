@@ -17,6 +17,8 @@ spec:
   {{- /* Two agents cannot share a node's sockets and ports. */}}
   updateStrategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ $agent.maxUnavailable }}}
+  {{- /* An agent that fails soon after it is ready stops the rollout too. */}}
+  minReadySeconds: 5
   selector:
     matchLabels:
       {{- include "ambit.selector" $this | nindent 6 }}
@@ -54,6 +56,9 @@ spec:
             - --resync={{ $agent.resync }}
             - --repair={{ $agent.repair }}
             - --daemonset={{ .Release.Namespace }}/{{ .Values.name }}-agent
+            {{- if dig "pluginToken" true $agent }}
+            - --plugin-account={{ .Values.name }}-cni
+            {{- end }}
             - --http-addr=127.0.0.1:15016
             - --health-addr=[$(POD_IP)]:{{ $agent.healthPort }}
             {{- include "ambit.sharedArgs" . | nindent 12 }}
@@ -120,7 +125,8 @@ spec:
             - {name: cni-bin, mountPath: {{ print "/host" $platform.cniBinDir | quote }}}
       volumes:
         - name: roots
-          configMap: {name: {{ include "ambit.rootConfigMap" . | quote }}}
+          {{- /* The server may be what writes it, and the agent must run without the server. */}}
+          configMap: {name: {{ include "ambit.rootConfigMap" . | quote }}, optional: true}
         - name: token
           projected:
             sources:

@@ -91,6 +91,7 @@ spec:
             {{- if $server.balance }}
             - --balance
             - --balance-group={{ .Values.name }}-{{ sha256sum .Release.Namespace | trunc 8 }}
+            - --balance-owner={{ include "ambit.globalName" . }}
             {{- end }}
             - --drain={{ $server.drainSeconds }}s
             - --policy-scope={{ $server.policyScope }}

@@ -4,6 +4,7 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/agent"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
@@ -28,7 +30,7 @@ func NewCommand(path string) *cobra.Command {
 
   # What it has found there
   curl localhost:15016/pods`,
-	}, func(cmd *cobra.Command, c agent.Config) error {
+	}, false, func(cmd *cobra.Command, c agent.Config) error {
 		if os.Getenv("GOGC") == "" {
 			defer debug.SetGCPercent(debug.SetGCPercent(50)) // its heap is small, and is on every node
 		}
@@ -38,15 +40,26 @@ func NewCommand(path string) *cobra.Command {
 	var handBack bool
 	cleanup := agentCommand(&cobra.Command{
 		Use:   "cleanup",
-		Short: "Take ambit off a node whose agent has stopped; give it the agent's flags",
-		Example: `  # Remove the plugin, and take the ambient pods out of the mesh
-  ` + path + ` cleanup --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin
+		Short: "Take ambit off a node whose agent has stopped; run it there, as root",
+		Example: `  # Remove the plugin, with the copy of this program that the agent keeps on the node
+  /var/lib/ambit/ambit-agent cleanup
+
+  # Take the ambient pods out of the mesh too, which needs the API server
+  ` + path + ` cleanup --kubeconfig admin.conf
 
   # The same, once istio-cni runs there, with no pod left uncaptured
-  ` + path + ` cleanup --hand-back --node worker-1 --cni-conf-dir /etc/cni/net.d --cni-bin-dir /opt/cni/bin`,
-	}, func(cmd *cobra.Command, c agent.Config) error { return agent.Cleanup(cmd.Context(), c, handBack) })
+  ` + path + ` cleanup --hand-back --kubeconfig admin.conf`,
+	}, true, func(cmd *cobra.Command, c agent.Config) error { return agent.Cleanup(cmd.Context(), c, handBack) })
 	cleanup.Flags().BoolVar(&handBack, "hand-back", false, "leave captured, and list, the ambient pods that do not have istio-cni's rules yet")
-	cmd.AddCommand(cleanup)
+	cmd.AddCommand(cleanup, &cobra.Command{
+		Use:    "fallback STATE-DIR SOCKET",
+		Short:  "Answer one call of the plugin's while the agent is down",
+		Hidden: true,
+		Args:   cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return agent.Fallback(cmd.Context(), args[0], args[1], cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	})
 	cmd.CompletionOptions.DisableDefaultCmd = true
 	return cmd
 }
@@ -56,24 +69,36 @@ type agentFlags struct {
 	kube      cmdutil.KubeFlags
 	logs      cmdutil.LogFlags
 	daemonSet string
+	// cleanup does without a cluster, and finds the node's name and the socket in the agent's record.
+	cleanup bool
 }
 
-func agentCommand(cmd *cobra.Command, run func(*cobra.Command, agent.Config) error) *cobra.Command {
-	var f agentFlags
+func agentCommand(cmd *cobra.Command, cleanup bool, run func(*cobra.Command, agent.Config) error) *cobra.Command {
+	f := agentFlags{cleanup: cleanup}
 	f.add(cmd)
 	cmd.Args = cmdutil.NoArgs
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := f.complete(cmd); err != nil {
 			return err
 		}
-		if f.Kube, err = f.kube.Config(); err != nil {
+		if f.Kube, err = f.kube.Config(); cleanup && errors.Is(err, cmdutil.ErrNoCluster) {
+			f.Kube = &rest.Config{Host: "https://no-cluster.invalid", Transport: noCluster{}}
+		} else if err != nil {
 			return err
+		}
+		if cleanup && !cmd.Flag("socket").Changed {
+			f.Socket = ""
 		}
 		f.Log = f.logs.Logger(cmd)
 		return run(cmd, f.Config)
 	}
 	return cmd
 }
+
+// noCluster fails each request, so that only what needs the API server is left undone.
+type noCluster struct{}
+
+func (noCluster) RoundTrip(*http.Request) (*http.Response, error) { return nil, cmdutil.ErrNoCluster }
 
 func (f *agentFlags) add(cmd *cobra.Command) {
 	cmdutil.AddServerFlags(cmd, &f.Server)
@@ -85,7 +110,7 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	flags.StringVar(&f.Reader.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap")
 	flags.StringVar(&f.Reader.Revision, "revision", "", "read the mesh ConfigMap of the Istio revision `NAME`")
 	flags.BoolVar(&f.Reader.RequireMesh, "require-mesh-config", false, "never take a missing mesh ConfigMap for the default configuration")
-	flags.StringVar(&f.Socket, "socket", "/var/run/ambit/cni.sock", "listen for the CNI plugin at `PATH`, which must be the same on the host")
+	flags.StringVar(&f.Socket, "socket", agent.DefaultSocket, "listen for the CNI plugin at `PATH`, which must be the same on the host")
 	flags.StringVar(&f.ZDSSocket, "zds-socket", "/var/run/ztunnel/ztunnel.sock", "listen for ztunnel at `PATH`")
 	flags.StringVar(&f.StateDir, "state-dir", "/var/lib/ambit", "keep records in `DIR`, which must be the same on the host and outlive a reboot")
 	flags.StringVar(&f.Proc, "proc", "/proc", "`DIR` where the host's /proc is mounted")
@@ -99,7 +124,8 @@ func (f *agentFlags) add(cmd *cobra.Command) {
 	f.Repair = "in-place"
 	flags.Var(cmdutil.Choice(&f.Repair, "in-place", "label", "delete", "off"), "repair",
 		"`ACTION` for a pod that started without capture: in-place, label, delete or off")
-	flags.StringVar(&f.daemonSet, "daemonset", "", "on SIGTERM, clean the node up if the DaemonSet `NAMESPACE/NAME` is gone, is being deleted or no longer selects the node")
+	flags.StringVar(&f.daemonSet, "daemonset", "", "keep a copy of this program on the node and, on SIGTERM, clean the node up if the DaemonSet `NAMESPACE/NAME` or its namespace is gone or being deleted, or it selects other nodes")
+	flags.StringVar(&f.PluginAccount, "plugin-account", "", "keep on the node a token of the service account `NAME`, in the DaemonSet's namespace, to tell about new pods while the agent is down")
 	flags.StringVar(&f.HTTPAddr, "http-addr", "127.0.0.1:15016", "serve /pods, health and metrics on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&f.HealthAddr, "health-addr", "", "serve only health and metrics on `HOST:PORT`")
 }
@@ -111,9 +137,9 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 	}
 	f.DaemonSetNamespace, f.DaemonSetName, _ = strings.Cut(f.daemonSet, "/")
 	switch {
-	case f.Node == "":
+	case f.Node == "" && !f.cleanup:
 		return cmdutil.Usagef("the node has no name: give --node NAME or set NODE_NAME")
-	case len(validation.IsDNS1123Subdomain(f.Node)) > 0:
+	case f.Node != "" && len(validation.IsDNS1123Subdomain(f.Node)) > 0:
 		return cmdutil.Usagef("--node %q is not the name of a node", f.Node)
 	case f.Resync == 0:
 		return cmdutil.Usagef("--resync must be above zero")
@@ -121,6 +147,8 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 		return cmdutil.Usagef("give both --cni-conf-dir and --cni-bin-dir, or neither")
 	case f.CNIOwnFile && cmd.Flag("cni-own-file").Changed && f.CNIConfDir == "":
 		return cmdutil.Usagef("--cni-own-file needs --cni-conf-dir")
+	case f.PluginAccount != "" && (f.daemonSet == "" || f.CNIConfDir == "") && !f.cleanup:
+		return cmdutil.Usagef("--plugin-account needs --daemonset and --cni-conf-dir")
 	case f.CNINetwork != "" && f.CNIConfDir == "":
 		return cmdutil.Usagef("--cni-network needs --cni-conf-dir")
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
@@ -143,6 +171,13 @@ func (f *agentFlags) completePaths() (err error) {
 			return fmt.Errorf("find ambit-cni, or give --cni-binary: %w", err)
 		}
 		f.CNIBinary = filepath.Join(filepath.Dir(self), "ambit-cni")
+	}
+	if f.CNIConfDir != "" {
+		conf, confErr := filepath.Abs(f.CNIConfDir)
+		bin, binErr := filepath.Abs(f.CNIBinDir)
+		if f.CNIConfDir, f.CNIBinDir, err = conf, bin, errors.Join(confErr, binErr); err != nil {
+			return err
+		}
 	}
 	for _, flag := range []struct {
 		name string

@@ -48,6 +48,9 @@ type Options struct {
 	Namespace string
 	// Group names the replicas that are behind one address.
 	Group string
+	// Owner, if set, names a ClusterRole whose deletion deletes the Leases. A replica that
+	// is being uninstalled has lost the right to delete its own.
+	Owner string
 	// Round is the time between two lists of the Leases. The default is 5 s.
 	Round time.Duration
 	// Unconfirmed, if set, says why the replica refuses clients that hold a state.
@@ -63,6 +66,7 @@ type balancer struct {
 	path, name string
 	// version is the resourceVersion of this replica's Lease, or "" if it has none.
 	version string
+	owners  []metav1.OwnerReference
 	peers   map[string]peer
 	backoff backoff
 	// unhealthy counts the rounds in a row in which the replica could take no client from another.
@@ -199,10 +203,13 @@ func (b *balancer) listPeers(ctx context.Context) (counts []int, err error) {
 }
 
 func (b *balancer) renew(ctx context.Context, streams int) (err error) {
+	if b.Owner != "" && (b.version == "" || b.owners == nil) {
+		b.findOwner(ctx)
+	}
 	host, _ := os.Hostname() // only for people to read
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: b.name, ResourceVersion: b.version,
+			Name: b.name, ResourceVersion: b.version, OwnerReferences: b.owners,
 			Labels:      map[string]string{groupLabel: b.Group},
 			Annotations: map[string]string{countAnnotation: strconv.Itoa(streams)},
 		},
@@ -223,6 +230,18 @@ func (b *balancer) renew(ctx context.Context, streams int) (err error) {
 		return nil
 	}
 	return err
+}
+
+// findOwner may find none: balancing matters more than a tidy uninstall.
+func (b *balancer) findOwner(ctx context.Context) {
+	const group = "rbac.authorization.k8s.io/v1"
+	b.owners = nil
+	role, err := kubeapi.Get[metav1.PartialObjectMetadata](ctx, b.api, "/apis/"+group+"/clusterroles/"+url.PathEscape(b.Owner))
+	if err != nil {
+		b.Log.Debug("cannot read the owner of this replica's Lease", "error", err)
+		return
+	}
+	b.owners = []metav1.OwnerReference{{APIVersion: group, Kind: "ClusterRole", Name: role.Name, UID: role.UID}}
 }
 
 func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }

@@ -34,3 +34,13 @@ items:
       names: {kind: PrometheusRule, plural: prometheusrules}
       versions:
         - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+  # And for Multus's.
+  - apiVersion: apiextensions.k8s.io/v1
+    kind: CustomResourceDefinition
+    metadata: {name: network-attachment-definitions.k8s.cni.cncf.io}
+    spec:
+      group: k8s.cni.cncf.io
+      scope: Namespaced
+      names: {kind: NetworkAttachmentDefinition, plural: network-attachment-definitions}
+      versions:
+        - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
