@@ -173,6 +173,13 @@ func (a *agent) findPlugin(in *state.Install) (found bool, err error) {
 // removeFiles is for a node where nothing else of ambit is left. The record stays for as
 // long as the plugin's program does, and tells it to pass every call.
 func (a *agent) removeFiles(in state.Install) error {
+	// A pod's agent cannot see a folder that only an earlier one had.
+	if _, seesHost := a.hostPath(a.StateDir); !seesHost {
+		if i := slices.IndexFunc(in.BinDirs, func(dir string) bool { return !exists(a.ownPath(dir)) }); i >= 0 {
+			a.Log.Warn(`ambit's programs stay, doing nothing, because some are in a folder that this agent cannot see: run "ambit uninstall"`, "dir", in.BinDirs[i])
+			return nil
+		}
+	}
 	var errs []error
 	var pluginStays bool
 	for _, dir := range in.BinDirs {

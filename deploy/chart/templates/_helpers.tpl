@@ -41,8 +41,12 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
+{{- define "ambit.imageName" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
 {{- define "ambit.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "ambit.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -129,6 +133,8 @@ metadata:
   {{- if $.keep }}
   annotations:
     helm.sh/resource-policy: keep
+    {{- /* For "ambit uninstall", when no workload is left to name it. */}}
+    ambit-mesh.io/image: {{ include "ambit.imageName" $.root | quote }}
   {{- end }}
 {{- if $suffix }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $.name }}}

@@ -82,7 +82,13 @@ func cleanupPod(node, image string, command []string, p plan) *corev1.Pod {
 	}
 	// The image's own settings must not lead it to another cluster.
 	c.Env = []corev1.EnvVar{{Name: "KUBECONFIG"}, {Name: "HOME", Value: "/proc"}, {Name: "NO_PROXY", Value: "*"}}
-	c.SecurityContext = &corev1.SecurityContext{Privileged: new(true), RunAsUser: new(int64(0))}
+	// These are the agent's rights, so a cluster that admitted the agent admits this pod.
+	c.SecurityContext = &corev1.SecurityContext{
+		RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)),
+		Capabilities:    &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}, Add: []corev1.Capability{"NET_ADMIN", "SYS_ADMIN", "SYS_PTRACE", "DAC_OVERRIDE"}},
+		AppArmorProfile: &corev1.AppArmorProfile{Type: corev1.AppArmorProfileTypeUnconfined},
+		SELinuxOptions:  &corev1.SELinuxOptions{Type: "spc_t"},
+	}
 	// /var/run is often an absolute link, which leads out of /host.
 	for _, m := range [][3]string{{"root", "/", "/host"}, {"run", "/var/run", "/host-run"}, {"netns", "/var/run/netns", "/host/var/run/netns"}} {
 		source := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: m[1], Type: new(corev1.HostPathDirectoryOrCreate)}}

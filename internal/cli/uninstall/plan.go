@@ -14,6 +14,8 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 )
 
+const imageAnnotation = "ambit-mesh.io/image"
+
 // A plan is what the install says about its nodes. It is read before anything is deleted.
 type plan struct {
 	// images are ambit's, with the most wanted first.
@@ -47,6 +49,12 @@ func (u *uninstaller) planCleanup(ctx context.Context, in *install) (plan, error
 			if dir := map[string]*string{"cni-conf": &p.confDir, "cni-bin": &p.binDir}[v.Name]; dir != nil && v.HostPath != nil {
 				*dir = v.HostPath.Path
 			}
+		}
+	}
+	// A ClusterRole outlives "helm uninstall" and the namespace.
+	for _, o := range in.objects {
+		if image := o.Annotations[imageAnnotation]; o.kind == clusterRoles && image != "" && !slices.Contains(p.images, image) {
+			p.images = append(p.images, image)
 		}
 	}
 	if u.image != "" {

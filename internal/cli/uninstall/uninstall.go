@@ -54,9 +54,10 @@ func NewCommand() *cobra.Command {
 		Short: "Take ambit off a cluster and every node, and check that it is gone",
 		Long: `Take ambit off a cluster and every node, and check that it is gone.
 
-It deletes the Helm release, runs a privileged pod on each node to clean it up, and
-then checks that a new pod starts there. Ambient pods leave the mesh, unless istio-cni
-has taken them over. The CA's Secrets, the roots and the mesh ConfigMap stay.`,
+It deletes the Helm release, cleans up each node from a pod that has the agent's rights
+and the node's files, and then checks that a new pod starts there. Ambient pods leave
+the mesh, unless istio-cni has taken them over. The CA's Secrets, the roots and the mesh
+ConfigMap stay.`,
 		Example: `  # See what it would do, and do it
   ambit uninstall --dry-run
   ambit uninstall
