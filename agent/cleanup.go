@@ -143,7 +143,9 @@ func (a *agent) findPlugin(in *state.Install) (found bool, err error) {
 		if found = found || joined; configured || joined {
 			in.ConfDirs = a.withLast(in.ConfDirs, confDir)
 			for _, dir := range binDirs {
-				in.BinDirs = a.withLast(in.BinDirs, dir)
+				if exists(dir) {
+					in.BinDirs = a.withLast(in.BinDirs, dir)
+				}
 			}
 		}
 		return configured

@@ -30,6 +30,7 @@ func TestRemoval(t *testing.T) {
 		"a wrong folder of programs":     testWrongBinDir,
 		"the taint goes with no server":  testTaintWithoutServer,
 		"a folder that the agent lacked": testUnseenFolder,
+		"programs that it cannot see":    testUnseenPrograms,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -284,4 +285,23 @@ func testUnseenFolder(t *testing.T, n *node) {
 	must(t, os.Rename(n.Dir+"/hidden", n.ConfDir))
 	n.wantPlugin(true)
 	n.schedule("pod", inMesh).start()
+}
+
+// The first agent was given a wrong folder of programs, which the pod of the second does not mount.
+func testUnseenPrograms(t *testing.T, n *node) {
+	n.runContainerd()
+	daemonSet, wrong := n.runByDaemonSet(), n.Dir+"/wrong"
+	n.startAgent("--cni-bin-dir", wrong)
+	n.agent.Stderr.Await(t, "installed the plugin")
+	n.stopAgent()
+	must(t, os.Rename(wrong, n.Dir+"/hidden"))
+	n.up(nodetest.Script{}, "--host-root", n.Dir+"/host", "--cni-bin-dir", n.BinDir)
+	must(t, kubeapi.Delete(t.Context(), n.api, daemonSet))
+	n.stopAgent()
+	n.wantPlugin(false)
+
+	must(t, os.Rename(n.Dir+"/hidden", wrong))
+	n.cleanUp(n.StateDir()+"/ambit-agent", 0, "cleaned up")
+	n.wantNoLitter()
+	must(t, os.Remove(wrong)) // it is empty
 }

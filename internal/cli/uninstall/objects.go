@@ -47,6 +47,7 @@ const (
 
 // chartKinds has all that the chart and its controllers make, with each owner before what it owns.
 var chartKinds = []kind{
+	"mutatingwebhookconfigurations.v1.admissionregistration.k8s.io", "validatingwebhookconfigurations.v1.admissionregistration.k8s.io",
 	"horizontalpodautoscalers.v2.autoscaling", daemonSets, "controllerrevisions.v1.apps", "deployments.v1.apps", replicaSets, pods,
 	"poddisruptionbudgets.v1.policy", services, "configmaps.v1.", "resourcequotas.v1.", networks,
 	"podmonitors.v1.monitoring.coreos.com", "prometheusrules.v1.monitoring.coreos.com",
