@@ -19,9 +19,10 @@ const maxUnplanned = 1 << 16
 // A variant is one resource as a server encoded it. It is decoded once, for the
 // whole fleet, and never changes.
 type variant struct {
-	typ     cache.Type
-	content plan.Content
-	known   bool
+	typ           cache.Type
+	content       plan.Content
+	known         bool
+	name, version string
 }
 
 // A variantID is an index of catalog.variants. Zero stands for holding nothing.
@@ -40,13 +41,15 @@ type catalog struct {
 
 	mu     sync.RWMutex
 	byHash map[uint64]variantID // of a whole Resource message
-	// These are by variantID, and are only appended to.
-	variants            []variant
-	items               []typedItem
-	versions, namesOnly entries
+	// These two are by variantID, and are only appended to.
+	variants []variant
+	items    []typedItem
 	// Names that the plan lacks get the IDs after its own.
 	unplannedIDs map[typedName]plan.ID
 	unplanned    []typedName
+
+	tablesMu sync.Mutex
+	tables   map[Release]*entryTable
 }
 
 type typedItem struct {
@@ -63,7 +66,7 @@ type typedName struct {
 func newCatalog(p *plan.Plan) *catalog {
 	return &catalog{
 		plan: p, byHash: map[uint64]variantID{}, unplannedIDs: map[typedName]plan.ID{},
-		variants: []variant{{known: true}}, items: []typedItem{{}}, versions: entries{ends: []int{0}}, namesOnly: entries{ends: []int{0}},
+		variants: []variant{{known: true}}, items: []typedItem{{}}, tables: map[Release]*entryTable{},
 	}
 }
 
@@ -84,16 +87,6 @@ func (c *catalog) all() []variant {
 	return c.variants
 }
 
-// entries returns what a release says of the variants so far, which may be read without a lock.
-func (c *catalog) entries(release Release) entries {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	if release == NamesOnly {
-		return c.namesOnly
-	}
-	return c.versions
-}
-
 // add interns a Resource message.
 func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	var r discovery.Resource
@@ -108,7 +101,7 @@ func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	if err != nil {
 		return typedItem{}, err
 	}
-	v := variant{typ: typ}
+	v := variant{typ: typ, name: r.GetName(), version: r.GetVersion()}
 	v.content, v.known = c.plan.Identify(id, r.GetResource().GetValue())
 
 	c.mu.Lock()
@@ -117,8 +110,6 @@ func (c *catalog) add(hash uint64, encoded []byte) (typedItem, error) {
 	if !ok {
 		it = typedItem{item{id, variantID(len(c.variants))}, typ, hash}
 		c.byHash[hash], c.variants, c.items = it.variant, append(c.variants, v), append(c.items, it)
-		c.versions.add(r.GetName(), r.GetVersion())
-		c.namesOnly.add(r.GetName(), "")
 	}
 	return it, nil
 }

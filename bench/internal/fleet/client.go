@@ -2,14 +2,11 @@ package fleet
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net"
 	"net/netip"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -27,9 +24,8 @@ import (
 
 // ztunnel's delays between attempts.
 const (
-	resetDelay  = 10 * time.Millisecond
-	maxDelay    = 15 * time.Second
-	dialTimeout = 5 * time.Second
+	resetDelay = 10 * time.Millisecond
+	maxDelay   = 15 * time.Second
 )
 
 // The service accounts of the clients.
@@ -50,7 +46,8 @@ type client struct {
 	name  string
 	// kind, pod and ip are what it says of itself.
 	kind, pod, ip string
-	random        *rand.PCG
+	random        *rand.Rand
+	socket        *socket
 	types         []cache.Type
 	slow          bool
 	// token is empty without TLS.
@@ -76,16 +73,18 @@ type receipt struct {
 func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 	c := &client{fleet: f, view: view, slow: slow, types: []cache.Type{cache.Address, cache.Authorization}}
 	c.held.sparse = map[plan.ID]variantID{}
-	c.random = rand.NewPCG(uint64(serial), 0)
+	c.random = rand.New(rand.NewPCG(uint64(serial), 0))
+	bufferSize := 4 << 10
 	kind, account := "ztunnel", ProxyAccount
 	switch view.Role {
 	case plan.Wildcard:
 		c.held.dense = make([]variantID, len(f.catalog.plan.Resources))
 		clear(c.held.dense) // to take its page faults before anything is measured
+		bufferSize = 64 << 10
 	case plan.Agent:
 		kind, account, c.types = "agent", AgentAccount, []cache.Type{cache.Enrollment}
 	}
-	if f.config.TLS != nil {
+	if c.socket = newSocket(bufferSize); f.config.TLS != nil {
 		c.token = f.config.Token(account, view.Node, 0)
 	}
 	c.kind, c.pod = kind, fmt.Sprintf("%s-%d", kind, serial)
@@ -149,16 +148,6 @@ func graceful(err error) bool {
 	}
 }
 
-// dial connects from an address of the node's own, since servers limit what one
-// address may do. Only Linux has more than one on loopback.
-func dial(ctx context.Context, addr string, node int) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	if runtime.GOOS == "linux" {
-		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 1+byte(node>>16), byte(node>>8), byte(node))}
-	}
-	return dialer.DialContext(ctx, "tcp", addr)
-}
-
 func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	c.awaitAnswers()
 	addr := c.fleet.config.Addr
@@ -169,15 +158,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
-	bufferSize := 4 << 10
-	if c.view.Role == plan.Wildcard {
-		bufferSize = 128 << 10
-	}
-	transport := conn
-	if c.token != "" {
-		transport = tls.Client(conn, c.fleet.config.TLS)
-	}
-	s := newStream(transport, bufferSize, c.random)
+	s := newStream(c.socket.attach(conn, c.fleet.config.TLS))
 	if err := s.open(addr, c.token); err != nil {
 		return false, err
 	}
@@ -187,7 +168,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 			pause.For(ctx, slowPause)
 		}
 		c.apply(r)
-		s.send(appendField(appendField(newMessage(), requestTypeURL, r.typ.URL()), requestNonce, r.nonce), resume{})
+		s.send(appendField(appendField(newMessage(), requestTypeURL, r.typ.URL()), requestNonce, r.nonce), nil)
 	}})
 	return s.accepted, err
 }
@@ -203,27 +184,22 @@ func (c *client) awaitAnswers() {
 // subscribe queues the first requests. Only the client's own goroutine changes
 // what it holds, so reading that needs no lock here.
 func (c *client) subscribe(s *stream) {
-	var versions [cache.Workload + 1][]variantID
-	versions[cache.Address] = make([]variantID, 0, len(c.held.dense))
 	release := c.fleet.release
 	if c.view.Role == plan.Agent {
 		release = WithVersions
 	}
-	node, variants, entries := c.node(), c.fleet.catalog.all(), c.fleet.catalog.entries(release)
-	for _, v := range c.held.all {
-		versions[variants[v].typ] = append(versions[variants[v].typ], v)
-	}
+	node, versions := c.node(), c.fleet.catalog.resumes(&c.held, release, c.random)
 	for _, t := range c.types {
 		m := appendField(appendField(newMessage(), requestNode, node), requestTypeURL, t.URL())
 		if t == cache.Address && c.view.Role == plan.OnDemand {
 			m = appendField(appendField(m, requestSubscribe, "*"), requestUnsubscribe, "*")
 		}
-		s.send(m, resume{entries, versions[t]})
+		s.send(m, versions[t])
 	}
 	for _, id := range c.view.Lookups {
 		if c.held.get(id) == 0 {
 			m := appendField(newMessage(), requestTypeURL, cache.Address.URL())
-			s.send(appendField(m, requestSubscribe, c.fleet.catalog.plan.Resources[id].Name), resume{})
+			s.send(appendField(m, requestSubscribe, c.fleet.catalog.plan.Resources[id].Name), nil)
 		}
 	}
 }

@@ -1,13 +1,10 @@
 package fleet
 
 import (
-	"bufio"
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
-	"math/rand/v2"
-	"net"
 	"net/url"
 	"strconv"
 
@@ -34,9 +31,8 @@ const (
 // snapshot at once is gigabytes, and would pass each push and its ACK through
 // three goroutines. So this speaks HTTP/2 frames, as little as one call needs.
 type stream struct {
-	out    *bufio.Writer
+	out    transport
 	framer *http2.Framer
-	random *rand.PCG
 
 	// queue has the requests that wait for the server's windows: the first ones,
 	// and an ACK for each response that came meanwhile.
@@ -49,21 +45,17 @@ type stream struct {
 	accepted bool
 }
 
-// A request is encoded as it is sent, so that a resume is never whole in memory.
+// A request is put together as it is sent, so that a resume is never whole in memory.
 type request struct {
-	data []byte
-	resume
+	data     []byte
+	versions [][]byte
 }
 
 // A protocolError is a fault of the server that no retry would cure.
 type protocolError struct{ error }
 
-func newStream(conn net.Conn, bufferSize int, random *rand.PCG) *stream {
-	s := &stream{
-		out: bufio.NewWriterSize(conn, bufferSize), random: random,
-		connWindow: defaultWindow, streamWindow: defaultWindow, initialWindow: defaultWindow,
-	}
-	s.framer = http2.NewFramer(s.out, bufio.NewReaderSize(conn, bufferSize))
+func newStream(t transport) *stream {
+	s := &stream{out: t, framer: http2.NewFramer(t, t), connWindow: defaultWindow, streamWindow: defaultWindow, initialWindow: defaultWindow}
 	s.framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
 	s.framer.SetMaxReadFrameSize(frameSize)
 	s.framer.SetReuseFrames()
@@ -85,7 +77,7 @@ func (s *stream) open(authority, token string) error {
 	}, credentials...) {
 		_ = encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1]}) // into a bytes.Buffer
 	}
-	_, err := s.out.WriteString(http2.ClientPreface)
+	_, err := io.WriteString(s.out, http2.ClientPreface)
 	return errors.Join(err,
 		s.framer.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: ownStreamWindow}),
 		s.framer.WriteWindowUpdate(0, ownConnWindow-defaultWindow),
@@ -96,8 +88,12 @@ func (s *stream) open(authority, token string) error {
 func newMessage() []byte { return make([]byte, prefixSize, 128) }
 
 // send queues a request, with the given initial_resource_versions after its fields.
-func (s *stream) send(message []byte, versions resume) {
-	binary.BigEndian.PutUint32(message[1:], uint32(len(message)-prefixSize+versions.size()))
+func (s *stream) send(message []byte, versions [][]byte) {
+	size := len(message) - prefixSize
+	for _, piece := range versions {
+		size += len(piece)
+	}
+	binary.BigEndian.PutUint32(message[1:], uint32(size))
 	s.queue = append(s.queue, request{message, versions})
 }
 
@@ -105,18 +101,20 @@ func (s *stream) send(message []byte, versions resume) {
 func (s *stream) flush() error {
 	for len(s.queue) > 0 && min(s.connWindow, s.streamWindow) > 0 {
 		r := &s.queue[0]
-		r.data = r.fill(r.data, frameSize, s.random)
+		for ; len(r.versions) > 0 && len(r.data) < frameSize; r.versions = r.versions[1:] {
+			r.data = append(r.data, r.versions[0]...)
+		}
 		n := min(len(r.data), frameSize, s.connWindow, s.streamWindow)
 		if err := s.framer.WriteData(streamID, false, r.data[:n]); err != nil {
 			return err
 		}
 		s.connWindow, s.streamWindow = s.connWindow-n, s.streamWindow-n
-		if r.data = r.data[:copy(r.data, r.data[n:])]; len(r.data)+len(r.held) == 0 {
+		if r.data = r.data[:copy(r.data, r.data[n:])]; len(r.data)+len(r.versions) == 0 {
 			*r = request{}
 			s.queue = s.queue[:copy(s.queue, s.queue[1:])]
 		}
 	}
-	return s.out.Flush()
+	return s.out.flush()
 }
 
 // run feeds the stream's bytes to a parser. It returns io.EOF if the server ends
