@@ -23,10 +23,13 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// A Script is a churn.Script, encoded. Any number of Servers may play it.
+// A Script is a churn.Script, encoded. Any number of Servers may play it, one after the
+// other. With an API server, the caller must call Close after the last.
 type Script struct {
 	initial, events []*object
 	apiServer       bool
+	// spare is the API server of the last Server, which is quicker to restore than to load.
+	spare *upstream
 }
 
 // Encode encodes a script. Its events are numbered across its phases. With
@@ -130,10 +133,15 @@ func (f *Server) Flush() {
 	}
 }
 
-// Close stops the Server, and the real API server behind it.
+// Close stops the Server.
 func (f *Server) Close() {
 	f.server.Close()
 	if f.upstream != nil {
-		f.upstream.close()
+		f.upstream.stopWriters()
+		if _, ok := f.script.edited(); ok {
+			f.script.spare = f.upstream
+		} else {
+			f.upstream.server.Close()
+		}
 	}
 }

@@ -5,16 +5,16 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"maps"
+	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
-
-	"maps"
-	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -29,6 +29,8 @@ const (
 type upstream struct {
 	server *apiserver.Server
 	proxy  *httputil.ReverseProxy
+	// created has the paths of the collections that the server under test has added to.
+	created sync.Map
 	// Each kind has one writer, so that its events keep their order. Its queue has
 	// room for all of them.
 	queues           map[kind]chan write
@@ -44,34 +46,44 @@ type write struct {
 func startUpstream(ctx context.Context, script *Script, fail func(error)) (*upstream, error) {
 	loading, cancel := context.WithTimeout(ctx, loadTimeout)
 	defer cancel()
-	server, err := apiserver.Start(loading)
-	if err != nil {
+	u := &upstream{queues: map[kind]chan write{}}
+	var err error
+	if spare := script.spare; spare != nil {
+		u.server, script.spare = spare.server, nil
+		err = spare.restore(loading, script)
+	} else if u.server, err = apiserver.Start(loading); err != nil {
 		return nil, err
+	} else {
+		err = u.load(loading, script)
 	}
-	u := &upstream{server: server, queues: map[kind]chan write{}}
 	ctx, u.stop = context.WithCancel(ctx)
-	if err := u.prepare(ctx, loading, script, fail); err != nil {
-		u.close()
+	if err == nil {
+		err = u.prepare(ctx, script, fail)
+	}
+	if err != nil {
+		u.stopWriters()
+		u.server.Close()
 		return nil, fmt.Errorf("load the API server: %w", err)
 	}
 	return u, nil
 }
 
-func (u *upstream) prepare(ctx, loading context.Context, script *Script, fail func(error)) error {
+func (u *upstream) prepare(ctx context.Context, script *Script, fail func(error)) error {
 	config := rest.AnonymousClientConfig(u.server.Config())
 	target, err := url.Parse(config.Host)
 	if err != nil {
 		return err
 	}
 	u.proxy = &httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Rewrite: func(r *httputil.ProxyRequest) {
+			if r.SetURL(target); r.In.Method == http.MethodPost {
+				u.created.Store(r.In.URL.Path, true)
+			}
+		},
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0), // every watch ends in an error when its server is stopped
 	}
 	if u.proxy.Transport, err = rest.TransportFor(config); err != nil {
-		return err
-	}
-	if err := u.load(loading, script); err != nil {
 		return err
 	}
 	counts := map[kind]int{}
@@ -153,13 +165,12 @@ func (u *upstream) enqueue(o *object, begun func()) {
 	u.queues[o.kind] <- write{o, begun}
 }
 
-func (u *upstream) close() {
+func (u *upstream) stopWriters() {
 	u.stop()
 	for _, queue := range u.queues {
 		close(queue)
 	}
 	u.writers.Wait()
-	u.server.Close()
 }
 
 func (u *upstream) write(ctx context.Context, o *object) error {
