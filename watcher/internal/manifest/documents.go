@@ -33,7 +33,8 @@ func Documents(name string, r io.Reader, reader fact.Reader) (documents []Docume
 	if err != nil {
 		return nil, nil, err
 	}
-	merged := merge(map[string]*content{name: c})
+	merged := new(merger).update(map[string]*content{name: c})
+	maps.DeleteFunc(merged, func(_ fact.Key, o *object) bool { return o == nil })
 	for _, key := range slices.SortedFunc(maps.Keys(merged), fact.Key.Compare) {
 		if o := merged[key]; key.Kind == fact.KindReport {
 			reports = append(reports, o.Item)

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 	corev1 "k8s.io/api/core/v1"
@@ -27,7 +28,9 @@ type field struct {
 
 // child returns the field one step below, such as ".from" or, with no key, "[0]".
 func (f field) child(key, step string, line int) field {
-	c := field{path: strings.TrimPrefix(f.path+step, "."), top: cmp.Or(f.top, key), key: key, line: line, parentType: f.typ}
+	// A long key would be copied for every field below it, and messages show only 200 characters.
+	above := f.path[:min(len(f.path), 200*utf8.UTFMax)]
+	c := field{path: strings.TrimPrefix(above+step, "."), top: cmp.Or(f.top, key), key: key, line: line, parentType: f.typ}
 	if c.typ = fieldTypes(f.typ)[key]; f.typ != nil && (f.typ.Kind() == reflect.Map || f.typ.Kind() == reflect.Slice) {
 		c.typ = f.typ.Elem()
 	}

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"syscall"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/fsnotify/fsnotify"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -53,18 +53,41 @@ func unreadable(name string, err error) fact.Finding {
 	}
 }
 
+// broken returns the files that are served from their last good content, by fileID.
+func (s *Source) broken() map[uint64][]*file {
+	byID := map[uint64][]*file{}
+	for _, f := range s.files {
+		if f.err != nil && f.good != nil && f.read.info != nil {
+			byID[f.read.fileID()] = append(byID[f.read.fileID()], f)
+		}
+	}
+	return byID
+}
+
+// adopt notes the names that are new. A broken file takes its last good content to its new name.
+func (s *Source) adopt(l *listing, now time.Time) {
+	broken := s.broken()
+	for name := range l.faults {
+		if s.files[name] == nil {
+			s.files[name] = &file{pending: true, changedAt: now}
+		}
+	}
+	for name, v := range l.files {
+		if s.files[name] != nil {
+			continue
+		}
+		s.files[name] = &file{}
+		for _, old := range broken[v.fileID()] {
+			if old.read.same(v) {
+				s.files[name].good = old.good
+			}
+		}
+	}
+}
+
 // present reads a listed file once its change counts. events are those since the last scan.
 func (s *Source) present(name string, v version, events fsnotify.Op, now time.Time) {
 	f := s.files[name]
-	if f == nil {
-		f = &file{}
-		for _, old := range s.files {
-			if old.err != nil && old.read.same(v) {
-				f.good = old.good // a broken file takes its last good content to its new name
-			}
-		}
-		s.files[name] = f
-	}
 	if f.missing {
 		f.missing, s.dirty = false, true
 	}
@@ -100,11 +123,9 @@ func (s *Source) absent(name string, f *file, l *listing, now time.Time) {
 		s.setError(f, err)
 		return
 	}
-	for folder := range l.faults {
-		if within(name, folder) {
-			f.changedAt = now.Add(-writeDelay / 2) // so that it gets time to come back along with its folder
-			return
-		}
+	if l.hides(name) {
+		f.changedAt = now.Add(-writeDelay / 2) // so that it gets time to come back along with its folder
+		return
 	}
 	s.dirty, f.missing = s.dirty || !f.missing, true
 	if now.Sub(f.changedAt) > writeDelay+removalDelay {
@@ -163,8 +184,9 @@ func (c *content) cutShort(before *content) error {
 	if !c.kubernetes {
 		return errors.New("it was emptied in place, as by a command that failed")
 	}
+	known := sets.New(before.incomplete...)
 	for _, key := range c.incomplete {
-		if !slices.Contains(before.incomplete, key) {
+		if !known.Has(key) {
 			return fmt.Errorf(`%s has no spec or no rules, as in a file that was cut short; if that is meant, write "spec: {}" or "rules: []"`, key)
 		}
 	}

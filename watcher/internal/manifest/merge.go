@@ -2,7 +2,6 @@ package manifest
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,73 +13,157 @@ import (
 // duplicateSubject starts the subject of each report of a duplicate.
 const duplicateSubject = "duplicate "
 
-// A state is what a set of files says together, reports included.
+// A state has objects and reports. In one that lists changes, nil stands for a removal.
 type state map[fact.Key]*object
 
+// report sets the findings about a subject, or with none removes them.
 func (s state) report(subject string, findings ...fact.Finding) {
-	if len(findings) > 0 {
-		item := store.ReportItem(subject, findings...)
+	item := store.ReportItem(subject, findings...)
+	if s[item.Key] = nil; len(findings) > 0 {
 		s[item.Key] = &object{Item: item}
 	}
 }
 
-// merge joins files in the order of their names. Of two definitions of one
-// object the later wins, as it would with kubectl apply.
-func merge(files map[string]*content) state {
-	s, places := state{}, map[fact.Key][]string{}
-	for _, name := range slices.Sorted(maps.Keys(files)) {
-		for _, o := range files[name].objects {
-			s[o.Key] = o
-			places[o.Key] = append(places[o.Key], name+":"+strconv.Itoa(o.line))
-		}
-		s.report("file "+name, files[name].findings...)
-	}
-	// A claim is a value that an API server gives to only one object.
-	type claim struct{ field, value string }
-	claims := map[claim][]fact.Key{}
-	for key, at := range places {
-		switch f := s[key].Fact.(type) {
-		case *fact.Pod:
-			c := claim{"uid", f.UID}
-			claims[c] = append(claims[c], key)
-		case *fact.Service:
-			for _, ip := range f.IPs {
-				c := claim{"clusterIP", ip.String()}
-				claims[c] = append(claims[c], key)
-			}
-		}
-		if len(at) > 1 {
-			s.report(duplicateSubject+key.String(), fact.Finding{
-				Code:   fact.CodeDuplicateObject,
-				Object: key.String(),
-				Effect: fmt.Sprintf("It is defined at %s. Only the one at %s counts.", enumerate(at), at[len(at)-1]),
-				Fix:    "Remove or rename all but one.",
-			})
-		}
-	}
-	for c, keys := range claims {
-		if len(keys) > 1 {
-			slices.SortFunc(keys, fact.Key.Compare)
-			names := make([]string, len(keys))
-			for i, key := range keys {
-				names[i] = fmt.Sprintf("%s (%s)", key, places[key][len(places[key])-1])
-			}
-			s.report(duplicateSubject+c.field+" "+c.value, fact.Finding{
-				Code:   fact.CodeDuplicateObject,
-				Object: keys[0].String(),
-				Effect: fmt.Sprintf("The %s %q belongs to %s, so a node cannot tell them apart.", c.field, c.value, enumerate(names)),
-				Fix:    fmt.Sprintf("Give each its own %s.", c.field),
-			})
-		}
-	}
-	return s
+// A merger joins files in the order of their names. Of two definitions of one
+// object the later wins, as it would with kubectl apply. The zero value has no files.
+type merger struct {
+	files map[string]*content
+	// definitions are in that order, and claims have the keys of the winners, sorted.
+	definitions map[fact.Key][]definition
+	claims      map[claim][]fact.Key
 }
 
-// enumerate names the first few of a list.
-func enumerate(names []string) string {
-	const most = 10
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+type definition struct {
+	*object
+	file string
+}
+
+func (d definition) place() string { return d.file + ":" + strconv.Itoa(d.line) }
+
+// A claim is a value that an API server gives to only one object.
+type claim struct{ field, value string }
+
+// claimsOf returns the claims of the definition that wins, if there is one.
+func claimsOf(all []definition) (claims []claim) {
+	if len(all) == 0 {
+		return nil
+	}
+	switch f := all[len(all)-1].Fact.(type) {
+	case *fact.Pod:
+		claims = append(claims, claim{"uid", f.UID})
+	case *fact.Service:
+		for _, ip := range f.IPs {
+			claims = append(claims, claim{"clusterIP", ip.String()})
+		}
+	}
+	return claims
+}
+
+// update takes the place of all files, and returns what that may have changed. It
+// visits only the objects of the files that differ, and their duplicates.
+func (m *merger) update(files map[string]*content) (changes state) {
+	if m.files == nil {
+		m.definitions, m.claims = map[fact.Key][]definition{}, map[claim][]fact.Key{}
+	}
+	changes = state{}
+	// touched has the new definitions of each key that has gained or lost one.
+	touched := map[fact.Key][]definition{}
+	for name, c := range m.files {
+		if files[name] != c {
+			changes.report("file " + name)
+			for _, o := range c.objects {
+				touched[o.Key] = nil
+			}
+		}
+	}
+	for name, c := range files {
+		if m.files[name] != c {
+			changes.report("file "+name, c.findings...)
+			for _, o := range c.objects {
+				touched[o.Key] = append(touched[o.Key], definition{o, name})
+			}
+		}
+	}
+	claimed := map[claim][]fact.Key{}
+	for key, all := range touched {
+		before := m.definitions[key]
+		for _, d := range before {
+			if files[d.file] == m.files[d.file] {
+				all = append(all, d)
+			}
+		}
+		slices.SortStableFunc(all, func(a, b definition) int { return strings.Compare(a.file, b.file) })
+		for _, c := range claimsOf(before) {
+			claimed[c] = slices.Clip(claimed[c]) // to be judged again, even if nothing claims it now
+		}
+		for _, c := range claimsOf(all) {
+			claimed[c] = append(claimed[c], key)
+		}
+		m.define(key, all, changes)
+	}
+	for c, keys := range claimed {
+		for _, key := range m.claims[c] {
+			if _, ok := touched[key]; !ok {
+				keys = append(keys, key)
+			}
+		}
+		m.claim(c, keys, changes)
+	}
+	m.files = files
+	return changes
+}
+
+func (m *merger) define(key fact.Key, all []definition, changes state) {
+	if len(all) > 1 {
+		changes.report(duplicateSubject+key.String(), fact.Finding{
+			Code:   fact.CodeDuplicateObject,
+			Object: key.String(),
+			Effect: fmt.Sprintf("It is defined at %s. Only the one at %s counts.", enumerate(all, definition.place), all[len(all)-1].place()),
+			Fix:    "Remove or rename all but one.",
+		})
+	} else if len(m.definitions[key]) > 1 {
+		changes.report(duplicateSubject + key.String())
+	}
+	if len(all) == 0 {
+		changes[key] = nil
+		delete(m.definitions, key)
+		return
+	}
+	m.definitions[key], changes[key] = all, all[len(all)-1].object
+}
+
+func (m *merger) claim(c claim, keys []fact.Key, changes state) {
+	if len(keys) > 1 {
+		slices.SortFunc(keys, fact.Key.Compare)
+		owners := enumerate(keys, func(key fact.Key) string {
+			all := m.definitions[key]
+			return fmt.Sprintf("%s (%s)", key, all[len(all)-1].place())
+		})
+		changes.report(duplicateSubject+c.field+" "+c.value, fact.Finding{
+			Code:   fact.CodeDuplicateObject,
+			Object: keys[0].String(),
+			Effect: fmt.Sprintf("The %s %q belongs to %s, so a node cannot tell them apart.", c.field, c.value, owners),
+			Fix:    fmt.Sprintf("Give each its own %s.", c.field),
+		})
+	} else if len(m.claims[c]) > 1 {
+		changes.report(duplicateSubject + c.field + " " + c.value)
+	}
+	if m.claims[c] = keys; len(keys) == 0 {
+		delete(m.claims, c)
+	}
+}
+
+// maxNamed is how many of a list a message names.
+const maxNamed = 10
+
+// enumerate names the first few of a list of two or more.
+func enumerate[T any](list []T, name func(T) string) string {
+	var names []string
+	for _, item := range list[:min(len(list), maxNamed)] {
+		names = append(names, name(item))
+	}
+	if len(list) > maxNamed {
+		names = append(names, fmt.Sprintf("%d more", len(list)-maxNamed))
 	}
 	return strings.Join(names[:len(names)-1], ", ") + " and " + names[len(names)-1]
 }

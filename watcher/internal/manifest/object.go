@@ -14,16 +14,20 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-// value adds an object, a List or an array to c. n is its tree, and data its JSON.
-func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, c *content) error {
+// value adds an object, a List or an array to c. n is its tree, data its JSON, and
+// depth the number of lists around it, each of which has cost a copy of data.
+func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, depth int, c *content) error {
 	if n.Kind == yaml.SequenceNode || isNull(n) {
+		if depth == maxListDepth && !isNull(n) {
+			return errorAt(n.Line, "lists of objects are nested deeper than the limit of %d", maxListDepth)
+		}
 		var items []json.RawMessage
 		_ = utiljson.Unmarshal(data, &items) // a failure leaves too few
 		if len(items) != len(n.Content) {
 			return errorAt(n.Line, "the list cannot be read as JSON")
 		}
 		for i, item := range n.Content {
-			if err := p.value(item, items[i], implied, c); err != nil {
+			if err := p.value(item, items[i], implied, depth+1, c); err != nil {
 				return err
 			}
 		}
@@ -47,7 +51,7 @@ func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, c *content) 
 		}
 		var fields map[string]json.RawMessage
 		_ = utiljson.Unmarshal(data, &fields) // a failure leaves no items
-		return p.value(items, fields["items"], itemType, c)
+		return p.value(items, fields["items"], itemType, depth, c)
 	case t.kind == "List":
 		return errorAt(n.Line, "the List has no items")
 	case items != nil && len(items.Content) > 0 && typeOf(items.Content[0]).apiVersion != "":

@@ -27,6 +27,7 @@ const (
 	maxFileSize   = 1 << 30
 	maxObjectSize = 8 << 20
 	maxDepth      = 200
+	maxListDepth  = 8
 	maxAliasBytes = 64 << 20
 	maxFindings   = 100
 )
@@ -111,6 +112,9 @@ func (p *parser) parse(text []byte, expected bool) (*content, error) {
 		group.Go(func() error {
 			var c content
 			err := p.readChunk(next, &c)
+			if err != nil {
+				err = cmp.Or(p.blameSlip(next), err)
+			}
 			err = cmp.Or(<-before, err)
 			all.add(&c)
 			done <- err
@@ -134,5 +138,5 @@ func (p *parser) readChunk(ch chunk, c *content) error {
 	} else if tree.Kind == yaml.ScalarNode && !isNull(tree) {
 		return errorAt(tree.Line, "the document is a single value, not an object")
 	}
-	return p.value(tree, data, ch.implied, c)
+	return p.value(tree, data, ch.implied, 0, c)
 }

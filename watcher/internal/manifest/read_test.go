@@ -134,6 +134,7 @@ func faults() map[string]string {
 		"replicas: 2":                                                     `f:1: .*not a Kubernetes object`,
 		"a: &a [*a]":                                                      `f:1: .*nesting`,
 		strings.Repeat("[", 300) + strings.Repeat("]", 300) + "\n":        `f:1: .*nesting`,
+		strings.Repeat("[", 9) + policyJSON + strings.Repeat("]", 9):      `f:1: .*nested deeper than the limit of 8`,
 		bomb: `f:\d+: aliases expand`,
 	}
 }
@@ -171,6 +172,44 @@ func TestErrorsNameLineAndCause(t *testing.T) {
 			t.Errorf("%.200q: got %v, want %s", text, err, want)
 		}
 	}
+}
+
+func TestSlipsAreNamedAtTheirLine(t *testing.T) {
+	const (
+		tab, fence, noBreak = "indented with a tab", "Markdown code fence", `no-break space \(U\+00A0\)`
+		// These are all meant.
+		script = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: c\ndata:\n  a: |\n    ```\n    \tb\u00a0c\n    ```\n"
+	)
+	for text, want := range map[string]string{
+		policyHead + "spec:\n\taction: DENY\n":                          "6: .*" + tab,
+		policy + "\n# c\n\trules: []\n":                                 "9: .*" + tab,
+		policy + "  \trules: []\n":                                      "7: .*" + tab,
+		policy + "  rules:\n  -\tto: []\n":                              "8: .*" + tab,
+		strings.ReplaceAll(policy, "  ", "\t"):                          "4: .*" + tab,
+		"```yaml\n" + policy + "```\n":                                  "1: .*" + fence,
+		"~~~\n" + policy + "~~~\n":                                      "1: .*" + fence,
+		"```\n---\n" + policy:                                           "1: .*" + fence,
+		"```json\n" + policyJSON + "\n```":                              "1: .*" + fence,
+		policy + "```":                                                  "7: .*" + fence,
+		policyHead + "spec:\n  action:\u00a0DENY\n\n  rules: []\n":      "6: .*" + noBreak,
+		policy + "  rules:\u00a0[]\n":                                   "7: .*" + noBreak,
+		policyHead + "spec:\n  action:\u00a0DENY\n":                     "6: .*" + noBreak,
+		policyHead + "spec:\n\u00a0\u00a0action: DENY\n":                "6: .*" + noBreak,
+		policyHead + "spec:\n  action: DENY\u00a0\n":                    "6: .*" + noBreak,
+		"# a\u00a0b\n" + strings.ReplaceAll(policy, " ", "\u00a0"):      "2: .*" + noBreak,
+		strings.Replace(policyJSON, `"spec": `, "\"spec\":\u00a0", 1):   "2: invalid JSON: .*" + noBreak,
+		policyHead + "spec:\n  action:\u3000DENY\n":                     `6: .*unusual space \(U\+3000\)`,
+		policyHead + "spec:\n  \u200baction: DENY\n":                    `6: .*zero-width space`,
+		script + "  d:\u00a0e\n  f: g\n":                                "10: .*" + noBreak,
+		script + "---\n" + policyHead + "spec:\n\taction: DENY\n":       "16: .*" + tab,
+		script + "  d: *gone\n":                                         "10: .*unknown anchor",
+		policyHead + "  annotations: {a: b\u00a0c}\nspec: {action: NO}": "6: .*must be one of",
+	} {
+		if _, err := read(text); err == nil || !regexp.MustCompile("^f:"+want).MatchString(err.Error()) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+	mustRead(t, script)
 }
 
 func TestFindings(t *testing.T) {

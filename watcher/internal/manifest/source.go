@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -39,12 +39,14 @@ type Source struct {
 	store  *store.Store
 	log    *slog.Logger
 
-	files map[string]*file
+	files  map[string]*file
+	merger merger
 	// published is what the store holds, and dirty says that files differs.
 	published state
 	dirty     bool
-	// delayed has the time since which each difference has been held back.
-	delayed map[fact.Key]time.Time
+	delayed   map[fact.Key]delayedChange
+	// unreadable has the files that are reported as broken, in order.
+	unreadable []string
 
 	failure   atomic.Pointer[failure]
 	rereading sync.Mutex
@@ -52,6 +54,12 @@ type Source struct {
 	lastScan, lastInSync atomic.Pointer[time.Time]
 	// wake asks for a scan.
 	wake chan struct{}
+}
+
+// A delayedChange is a difference that is held back. next is nil for a removal.
+type delayedChange struct {
+	next  *object
+	since time.Time
 }
 
 // A failure is a period during which some file could not be read.
@@ -90,7 +98,7 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 			}
 		}
 	}
-	if err := s.faults(); err != nil {
+	if err := s.faults(s.unreadableNames()); err != nil {
 		return nil, err
 	}
 	s.publish(time.Now())
@@ -145,11 +153,7 @@ func (s *Source) Status() store.Status {
 func (s *Source) scan(w *watcher, now time.Time) (inSync bool) {
 	l := list(s.root)
 	w.watch(l.folders)
-	for name := range l.faults {
-		if s.files[name] == nil {
-			s.files[name] = &file{pending: true, changedAt: now}
-		}
-	}
+	s.adopt(l, now)
 	for name, v := range l.files {
 		s.present(name, v, w.events[v.target], now)
 	}
@@ -169,35 +173,33 @@ func (s *Source) scan(w *watcher, now time.Time) (inSync bool) {
 
 // publish puts the differences into the store as one batch, but for those that must wait.
 func (s *Source) publish(now time.Time) {
-	contents, changing := map[string]*content{}, false
+	contents, changing := make(map[string]*content, len(s.files)), false
 	for name, f := range s.files {
 		if changing = changing || f.pending; f.good != nil && !f.missing {
 			contents[name] = f.good
 		}
 	}
-	next := merge(contents)
-	for name, f := range s.files {
-		if f.err != nil && !f.missing {
-			next.report("unreadable "+name, unreadable(name, f.err))
+	changes := s.merger.update(contents)
+	for key, d := range s.delayed {
+		if _, superseded := changes[key]; !superseded {
+			changes[key] = d.next
 		}
 	}
-	delayed := map[fact.Key]time.Time{}
+	for _, name := range s.unreadable {
+		changes.report("unreadable " + name)
+	}
+	s.unreadable = s.unreadableNames()
+	for _, name := range s.unreadable {
+		changes.report("unreadable "+name, unreadable(name, s.files[name].err))
+	}
+	delayed := map[fact.Key]delayedChange{}
 	delay := func(key fact.Key) bool {
-		if since := cmp.Or(s.delayed[key], now); now.Sub(since) < removalDelay {
-			delayed[key] = since
+		since := cmp.Or(s.delayed[key].since, now)
+		if now.Sub(since) >= removalDelay {
+			return false
 		}
-		return !delayed[key].IsZero()
-	}
-	var items []store.Item
-	for key, o := range next {
-		old := s.published[key]
-		switch isReport := key.Kind == fact.KindReport; {
-		case o == old, isReport && old != nil && fact.Equal(o.Fact, old.Fact):
-		case changing && isReport && strings.HasPrefix(key.Name, duplicateSubject) && delay(key):
-			// An object on its way between two files is in both for a moment.
-		default:
-			s.published[key], items = o, append(items, o.Item)
-		}
+		delayed[key] = delayedChange{changes[key], since}
+		return true
 	}
 	arriving := sync.OnceValues(func() (map[fact.Key]bool, bool) { return s.arriving(now) })
 	mustStay := func(o *object) bool {
@@ -207,15 +209,26 @@ func (s *Source) publish(now time.Time) {
 		keys, known := arriving()
 		return !known || keys[o.Key]
 	}
-	for key, o := range s.published {
-		if next[key] == nil && (key.Kind == fact.KindReport || !mustStay(o) || !delay(key)) {
-			delete(s.published, key)
-			items = append(items, store.Item{Key: key})
+	var items, removals []store.Item
+	for key, o := range changes {
+		old := s.published[key]
+		switch isReport := key.Kind == fact.KindReport; {
+		case o == old:
+		case o == nil:
+			if isReport || !mustStay(old) || !delay(key) {
+				delete(s.published, key)
+				removals = append(removals, store.Item{Key: key})
+			}
+		case isReport && old != nil && fact.Equal(o.Fact, old.Fact):
+		case changing && isReport && strings.HasPrefix(key.Name, duplicateSubject) && delay(key):
+			// An object on its way between two files is in both for a moment.
+		default:
+			s.published[key], items = o, append(items, o.Item)
 		}
 	}
 	s.delayed, s.dirty = delayed, len(delayed) > 0
 	s.noteFailure()
-	s.store.Put(items...)
+	s.store.Put(append(items, removals...)...)
 }
 
 // arriving returns the objects in the files whose change does not count yet. They
@@ -246,19 +259,32 @@ func (s *Source) arriving(now time.Time) (keys map[fact.Key]bool, known bool) {
 	return keys, true
 }
 
-func (s *Source) faults() error {
-	var errs []error
-	for _, name := range slices.Sorted(maps.Keys(s.files)) {
-		if f := s.files[name]; !f.missing {
-			errs = append(errs, f.err)
+// unreadableNames returns the files that are broken, in order.
+func (s *Source) unreadableNames() (names []string) {
+	for name, f := range s.files {
+		if f.err != nil && !f.missing {
+			names = append(names, name)
 		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (s *Source) faults(names []string) error {
+	var errs []error
+	for _, name := range names {
+		errs = append(errs, s.files[name].err)
 	}
 	return errors.Join(errs...)
 }
 
+// noteFailure keeps the status short, since every probe and admin call is given it.
 func (s *Source) noteFailure() {
 	var next *failure
-	if err := s.faults(); err != nil {
+	if err := s.faults(s.unreadable[:min(len(s.unreadable), maxNamed)]); err != nil {
+		if len(s.unreadable) > maxNamed {
+			err = fmt.Errorf("%w\nand %d more files", err, len(s.unreadable)-maxNamed)
+		}
 		next = &failure{err, time.Now()}
 		if old := s.failure.Load(); old != nil {
 			next.since = old.since

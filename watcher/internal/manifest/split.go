@@ -3,11 +3,13 @@ package manifest
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"regexp"
 	"slices"
+	"unicode/utf8"
 
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
@@ -107,7 +109,8 @@ func jsonValues(doc chunk) (values []span, err error) {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		at = int(syntax.Offset) - 1
 	}
-	return nil, errorAt(doc.lineAt(at), "invalid JSON: %v", err)
+	r, _ := utf8.DecodeRune(doc.text[at:])
+	return nil, errorAt(doc.lineAt(at), "invalid JSON: %s", cmp.Or(oddSpace(r), err.Error()))
 }
 
 // splitList emits a large List as its items and then the rest, and anything else as it is.

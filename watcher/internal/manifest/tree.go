@@ -137,9 +137,12 @@ func merged(pairs []*yaml.Node) (out []*yaml.Node) {
 		}
 		for _, source := range slices.Backward(sources) {
 			for i := 0; i+1 < len(source.Content); i += 2 {
-				key := *source.Content[i]
-				key.Tag = tagMerged
-				out = append(out, &key, source.Content[i+1])
+				key := source.Content[i]
+				if key.Tag != tagMerged {
+					key = new(*key)
+					key.Tag = tagMerged
+				}
+				out = append(out, key, source.Content[i+1])
 			}
 		}
 	}

@@ -79,6 +79,16 @@ func resolve(path string) (v version, err error) {
 
 func (l *listing) fail(path string, err error) { l.faults[path] = fileError(path, err) }
 
+// hides reports whether a path lies below a folder that could not be listed.
+func (l *listing) hides(path string) bool {
+	for folder := filepath.Dir(path); folder != path; path, folder = folder, filepath.Dir(folder) {
+		if l.faults[folder] != nil {
+			return true
+		}
+	}
+	return false
+}
+
 // visit takes in a file or a folder once, however many links lead to it.
 func (l *listing) visit(path string, v version) {
 	if l.visited[v.target] || len(l.visited) > maxEntries {
