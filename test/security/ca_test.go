@@ -137,6 +137,7 @@ func issuing(w world) {
 		"no cluster id":           {noCluster, request(webID), codes.Unauthenticated},
 		"too long a life":         {w.as(w.ztunnel), forever, codes.InvalidArgument},
 		"a wrong signature":       {w.as(w.ztunnel), forged, codes.InvalidArgument},
+		"too large":               {w.as(w.ztunnel), request(webID + strings.Repeat("x", 16<<10)), codes.InvalidArgument},
 		"no CSR":                  {w.as(w.ztunnel), &securityapi.IstioCertificateRequest{}, codes.InvalidArgument},
 	}
 	for name, c := range refusals {

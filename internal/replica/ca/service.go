@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	securityapi "istio.io/api/security/v1alpha1"
 
 	"github.com/ambit-mesh/ambit/server"
@@ -26,7 +27,7 @@ import (
 const (
 	defaultLife = 24 * time.Hour
 	maxLife     = 90 * 24 * time.Hour
-	maxCSR      = 16 << 10
+	maxRequest  = 16 << 10
 	// lagAllowance is how long a request waits for its pod to appear. ztunnel may
 	// have learnt of the pod from another replica, and backs off after a refusal.
 	lagAllowance = 500 * time.Millisecond
@@ -34,7 +35,8 @@ const (
 
 // Register serves Istio's certificate API.
 func (a *Authority) Register(s *server.Server) {
-	s.Register(&securityapi.IstioCertificateService_ServiceDesc, &service{Authority: a, logged: rate.NewLimiter(1, 10)},
+	pushes := func() uint64 { return s.Stats().Responses }
+	s.Register(&securityapi.IstioCertificateService_ServiceDesc, &service{Authority: a, logged: rate.NewLimiter(1, 10), queue: newQueue(pushes)},
 		server.Proxy, server.Agent, server.Reader)
 }
 
@@ -42,6 +44,7 @@ type service struct {
 	securityapi.UnimplementedIstioCertificateServiceServer
 	*Authority
 	logged *rate.Limiter
+	queue  *queue
 }
 
 func (s *service) CreateCertificate(ctx context.Context, req *securityapi.IstioCertificateRequest) (*securityapi.IstioCertificateResponse, error) {
@@ -63,9 +66,18 @@ func (s *service) issue(ctx context.Context, req *securityapi.IstioCertificateRe
 	if signer == nil || domain == "" {
 		return nil, status.Error(codes.Unavailable, "the CA is starting; try again")
 	}
+	if size := proto.Size(req); size > maxRequest {
+		return nil, status.Errorf(codes.InvalidArgument, "the request has %d bytes; the limit is %d", size, maxRequest)
+	}
+	wanted := req.GetMetadata().GetFields()["ImpersonatedIdentity"].GetStringValue()
+	req.Metadata = nil // decoded, it may be many times its size, and the request may wait
+	place, err := s.queue.enter(caller.Account() + " " + caller.Node)
+	if err != nil {
+		return nil, err
+	}
+	defer place.leave()
 	id := spiffe(domain, caller.Namespace, caller.ServiceAccount)
-	if wanted := req.GetMetadata().GetFields()["ImpersonatedIdentity"].GetStringValue(); wanted != "" {
-		var err error
+	if wanted != "" {
 		if id, err = s.impersonate(ctx, caller, domain, wanted); err != nil {
 			if s.logged.Allow() {
 				s.opts.Log.Warn("refusing a certificate", "caller", caller.Account(), "node", caller.Node,
@@ -79,19 +91,25 @@ func (s *service) issue(ctx context.Context, req *securityapi.IstioCertificateRe
 	if limit := int64(maxLife / time.Second); seconds > limit {
 		return nil, status.Errorf(codes.InvalidArgument, "validity_duration is %d seconds; the limit is %d", seconds, limit)
 	}
-	key, err := requestedKey(req.GetCsr())
+	done, err := place.awaitTurn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return signer.issue(req.GetCsr(), id, cmp.Or(time.Duration(seconds)*time.Second, defaultLife))
+}
+
+// issue does all the costly work of a request.
+func (s *signer) issue(csr string, id *url.URL, life time.Duration) ([]string, error) {
+	key, err := requestedKey(csr)
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "invalid CSR: %v", err)
 	}
-	leaf, err := signer.sign(&x509.Certificate{URIs: []*url.URL{id}}, key, time.Now(), cmp.Or(time.Duration(seconds)*time.Second, defaultLife))
+	leaf, err := s.signDER(&x509.Certificate{URIs: []*url.URL{id}}, key, time.Now(), life)
 	if err != nil {
 		return nil, status.Errorf(codes.Internal, "cannot sign: %v", err)
 	}
-	chain := []string{encode(leaf)}
-	for _, cert := range signer.intermediates() {
-		chain = append(chain, encode(cert))
-	}
-	return append(chain, encode(signer.roots...)), nil
+	return append([]string{encodeDER(leaf)}, s.chain...), nil
 }
 
 func spiffe(domain, namespace, account string) *url.URL {
@@ -121,9 +139,6 @@ func (s *service) impersonate(ctx context.Context, caller *server.Caller, domain
 
 // requestedKey returns the public key of a CSR. Nothing else in it is used.
 func requestedKey(text string) (crypto.PublicKey, error) {
-	if len(text) > maxCSR {
-		return nil, fmt.Errorf("it has %d bytes; the limit is %d", len(text), maxCSR)
-	}
 	block, _ := pem.Decode([]byte(text))
 	if block == nil {
 		return nil, errors.New("it is not PEM")

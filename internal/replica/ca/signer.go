@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/rand"
-	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -15,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"k8s.io/client-go/util/keyutil"
 )
 
 // The keys of a Secret, in Istio's layout.
@@ -36,6 +39,8 @@ type signer struct {
 	// path runs from the signing certificate to its root, which may be the same one.
 	path  []*x509.Certificate
 	roots []*x509.Certificate
+	// chain is what follows the leaf in an answer: each intermediate, and then all roots.
+	chain []string
 }
 
 // parseSigner reads the data of a Secret. In one that istiod generated, the
@@ -81,7 +86,12 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s does not chain to %s: %w", cert, roots, cmp.Or(checkCertSign(slices.Concat(certs[chain], certs[roots])...), err))
 	}
-	return &signer{key: pair.PrivateKey.(crypto.Signer), path: path, roots: certs[roots]}, nil
+	s := &signer{key: pair.PrivateKey.(crypto.Signer), path: path, roots: certs[roots]}
+	for _, cert := range s.intermediates() {
+		s.chain = append(s.chain, encode(cert))
+	}
+	s.chain = append(s.chain, encode(s.roots...))
+	return s, nil
 }
 
 // pathOf returns the chain to a root that expires last. A bundle of roots may hold
@@ -132,16 +142,33 @@ func poolOf(certs []*x509.Certificate) *x509.CertPool {
 }
 
 func encode(certs ...*x509.Certificate) string {
-	var text []byte
+	var text strings.Builder
 	for _, cert := range certs {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Raw})...)
+		text.WriteString(encodeDER(cert.Raw))
 	}
-	return string(text)
+	return text.String()
 }
 
-// newRoot returns the data of a Secret with a new root, as istiod would write it.
+func encodeDER(der []byte) string {
+	var text strings.Builder
+	text.Grow(len(der)*3/2 + 64)
+	_ = pem.Encode(&text, &pem.Block{Type: "CERTIFICATE", Bytes: der}) // into memory
+	return text.String()
+}
+
+// newRoot returns the data of a Secret with a new root. istiod would make an RSA key,
+// whose signatures cost some thirty times as much, and signs with either.
 func newRoot() (map[string][]byte, error) {
-	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return rootOf(key)
+}
+
+// rootOf returns the data of a Secret with a root for a key, in istiod's layout.
+func rootOf(key crypto.Signer) (map[string][]byte, error) {
+	keyText, err := keyutil.MarshalPrivateKeyToPEM(key)
 	if err != nil {
 		return nil, err
 	}
@@ -155,11 +182,8 @@ func newRoot() (map[string][]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	return map[string][]byte{
-		keyCert: cert, keyRoots: cert, keyChain: {}, "key.pem": {},
-		keyKey: pem.EncodeToMemory(&pem.Block{Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)}),
-	}, nil
+	cert := []byte(encodeDER(der))
+	return map[string][]byte{keyCert: cert, keyKey: keyText, keyRoots: cert, keyChain: {}, "key.pem": {}}, nil
 }
 
 func (s *signer) equal(other *signer) bool {
@@ -185,6 +209,14 @@ func (s *signer) expired(now time.Time) error {
 
 // sign completes a leaf that has only its names, and signs it.
 func (s *signer) sign(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) (*x509.Certificate, error) {
+	der, err := s.signDER(leaf, key, now, life)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificate(der)
+}
+
+func (s *signer) signDER(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) ([]byte, error) {
 	if err := s.expired(now); err != nil {
 		return nil, err
 	}
@@ -192,9 +224,5 @@ func (s *signer) sign(leaf *x509.Certificate, key crypto.PublicKey, now time.Tim
 	leaf.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
 	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
 	leaf.BasicConstraintsValid = true
-	der, err := x509.CreateCertificate(rand.Reader, leaf, s.path[0], key, s.key)
-	if err != nil {
-		return nil, err
-	}
-	return x509.ParseCertificate(der)
+	return x509.CreateCertificate(rand.Reader, leaf, s.path[0], key, s.key)
 }
