@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -204,4 +205,30 @@ func FuzzRead(f *testing.F) {
 			last = e.At
 		}
 	})
+}
+
+// BenchmarkRead reads recordings at one and ten times their size.
+func BenchmarkRead(b *testing.B) {
+	const object = `{"op":"put","kind":"Pod","object":{"metadata":{"name":"p%d"}}}` + "\n"
+	for name, shape := range map[string]struct{ before, each, after string }{
+		"objects": {"", object, startLine},
+		"changes": {startLine, object, ""},
+		"labels":  {`{"op":"put","kind":"Pod","object":{"metadata":{"name":"a","labels":{`, `"k%d":"",`, `"k":""}}}}` + "\n"},
+	} {
+		for _, n := range []int{10_000, 100_000} {
+			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
+				text := []byte(headerLine + shape.before)
+				for i := range n {
+					text = fmt.Appendf(text, shape.each, i)
+				}
+				file := zip(string(text) + shape.after)
+				b.ReportAllocs()
+				for b.Loop() {
+					if _, err := read(bytes.NewReader(file), 1, maxWeight); err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
 }

@@ -13,6 +13,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/cache"
@@ -84,8 +85,8 @@ type builder struct {
 	objects    *watcher.Draft
 	root       string
 	nodeIndex  map[string]int32
-	counts     []map[need]int  // by node
-	selectsAll map[string][]ID // policies that have applied to all of a namespace
+	counts     []map[need]int          // by node
+	selectsAll map[string]sets.Set[ID] // policies that have applied to all of a namespace
 }
 
 // New runs a script through pushgen, with the defaults of `ambit serve`.
@@ -94,7 +95,7 @@ func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 		Plan:    &Plan{Nodes: NodeNames(script), members: map[ID][]ID{}},
 		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
 		objects: watcher.NewDraft(nil, fact.Reader{}), root: fact.DefaultMesh().RootNamespace,
-		nodeIndex: map[string]int32{}, selectsAll: map[string][]ID{},
+		nodeIndex: map[string]int32{}, selectsAll: map[string]sets.Set[ID]{},
 	}
 	for t := range b.ids {
 		b.ids[t] = map[string]ID{}
@@ -180,8 +181,11 @@ func (b *builder) apply(e Event, facts []fact.Change) (changed []ID, err error) 
 		}
 		r.states = append(r.states, next)
 		changed = append(changed, id)
-		if next.selectsAll && !slices.Contains(b.selectsAll[next.scope], id) {
-			b.selectsAll[next.scope] = append(b.selectsAll[next.scope], id)
+		if next.selectsAll {
+			if b.selectsAll[next.scope] == nil {
+				b.selectsAll[next.scope] = sets.New[ID]()
+			}
+			b.selectsAll[next.scope].Insert(id)
 		}
 		if c.Type == cache.Address {
 			b.count(e, &next, 1)
@@ -207,18 +211,22 @@ func (b *builder) count(e Event, s *state, delta int) {
 		return
 	}
 	n, counts := &b.nodes[s.node], b.counts[s.node]
-	add := func(key need, policies ...ID) {
+	// add reports whether an event makes the node need the key, or stop needing it.
+	add := func(key need) bool {
 		before := counts[key]
-		if counts[key] += delta; before == 0 || counts[key] == 0 {
-			n.toggles[key] = append(n.toggles[key], e)
-			if e != Initial {
-				n.touched[e] = append(n.touched[e], policies...)
-			}
+		if counts[key] += delta; before != 0 && counts[key] != 0 {
+			return false
 		}
+		n.toggles[key] = append(n.toggles[key], e)
+		return e != Initial
 	}
-	add(need{s.scope, true}, b.selectsAll[s.scope]...)
+	if add(need{s.scope, true}) {
+		n.touched[e] = slices.AppendSeq(n.touched[e], maps.Keys(b.selectsAll[s.scope]))
+	}
 	for _, name := range s.policies {
-		add(need{name: name}, b.intern(cache.Authorization, name))
+		if id := b.intern(cache.Authorization, name); add(need{name: name}) {
+			n.touched[e] = append(n.touched[e], id)
+		}
 	}
 }
 
