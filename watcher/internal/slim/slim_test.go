@@ -27,7 +27,7 @@ func encode(t testing.TB, obj runtime.Object) []byte {
 	return data.Bytes()
 }
 
-// samples returns pods and nodes that are realistic, and pods with every field filled.
+// samples returns pods and nodes that are realistic, and others with every field filled.
 func samples(t testing.TB) (objects []runtime.Object) {
 	history := clustergen.New(1)
 	for range 200 {
@@ -47,7 +47,10 @@ func samples(t testing.TB) (objects []runtime.Object) {
 			SecurityContext: &corev1.SecurityContext{RunAsUser: new(seed)},
 		}
 		pod.Spec.InitContainers = append(pod.Spec.InitContainers, proxy, corev1.Container{Name: "istio-init"})
-		objects = append(objects, &pod)
+		var node corev1.Node
+		randfill.NewWithSeed(seed).NilChance(0.1).NumElements(1, 2).MaxDepth(5).Fill(&node)
+		node.Labels = map[string]string{corev1.LabelTopologyRegion: "north", corev1.LabelTopologyZone: "north-1"}
+		objects = append(objects, &pod, &node)
 	}
 	return append(objects, realisticPod(t))
 }
@@ -111,24 +114,35 @@ func TestAReleasedObjectLeavesNothingToTheNextAndKeepsItsFact(t *testing.T) {
 	}
 }
 
-// FuzzPod holds the mask to the generated decoder, on whatever both accept.
-func FuzzPod(f *testing.F) {
+func FuzzPod(f *testing.F)  { fuzzMask[corev1.Pod](f, slim.Pods()) }
+func FuzzNode(f *testing.F) { fuzzMask[corev1.Node](f, slim.Nodes()) }
+
+// fuzzMask holds a mask to the generated decoder, on whatever both accept.
+func fuzzMask[T any, P interface {
+	*T
+	runtime.Object
+	Marshal() ([]byte, error)
+	Unmarshal([]byte) error
+}](f *testing.F, decoder *slim.Decoder) {
 	for _, obj := range slices.Backward(samples(f)) {
-		if pod, ok := obj.(*corev1.Pod); ok && pod.Size() < 8<<10 {
-			raw, _ := pod.Marshal()
-			f.Add(raw)
+		if obj, ok := obj.(P); ok {
+			if raw, _ := obj.Marshal(); len(raw) < 8<<10 {
+				f.Add(raw)
+			}
 		}
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		_, _ = slim.Pods().List(raw, func(runtime.Object) {}) // it must not panic
-		_, err := slim.Decode(slim.Pods(), raw)
-		var want corev1.Pod
+		// These must not panic.
+		_, _ = decoder.Object(raw)
+		_, _ = decoder.List(raw, func(runtime.Object) {})
+		_, err := slim.Decode(decoder, raw)
+		want := P(new(T))
 		if err != nil || want.Unmarshal(raw) != nil {
 			return
 		}
 		// Encoding again leaves out what only a fuzzer writes, such as a field given twice.
 		canonical, _ := want.Marshal()
-		if got, err := slim.Decode(slim.Pods(), canonical); err != nil || !fact.Equal(factOf(got).Fact, factOf(&want).Fact) {
+		if got, err := slim.Decode(decoder, canonical); err != nil || factOf(got).Key != factOf(want).Key || !fact.Equal(factOf(got).Fact, factOf(want).Fact) {
 			t.Errorf("got %+v (%v), want %+v", got, err, want)
 		}
 	})
