@@ -62,6 +62,8 @@ type Config struct {
 	Proxies, OnDemand, Agents int
 	// Phases are those to measure. With none, all are.
 	Phases []string
+	// Runs is how often each server is measured, in turn. The default is once.
+	Runs int
 	// Max has thresholds such as "storm.p99=200ms".
 	Max []string
 	// Timeout bounds each wait for a server. The default is five minutes.
@@ -81,6 +83,7 @@ type ConfigError struct{ error }
 func configErrorf(format string, args ...any) error { return ConfigError{fmt.Errorf(format, args...)} }
 
 const (
+	maxRuns = 100
 	// maxClients is what one loopback address has ports for.
 	maxClients = 25_000
 	// maxReceipts bounds the notes that the fleet keeps during one phase, of 24 bytes each.
@@ -113,6 +116,9 @@ func (c *Config) validate() error {
 	if min(c.OnDemand, c.Agents) < 0 || max(c.Proxies, c.OnDemand, c.Agents) > maxClients ||
 		c.Proxies+c.OnDemand+c.Agents > maxClients || c.Proxies == 0 && c.OnDemand+c.Agents == 0 {
 		return configErrorf("the fleet must have from 1 to %d clients", maxClients)
+	}
+	if c.Runs < 0 || c.Runs > maxRuns {
+		return configErrorf("there must be from 1 to %d runs, not %d", maxRuns, c.Runs)
 	}
 	c.Timeout = cmp.Or(c.Timeout, 5*time.Minute)
 	c.Progress = cmp.Or(c.Progress, io.Discard)
@@ -228,20 +234,36 @@ func (b *Bench) Run(ctx context.Context) *Report {
 		Hardware: report.Hardware{CPU: cpu, Cores: runtime.NumCPU(), MemoryMiB: memory >> 20, Platform: runtime.GOOS + "/" + runtime.GOARCH},
 		Workload: b.workload, Notes: b.notes,
 	}
+	defer b.encoded.Close()
+	var runs [][]report.Server
+	for len(runs) == 0 || len(runs) < b.config.Runs && ctx.Err() == nil {
+		runs = append(runs, b.runEach(ctx, len(runs)+1))
+	}
+	r.Summarize(runs)
+	r.Judge(b.checks)
+	return &r
+}
+
+// runEach is the n-th run.
+func (b *Bench) runEach(ctx context.Context, n int) (results []report.Server) {
+	if b.config.Runs > 1 {
+		b.progressf("run %d of %d", n, b.config.Runs)
+	}
 	for _, name := range b.config.Servers {
-		t := trial{Bench: b, result: report.Server{Name: name, Phases: []report.Phase{}}}
+		t := trial{Bench: b, result: report.Server{Name: name, Phases: []report.Phase{}}, logName: name + ".log"}
+		if b.config.Runs > 1 {
+			t.logName = fmt.Sprintf("%s-%d.log", name, n)
+		}
 		if err := t.run(ctx); err != nil && ctx.Err() != nil {
 			t.result.Failure = "the run was interrupted"
 		} else if err != nil {
 			t.result.Failure = err.Error()
 		}
-		if r.Servers = append(r.Servers, t.result); ctx.Err() != nil && t.result.Failure != "" {
+		if results = append(results, t.result); ctx.Err() != nil && t.result.Failure != "" {
 			break
 		}
 	}
-	r.Compare()
-	r.Judge(b.checks)
-	return &r
+	return results
 }
 
 // ServeBaseline is the server Baseline. It serves a cluster until ctx ends.

@@ -134,7 +134,7 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 		"from memory":     {Servers: []string{bench.Ambit, bench.Baseline}},
 		"mesh scope":      {ServeArgs: []string{"--policy-scope", "mesh"}},
 		"over TLS":        {TLS: true},
-		"real API server": {APIServer: true},
+		"real API server": {APIServer: true, TLS: true, Runs: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if config.APIServer {
@@ -142,7 +142,14 @@ func TestReferenceReachesEveryProxy(t *testing.T) {
 				kubetest.Binary(t, "kube-apiserver")
 			}
 			r := run(t.Context(), t, smallScript(t, "reference"), config)
-			for _, s := range r.Servers {
+			servers := r.Servers
+			for _, run := range r.Runs {
+				servers = append(servers, run.Servers...)
+			}
+			if len(r.Runs) != config.Runs {
+				t.Errorf("there are %d runs, want %d", len(r.Runs), config.Runs)
+			}
+			for _, s := range servers {
 				phases := map[string]report.Phase{}
 				for _, p := range s.Phases {
 					phases[p.Name] = p

@@ -32,7 +32,7 @@ const (
 // root, so its chain is checked only in the phase of certificates, which learns that root.
 func clientTLS() *tls.Config {
 	return &tls.Config{
-		ServerName: istiod.Host, InsecureSkipVerify: true, NextProtos: []string{"h2"},
+		ServerName: istiod.Host, InsecureSkipVerify: true, NextProtos: []string{"h2"}, DynamicRecordSizingDisabled: true,
 		MinVersion: tls.VersionTLS13, CurvePreferences: []tls.CurveID{tls.X25519, tls.X25519MLKEM768},
 	}
 }

@@ -27,7 +27,8 @@ const heartbeat = 10 * time.Second
 // A trial is the run of one server.
 type trial struct {
 	*Bench
-	result report.Server
+	result  report.Server
+	logName string
 
 	api   *fakeapi.Server
 	fleet *fleet.Fleet
@@ -46,7 +47,7 @@ func (t *trial) run(ctx context.Context) (err error) {
 	defer os.RemoveAll(dir)
 	name, kubeconfig := t.result.Name, filepath.Join(dir, "kubeconfig")
 	if t.config.APIServer {
-		t.progressf("%s: loading a fresh API server", name)
+		t.progressf("%s: loading the API server", name)
 	}
 	if t.api, err = fakeapi.Start(ctx, t.encoded, fail); err != nil {
 		return err
@@ -79,7 +80,7 @@ func (t *trial) run(ctx context.Context) (err error) {
 			err = fmt.Errorf("%w; its log ends:\n%s", err, strings.TrimSpace(log[max(0, len(log)-2048):]))
 		}
 		if t.config.LogDir != "" {
-			err = errors.Join(err, os.WriteFile(filepath.Join(t.config.LogDir, name+".log"), []byte(log), 0o644))
+			err = errors.Join(err, os.WriteFile(filepath.Join(t.config.LogDir, t.logName), []byte(log), 0o644))
 		}
 	}()
 
@@ -183,6 +184,10 @@ func (t *trial) connect(ctx context.Context, p *report.Phase, began reading, rel
 		return err
 	}
 	delivered := t.meter.read()
+	if release == fleet.NamesOnly {
+		// Clients hold the right things already, so only the server's silence shows that it has sent them again.
+		t.meter.awaitIdle(ctx)
+	}
 	if err := t.await(ctx, fleet.HoldsAll(t.played)); err != nil {
 		return err
 	}

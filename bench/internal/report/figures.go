@@ -86,6 +86,11 @@ type Row struct {
 	Ratio  *float64 `json:"ratio,omitempty"`
 	Target float64  `json:"target,omitempty"`
 	Holds  *bool    `json:"holds,omitempty"`
+	// The spreads are those of several runs, whose medians are above.
+	Spreads     map[string]Spread `json:"spreads,omitempty"`
+	RatioSpread *Spread           `json:"ratioSpread,omitempty"`
+	// complete says that both istiods have the figure, which a verdict needs: each is the better on some rows.
+	complete bool
 }
 
 // targets say how many times better than istiod ambit is to be, on the reference workload.
@@ -115,38 +120,35 @@ var targets = []struct {
 	{"certificates, home p50 ms", "certificates", "home-p50", 0},
 }
 
-// Compare fills in the Comparison of a run of several servers.
-func (r *Report) Compare() {
-	if len(r.Servers) < 2 {
-		return
-	}
+// compare puts the servers of one run side by side. Targets apply to the reference workload.
+func compare(servers []Server, reference bool) (rows []Row) {
 	for _, t := range targets {
 		row := Row{Figure: t.figure, Values: map[string]float64{}}
 		var istiods []float64
-		complete := true // a verdict needs the figure of every istiod that ran
-		for i := range r.Servers {
-			s := &r.Servers[i]
-			value, isIstiod := s.figure(t.phase, t.metric), strings.HasPrefix(s.Name, "istiod")
-			if value == nil {
-				complete = complete && !isIstiod
-			} else if row.Values[s.Name] = *value; isIstiod {
-				istiods = append(istiods, *value)
+		for i := range servers {
+			s := &servers[i]
+			if value := s.figure(t.phase, t.metric); value != nil {
+				if row.Values[s.Name] = *value; strings.HasPrefix(s.Name, "istiod") {
+					istiods = append(istiods, *value)
+				}
 			}
 		}
+		row.complete = len(istiods) == 2
 		if ours := row.Values["ambit"]; ours > 0 && len(istiods) > 0 {
 			if row.Ratio = new(slices.Min(istiods) / ours); t.metric == issueRate.name {
 				row.Ratio = new(ours / slices.Max(istiods))
 			}
-			if r.Workload.Reference && t.times > 0 {
-				if row.Target = t.times; complete {
+			if reference && t.times > 0 {
+				if row.Target = t.times; row.complete {
 					row.Holds = new(*row.Ratio >= t.times)
 				}
 			}
 		}
 		if len(row.Values) > 0 {
-			r.Comparison = append(r.Comparison, row)
+			rows = append(rows, row)
 		}
 	}
+	return rows
 }
 
 // A Check is an upper limit on one figure.

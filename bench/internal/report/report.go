@@ -11,7 +11,7 @@ import (
 // Version is that of the JSON format. Fields may be added within a version.
 const Version = 1
 
-// A Report is one run. docs/bench.md describes its JSON.
+// A Report is one run, or the medians of several. docs/bench.md describes its JSON.
 type Report struct {
 	Version    int       `json:"version"`
 	Started    time.Time `json:"started"`
@@ -23,6 +23,8 @@ type Report struct {
 	Servers    []Server  `json:"servers"`
 	Comparison []Row     `json:"comparison,omitempty"`
 	Thresholds []Check   `json:"thresholds,omitempty"`
+	// Runs is empty after a single run.
+	Runs []Run `json:"runs,omitempty"`
 }
 
 // Hardware describes the machine.

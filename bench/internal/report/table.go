@@ -35,11 +35,27 @@ func (l *Latency) cell() string {
 	return number(l.P50) + " / " + number(l.P99) + " / " + number(l.Max)
 }
 
+func (s *Spread) cell() string {
+	if s == nil {
+		return ""
+	}
+	return " (" + number(s.Low) + "-" + number(s.High) + ")"
+}
+
 func (r *Report) tables() (tables []table) {
-	for _, s := range r.Servers {
-		if len(s.Phases) > 0 {
-			tables = append(tables, s.table(r.Workload.Agents > 0))
+	for i, s := range r.Servers {
+		if len(s.Phases) == 0 {
+			continue
 		}
+		if len(r.Runs) > 0 {
+			medians, lowest, highest := s.Phases, r.fold(i, slices.Min).Phases, r.fold(i, slices.Max).Phases
+			s.Phases = nil
+			for j := range medians {
+				lowest[j].Name, highest[j].Name = "  lowest", "  highest"
+				s.Phases = append(s.Phases, medians[j], lowest[j], highest[j])
+			}
+		}
+		tables = append(tables, s.table(r.Workload.Agents > 0))
 	}
 	if len(r.Comparison) > 0 {
 		tables = append(tables, r.comparisonTable())
@@ -84,7 +100,9 @@ func (r *Report) comparisonTable() table {
 	for _, row := range r.Comparison {
 		cells := []string{row.Figure}
 		for _, s := range r.Servers {
-			if value, ok := row.Values[s.Name]; ok {
+			if spread, ok := row.Spreads[s.Name]; ok {
+				cells = append(cells, number(row.Values[s.Name])+spread.cell())
+			} else if value, ok := row.Values[s.Name]; ok {
 				cells = append(cells, number(value))
 			} else {
 				cells = append(cells, missing)
@@ -92,7 +110,7 @@ func (r *Report) comparisonTable() table {
 		}
 		ratio, target, holds := missing, missing, missing
 		if row.Ratio != nil {
-			ratio = number(*row.Ratio) + "x"
+			ratio = number(*row.Ratio) + "x" + row.RatioSpread.cell()
 		}
 		if row.Target > 0 {
 			target = fmt.Sprintf("%gx", row.Target)
@@ -122,6 +140,9 @@ func (r *Report) headline() string {
 	}
 	if w.APIServer {
 		text += ", with a real API server"
+	}
+	if len(r.Runs) > 0 {
+		text += fmt.Sprintf("; medians of %d runs, with the lowest and highest", len(r.Runs))
 	}
 	return text
 }

@@ -57,6 +57,9 @@ func newBenchRunCommand() *cobra.Command {
   # The full reference workload, on every server that is at hand
   ambit bench run --full --servers all
 
+  # The same over TLS, as the medians of three runs
+  ambit bench run --full --servers all --tls --runs 3
+
   # Fail a CI job when the storm is slow or the server grows
   ambit bench run --pods 10000 --max storm.p99=200ms --max any.peak=300MiB`,
 		Args: cmdutil.NoArgs,
@@ -86,6 +89,7 @@ func newBenchRunCommand() *cobra.Command {
 	flags.Float64Var(&r.slow, "slow", 0, "`SHARE` of clients, from 0 to 1, that read slowly (default the scenario's)")
 
 	flags.StringSliceVar(&r.config.Servers, "servers", []string{bench.Ambit}, "`NAMES` from ambit, baseline, istiod and istiod-tuned, or all for those at hand")
+	flags.IntVar(&r.config.Runs, "runs", 1, "measure each server this `NUMBER` of times, and report medians with their spread")
 	flags.BoolVar(&r.config.APIServer, "apiserver", false, "keep everything but the pods in a real kube-apiserver, as a run with istiod does")
 	flags.BoolVar(&r.config.TLS, "tls", false, "connect over TLS, each client with a token that is reviewed, and add a phase that asks for certificates")
 	flags.StringArrayVar(&r.config.ServeArgs, "serve-arg", nil, "pass `ARG` to ambit serve, as in --serve-arg=--debounce-max=50ms; repeatable")
@@ -138,8 +142,8 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 		return cmdutil.Usagef("--slow must be a share from 0 to 1")
 	case r.config.Proxies < 0:
 		return cmdutil.Usagef("--proxies must not be negative")
-	case r.size.Pods == 0 || r.size.Rate == 0 || r.size.Duration == 0 || r.config.Timeout == 0:
-		return cmdutil.Usagef("--pods, --rate, --duration and --timeout must be above zero")
+	case r.size.Pods == 0 || r.size.Rate == 0 || r.size.Duration == 0 || r.config.Timeout == 0 || r.config.Runs == 0:
+		return cmdutil.Usagef("--pods, --rate, --duration, --runs and --timeout must be above zero")
 	case r.json != "" && r.json == r.html:
 		return cmdutil.Usagef("--json and --html name the same file")
 	}
