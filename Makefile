@@ -74,7 +74,7 @@ image:
 	$(GO) run ./scripts/image -version="$(VERSION)" -arch="$(ARCH)" -out="$(IMAGES)" \
 		-repository="$(or $(REPOSITORY),ambit)" -push="$(or $(PUSH),false)"
 
-.PHONY: cluster-tools cluster
+.PHONY: cluster-tools cluster e2e
 cluster-tools:
 	@GO="$(GO)" bash scripts/kube-tools.sh cluster
 
@@ -84,3 +84,11 @@ cluster: cluster-tools
 	$(MAKE) image ARCH="$$($(GO) env GOARCH)" IMAGES=bin/cluster-image
 	$(GO) build -o bin/cluster ./scripts/cluster
 	exec bin/cluster bin/cluster-image/*.tar $(LOAD)
+
+# Follows the manual on such a cluster. Upstream's programs and charts add stock ztunnel and the migration.
+# For example: make e2e ZTUNNEL=/path/to/ztunnel ISTIO_CHARTS=/path/to/istio/manifests/charts TESTFLAGS='-run NewMesh'
+e2e: cluster-tools
+	$(GO) mod download
+	E2E=true ZTUNNEL="$(abspath $(ZTUNNEL))" ZTUNNEL_VERSION="$(ZTUNNEL_VERSION)" ISTIOD="$(abspath $(ISTIOD))" \
+		ISTIO_CNI="$(abspath $(ISTIO_CNI))" ISTIO_CHARTS="$(abspath $(ISTIO_CHARTS))" \
+		$(GO) test -count=1 -p 1 -timeout 60m -v $(TESTFLAGS) ./test/cluster ./scripts/cluster

@@ -1,0 +1,3 @@
+hub: unset
+tag: unset
+xdsAddress: ""
