@@ -1,16 +1,15 @@
 package cache
 
-import (
-	"iter"
-	"slices"
-)
+import "iter"
 
 // A reconciliation is one run of reconcile.
 type reconciliation struct {
 	*typeSub
 	queue  []string
 	forced keySet
-	edits  map[string]edit
+	edits  []edit
+	// settled has the position in edits of each name that has one.
+	settled map[string]int
 }
 
 // reconcile sends the client whatever has come to differ from what it should hold.
@@ -18,7 +17,7 @@ func (ts *typeSub) reconcile(sb *stepBuilder) {
 	if !ts.behind() && len(ts.asked)+len(ts.unkept) == 0 && !ts.due {
 		return
 	}
-	rc := reconciliation{typeSub: ts, edits: map[string]edit{}}
+	rc := reconciliation{typeSub: ts, edits: ts.unkept}
 	for name := range ts.dirty {
 		rc.queue = append(rc.queue, name)
 	}
@@ -30,6 +29,7 @@ func (ts *typeSub) reconcile(sb *stepBuilder) {
 	if ts.rescan {
 		rc.queueAll()
 	}
+	rc.settled = make(map[string]int, len(rc.queue))
 	for len(rc.queue) > 0 {
 		name := rc.queue[len(rc.queue)-1]
 		rc.queue = rc.queue[:len(rc.queue)-1]
@@ -38,15 +38,15 @@ func (ts *typeSub) reconcile(sb *stepBuilder) {
 	// A key is answered by a resource of that very name or by its removal. ztunnel
 	// does not read aliases, so a lookup by IP gets the removal even on a hit.
 	for key := range ts.asked {
-		if ts.seen(ts.held.get(key)) == nil {
-			rc.edits[key] = edit{name: key, prev: rc.edits[key].prev, force: true}
+		switch i, settled := rc.settled[key]; {
+		case ts.seen(ts.held.get(key)) != nil:
+		case settled:
+			rc.edits[i] = edit{name: key, prev: rc.edits[i].prev, force: true}
+		default:
+			rc.edits = append(rc.edits, edit{name: key, force: true})
 		}
 	}
-	edits := slices.Grow(ts.unkept, len(rc.edits))
-	for _, e := range rc.edits {
-		edits = append(edits, e)
-	}
-	sb.send(ts, edits, ts.due)
+	sb.send(ts, rc.edits, ts.due)
 	ts.dirty, ts.asked, ts.unkept, ts.rescan, ts.due = nil, nil, nil, false, false
 }
 
@@ -64,15 +64,15 @@ func (rc *reconciliation) settle(name string) {
 		delete(rc.claimed, name)
 	}
 	force := rc.forced.has(name) && rc.seen(next) != nil
-	if e, settled := rc.edits[name]; settled {
-		e.force = force
-		rc.edits[name] = e
+	if i, settled := rc.settled[name]; settled {
+		rc.edits[i].force = force
 		return
 	}
 	if prev == next && !force {
 		return
 	}
-	rc.edits[name] = edit{name: name, prev: prev, next: next, force: force, aliased: rc.typ.stored() == Address}
+	rc.settled[name] = len(rc.edits)
+	rc.edits = append(rc.edits, edit{name: name, prev: prev, next: next, force: force, aliased: rc.typ.stored() == Address})
 	rc.hold(name, next)
 	if next == nil {
 		return

@@ -26,20 +26,20 @@ func appendField[T string | []byte](b []byte, field protowire.Number, value T) [
 	return append(appendHeader(b, field, len(value)), value...)
 }
 
-// sizes returns the lengths of a Resource that has no aliases, and of its Any.
-func sizes(t Type, name string, body int) (resource, packed int) {
+// sizes returns the lengths of a Resource and of its Any.
+func sizes(t Type, name string, body int, aliases []string) (resource, packed int) {
 	packed = fieldSize(len(t.URL())) + fieldSize(body)
-	return fieldSize(versionLen) + fieldSize(packed) + fieldSize(len(name)), packed
+	for _, alias := range aliases {
+		resource += fieldSize(len(alias))
+	}
+	return resource + fieldSize(versionLen) + fieldSize(packed) + fieldSize(len(name)), packed
 }
 
 // appendResource appends one item of a response's resources field. Any run of
 // such items and of removals is a valid part of a response.
 func appendResource(b []byte, t Type, name string, body *encoding, f form, version [versionLen]byte, aliases []string) []byte {
 	bodySize := body.size(f)
-	size, packedSize := sizes(t, name, bodySize)
-	for _, alias := range aliases {
-		size += fieldSize(len(alias))
-	}
+	size, packedSize := sizes(t, name, bodySize, aliases)
 	b = appendHeader(b, responseResources, size)
 	b = appendField(b, resourceVersion, version[:])
 	b = appendHeader(b, resourceBody, packedSize)
@@ -86,17 +86,20 @@ func (p *part) add(e edit, t Type, f form, local bool) {
 	if e.provisional {
 		copy(version[:], provisional)
 	}
-	var aliases []string
+	p.data = appendResource(p.data, t, e.name, after, f, version, e.aliases())
+}
+
+func (e edit) aliases() []string {
 	if e.aliased {
-		aliases = e.next.traits.Aliases
+		return e.next.traits.Aliases
 	}
-	p.data = appendResource(p.data, t, e.name, after, f, version, aliases)
+	return nil
 }
 
 // size returns about how many bytes add appends, to spare a part from growing.
 func (e edit) size(t Type, f form, local bool) int {
 	if after := e.next.seenBy(f, local); after != nil {
-		size, _ := sizes(t, e.name, after.size(f))
+		size, _ := sizes(t, e.name, after.size(f), e.aliases())
 		return fieldSize(size)
 	}
 	return fieldSize(len(e.name))
