@@ -38,6 +38,8 @@ type Options struct {
 	Enrollment enroll.Config
 	// Budgets bound what objects yield.
 	Budgets Budgets
+	// ListRebuilt fills in Result.Rebuilt.
+	ListRebuilt bool
 }
 
 // A Generator holds a cluster's facts. It is not safe for concurrent use.
@@ -109,6 +111,8 @@ type Result struct {
 	// Findings are those that this batch raised.
 	Findings []fact.Finding
 	Built    Counts
+	// Rebuilt has the objects whose Conditions may have changed, and the Gateways that have. It may repeat one.
+	Rebuilt []fact.Key
 }
 
 // Counts are numbers of resources built and encoded.
@@ -166,7 +170,10 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 		}
 	}
 	g.checkRootExists()
-	result := Result{g.changes, g.findings.settle(), g.built}
+	result := Result{Changes: g.changes, Findings: g.findings.settle(), Built: g.built}
+	if g.opts.ListRebuilt {
+		result.Rebuilt = g.rebuilt()
+	}
 	g.batch = batch{}
 	return result
 }

@@ -174,7 +174,7 @@ func (o *offer) addresses(host string) []netip.Prefix {
 		ips = o.service.IPs
 	case len(e.Addresses) > 0:
 		return e.Addresses
-	case allocates(e, host):
+	case e.WantsAddress(host):
 		ips = e.Allocated[host]
 	}
 	prefixes := make([]netip.Prefix, len(ips))

@@ -175,17 +175,25 @@ func chosen(labels fact.Labels, nameKey, namespaceKey, namespace string) ref {
 	return ref{namespace, labels.Get(nameKey)}
 }
 
+// The reasons of the condition WaypointBound, when it is false.
+const (
+	reasonNotReady = "WaypointIsNotReady"
+	reasonDenied   = "AttachmentDenied"
+	reasonTraffic  = "UnsupportedTrafficType"
+	reasonConfined = "CrossNamespaceWaypointForbidden"
+)
+
 // whyUnusable says why a waypoint cannot take some traffic of a namespace, or is "" if it can.
-func whyUnusable(w *waypoint, ns *namespace, traffic string) string {
+func whyUnusable(w *waypoint, ns *namespace, traffic string) (why, reason string) {
 	switch {
 	case w == nil:
-		return "does not exist in the mesh or has no address in its status"
+		return "does not exist in the mesh or has no address in its status", reasonNotReady
 	case !w.admits(ns.name, ns.labels):
-		return "does not admit namespace " + ns.name
+		return "does not admit namespace " + ns.name, reasonDenied
 	case !w.serves(traffic):
-		return "does not serve " + traffic + " traffic"
+		return "does not serve " + traffic + " traffic", reasonTraffic
 	default:
-		return ""
+		return "", ""
 	}
 }
 
@@ -201,8 +209,8 @@ type binding struct {
 	// address is what proxies are given.
 	address *workload.GatewayAddress
 	// why says why traffic does not reach the Gateway, and closed that it is then refused.
-	why    string
-	closed bool
+	why, reason string
+	closed      bool
 }
 
 const (
@@ -233,14 +241,15 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		return b
 	}
 	w, namespaceAtFault := g.use(r, b.name), b.inherited
-	switch b.why = whyUnusable(w, r.ns, traffic); {
+	switch b.why, b.reason = whyUnusable(w, r.ns, traffic); {
 	case b.why == "" && confined && w.namespace != r.ns.name:
 		b.why, namespaceAtFault = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
+		b.reason = reasonConfined
 	case b.why == "":
 		if b.waypoint, b.address = w, g.address(w); b.address != nil {
 			return b
 		}
-		b.why = "has neither a hostname nor an IP in its status"
+		b.why, b.reason = "has neither a hostname nor an IP in its status", reasonNotReady
 	}
 	title := r.title()
 	if namespaceAtFault {
@@ -351,7 +360,7 @@ func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*w
 		return nil
 	}
 	canary := g.use(r, name)
-	why := whyUnusable(canary, r.ns, serviceTraffic)
+	why, _ := whyUnusable(canary, r.ns, serviceTraffic)
 	weight := 0
 	if text, set := annotations.Lookup(fact.AnnotationCanaryWeight); set {
 		var err error

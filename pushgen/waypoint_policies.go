@@ -157,17 +157,12 @@ func (g *Generator) checkReachesWaypoint(r *run) {
 		}
 		return
 	}
-	// istiod allocates an address to the others, though a manifest does not show it.
+	// The others are allocated an address, though a manifest does not show it.
 	e := o.entry
-	if i := slices.IndexFunc(e.Hosts, func(host string) bool { return e.Allocated == nil || !allocates(e, host) }); i >= 0 && len(e.Addresses) == 0 {
+	if i := slices.IndexFunc(e.Hosts, func(host string) bool { return !e.WantsAddress(host) }); i >= 0 && len(e.Addresses) == 0 {
 		r.reportNoAddress(fmt.Sprintf("Its host %.253q has no address and is allocated none", e.Hosts[i]), name,
-			"Give it addresses, or let istiod allocate them: that takes a resolution other than NONE, and DYNAMIC_DNS for a wildcard.")
+			"Give it addresses, or have them allocated: that takes a resolution other than NONE, and DYNAMIC_DNS for a wildcard.")
 	}
-}
-
-// allocates reports whether istiod gives a host of an entry an address, unless the entry opts out.
-func allocates(e *fact.ServiceEntry, host string) bool {
-	return e.Resolution == fact.ResolutionDynamicDNS || e.Resolution != fact.ResolutionNone && !strings.HasPrefix(host, "*")
 }
 
 func (r *run) reportNoAddress(cause string, waypoint ref, fix string) {

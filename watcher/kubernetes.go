@@ -1,6 +1,8 @@
 package watcher
 
 import (
+	"errors"
+
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/watcher/internal/kube"
@@ -16,4 +18,17 @@ func NewKubernetes(cfg *rest.Config, opts Options) (*Watcher, error) {
 		return nil, err
 	}
 	return &Watcher{source: source, store: facts, opts: opts}, nil
+}
+
+// A StatusSink is told of each version of the objects of fact.StatusKinds, before a batch has it.
+type StatusSink = kube.StatusSink
+
+// WatchStatuses must be called before Run.
+func (w *Watcher) WatchStatuses(sink StatusSink) error {
+	source, ok := w.source.(*kube.Source)
+	if !ok {
+		return errors.New("only a cluster has statuses to write")
+	}
+	source.WatchStatuses(sink)
+	return nil
 }

@@ -56,6 +56,11 @@ accounts:
   # Token audiences to accept. ztunnel's chart and the agent use istio-ca.
   audiences: [istio-ca]
 
+controllers:
+  # Allocate the addresses of ServiceEntries and write status conditions, as istiod does: true, false, or auto for true
+  # if `helm install` or `helm upgrade` finds no istiod. Beside one, they take turns.
+  enabled: auto
+
 log:
   # debug, info, warn or error
   level: info

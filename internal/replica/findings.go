@@ -19,7 +19,7 @@ const (
 
 // Findings returns the current findings, those about the replica itself first.
 func (r *Replica) Findings() []fact.Finding {
-	own := slices.Concat(r.ownFindings(), r.releaseFindings())
+	own := slices.Concat(r.ownFindings(), r.Controllers.Findings(), r.releaseFindings())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return append(own, r.gen.FindingsInEffect()...)
@@ -52,13 +52,12 @@ func (r *Replica) releaseFindings() []fact.Finding {
 	return r.gen.FindingsFor(oldest)
 }
 
-// logReleaseFindings logs each when it appears, until ctx ends. No batch raises
-// them, since they come and go with the proxies.
-func (r *Replica) logReleaseFindings(ctx context.Context) {
+// logOtherFindings logs those that no batch raises, each when it appears, until ctx ends.
+func (r *Replica) logOtherFindings(ctx context.Context) {
 	var logged map[fact.Finding]bool
 	for pause.For(ctx, time.Second) {
 		current := map[fact.Finding]bool{}
-		for _, f := range r.releaseFindings() {
+		for _, f := range slices.Concat(r.releaseFindings(), r.Controllers.Findings()) {
 			if current[f] = true; !logged[f] {
 				r.logFinding(f)
 			}

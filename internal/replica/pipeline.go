@@ -19,6 +19,9 @@ func (r *Replica) runPipeline(ctx context.Context) error {
 		commit := r.Cache.CommitTimed(result.Changes, batch.Observed, started)
 		r.history.After(r.gen, batch.Changes, commit)
 		r.mu.Unlock()
+		if r.Controllers != nil {
+			r.Controllers.Applied(batch.Changes, result.Rebuilt)
+		}
 		if !first {
 			r.Telemetry.Committed(batch, result.Built.Workloads, commit)
 		}

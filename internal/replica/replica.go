@@ -22,6 +22,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/internal/replica/balance"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
@@ -46,7 +47,10 @@ type Config struct {
 	TLS TLSConfig
 	// Balance is off without a Group, and is completed with Namespace, Unconfirmed and Log.
 	Balance balance.Options
-	// Cluster is needed for TLS and Balance.
+	// Controllers has the replica write to the cluster in istiod's place.
+	Controllers       bool
+	ControllerOptions controllers.Options
+	// Cluster is needed for TLS, Balance and Controllers.
 	Cluster *rest.Config
 
 	Pushgen pushgen.Options
@@ -66,10 +70,12 @@ type Replica struct {
 
 	// CA is nil unless the replica is a certificate authority.
 	CA *ca.Authority
+	// Controllers is nil unless they are on.
+	Controllers *controllers.Controllers
 
 	log            *slog.Logger
 	xds, tls, http net.Listener    // nil when off
-	api            *kubeapi.Client // nil without TLS and balancing
+	api            *kubeapi.Client // nil without TLS, balancing and controllers
 	auth           *auth.Authenticator
 	certificate    func() (*tls.Certificate, error)
 	balance        balance.Options
@@ -86,6 +92,7 @@ type Replica struct {
 // Listen binds a replica's addresses. The caller must then call Run.
 func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	log := cmp.Or(config.Log, slog.Default())
+	config.Pushgen.ListRebuilt = config.Controllers
 	r := &Replica{
 		Watcher: w, Cache: cache.New(config.Cache), Telemetry: telemetry.New(log),
 		log: log, pprof: config.Pprof, synced: make(chan struct{}), gen: pushgen.New(config.Pushgen),
@@ -99,6 +106,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
 		Watch: w.Status, Cache: r.Cache.Stats, Findings: r.Findings,
 		ServingExpiry: r.ServingExpiry, CA: func() ca.Stats { return r.CA.Stats() }, // r.CA is set below
+		Controllers: func() []controllers.Stats { return r.Controllers.Stats() },
 	}
 	r.Admin = admin.New(admin.Parts{
 		Watcher: w, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
@@ -189,9 +197,12 @@ func (r *Replica) Run(ctx context.Context) error {
 		}
 		return r.Server.Serve(ctx, listeners...)
 	})
-	background.Go(func() { r.logReleaseFindings(ctx) })
+	background.Go(func() { r.logOtherFindings(ctx) })
 	if r.CA != nil {
 		group.Go(func() error { return r.CA.Run(ctx) })
+	}
+	if r.Controllers != nil {
+		background.Go(func() { r.Controllers.Run(ctx) })
 	}
 	if r.balance.Group != "" {
 		background.Go(func() { balance.Run(ctx, r.api, r.Server, r.balance) })

@@ -11,6 +11,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -34,7 +35,7 @@ type TLSConfig struct {
 
 // connect sets up the parts that talk to the API server, other than the watcher.
 func (r *Replica) connect(config Config) (err error) {
-	if config.TLS.Addr == "" && config.Balance.Group == "" {
+	if config.TLS.Addr == "" && config.Balance.Group == "" && !config.Controllers {
 		return nil
 	}
 	if r.api, err = kubeapi.New(config.Cluster); err != nil {
@@ -43,6 +44,12 @@ func (r *Replica) connect(config Config) (err error) {
 	namespace, cluster := cmp.Or(config.Pushgen.SystemNamespace, "istio-system"), cmp.Or(config.Pushgen.ClusterID, "Kubernetes")
 	r.balance = config.Balance
 	r.balance.Namespace, r.balance.Unconfirmed, r.balance.Log = namespace, r.Watcher.Unconfirmed, r.log
+	if config.Controllers {
+		r.Controllers = controllers.New(r.api, controllersView{r}, namespace, config.ControllerOptions, r.log)
+		if err := r.Watcher.WatchStatuses(r.Controllers); err != nil {
+			return err
+		}
+	}
 
 	t := config.TLS
 	if t.Addr == "" {

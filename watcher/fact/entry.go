@@ -47,6 +47,14 @@ type ServiceEntry struct {
 	Endpoints       []WorkloadSpec
 	// ExportTo limits which sidecars may use it. ztunnel has no such limit.
 	ExportTo []string
+	// RacesConnections says that it asks a waypoint to connect to all of a host's addresses at once.
+	RacesConnections bool
+}
+
+// WantsAddress reports whether one of its hosts is to be allocated addresses.
+func (e *ServiceEntry) WantsAddress(host string) bool {
+	return e.Allocated != nil && len(e.Addresses) == 0 && e.BadAddress == "" &&
+		(e.Resolution == ResolutionDynamicDNS || e.Resolution != ResolutionNone && !strings.HasPrefix(host, "*"))
 }
 
 // A WorkloadEntry is a workload outside Kubernetes.
@@ -90,6 +98,7 @@ func (Reader) ReadServiceEntry(e *networkingv1.ServiceEntry) (Fact, error) {
 		SubjectAltNames: spec.GetSubjectAltNames(),
 		Selector:        Selector{Present: spec.GetWorkloadSelector() != nil, Labels: NewLabels(spec.GetWorkloadSelector().GetLabels())},
 	}
+	f.RacesConnections = strings.EqualFold(e.Annotations[AnnotationConnectStrategy], "RACE_FIRST_TCP_CONNECT")
 	for _, text := range spec.GetAddresses() {
 		trimmed := strings.TrimSpace(text)
 		prefix, err := ParsePrefix(trimmed)

@@ -24,10 +24,15 @@ type Gateway struct {
 	Listeners []Listener
 }
 
+// WaypointController is the controllerName of a class of waypoints.
+const WaypointController = "istio.io/mesh-controller"
+
 // A GatewayClass holds defaults for its waypoints. A nil field is not set.
 type GatewayClass struct {
 	TrafficType    *string
 	InboundBinding *string
+	// ForWaypoints says that its controller is that of Istio's waypoints.
+	ForWaypoints bool
 }
 
 // A Listener is a port of a Gateway, with the namespaces that may use it.
@@ -40,7 +45,9 @@ type Listener struct {
 
 // ReadGatewayClass returns a *GatewayClass.
 func (Reader) ReadGatewayClass(c *gatewayv1.GatewayClass) (Fact, error) {
-	return newGatewayClass(&c.ObjectMeta), nil
+	f := newGatewayClass(&c.ObjectMeta)
+	f.ForWaypoints = c.Spec.ControllerName == WaypointController
+	return f, nil
 }
 
 func newGatewayClass(m *metav1.ObjectMeta) *GatewayClass {

@@ -25,6 +25,7 @@ const (
 	AnnotationBypassInbound       = "ambient.istio.io/bypass-inbound-capture"
 	AnnotationInboundBinding      = "ambient.istio.io/waypoint-inbound-binding"
 	AnnotationRerouteInterfaces   = "istio.io/reroute-virtual-interfaces"
+	AnnotationConnectStrategy     = "istio.io/connect-strategy"
 	AnnotationCanaryWeight        = "istio.io/use-waypoint-canary-weight"
 	AnnotationTrafficDistribution = "networking.istio.io/traffic-distribution"
 

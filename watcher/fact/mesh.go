@@ -30,6 +30,8 @@ type Mesh struct {
 	// VisibilityRules apply in order, and DefaultVisibility when none matches.
 	VisibilityRules   []VisibilityRule
 	DefaultVisibility Visibility
+	// SetsVisibility says that serviceEntryVisibility is given at all.
+	SetsVisibility bool
 }
 
 // A Visibility says who may use a ServiceEntry.
@@ -97,6 +99,7 @@ func ParseMesh(text string) (*Mesh, error) {
 		}
 		m.DiscoverySelectors = append(m.DiscoverySelectors, selector)
 	}
+	m.SetsVisibility = config.GetServiceEntryVisibility() != nil
 	m.DefaultVisibility = visibilities[config.GetServiceEntryVisibility().GetDefaultVisibility()]
 	for i, policy := range config.GetServiceEntryVisibility().GetPolicies() {
 		rule := VisibilityRule{Visibility: visibilities[policy.GetVisibility()]}

@@ -7,18 +7,13 @@ uninstall changes or deletes it.
 {{- $name := include "ambit.meshConfigMap" . }}
 {{- if and (include "ambit.requireMeshConfig" .) (lookup "v1" "Namespace" "" "kube-system") (not (lookup "v1" "ConfigMap" $system $name)) }}
 
-{{- $istiod := false }}
-{{- range concat ((lookup "apps/v1" "Deployment" $system "").items | default list) ((lookup "admissionregistration.k8s.io/v1" "MutatingWebhookConfiguration" "" "").items | default list) }}
-{{- if has (dig "metadata" "labels" "app" "" .) (list "istiod" "sidecar-injector") }}{{ $istiod = true }}{{ end }}
-{{- end }}
-
 {{- /* A mesh that has had a ConfigMap never gets the defaults: a renamed one is copied, and a deleted one stays missing. */}}
 {{- $data := dict "mesh" "trustDomain: cluster.local\nrootNamespace: istio-system\n" }}
 {{- with lookup "apps/v1" "Deployment" .Release.Namespace .Values.name | dig "metadata" "annotations" "ambit-mesh.io/mesh-config" "" }}
 {{- $data = (lookup "v1" "ConfigMap" (dir .) (base .)).data }}
 {{- end }}
 
-{{- if and $data (not $istiod) }}
+{{- if and $data (include "ambit.noIstiod" .) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

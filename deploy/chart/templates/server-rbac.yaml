@@ -5,6 +5,11 @@
 - {apiGroups: [security.istio.io], resources: [authorizationpolicies, peerauthentications], verbs: [list, watch]}
 - {apiGroups: [networking.istio.io], resources: [serviceentries, workloadentries], verbs: [list, watch]}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways, gatewayclasses], verbs: [list, watch]}
+{{- if include "ambit.controllers" . }}
+- {apiGroups: [""], resources: [services/status], verbs: [get, patch]}
+- {apiGroups: [security.istio.io], resources: [authorizationpolicies/status], verbs: [get, patch]}
+- {apiGroups: [networking.istio.io], resources: [serviceentries/status, workloadentries/status], verbs: [get, patch]}
+{{- end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
@@ -29,6 +34,12 @@
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "ambit.meshConfigMap" .root }}], verbs: [list, watch]}
 {{- if $values.server.balance }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, update, delete]}
+{{- end }}
+{{- if include "ambit.controllers" .root }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-ip-autoallocate], verbs: [get, update]}
+- {apiGroups: [""], resources: [configmaps], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [istio-status-leader], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 {{- end }}
 {{- if $ca }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [cacerts, istio-ca-secret], verbs: [get]}

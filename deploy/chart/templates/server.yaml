@@ -93,6 +93,9 @@ spec:
             - --balance-group={{ .Values.name }}-{{ sha256sum .Release.Namespace | trunc 8 }}
             - --balance-owner={{ include "ambit.globalName" . }}
             {{- end }}
+            {{- if include "ambit.controllers" . }}
+            - --controllers
+            {{- end }}
             - --drain={{ $server.drainSeconds }}s
             - --policy-scope={{ $server.policyScope }}
             - --strict-policy={{ $server.strictPolicy }}

@@ -103,6 +103,23 @@ func Patch(ctx context.Context, c *Client, path string, patch json.RawMessage) e
 	return err
 }
 
+// Apply applies part of the object at a path on the server's side, and takes its fields from any other manager.
+func Apply(ctx context.Context, c *Client, path, manager string, part json.RawMessage) error {
+	_, err := do[struct{}](ctx, c, http.MethodPatch, path+"?force=true&fieldManager="+manager, applied{part})
+	return err
+}
+
+type applied struct{ json.RawMessage }
+
+func contentType(method string, object any) string {
+	if _, ok := object.(applied); ok {
+		return "application/apply-patch+yaml"
+	} else if method == http.MethodPatch {
+		return "application/merge-patch+json"
+	}
+	return "application/json"
+}
+
 // DeleteIf removes the object at a path, provided that it has this UID.
 func DeleteIf(ctx context.Context, c *Client, path, uid string) error {
 	_, err := do[struct{}](ctx, c, http.MethodDelete, path, metav1.NewPreconditionDeleteOptions(uid))
@@ -134,17 +151,14 @@ func (b bounded) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // send returns the last response.
-func (c *Client) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+func (c *Client) send(ctx context.Context, method, path, contentType string, body []byte) (*http.Response, error) {
 	for retries, left := 0, maxWait; ; retries++ {
 		req, err := http.NewRequestWithContext(ctx, method, c.base+path, bytes.NewReader(body))
 		if err != nil {
 			return nil, err
 		}
 		req.Header.Set("Accept", "application/json")
-		req.Header.Set("Content-Type", "application/json")
-		if method == http.MethodPatch {
-			req.Header.Set("Content-Type", "application/merge-patch+json")
-		}
+		req.Header.Set("Content-Type", contentType)
 		resp, err := c.http.Do(req)
 		if err != nil {
 			return nil, err
@@ -169,7 +183,7 @@ func do[T any](ctx context.Context, c *Client, method, path string, object any) 
 			return nil, err
 		}
 	}
-	resp, err := c.send(ctx, method, path, body)
+	resp, err := c.send(ctx, method, path, contentType(method, object), body)
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ func NewCommand() *cobra.Command {
 		source  sourceFlags
 		logs    cmdutil.LogFlags
 		cluster clusterFlags
+		writers controllerFlags
 		config  replica.Config
 		watch   watcher.Options
 		scope   = "node"
@@ -47,6 +48,9 @@ func NewCommand() *cobra.Command {
 			if err := cluster.apply(cmd, &source, &config); err != nil {
 				return err
 			}
+			if err := writers.apply(cmd, &source, &config); err != nil {
+				return err
+			}
 			if !config.Pprof {
 				runtime.MemProfileRate = 0
 			}
@@ -71,6 +75,7 @@ func NewCommand() *cobra.Command {
 	source.add(cmd)
 	logs.Add(cmd)
 	cluster.add(cmd)
+	writers.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")

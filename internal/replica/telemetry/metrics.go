@@ -45,6 +45,9 @@ func (r *Recorder) register(set *metrics.Set) error {
 		closed     = set.Gauge("ambit.closed_findings", "{finding}", "Current findings for which ambit fails closed.")
 		issued     = set.Counter("ambit.certificates.issued", "{certificate}", "Workload certificates issued.")
 		refused    = set.Counter("ambit.certificates.refused", "{request}", "Certificate requests refused.")
+		leading    = set.Gauge("ambit.controller.leader", "", "1 if the replica holds the lock of a job.")
+		written    = set.Counter("ambit.controller.writes", "{request}", "Statuses written.")
+		unwritten  = set.Counter("ambit.controller.failures", "{request}", "Statuses that could not be written.")
 		expiry     = set.Gauge("ambit.certificate.expiry_timestamp", "s", "When a certificate expires, in Unix time, or 0 if there is none.")
 	)
 	return set.OnCollect(func(observe metrics.Observe) {
@@ -90,6 +93,15 @@ func (r *Recorder) register(set *metrics.Set) error {
 		}
 		for release, n := range releases {
 			observe(proxies, n, "version", release.String())
+		}
+		for _, job := range r.Source.Controllers() {
+			isLeading := 0.0
+			if job.Leading {
+				isLeading = 1
+			}
+			observe(leading, isLeading, "controller", job.Job)
+			observe(written, float64(job.Writes), "controller", job.Job)
+			observe(unwritten, float64(job.Failures), "controller", job.Job)
 		}
 		codes, numClosed := map[string]float64{}, 0.0
 		for _, f := range r.Source.Findings() {

@@ -16,6 +16,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -48,6 +49,7 @@ type Source struct {
 	Findings      func() []fact.Finding
 	ServingExpiry func() time.Time
 	CA            func() ca.Stats
+	Controllers   func() []controllers.Stats
 }
 
 const (

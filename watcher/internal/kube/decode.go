@@ -64,7 +64,7 @@ func (inf *informer) decode(data []byte) (runtime.Object, error) {
 		}
 		item = store.Unreadable(reader, obj, data, cmp.Or(cause, ignored))
 	}
-	return newEntry(obj, item), nil
+	return inf.newEntry(obj, item), nil
 }
 
 // only returns a JSON object with just some of its fields, and anything else as it is.

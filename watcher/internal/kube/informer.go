@@ -30,6 +30,7 @@ type informer struct {
 	store    *store.Store
 	opts     Options
 	health   *health
+	statuses StatusSink // nil unless they are wanted
 
 	position position
 	// streamWasCut says that the last streamed list broke off.
@@ -74,7 +75,7 @@ func (inf *informer) listAndWatch(ctx context.Context, finder *crdFinder) error 
 	if inf.kind.IsCRD() {
 		var err error
 		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
-			inf.store.Replace(inf.kind.Name, nil)
+			inf.putAll(nil)
 			inf.position.locked(func() { inf.position.path = "" })
 			inf.health.listed()
 			inf.health.watching()
@@ -102,16 +103,18 @@ func (inf *informer) noteRefusal(ctx context.Context, verb string, err error) {
 type entry struct {
 	metav1.TypeMeta
 	metav1.ObjectMeta
-	item store.Item
+	item   store.Item
+	status *fact.Status
 }
 
-func newEntry(o metav1.Object, item store.Item) *entry {
-	return &entry{ObjectMeta: metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()}, item: item}
+func (inf *informer) newEntry(o metav1.Object, item store.Item) *entry {
+	meta := metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), ResourceVersion: o.GetResourceVersion()}
+	return &entry{ObjectMeta: meta, item: item, status: inf.statusOf(o, item)}
 }
 
 // DeepCopyObject shares the fact, which is immutable.
 func (e *entry) DeepCopyObject() runtime.Object {
-	return &entry{e.TypeMeta, *e.DeepCopy(), e.item}
+	return &entry{e.TypeMeta, *e.DeepCopy(), e.item, e.status}
 }
 
 // read takes what decode returns.
@@ -120,7 +123,7 @@ func (inf *informer) read(obj any) *entry {
 		return e
 	}
 	o := obj.(metav1.Object)
-	return newEntry(o, store.ReadKind(inf.opts.Reader, inf.kind, o))
+	return inf.newEntry(o, store.ReadKind(inf.opts.Reader, inf.kind, o))
 }
 
 // consume is read for an object that has no other use. So no list holds whole objects until it ends.
@@ -133,13 +136,13 @@ func (inf *informer) Add(obj any) error { return inf.Update(obj) }
 
 func (inf *informer) Update(obj any) error {
 	e := inf.read(obj)
-	inf.position.apply(e, false, func() { inf.store.Put(e.item) })
+	inf.position.apply(e, false, func() { inf.put(e) })
 	return nil
 }
 
 func (inf *informer) Delete(obj any) error {
 	o := obj.(metav1.Object)
-	inf.position.apply(o, true, func() { inf.store.Put(store.Item{Key: inf.kind.Key(o)}) })
+	inf.position.apply(o, true, func() { inf.put(&entry{item: store.Item{Key: inf.kind.Key(o)}}) })
 	return nil
 }
 
@@ -149,12 +152,11 @@ func (inf *informer) Bookmark(version string) error {
 }
 
 func (inf *informer) Replace(objects []any, version string) error {
-	entries, items := make([]*entry, len(objects)), make([]store.Item, len(objects))
+	entries := make([]*entry, len(objects))
 	for i, obj := range objects {
 		entries[i] = inf.read(obj)
-		items[i] = entries[i].item
 	}
-	inf.position.replace(entries, version, func() { inf.store.Replace(inf.kind.Name, items) })
+	inf.position.replace(entries, version, func() { inf.putAll(entries) })
 	inf.health.listed()
 	return nil
 }

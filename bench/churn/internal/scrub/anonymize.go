@@ -28,7 +28,7 @@ var vocabulary = func() map[string]bool {
 		enable autoallocate ip use waypoint namespace canary ingress for gateway managed mesh eastwest controller
 		remote east west hbone hostname ipaddress namedaddress kata runsc gvisor
 		http http2 https h2c grpc web ws wss tls tcp udp mongo redis mysql
-		preferclose prefersamezone prefersamenode
+		preferclose prefersamezone prefersamenode race first connect
 		source destination port principal serviceaccount trustdomain request headers auth claims connection sni
 		get head post put patch delete options`) {
 		set[word] = true

@@ -114,7 +114,7 @@ var allowed = map[fact.Kind]fields{
 		"spec":     fields{"selector": fields{"matchLabels": labels}, "mtls": fields{"mode": keep}, "portLevelMtls": pairs{setting, fields{"mode": keep}}},
 	},
 	fact.KindServiceEntry: {
-		"metadata": metadata(labels, serviceAnnotations.and(redirection)),
+		"metadata": metadata(labels, serviceAnnotations.and(redirection).and(all(setting, fact.AnnotationConnectStrategy))),
 		"spec": fields{
 			"hosts": name, "addresses": address, "resolution": keep, "subjectAltNames": name,
 			"workloadSelector": fields{"labels": labels}, "endpoints": workloadSpec,
