@@ -45,6 +45,8 @@ tls:
   createRoot: true
   # The ConfigMap that holds the mesh's roots, as global.trustBundleName in Istio's charts.
   rootConfigMap: istio-ca-root-cert
+  # As a CA with controllers, publish the roots in a ClusterTrustBundle too. The cluster must serve that kind.
+  trustBundle: false
   # As a CA, more DNS names and IPs for ambit's own certificate.
   extraHosts: []
 
@@ -57,8 +59,8 @@ accounts:
   audiences: [istio-ca]
 
 controllers:
-  # Allocate the addresses of ServiceEntries and write status conditions, as istiod does: true, false, or auto for true
-  # if `helm install` or `helm upgrade` finds no istiod. Beside one, they take turns.
+  # Allocate the addresses of ServiceEntries, write status conditions and, as a CA, renew a generated root:
+  # true, false, or auto for true if `helm install` or `helm upgrade` finds no istiod. It is safe beside one.
   enabled: auto
 
 log:

@@ -28,6 +28,8 @@ type TLSConfig struct {
 	CAInterval time.Duration
 	// RootsConfigMap is where the CA publishes its roots, if not in the usual place.
 	RootsConfigMap string
+	// TrustBundle has it publish them in a ClusterTrustBundle too.
+	TrustBundle bool
 	// Accounts gives the role of each "namespace/name" that gets in.
 	Accounts  map[string]server.Role
 	Audiences []string
@@ -65,7 +67,7 @@ func (r *Replica) connect(config Config) (err error) {
 		return nil
 	}
 	opts := ca.Options{Namespace: namespace, Hosts: t.Hosts, ClusterID: cluster, Mesh: r, Interval: t.CAInterval, RootsConfigMap: t.RootsConfigMap, Log: r.log}
-	opts.MatchIstiod = config.Pushgen.MatchIstiod
+	opts.MatchIstiod, opts.Maintain, opts.TrustBundle = config.Pushgen.MatchIstiod, config.Controllers, t.TrustBundle
 	for account := range t.Accounts {
 		namespace, _, _ := strings.Cut(account, "/")
 		opts.Publish = append(opts.Publish, namespace)

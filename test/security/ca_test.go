@@ -207,7 +207,7 @@ type issuer struct {
 func newIssuer(name string, parent *issuer, life time.Duration) *issuer {
 	i := &issuer{key: newKey(), cert: &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(life),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
+		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}}
 	if parent == nil {
 		parent = i

@@ -53,6 +53,14 @@ var (
 		rule("get update", "", "configmaps", "istio-ca-root-cert"),
 		rule("create", "", "secrets configmaps"),
 	}
+	// rootRules are what --controllers adds to a CA.
+	rootRules = []rbacv1.PolicyRule{
+		rule("update", "", "secrets", "istio-ca-secret"),
+		rule("get update", "", "configmaps", "istio-ca-crl"),
+		rule("get", "", "configmaps", "istio-namespace-controller-election"),
+		rule("get create update", "certificates.k8s.io", "clustertrustbundles"),
+		rule("attest", "certificates.k8s.io", "signers", "istio.io/istiod-ca"),
+	}
 	balanceRules = []rbacv1.PolicyRule{rule("list create update delete", "coordination.k8s.io", "leases")}
 
 	accounts = map[string]server.Role{system + "/ztunnel": server.Proxy, system + "/ambit-agent": server.Agent, "ops/viewer": server.Reader}
@@ -107,6 +115,9 @@ func TestOnARealCluster(t *testing.T) {
 		{"racing replicas", racingReplicas},
 		{"an operator's CA", operatorsCA},
 		{"another root", anotherRoot},
+		{"renewal", renewal},
+		{"renewal after expiry", renewalAfterExpiry},
+		{"revocation lists", revocationLists},
 		{"balancing", balancing},
 		{"an API server outage", apiServerOutage}, // last, since it stops the API server
 	} {
@@ -199,6 +210,9 @@ func (w world) prepare(config replica.Config) (*watcher.Watcher, replica.Config,
 	if config.TLS.CA {
 		name, rules = name+"-ca", slices.Concat(rules, caRules)
 		config.TLS.Hosts, config.TLS.CAInterval = []string{"ambit.test", "127.0.0.1"}, 100*time.Millisecond
+	}
+	if config.Controllers {
+		name, rules = name+"-controllers", slices.Concat(rules, rootRules)
 	}
 	if config.Balance.Group != "" {
 		name, rules = name+"-balance", slices.Concat(rules, balanceRules)

@@ -7,6 +7,15 @@
 {{- if $none }}true{{ end }}
 {{- end }}
 
+{{- /* The name of the ClusterTrustBundle, if one is published. */}}
+{{- define "ambit.trustBundle" -}}
+{{- if .Values.tls.trustBundle }}
+{{- if or .Values.tls.secretName (not (include "ambit.controllers" .)) }}{{ fail "tls.trustBundle needs controllers.enabled=true, and no tls.secretName" }}{{ end }}
+{{- $name := include "ambit.rootConfigMap" . -}}
+istio.io:istiod-ca:{{ eq $name "istio-ca-root-cert" | ternary "root-cert" $name }}
+{{- end }}
+{{- end }}
+
 {{- /* Not empty if the server runs with --controllers. */}}
 {{- define "ambit.controllers" -}}
 {{- $enabled := dig "controllers" "enabled" "auto" .Values.AsMap | toString }}

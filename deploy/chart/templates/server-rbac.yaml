@@ -10,6 +10,11 @@
 - {apiGroups: [security.istio.io], resources: [authorizationpolicies/status], verbs: [get, patch]}
 - {apiGroups: [networking.istio.io], resources: [serviceentries/status, workloadentries/status], verbs: [get, patch]}
 {{- end }}
+{{- with include "ambit.trustBundle" . }}
+- {apiGroups: [certificates.k8s.io], resources: [clustertrustbundles], resourceNames: [{{ quote . }}], verbs: [get, update]}
+- {apiGroups: [certificates.k8s.io], resources: [clustertrustbundles], verbs: [create]}
+- {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [istio.io/istiod-ca], verbs: [attest]}
+{{- end }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames:
@@ -40,6 +45,10 @@
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [istio-status-leader], verbs: [get, update]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- if $ca }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [istio-ca-secret], verbs: [update]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-namespace-controller-election], verbs: [get]}
+{{- end }}
 {{- end }}
 {{- if $ca }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [cacerts, istio-ca-secret], verbs: [get]}
@@ -54,6 +63,9 @@
 {{- if $ca }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "ambit.rootConfigMap" .root | quote }}], verbs: [get, update]}
 - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+{{- if include "ambit.controllers" .root }}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [istio-ca-crl], verbs: [get, update]}
+{{- end }}
 {{- end }}
 {{- end }}
 apiVersion: v1

@@ -96,6 +96,9 @@ spec:
             {{- if include "ambit.controllers" . }}
             - --controllers
             {{- end }}
+            {{- if include "ambit.trustBundle" . }}
+            - --ca-trust-bundle
+            {{- end }}
             - --drain={{ $server.drainSeconds }}s
             - --policy-scope={{ $server.policyScope }}
             - --strict-policy={{ $server.strictPolicy }}

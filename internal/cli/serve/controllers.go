@@ -11,15 +11,16 @@ import (
 	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 )
 
-// controllerFlags are those of serve that make it write to the status of objects.
+// controllerFlags are those of serve that make it write to the cluster in istiod's place.
 type controllerFlags struct {
-	on         bool
-	ipv4, ipv6 string
+	on, trustBundle bool
+	ipv4, ipv6      string
 }
 
 func (f *controllerFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.BoolVar(&f.on, "controllers", false, "allocate the addresses of ServiceEntries and write status conditions, whenever no istiod does")
+	flags.BoolVar(&f.on, "controllers", false, "write what istiod would: the addresses of ServiceEntries, status conditions and, with --ca, a renewed root and the CRL")
+	flags.BoolVar(&f.trustBundle, "ca-trust-bundle", false, "with --ca and --controllers, publish the roots in a ClusterTrustBundle too")
 	flags.StringVar(&f.ipv4, "entry-ipv4-range", controllers.DefaultIPv4.String(), "`CIDR` from which --controllers gives each host of a ServiceEntry an IPv4 address")
 	flags.StringVar(&f.ipv6, "entry-ipv6-range", controllers.DefaultIPv6.String(), "`CIDR` from which --controllers gives each host of a ServiceEntry an IPv6 address")
 }
@@ -42,6 +43,9 @@ func (f *controllerFlags) apply(cmd *cobra.Command, source *sourceFlags, config 
 			return cmdutil.Usagef("--%s %q is not a range such as %s", r.flag, flag.Value, r.example)
 		}
 		*r.into = prefix.Masked()
+	}
+	if config.TLS.TrustBundle = f.trustBundle; f.trustBundle && (!f.on || !config.TLS.CA) {
+		return cmdutil.Usagef("--ca-trust-bundle needs --ca and --controllers")
 	}
 	if config.Controllers = f.on; !f.on {
 		return nil

@@ -178,7 +178,8 @@ func (s *Server) Resume(ctx context.Context) (err error) {
 		return errors.New("the API server is already running")
 	}
 	host, port, _ := strings.Cut(s.apiAddr, ":")
-	flags := []string{"--disable-admission-plugins=ServiceAccount", "--allow-privileged", "--endpoint-reconciler-type=none"}
+	flags := []string{"--disable-admission-plugins=ServiceAccount", "--allow-privileged", "--endpoint-reconciler-type=none",
+		"--feature-gates=ClusterTrustBundle=true", "--runtime-config=certificates.k8s.io/v1beta1=true"}
 	if s.cluster != nil {
 		flags = s.cluster.Flags
 	}

@@ -2,8 +2,8 @@
 // provides ambit's serving certificate, from that authority or from files.
 //
 // Its key is in the Secrets that istiod uses, so either can take over from the
-// other. It never changes or deletes a Secret, and keeps its last good key
-// whatever happens to them.
+// other. It changes a Secret only to renew a generated root, and keeps its last
+// good key whatever happens to them.
 package ca
 
 import (
@@ -39,6 +39,10 @@ type Options struct {
 	Publish []string
 	// RootsConfigMap is where they are given them. The default is DefaultRootsConfigMap.
 	RootsConfigMap string
+	// Maintain renews a generated root, and publishes the revocation list of a plugged-in CA.
+	Maintain bool
+	// TrustBundle publishes the roots in a ClusterTrustBundle too.
+	TrustBundle bool
 	// Hosts are the DNS names and IP addresses of the serving certificate.
 	Hosts     []string
 	ClusterID string
@@ -70,8 +74,11 @@ type Authority struct {
 	// These belong to Run.
 	source        string              // the Secret that the signer is from
 	previousRoots []*x509.Certificate // the roots before the latest rotation
-	amended       map[string]bool     // the namespaces whose bundle has had the current roots added
+	amended       map[string]bool     // the objects whose bundle has had the current roots added
 	lastError     map[string]string   // the latest that was logged, by subject
+	crl           *string             // the last good one, if it is to be published
+	lockRecord    string              // what istiod's lock has said since lockSeen
+	lockSeen      time.Time
 }
 
 // New returns an Authority that signs nothing until Run has found its key.
@@ -127,6 +134,8 @@ func (a *Authority) load(ctx context.Context) error {
 	secret, err := a.find(ctx)
 	if err == nil && secret == nil && old == nil {
 		secret, err = a.create(ctx)
+	} else if err == nil && secret != nil && a.opts.Maintain && isGenerated(secret) {
+		secret, err = a.renewIfDue(ctx, secret)
 	}
 	if err != nil {
 		return err
@@ -149,11 +158,7 @@ func (a *Authority) load(ctx context.Context) error {
 	if err != nil {
 		return permanentError{fmt.Errorf("the Secret %s/%s cannot serve as a CA: %w", a.opts.Namespace, secret.Name, err)}
 	}
-	var ignored error
-	if len(secret.Data[keyCRL]) > 0 {
-		ignored = fmt.Errorf("the Secret %s/%s has %s, which ambit does not publish; only istiod gives it to ztunnel", a.opts.Namespace, secret.Name, keyCRL)
-	}
-	a.logOnce(ctx, "the CA's revocation list is ignored", ignored)
+	a.loadCRL(ctx, secret, s)
 	if a.source = secret.Name; !s.equal(old) {
 		if old != nil {
 			a.previousRoots = old.roots

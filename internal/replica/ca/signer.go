@@ -175,7 +175,7 @@ func rootOf(key crypto.Signer) (map[string][]byte, error) {
 	now := time.Now()
 	template := &x509.Certificate{
 		Subject:   pkix.Name{Organization: []string{"cluster.local"}},
-		NotBefore: now.Add(-backdate), NotAfter: now.AddDate(0, 0, 3650),
+		NotBefore: now.Add(-backdate), NotAfter: now.Add(rootLife),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, IsCA: true, BasicConstraintsValid: true,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)

@@ -170,7 +170,7 @@ func TestAnIgnoredRevocationListIsReportedOnce(t *testing.T) {
 		secret := chainSecret("", nil)
 		secret[keyCRL] = bytes.Repeat([]byte("list"), i)
 		data.Store(secret)
-		if err := a.load(t.Context()); err != nil || strings.Count(log.String(), "mesh/cacerts has ca-crl.pem") != want {
+		if err := a.load(t.Context()); err != nil || strings.Count(log.String(), "ca-crl.pem in the Secret mesh/cacerts") != want {
 			t.Fatalf("load %d: got %v and the log %q, want %d reports", i, err, log, want)
 		}
 	}
