@@ -45,11 +45,13 @@ type Config struct {
 	Pprof bool
 
 	TLS TLSConfig
-	// Balance is off without a Group, and is completed with Namespace, Unconfirmed and Log.
+	// Balance is off without a Group, and is completed with Namespace, Owner, Unconfirmed and Log.
 	Balance balance.Options
 	// Controllers has the replica write to the cluster in istiod's place.
 	Controllers       bool
 	ControllerOptions controllers.Options
+	// Owner, if set, names a ClusterRole with which the Leases and locks of those two are deleted.
+	Owner string
 	// Cluster is needed for TLS, Balance and Controllers.
 	Cluster *rest.Config
 

@@ -45,6 +45,7 @@ func (r *Replica) connect(config Config) (err error) {
 	}
 	namespace, cluster := cmp.Or(config.Pushgen.SystemNamespace, "istio-system"), cmp.Or(config.Pushgen.ClusterID, "Kubernetes")
 	r.balance = config.Balance
+	r.balance.Owner, config.ControllerOptions.Owner = config.Owner, config.Owner
 	r.balance.Namespace, r.balance.Unconfirmed, r.balance.Log = namespace, r.Watcher.Unconfirmed, r.log
 	if config.Controllers {
 		r.Controllers = controllers.New(r.api, controllersView{r}, namespace, config.ControllerOptions, r.log)

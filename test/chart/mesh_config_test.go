@@ -15,6 +15,9 @@ func TestTemplateRequiresTheMeshConfigAndNeverClaimsIt(t *testing.T) {
 		if got := strings.Count(out, "- --require-mesh-config\n"); err != nil || got != want {
 			t.Errorf("--set %s: %d components require the ConfigMap (%v), want %d", set, got, err, want)
 		}
+		if strings.Contains(out, "--controllers") || strings.Contains(out, "serviceentries/status") {
+			t.Errorf("--set %s takes a cluster that it cannot see for one with no istiod", set)
+		}
 		if strings.Contains(out, "kind: ConfigMap") || !strings.Contains(out, `configMap: {name: "istio-ca-root-cert", optional: true}`) {
 			t.Errorf("--set %s renders a ConfigMap, or not the name of the roots", set)
 		}
@@ -87,4 +90,7 @@ func meshConfig(w world) {
 	deploy("--set", "mesh.revision=misspelt")
 	want("an install of istiod", "istio", "trustDomain: istiod.test")
 	want("an install beside istiod", "istio-misspelt", "")
+	if args := w.server(ns).Spec.Containers[0].Args; slices.Contains(args, "--controllers") {
+		w.t.Errorf("beside istiod the server has the flags %v", args)
+	}
 }

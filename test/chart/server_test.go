@@ -109,12 +109,32 @@ func (r replica) expectServed(pod *corev1.Pod, types ...client.Type) {
 	r.kubectl("-n", "shop", "delete", "pod", web.Name, "--force")
 }
 
+// balancing is the label of a replica's own Lease.
+const balancing = "ambit-mesh.io/balance-group"
+
+// expectWritten checks that the controllers are on, since there is no istiod, and that their locks go with the install.
+func (r replica) expectWritten() {
+	r.t.Helper()
+	entry := r.file(`---
+{apiVersion: networking.istio.io/v1, kind: ServiceEntry, metadata: {name: api, namespace: shop, labels: {istio.io/use-waypoint: gone}},
+  spec: {hosts: [api.test], resolution: DNS}}`)
+	r.kubectl("apply", "-f", entry)
+	r.kubectl("wait", "-f", entry, "--timeout=2m", "--for=jsonpath={.status.addresses[0].value}=240.240.0.1")
+	r.kubectl("wait", "-f", entry, "--timeout=2m", "--for=condition=istio.io/WaypointBound=false")
+	r.kubectl("delete", "-f", entry)
+	for _, lock := range []string{"configmap/istio-ip-autoallocate", "lease/istio-status-leader"} {
+		if owner := r.kubectl("-n", system, "get", lock, "-o", "jsonpath={..ownerReferences[*].name}"); owner != "ambit."+r.namespace {
+			r.t.Errorf("%s is owned by %q", lock, owner)
+		}
+	}
+}
+
 // stop ends the replica, which must have had every permission that it used.
 func (r replica) stop() {
 	r.t.Helper()
 	leases := func(want bool) {
 		r.eventually(func() error {
-			if got := r.kubectl("-n", system, "get", "leases", "-o", "name"); (got != "") != want {
+			if got := r.kubectl("-n", system, "get", "leases", "-l", balancing, "-o", "name"); (got != "") != want {
 				return fmt.Errorf("the Leases are %q", got)
 			}
 			return nil
@@ -122,7 +142,7 @@ func (r replica) stop() {
 	}
 	leases(true)
 	role := r.kubectl("get", "clusterrole", "ambit."+r.namespace, "-o", "jsonpath={.metadata.uid}")
-	if owner := r.kubectl("-n", system, "get", "leases", "-o", "jsonpath={..ownerReferences[*].uid}"); owner != role {
+	if owner := r.kubectl("-n", system, "get", "leases", "-l", balancing, "-o", "jsonpath={..ownerReferences[*].uid}"); owner != role {
 		r.t.Errorf("the Lease is owned by %q, and not by the ClusterRole %s", owner, role)
 	}
 	if code := r.process.Signal(syscall.SIGTERM); code != 0 {
@@ -137,7 +157,7 @@ func (r replica) stop() {
 // neverAllowed is refused to the server and the agent, whatever the values.
 var neverAllowed = []string{
 	"get /secrets shop password", "get /secrets istio-system password", "list /secrets istio-system", "watch /secrets istio-system",
-	"update /secrets istio-system istio-ca-secret", "delete /secrets istio-system istio-ca-secret", "create /secrets shop",
+	"update /secrets istio-system cacerts", "delete /secrets istio-system istio-ca-secret", "create /secrets shop",
 	"create /pods shop", "update /pods shop web", "patch /pods shop web", "create /pods/exec shop web", "create /pods/eviction shop web",
 	"update /configmaps istio-system istio", "list /configmaps istio-system", "create /configmaps shop",
 	"create /serviceaccounts/token istio-system ztunnel", "delete /nodes", "update coordination.k8s.io/leases kube-system",
@@ -152,6 +172,7 @@ func defaultsElsewhere(w world) {
 	}
 	r := w.startServer("restricted") // which admits only pods that meet the restricted standard
 	r.expectServed(w.schedule(system, "node-1", plainPod("ztunnel")))
+	r.expectWritten()
 	r.stop()
 	w.helm("uninstall", "ambit", "-n", "restricted")
 	if got := w.kubectl("get", "namespace", system, "-o", "jsonpath={.status.phase}"); got != "Active" {
@@ -184,7 +205,9 @@ func defaults(w world) {
 func certificateFromSecret(w world) {
 	kubetest.Binary(w.t, "openssl")
 	w.followManual("(?m)^ca=[^`]*")
-	w.helm("upgrade", "ambit", chart, "-n", system, "--set", "tls.secretName=ambit-tls")
+	w.helm("upgrade", "ambit", chart, "-n", system, "--set", "tls.secretName=ambit-tls,controllers.enabled=false")
+	w.expectRights(system, "ambit", false, "patch networking.istio.io/serviceentries/status shop", "patch /services/status shop",
+		"update /secrets istio-system istio-ca-secret", "update /configmaps istio-system istio-ip-autoallocate")
 	w.expectRights(system, "ambit", false, "get /secrets istio-system istio-ca-secret", "create /secrets istio-system", "create /configmaps istio-system")
 	r := w.startServer(system)
 	r.expectServed(w.schedule(system, "node-1", plainPod("ztunnel")))
@@ -196,6 +219,11 @@ func everythingOn(w world) {
 	w.expectRights(system, "ambit", true, "get /secrets istio-system cacerts", "create /configmaps ops", "create /configmaps proxies")
 	w.expectRights(system, "ambit", false, append(neverAllowed, "create /secrets istio-system")...)
 	r := w.startServer(system)
+	w.eventually(func() error {
+		_, err := kubeapi.Get[struct{}](w.t.Context(), w.admin, "/apis/certificates.k8s.io/v1beta1/clustertrustbundles/istio.io:istiod-ca:root-cert")
+		return err
+	})
+	w.expectRights(system, "ambit", true, "update /secrets istio-system istio-ca-secret", "update /configmaps proxies istio-ca-crl")
 	r.expectServed(w.schedule("proxies", "node-1", plainPod("ztunnel")))
 	r.expectServed(w.schedule("ops", "node-1", plainPod("viewer")))
 	r.expectServed(w.schedule(system, "node-2", w.agent()), client.Enrollment)

@@ -75,7 +75,7 @@ func (w world) litter() string {
 	kinds := strings.Fields(w.kubectl("api-resources", "--verbs=list,delete", "-o", "name"))
 	all := w.kubectl("get", strings.Join(kinds, ","), "-A", "-l", "app.kubernetes.io/name=ambit", "-o", "name")
 	return all + w.kubectl("get", "secrets", "-A", "-l", "owner=helm,name=ambit", "-o", "name") +
-		w.kubectl("get", "leases", "-n", system, "-o", "name") +
+		w.kubectl("get", "leases", "-n", system, "-l", balancing, "-o", "name") +
 		w.kubectl("get", "namespaces,clusterroles,clusterrolebindings", "-l", "ambit-mesh.io/uninstall", "-o", "name")
 }
 

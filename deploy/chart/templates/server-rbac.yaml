@@ -27,9 +27,7 @@
   verbs: [get]
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [list]} # for revisions and tags
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
-{{- if .Values.server.balance }}
-- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ include "ambit.globalName" . }}], verbs: [get]} # it owns the Leases
-{{- end }}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ include "ambit.globalName" . }}], verbs: [get]} # it owns the Leases and locks
 {{- end }}
 
 {{- define "ambit.serverNamespaceRules" }}

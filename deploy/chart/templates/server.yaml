@@ -91,8 +91,8 @@ spec:
             {{- if $server.balance }}
             - --balance
             - --balance-group={{ .Values.name }}-{{ sha256sum .Release.Namespace | trunc 8 }}
-            - --balance-owner={{ include "ambit.globalName" . }}
             {{- end }}
+            - --owner={{ include "ambit.globalName" . }}
             {{- if include "ambit.controllers" . }}
             - --controllers
             {{- end }}

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -124,6 +125,20 @@ func contentType(method string, object any) string {
 func DeleteIf(ctx context.Context, c *Client, path, uid string) error {
 	_, err := do[struct{}](ctx, c, http.MethodDelete, path, metav1.NewPreconditionDeleteOptions(uid))
 	return err
+}
+
+// OwnedBy returns the references that have an object deleted with a ClusterRole. They are nil if
+// that is "" or cannot be read, since the object matters more than a tidy uninstall.
+func OwnedBy(ctx context.Context, c *Client, clusterRole string) []metav1.OwnerReference {
+	const group = "rbac.authorization.k8s.io/v1"
+	if clusterRole == "" {
+		return nil
+	}
+	role, err := Get[metav1.PartialObjectMetadata](ctx, c, "/apis/"+group+"/clusterroles/"+url.PathEscape(clusterRole))
+	if err != nil {
+		return nil
+	}
+	return []metav1.OwnerReference{{APIVersion: group, Kind: "ClusterRole", Name: role.Name, UID: role.UID}}
 }
 
 // bounded is a transport that reads each response whole, within timeout and maxBody.

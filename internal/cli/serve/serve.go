@@ -80,6 +80,7 @@ func NewCommand() *cobra.Command {
 	flags.StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")
 	flags.BoolVar(&config.RemotePlaintext, "allow-remote-plaintext", false, "let --xds-addr be other than loopback, though it has no authentication")
+	flags.StringVar(&config.Owner, "owner", "", "`NAME` of a ClusterRole with which the Leases and locks that the server creates are deleted")
 	flags.BoolVar(&config.Pprof, "pprof", false, "serve Go's profiles at /debug/pprof/ of --http-addr, to loopback only")
 	flags.Var(cmdutil.Choice(&scope, "node", "mesh"), "policy-scope",
 		"`SCOPE` of the policies that a proxy is given: node for those it enforces, mesh for all")

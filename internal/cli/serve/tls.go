@@ -21,7 +21,7 @@ type clusterFlags struct {
 	tls                       replica.TLSConfig
 	ztunnels, agents, readers []string
 	balance                   bool
-	group, owner              string
+	group                     string
 }
 
 func (p *clusterFlags) add(cmd *cobra.Command) {
@@ -38,7 +38,6 @@ func (p *clusterFlags) add(cmd *cobra.Command) {
 	flags.StringSliceVar(&p.readers, "reader-accounts", nil, "service `ACCOUNTS` that may read everything, as NAMESPACE/NAME")
 	flags.BoolVar(&p.balance, "balance", false, "even out streams with the other replicas, and hand them over when unready, through Leases in the system namespace")
 	flags.StringVar(&p.group, "balance-group", "ambit", "`NAME` shared by the replicas behind one Service")
-	flags.StringVar(&p.owner, "balance-owner", "", "`NAME` of a ClusterRole that owns the Leases, so that they are deleted with it")
 }
 
 // apply checks the flags and completes config with them.
@@ -57,7 +56,7 @@ func (p *clusterFlags) apply(cmd *cobra.Command, source *sourceFlags, config *re
 		config.TLS.Hosts = []string{"ambit." + source.pushgen.SystemNamespace + ".svc"}
 	}
 	if p.balance {
-		config.Balance.Group, config.Balance.Owner = p.group, p.owner
+		config.Balance.Group = p.group
 	}
 	if config.Cluster, err = source.Config(); errors.Is(err, cmdutil.ErrNoCluster) {
 		return cmdutil.Usagef("--tls-addr and --balance need a cluster, and %w", err)
@@ -92,8 +91,6 @@ func (p *clusterFlags) validate(cmd *cobra.Command, manifests bool) error {
 		return cmdutil.Usagef("--token-audiences needs at least one audience, and none may be empty")
 	case cmd.Flag("balance-group").Changed && !p.balance:
 		return cmdutil.Usagef("--balance-group needs --balance")
-	case p.owner != "" && !p.balance:
-		return cmdutil.Usagef("--balance-owner needs --balance")
 	case len(validation.IsDNS1123Label(p.group)) > 0:
 		return cmdutil.Usagef("--balance-group %q is not a DNS label such as ambit", p.group)
 	}

@@ -203,8 +203,8 @@ func (b *balancer) listPeers(ctx context.Context) (counts []int, err error) {
 }
 
 func (b *balancer) renew(ctx context.Context, streams int) (err error) {
-	if b.Owner != "" && (b.version == "" || b.owners == nil) {
-		b.findOwner(ctx)
+	if b.version == "" || b.owners == nil {
+		b.owners = kubeapi.OwnedBy(ctx, b.api, b.Owner)
 	}
 	host, _ := os.Hostname() // only for people to read
 	lease := &coordinationv1.Lease{
@@ -230,18 +230,6 @@ func (b *balancer) renew(ctx context.Context, streams int) (err error) {
 		return nil
 	}
 	return err
-}
-
-// findOwner may find none: balancing matters more than a tidy uninstall.
-func (b *balancer) findOwner(ctx context.Context) {
-	const group = "rbac.authorization.k8s.io/v1"
-	b.owners = nil
-	role, err := kubeapi.Get[metav1.PartialObjectMetadata](ctx, b.api, "/apis/"+group+"/clusterroles/"+url.PathEscape(b.Owner))
-	if err != nil {
-		b.Log.Debug("cannot read the owner of this replica's Lease", "error", err)
-		return
-	}
-	b.owners = []metav1.OwnerReference{{APIVersion: group, Kind: "ClusterRole", Name: role.Name, UID: role.UID}}
 }
 
 func isRefusal(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }

@@ -37,6 +37,8 @@ type Options struct {
 	// Renew is how often a lock is renewed. One that is not lasts four times as long. The default
 	// is istiod's, 7.5 s.
 	Renew time.Duration
+	// Owner, if set, names a ClusterRole with which the locks that ambit creates are deleted.
+	Owner string
 }
 
 // A Mesh is a replica's view of its cluster. Its methods may wait for a batch.
@@ -72,9 +74,9 @@ func New(api *kubeapi.Client, mesh Mesh, namespace string, opts Options, log *sl
 		book: newBook(cmp.Or(opts.IPv4, DefaultIPv4), cmp.Or(opts.IPv6, DefaultIPv6)),
 	}
 	host, _ := os.Hostname() // only for people to read
-	identity, renew := host+"-"+rand.Text()[:10], cmp.Or(opts.Renew, 7500*time.Millisecond)
-	c.addresses = &job{name: "addresses", lock: newConfigMapLock(api, namespace, "istio-ip-autoallocate", identity), all: c.entries, sync: c.syncAddresses}
-	c.conditions = &job{name: "conditions", lock: newLeaseLock(api, namespace, "istio-status-leader", identity), all: c.objects, sync: c.syncConditions}
+	who, renew := candidate{api, namespace, host + "-" + rand.Text()[:10], opts.Owner}, cmp.Or(opts.Renew, 7500*time.Millisecond)
+	c.addresses = &job{name: "addresses", lock: who.configMapLock("istio-ip-autoallocate"), all: c.entries, sync: c.syncAddresses}
+	c.conditions = &job{name: "conditions", lock: who.leaseLock("istio-status-leader"), all: c.objects, sync: c.syncConditions}
 	for _, j := range c.jobs() {
 		j.mesh, j.renew, j.log = mesh, renew, log.With("job", j.name)
 	}

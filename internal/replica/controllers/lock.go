@@ -29,22 +29,28 @@ type lock interface {
 	holder(context.Context) (string, error)
 }
 
+// A candidate is a replica, as its locks know it.
+type candidate struct {
+	api                        *kubeapi.Client
+	namespace, identity, owner string
+}
+
 // An objectLock keeps its record in an object of the type T.
 type objectLock[T any] struct {
-	api                        *kubeapi.Client
-	description                string
-	collection, name, identity string
-	read                       func(*T) (record, error)
-	// write sets the name too.
-	write func(*T, record)
+	candidate
+	description, collection, name string
+	empty                         func(metav1.ObjectMeta) *T
+	read                          func(*T) (record, error)
+	write                         func(*T, record)
 	// last is the version that an update must find.
 	last *T
 }
 
-func newConfigMapLock(api *kubeapi.Client, namespace, name, identity string) lock {
+func (c candidate) configMapLock(name string) lock {
 	const annotation = resourcelock.LeaderElectionRecordAnnotationKey
 	return &objectLock[corev1.ConfigMap]{
-		api: api, description: "ConfigMap " + namespace + "/" + name, collection: kubeapi.Core(namespace, "configmaps"), name: name, identity: identity,
+		candidate: c, description: "ConfigMap " + c.namespace + "/" + name, collection: kubeapi.Core(c.namespace, "configmaps"), name: name,
+		empty: func(meta metav1.ObjectMeta) *corev1.ConfigMap { return &corev1.ConfigMap{ObjectMeta: meta} },
 		read: func(cm *corev1.ConfigMap) (r record, err error) {
 			if text := cm.Annotations[annotation]; text != "" {
 				if err := json.Unmarshal([]byte(text), &r); err != nil {
@@ -58,20 +64,20 @@ func newConfigMapLock(api *kubeapi.Client, namespace, name, identity string) loc
 				record
 				HolderKey string `json:"holderKey"`
 			}{r, holderKey})
-			cm.Name = name
 			metav1.SetMetaDataAnnotation(&cm.ObjectMeta, annotation, string(text))
 		},
 	}
 }
 
-func newLeaseLock(api *kubeapi.Client, namespace, name, identity string) lock {
+func (c candidate) leaseLock(name string) lock {
 	return &objectLock[coordinationv1.Lease]{
-		api: api, description: "Lease " + namespace + "/" + name, collection: "/apis/coordination.k8s.io/v1/namespaces/" + namespace + "/leases", name: name, identity: identity,
+		candidate: c, description: "Lease " + c.namespace + "/" + name, collection: "/apis/coordination.k8s.io/v1/namespaces/" + c.namespace + "/leases", name: name,
+		empty: func(meta metav1.ObjectMeta) *coordinationv1.Lease { return &coordinationv1.Lease{ObjectMeta: meta} },
 		read: func(lease *coordinationv1.Lease) (record, error) {
 			return *resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec), nil
 		},
 		write: func(lease *coordinationv1.Lease, r record) {
-			lease.Name, lease.Spec = name, resourcelock.LeaderElectionRecordToLeaseSpec(&r)
+			lease.Spec = resourcelock.LeaderElectionRecordToLeaseSpec(&r)
 			metav1.SetMetaDataAnnotation(&lease.ObjectMeta, holderKeyAnnotation, holderKey)
 		},
 	}
@@ -102,7 +108,7 @@ func (l *objectLock[T]) Get(ctx context.Context) (*record, []byte, error) {
 }
 
 func (l *objectLock[T]) Create(ctx context.Context, r record) error {
-	object := new(T)
+	object := l.empty(metav1.ObjectMeta{Name: l.name, OwnerReferences: kubeapi.OwnedBy(ctx, l.api, l.owner)})
 	l.write(object, r)
 	return l.keep(kubeapi.Create(ctx, l.api, l.collection, object))
 }

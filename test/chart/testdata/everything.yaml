@@ -1,6 +1,6 @@
 image: {tag: test, pullSecrets: [{name: login}]}
 mesh: {revision: blue, clusterDomain: corp.test, excludeNamespaces: [kube-system, ops], ipv6: false}
-tls: {createRoot: false, extraHosts: [ambit.example.test, 192.0.2.1]}
+tls: {createRoot: false, trustBundle: true, extraHosts: [ambit.example.test, 192.0.2.1]}
 accounts: {ztunnel: [proxies/ztunnel], readers: [ops/viewer], audiences: [istio-ca, other]}
 log: {format: json}
 server:
