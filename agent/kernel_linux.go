@@ -53,10 +53,18 @@ func (k *kernel) Open(path string) (reconcile.Netns, error) {
 	if rest, ok := strings.CutPrefix(path, "/proc/"); ok && errors.Is(err, fs.ErrNotExist) {
 		ns, err = sandbox.Open(filepath.Join(k.finder.Proc, rest))
 	}
-	return capture.Netns{Netns: ns}, err
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, sandbox.ErrNotNetns) {
+		// The host's first process sees the folders that the agent does not mount.
+		if found, hostErr := sandbox.Open(filepath.Join(k.finder.Proc, "1/root", path)); hostErr == nil {
+			return capture.Watch(found), nil
+		}
+		err = fmt.Errorf("%w; the agent needs the node's folder %s mounted beneath --host-root, which is the chart's value agent.cniNetnsDir",
+			err, filepath.Dir(path))
+	}
+	return capture.Watch(ns), err
 }
 
 func (k *kernel) Find(uid string, ips []netip.Addr, since time.Time) (reconcile.Netns, error) {
 	ns, err := k.finder.Find(uid, ips, since)
-	return capture.Netns{Netns: ns}, err
+	return capture.Watch(ns), err
 }

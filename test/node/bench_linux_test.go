@@ -19,10 +19,20 @@ import (
 // annotation's write and a scripted peer's acknowledgement.
 func BenchmarkAgent(b *testing.B) {
 	c := newCluster(b)
-	for _, pods := range []int{110, 250} {
-		b.Run(fmt.Sprint("pods=", pods), func(b *testing.B) {
+	for _, row := range []struct {
+		name    string
+		pods    int
+		program []string
+	}{
+		{"pods=110", 110, []string{c.ambitAgent}},
+		{"pods=250", 250, []string{c.ambitAgent}},
+		{"ambit agent,pods=250", 250, []string{c.ambit, "agent"}},
+	} {
+		b.Run(row.name, func(b *testing.B) {
 			for b.Loop() {
-				fill(b, c.newNode(b), pods)
+				n := c.newNode(b)
+				n.program = row.program
+				fill(b, n, row.pods)
 			}
 			b.ReportMetric(0, "ns/op")
 		})
@@ -51,6 +61,7 @@ func fill(b *testing.B, n *node, pods int) {
 		p.report()
 	}
 	await(b, "captured pods", pods, func() int { return n.metric(`pods{mode="ambient",state="captured"}`) })
+	time.Sleep(resync) // in which the last pods are checked for the first time
 	before := n.cpu()
 	time.Sleep(3 * resync)
 	b.ReportMetric(float64((n.cpu()-before).Milliseconds())/(3*resync).Seconds(), "idle-millicores")
@@ -60,7 +71,7 @@ func fill(b *testing.B, n *node, pods int) {
 	b.ReportMetric(adds[len(adds)*99/100].Seconds()*1000, "add-p99-ms")
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.agent.Pid()))
 	must(b, err)
-	for _, m := range regexp.MustCompile(`(RssAnon|VmRSS):\s+(\d+)`).FindAllStringSubmatch(string(status), -1) {
+	for _, m := range regexp.MustCompile(`(RssAnon|VmRSS|VmHWM):\s+(\d+)`).FindAllStringSubmatch(string(status), -1) {
 		kib, _ := strconv.Atoi(m[2])
 		b.ReportMetric(float64(kib)/1024, m[1]+"-MiB")
 	}

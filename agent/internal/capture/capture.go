@@ -2,8 +2,8 @@
 // policy routing written over netlink.
 //
 // The kernel is the only record of what is applied: every call reads it, and
-// writes only if it differs. Calls for different namespaces may run at once;
-// those for one namespace must not. No call keeps the handle that it is given.
+// writes only if it differs. Watched skips the reading while the kernel announces no
+// change. Calls for different namespaces may run at once; those for one must not.
 //
 // To take a pod over from istio-cni, call Apply and then RemoveIstio. To hand it
 // back, wait until FindIstio reports that agent's rules and then call Remove.

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -33,6 +34,8 @@ type kernel struct {
 	raw   *nl.Conn
 	route *netlink.Handle
 	wrote bool
+	// sparedRoutes says that routes were left for Istio's rules, whose removal may not be announced.
+	sparedRoutes bool
 	// routing is what has been read since the last change to it.
 	routing map[family]foundRouting
 }
@@ -72,9 +75,13 @@ func (k *kernel) close() {
 		k.raw.Close()
 		return
 	}
+	closeLater(func() { k.raw.Close() })
+}
+
+func closeLater(closeSockets func()) {
 	closing <- struct{}{}
 	go func() {
-		k.raw.Close()
+		closeSockets()
 		<-closing
 	}()
 }
@@ -89,6 +96,18 @@ func (k *kernel) commit() error {
 	// One fault fails every later message too, each with a line of its own.
 	first, _, _ := strings.Cut(err.Error(), "\n")
 	return fmt.Errorf("the kernel refused the nftables transaction (docs/capture.md lists the features that it needs): %s", first)
+}
+
+// generation returns a number that each transaction in the namespace advances by one.
+func (k *kernel) generation() (uint32, error) {
+	messages, err := k.raw.Execute(nl.Message{
+		Header: nl.Header{Type: nl.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN), Flags: nl.Request},
+		Data:   []byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, 0},
+	})
+	if err != nil || len(messages) != 1 || len(messages[0].Data) < 4 {
+		return 0, fmt.Errorf("read the nftables generation: %w", cmp.Or(err, error(unix.EBADMSG)))
+	}
+	return attrs(messages[0].Data[4:]).number(unix.NFTA_GEN_ID), nil
 }
 
 // tableAttr names the table in messages about tables, chains and rules alike.

@@ -74,9 +74,15 @@ func (ns Netns) Apply(r *ambitv1.Enrollment) error {
 // Check describes the first difference between the namespace and what Apply would
 // make of r, or returns "" if there is none. It changes nothing.
 func (ns Netns) Check(r *ambitv1.Enrollment) (drift string, err error) {
+	drift, _, err = ns.check(r)
+	return drift, err
+}
+
+// check also reports whether its answer lasts until a [watch] sees a change.
+func (ns Netns) check(r *ambitv1.Enrollment) (drift string, lasting bool, err error) {
 	p, err := planFor(ns.Netns, r)
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
 	err = inside(ns.Netns, "check capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
@@ -93,9 +99,10 @@ func (ns Netns) Check(r *ambitv1.Enrollment) (drift string, err error) {
 		if len(fixes) > 0 {
 			drift = fixes[0].fault
 		}
+		lasting = !k.sparedRoutes
 		return err
 	})
-	return drift, err
+	return drift, lasting, err
 }
 
 // Applied reports whether the namespace has our table, in whatever state. It

@@ -33,6 +33,10 @@ type Probes struct {
 	// podIPs has each pod's addresses. A pod may have one that another, which is
 	// gone, has not yet given up.
 	podIPs map[string][]netip.Addr
+	// listed, unless nil, is the list of an intact table at this nftables generation.
+	// It spares each new pod the reading of all others' addresses. Sync always reads.
+	listed     owners
+	generation uint32
 }
 
 // owners maps an address to the UID that it is listed under.
@@ -82,7 +86,7 @@ func (p *Probes) Sync(pods map[string][]netip.Addr) (changed bool, err error) {
 			return false, err
 		}
 	}
-	p.podIPs = podIPs
+	p.podIPs, p.listed = podIPs, nil
 	return p.update(func(listed owners) {
 		maps.DeleteFunc(listed, func(ip netip.Addr, owner string) bool { return !slices.Contains(podIPs[owner], ip) })
 	})
@@ -122,15 +126,21 @@ func (p *Probes) update(edit func(owners)) (changed bool, err error) {
 
 func (p *Probes) tryUpdate(edit func(owners)) (changed bool, err error) {
 	err = inside(p.host, "update the probe rules", func(k *kernel) error {
-		found, err := k.readTable(hostTable)
+		generation, err := k.generation()
 		if err != nil {
 			return err
 		}
-		have, intact := owners{}, false
-		if found != nil {
-			if intact, err = k.readProbeSets(have); err != nil {
+		var found *foundTable
+		have, intact := p.listed, p.listed != nil && generation == p.generation
+		if p.listed = nil; !intact {
+			have = owners{}
+			if found, err = k.readTable(hostTable); found != nil && err == nil {
+				intact, err = k.readProbeSets(have)
+			}
+			if err != nil {
 				return err
 			}
+			intact = intact && p.table.drift(found) == ""
 		}
 		want := maps.Clone(have)
 		edit(want)
@@ -141,11 +151,11 @@ func (p *Probes) tryUpdate(edit func(owners)) (changed bool, err error) {
 				}
 			}
 		}
-		rebuild := !intact || p.table.drift(found) != ""
-		if changed = rebuild || !maps.Equal(have, want); !changed {
+		if changed = !intact || !maps.Equal(have, want); !changed {
+			p.listed, p.generation = want, generation
 			return nil
 		}
-		if rebuild {
+		if !intact {
 			// The addresses come along in the same transaction.
 			k.queueEmptyTable(hostTable, found)
 			clear(have)
@@ -162,7 +172,11 @@ func (p *Probes) tryUpdate(edit func(owners)) (changed bool, err error) {
 		if err := queueElements(k.nft.SetAddElements, want, have); err != nil {
 			return err
 		}
-		return k.commit()
+		if err := k.commit(); err != nil {
+			return err
+		}
+		p.listed, p.generation = want, generation+1
+		return nil
 	})
 	return changed, err
 }

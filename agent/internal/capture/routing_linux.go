@@ -30,6 +30,8 @@ const (
 	fallbackOffset = 15000
 	// loopback is the index of lo in every namespace.
 	loopback = 1
+	// ipv6SwitchPath is that of the namespace of the thread that opens it.
+	ipv6SwitchPath = "/proc/sys/net/ipv6/conf/lo/disable_ipv6"
 )
 
 // routing is what a pod needs besides its table. The zero value is nothing.
@@ -70,7 +72,7 @@ func (k *kernel) applyFixes(find func() ([]fix, error)) error {
 
 // usableFamilies leaves out IPv6 if the kernel lacks it or lo has it switched off.
 func usableFamilies() []family {
-	off, err := os.ReadFile("/proc/sys/net/ipv6/conf/lo/disable_ipv6")
+	off, err := os.ReadFile(ipv6SwitchPath)
 	if errors.Is(err, os.ErrNotExist) || bytes.HasPrefix(off, []byte("1")) {
 		return []family{ipv4}
 	}
@@ -187,6 +189,7 @@ func (k *kernel) extraRouting(r routing) ([]fix, error) {
 		return nil, nil
 	}
 	if istio, err := k.findIstio(); err != nil || istio.Present() {
+		k.sparedRoutes = true
 		return nil, err
 	}
 	return fixes, nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"strings"
 	"time"
 
@@ -112,9 +111,6 @@ func (p *pod) lock(ctx context.Context) error {
 func (p *pod) unlock() { <-p.busy }
 
 func (p *pod) run(ctx context.Context) {
-	// Each pod has its own phase, so that no burst of checks delays a new pod.
-	period := time.NewTimer(rand.N(p.r.Resync))
-	defer period.Stop()
 	for ctx.Err() == nil && p.lock(ctx) == nil {
 		var retry <-chan time.Time
 		if !p.forgotten {
@@ -131,8 +127,6 @@ func (p *pod) run(ctx context.Context) {
 		select {
 		case <-p.wake:
 		case <-retry:
-		case <-period.C:
-			period.Reset(p.r.Resync)
 		case <-ctx.Done():
 		}
 	}

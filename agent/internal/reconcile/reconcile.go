@@ -104,6 +104,7 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.mu.Unlock()
 	r.completeIfKnown()
 
+	r.workers.Go(func() { r.wakeEachPeriod(ctx) })
 	for pause.For(ctx, r.Resync) {
 		r.syncHost()
 		notify(r.outside.changed)
@@ -113,6 +114,16 @@ func (r *Reconciler) Run(ctx context.Context) {
 	r.mu.Unlock()
 	r.workers.Wait()
 	r.saveOutside()
+}
+
+// wakeEachPeriod wakes all pods together. Waking the process costs more than syncing
+// a pod that has not changed, and pods without a sandbox then share one scan of /proc.
+func (r *Reconciler) wakeEachPeriod(ctx context.Context) {
+	for pause.For(ctx, r.Resync) {
+		for _, p := range r.matching(func(*pod) bool { return true }) {
+			notify(p.wake)
+		}
+	}
 }
 
 // notify wakes the reader of a channel with room for one, and never blocks.
