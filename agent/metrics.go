@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
 	"github.com/ambit-mesh/ambit/internal/base/metrics"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
@@ -24,6 +25,7 @@ func (a *agent) registerMetrics(set *metrics.Set) error {
 		stale     = set.Counter(prefix+"stale_enrollments", "", "Mesh pods that the server said were outside the mesh.")
 		takeovers = set.Counter(prefix+"takeovers", "", "Pods taken over from istio-cni.")
 		dropped   = set.Counter(prefix+"dropped_events", "", "Events that could not be recorded.")
+		visits    = set.Counter(prefix+"namespace_visits", "", "Times that the agent entered a network namespace, to read or write it.")
 		installs  = set.Counter(prefix+"installer_actions", "", "What the installer did to keep the plugin in the chain.")
 	)
 	return set.OnCollect(func(observe metrics.Observe) {
@@ -55,6 +57,7 @@ func (a *agent) registerMetrics(set *metrics.Set) error {
 		observe(stale, load(&c.StaleEnrollments))
 		observe(takeovers, load(&c.Takeovers))
 		observe(dropped, load(&c.DroppedEvents))
+		observe(visits, load(&sandbox.Visits))
 		if a.installer != nil {
 			n := &a.installer.Counters
 			observe(ownFile, oneIf[a.installer.InOwnFile()])

@@ -263,10 +263,13 @@ func testIPReuse(t *testing.T, n *node) {
 }
 
 // handles counts the agent's descriptors of a namespace.
-func (n *node) handles(inode uint64) (count int) {
+func (n *node) handles(inode uint64) int { return n.descriptors(fmt.Sprintf("net:[%d]", inode)) }
+
+// descriptors counts the agent's that lead to a name with this prefix.
+func (n *node) descriptors(prefix string) (count int) {
 	fds, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", n.agent.Pid()))
 	for _, fd := range fds {
-		if link, _ := os.Readlink(fd); link == fmt.Sprintf("net:[%d]", inode) {
+		if link, _ := os.Readlink(fd); strings.HasPrefix(link, prefix) {
 			count++
 		}
 	}

@@ -349,6 +349,8 @@ func TestNode(t *testing.T) {
 		"the primary CNI rewrites":       testRewrite,
 		"lost rules and proxies":         testDamage,
 		"each part down":                 testPartsDown,
+		"an idle node":                   testIdle,
+		"leaving under traffic":          testLeavingUnderTraffic,
 		"token rotation":                 testTokenRotation,
 		"IP reuse":                       testIPReuse,
 		"deletion while ztunnel is down": testZtunnelDown,

@@ -39,10 +39,13 @@ func ambientPlan(o *ambitv1.AmbientRedirect) plan {
 		c.natOut.add(tcp, not(to(f.localhost)), not(ztunnel), redirect(outboundPort))
 	}
 
-	// ztunnel calls the application from the client's address. These keep the
-	// replies inside the pod.
-	c.mangleIn.add(ztunnel, setConnMarkBits(returnMark))
-	c.mangleOut.add(connMark(returnMark, lowBits), restoreMark)
-
+	c.returnToZtunnel()
 	return plan{c.table(families), routing{localRoute: ambientRoute, families: families}}
+}
+
+// returnToZtunnel keeps the application's replies inside the pod, though ztunnel
+// calls it from the client's address.
+func (c *podChains) returnToZtunnel() {
+	c.mangleIn.add(mark(proxyMark, lowBits), setConnMarkBits(returnMark))
+	c.mangleOut.add(connMark(returnMark, lowBits), restoreMark)
 }

@@ -26,6 +26,14 @@ func (i Istio) Present() bool {
 	return len(i.Nftables)+len(i.IptablesNft)+len(i.IptablesLegacy) > 0
 }
 
+// A Use says what the proxy of a draining pod is doing.
+type Use struct {
+	// Made counts the connections that it has made to the application since the drain began.
+	Made uint64
+	// Open says that some connection goes through it.
+	Open bool
+}
+
 // These numbers are fixed by ztunnel and the sidecar.
 const (
 	outboundPort = 15001

@@ -53,6 +53,10 @@ func (ns Netns) Apply(r *ambitv1.Enrollment) error {
 	if err != nil {
 		return err
 	}
+	return ns.apply(p)
+}
+
+func (ns Netns) apply(p plan) error {
 	return inside(ns.Netns, "apply capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
 		if err != nil {

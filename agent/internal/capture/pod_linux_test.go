@@ -40,13 +40,15 @@ func open(t testing.TB, n *nodetest.Netns) *sandbox.Netns {
 type rig struct {
 	node *nodetest.Node
 	pod  *nodetest.Pod
-	ns   capture.Netns
+	ns   *capture.Watched
 }
 
 func newRig(t testing.TB) rig {
 	node := nodetest.NewNode(t)
 	pod := node.NewPod(t)
-	return rig{node, pod, capture.Netns{Netns: open(t, pod.Netns)}}
+	ns := capture.Watch(open(t, pod.Netns))
+	t.Cleanup(func() { ns.Close() })
+	return rig{node, pod, ns}
 }
 
 func (r rig) drift(t testing.TB, e *ambitv1.Enrollment) string {
@@ -183,6 +185,7 @@ func TestDriftIsFoundAndCorrected(t *testing.T) {
 		for _, damage := range c.damage {
 			t.Run(damage, func(t *testing.T) {
 				before := r.routing(t)
+				r.settle(t, c.options)
 				r.pod.Run(t, "sh", "-ec", damage)
 				if r.drift(t, c.options) == "" {
 					t.Error("Check found nothing")

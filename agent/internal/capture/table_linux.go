@@ -121,6 +121,8 @@ func sameExpr(want expr.Any, got attrs) bool {
 		// Its encoding also has an ID, which lasts only for a transaction.
 		return data.number(unix.NFTA_LOOKUP_FLAGS) == 0 && data.text(unix.NFTA_LOOKUP_SET) == want.SetName &&
 			got.text(unix.NFTA_EXPR_NAME) == "lookup"
+	case *expr.Counter:
+		return got.text(unix.NFTA_EXPR_NAME) == "counter"
 	case *expr.TProxy:
 		if data.get(expr.NFTA_TPROXY_REG_ADDR) != nil {
 			return false

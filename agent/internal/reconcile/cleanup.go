@@ -83,7 +83,7 @@ func (p *pod) beginCleanup(ctx context.Context, handBack bool) error {
 		return nil
 	}
 	// A record may be behind the annotation, so this does not go by what is known of it.
-	return p.writeAnnotation(ctx, "")
+	return p.unannotate(ctx)
 }
 
 func (p *pod) finishCleanup() error {

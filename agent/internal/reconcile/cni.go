@@ -29,7 +29,7 @@ func (r *Reconciler) Handle(ctx context.Context, req cni.Request) error {
 		r.Log.Warn("a pod cannot start", "namespace", req.Namespace, "pod", req.Name, "reason", err)
 		return err
 	case cni.Check:
-		return r.admit(ctx, req)
+		return r.check(ctx, req)
 	case cni.Del:
 		return r.delete(ctx, req)
 	case cni.GC:
@@ -52,21 +52,75 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 		return err
 	}
 	defer p.unlock()
-	if req.Command == cni.Add && p.unverified() {
+	if p.unverified() {
 		return p.delayAdd()
 	}
 	mode := p.desired.GetMode()
-	if mode == refused && (!p.sandbox.hasSidecar() || req.Command == cni.Add) {
+	if mode == refused {
 		notify(p.wake)
 		return cni.Refusal(p.desired.GetReason())
 	}
-	if req.Command == cni.Add {
-		err = p.attach(req)
-	}
-	if err != nil && mode != none {
+	if err := p.attach(req); err != nil && mode != none {
 		notify(p.wake)
 		return err
 	}
+	switch res := p.reconcileForPlugin(ctx); {
+	case mode == none:
+		r.saveOutside()
+		return nil
+	case res.err != nil:
+		return res.err
+	case res.state != captured:
+		return errors.New(res.detail)
+	}
+	return nil
+}
+
+// check fails only for a mesh pod that is known to be uncaptured. CRI-O takes a failure
+// for a sandbox with no IP, and kubelet then restarts the pod.
+func (r *Reconciler) check(ctx context.Context, req cni.Request) error {
+	if slices.Contains(r.ExcludeNamespaces, req.Namespace) {
+		return nil
+	}
+	p, err := r.resolve(ctx, req)
+	if err != nil {
+		r.Log.Warn("cannot check a pod", "namespace", req.Namespace, "pod", req.Name, "reason", err)
+		return nil
+	}
+	defer p.unlock()
+	res := p.reconcileForPlugin(ctx)
+	switch sb := p.sandbox; {
+	case p.desired.GetMode() == none:
+		r.saveOutside()
+	case sb != nil && sb.ContainerID != "" && sb.ContainerID != req.ContainerID:
+		return errors.New("the pod has another sandbox by now")
+	case sb == nil && !p.endedAt.IsZero():
+		return errors.New(res.detail)
+	case res.state == captured || res.state == waiting || !r.lacksRules(req.Netns):
+	case p.desired.GetMode() == refused:
+		return cni.Refusal(p.desired.GetReason())
+	default:
+		return errors.Join(res.err, errors.New(cmp.Or(res.detail, "it has no capture rules")))
+	}
+	return nil
+}
+
+// lacksRules is false when in doubt.
+func (r *Reconciler) lacksRules(path string) bool {
+	ns, err := r.Kernel.Open(path)
+	if err != nil {
+		return false
+	}
+	defer ns.Close()
+	ours, err := ns.Applied()
+	if ours || err != nil {
+		return false
+	}
+	istio, err := ns.FindIstio()
+	return err == nil && !istio.Present()
+}
+
+func (p *pod) reconcileForPlugin(ctx context.Context) result {
 	res := p.reconcile(ctx)
 	if p.sandbox != nil {
 		p.sandbox.starting = false
@@ -75,18 +129,7 @@ func (r *Reconciler) admit(ctx context.Context, req cni.Request) error {
 	if res.err != nil || res.requeueAfter > 0 {
 		notify(p.wake)
 	}
-	switch {
-	case mode == none:
-		r.saveOutside()
-		return nil
-	case req.Command == cni.Check && p.sandbox != nil && p.sandbox.ContainerID != "" && p.sandbox.ContainerID != req.ContainerID:
-		return errors.New("the pod has another sandbox by now")
-	case res.err != nil:
-		return res.err
-	case res.state != captured:
-		return errors.New(res.detail)
-	}
-	return nil
+	return res
 }
 
 // resolve returns the request's pod, locked. Its desired Enrollment is the server's, if that

@@ -41,6 +41,7 @@ type namespace struct {
 	istio    capture.Istio
 	// listening says that its proxy does, and portTaken that none can.
 	listening, portTaken bool
+	use                  capture.Use
 }
 
 func (ns *namespace) path() string { return fmt.Sprint("/run/netns/", ns.cookie) }
@@ -112,8 +113,24 @@ func (h *handle) Apply(r *ambitv1.Enrollment) error {
 		return h.ns.applyErr
 	}
 	h.ns.rules, h.ns.damaged = rulesFor(r), false
-	h.record(h.ns.pod, "write rules")
+	if r.GetAmbient().GetBypassInboundCapture() {
+		h.record(h.ns.pod, "open inbound")
+	} else {
+		h.record(h.ns.pod, "write rules")
+	}
 	return nil
+}
+
+// drainRules stands for the rules of a draining pod.
+var drainRules = &ambitv1.Enrollment{}
+
+func (h *handle) Drain() (capture.Use, error) {
+	defer h.lock()()
+	if h.ns.rules != drainRules {
+		h.ns.rules = drainRules
+		h.record(h.ns.pod, "drain")
+	}
+	return h.ns.use, nil
 }
 
 func (h *handle) Check(r *ambitv1.Enrollment) (string, error) {
@@ -302,6 +319,8 @@ func (a fakeAPI) write(e *ambitv1.Enrollment, effect string, edit func(*ambitv1.
 	switch {
 	case errors.Is(a.apiErr, errAPIDown):
 		return a.apiErr
+	case a.writeErr != nil:
+		return a.writeErr
 	case a.objects[e.GetName()].GetUid() != e.GetUid():
 		a.record(e.GetName(), effect+" finds no pod")
 		return kube.ErrGone
@@ -317,6 +336,13 @@ func (a fakeAPI) Annotate(_ context.Context, e *ambitv1.Enrollment, value string
 		effect = "remove annotation"
 	}
 	return a.write(e, effect, annotated(value))
+}
+
+func (a fakeAPI) MayUnannotate(context.Context, *ambitv1.Enrollment) error {
+	if err := get(a.node, &a.apiErr); errors.Is(err, errAPIDown) {
+		return err
+	}
+	return nil
 }
 
 func (a fakeAPI) LabelUninitialized(_ context.Context, e *ambitv1.Enrollment) error {

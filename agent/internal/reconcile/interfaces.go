@@ -32,6 +32,7 @@ type Netns interface {
 	Apply(*ambitv1.Enrollment) error
 	Check(*ambitv1.Enrollment) (drift string, err error)
 	Applied() (bool, error)
+	Drain() (capture.Use, error)
 	Remove() error
 	FindIstio() (capture.Istio, error)
 	RemoveIstio() (left capture.Istio, err error)
@@ -61,6 +62,7 @@ type ZDS interface {
 type APIServer interface {
 	Decide(ctx context.Context, namespace, name, uid string) (*ambitv1.Enrollment, error)
 	Annotate(ctx context.Context, pod *ambitv1.Enrollment, value string) error
+	MayUnannotate(ctx context.Context, pod *ambitv1.Enrollment) error
 	LabelUninitialized(ctx context.Context, pod *ambitv1.Enrollment) error
 	Delete(ctx context.Context, pod *ambitv1.Enrollment) error
 	Warn(ctx context.Context, pod *ambitv1.Enrollment, reason, message string) error

@@ -109,7 +109,7 @@ func (p *pod) ensureRules(options *ambitv1.Enrollment, found existingRules) erro
 	if sb.Captured {
 		var err error
 		if drift, err = sb.netns.Check(options); drift == "" && err == nil {
-			sb.applied = options.GetAmbient()
+			sb.applied, sb.loosened = options.GetAmbient(), false
 			return nil
 		}
 	}
@@ -124,10 +124,10 @@ func (p *pod) ensureRules(options *ambitv1.Enrollment, found existingRules) erro
 	switch {
 	case found.startedUncaptured:
 		p.repaired(&p.r.Counters.RepairedUncaptured, "CaptureRepaired", "The pod started without capture. Its traffic is captured from now on.")
-	case drift != "" && proto.Equal(sb.applied, options.GetAmbient()):
+	case drift != "" && !sb.loosened && proto.Equal(sb.applied, options.GetAmbient()):
 		p.repaired(&p.r.Counters.RepairedRules, "CaptureRepaired", "The pod's capture rules were damaged, and have been restored: "+drift)
 	}
-	sb.Captured, sb.applied, p.wasOutside = true, options.GetAmbient(), false
+	sb.Captured, sb.applied, sb.loosened, p.wasOutside = true, options.GetAmbient(), false, false
 	return nil
 }
 

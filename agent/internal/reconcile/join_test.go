@@ -11,7 +11,7 @@ import (
 
 var (
 	joining = []string{"ZDS add", "ztunnel ACKs", "add probe rule", "write rules", "annotate enabled"}
-	leaving = []string{"remove annotation", "remove rules", "ZDS delete", "remove probe rule"}
+	leaving = []string{"open inbound", "remove annotation", "drain", "remove rules", "ZDS delete", "remove probe rule"}
 )
 
 func TestRunningPodJoinsProxyFirstAndLeavesProxyLast(t *testing.T) {
@@ -29,7 +29,9 @@ func TestRunningPodJoinsProxyFirstAndLeavesProxyLast(t *testing.T) {
 
 		p.edit(outside).wantState("NONE CAPTURED")
 		elapse(longTime)
-		wantGap(t, p.wantEffects(leaving...), 0, latency+time.Second)
+		effects := p.wantEffects(leaving...)
+		wantGap(t, effects, 1, latency+10*time.Second)
+		wantGap(t, effects, 2, 2*time.Second)
 		p.wantState("NONE NOT_CAPTURED")
 		p.wantEvents()
 		n.wantOutside("web")
@@ -66,7 +68,7 @@ func TestPodIsNotEnabledUntilProbesCanReachIt(t *testing.T) {
 	})
 }
 
-func TestLeavingWaitsFiveSecondsForAServerThatDoesNotReportIt(t *testing.T) {
+func TestLeavingWaitsFiveSecondsMoreForAServerThatDoesNotReportIt(t *testing.T) {
 	run(t, func(t *testing.T, n *node) {
 		n.opts.Resync = noPeriod
 		n.start()
@@ -78,7 +80,7 @@ func TestLeavingWaitsFiveSecondsForAServerThatDoesNotReportIt(t *testing.T) {
 		n.setServer(&n.serverDown, true)
 		n.setServer(&n.serverDown, false) // a reconnection syncs every pod
 		elapse(longTime)
-		wantGap(t, p.wantEffects(leaving...), 0, 5*time.Second)
+		wantGap(t, p.wantEffects(leaving...), 1, 15*time.Second)
 	})
 }
 
@@ -98,17 +100,18 @@ func TestPodStaysCapturedWhileItsAnnotationCannotBeRemoved(t *testing.T) {
 		p.wantState("NONE CAPTURED")
 		n.wantOutside()
 		set(n, &n.apiErr, nil)
-		elapse(2 * period)
+		elapse(longTime)
 		p.wantEffects(leaving...)
 	})
 }
 
-func TestRejoiningWhileLeavingKeepsTheRules(t *testing.T) {
+func TestRejoiningWhileLeavingKeepsTheProxy(t *testing.T) {
 	run(t, func(_ *testing.T, n *node) {
 		n.start()
 		p := n.schedule("web", ambient).start().edit(outside).edit(ambient)
 		elapse(longTime)
-		p.wantEffects("remove annotation", "annotate enabled")
+		p.wantEffects("open inbound", "remove annotation", "write rules", "annotate enabled")
+		p.wantEvents()
 	})
 }
 

@@ -8,17 +8,10 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/capture"
-	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-// peerDelay is the time given to the server's update to reach the ztunnels of a pod's peers.
-const peerDelay = time.Second
-
-// leaving has the times at which the annotation was removed, and the server reported that.
-type leaving struct{ unannotated, reported time.Time }
-
-// leave reconciles a pod that should not be captured. Peers stop tunnelling to
-// it first, then its rules go, and its proxy last.
+// leave reconciles a pod that should not be captured. Once its proxy is unused, its
+// rules go, and its proxy last.
 func (p *pod) leave(ctx context.Context) result {
 	out := result{state: notCaptured, detail: p.desired.GetReason()}
 	if p.cleanedUp || p.desired.GetHostNetwork() {
@@ -28,26 +21,26 @@ func (p *pod) leave(ctx context.Context) result {
 		return out
 	}
 	still := result{state: captured, detail: "it is leaving the mesh"}
-	hadRules := p.sandbox != nil && p.sandbox.Captured
-	if p.annotation() != "" || hadRules {
+	confirmed := !p.onlyFromRecord() && !p.unverified()
+	if confirmed && p.leaving.unannotated.IsZero() {
+		p.resumeLeaving()
+	}
+	if p.annotation() != "" || p.sandbox != nil && p.sandbox.Captured {
 		still.err = p.keepServing()
 	}
-	if p.onlyFromRecord() || p.unverified() {
+	if !confirmed {
 		if p.zdsUID != "" {
 			return still
 		}
 		return out
 	}
 	if p.annotation() != "" {
-		if err := p.annotate(ctx, ""); err != nil {
-			still.err = err
+		if still.err = p.unannotate(ctx); still.err != nil {
 			return still
 		}
-		if p.leaving.unannotated.IsZero() {
-			p.leaving.unannotated = time.Now()
-		}
+		still.err = p.keepRules()
 	}
-	if still.requeueAfter = p.untilPeersKnow(); still.requeueAfter > 0 {
+	if still.requeueAfter = p.untilUnused(); still.requeueAfter > 0 {
 		return still
 	}
 	legacy, err := p.clear()
@@ -77,30 +70,22 @@ func (p *pod) warnIfRefused() {
 	}
 }
 
+// resumeLeaving picks up a pod that has lost either its annotation or its record, but not its rules.
+func (p *pod) resumeLeaving() {
+	switch captured := p.sandbox != nil && p.sandbox.Captured; {
+	case captured && p.annotation() == "":
+		p.leaving.unannotated = time.Now()
+	case !captured && p.annotation() != "" && p.locate() == nil && p.sandbox != nil:
+		p.sandbox.Captured, _ = p.sandbox.netns.Applied() // clear reports a failure
+	}
+}
+
 // keepServing maintains the rules and the proxy while peers may still use HBONE.
 func (p *pod) keepServing() error {
 	if p.sandbox == nil || !p.sandbox.Captured || !p.sandboxAlive() || p.sandbox.netns == nil {
 		return p.keepProxy()
 	}
-	err := errors.Join(p.setProxy(p.sandbox.netns), p.r.host.setIPs(p.uid, p.sandbox.addrs()))
-	if options := p.sandbox.applied; options != nil {
-		err = errors.Join(err, p.ensureRules(&ambitv1.Enrollment{Redirect: &ambitv1.Enrollment_Ambient{Ambient: options}}, existingRules{}))
-	}
-	return err
-}
-
-// untilPeersKnow returns how much longer a pod that lost its annotation must stay captured.
-func (p *pod) untilPeersKnow() time.Duration {
-	l := &p.leaving
-	switch {
-	case l.unannotated.IsZero():
-		return 0
-	case l.reported.IsZero() && p.desired.GetRedirection() == "":
-		l.reported = time.Now()
-	case l.reported.IsZero():
-		return time.Until(l.unannotated.Add(minReportDelay))
-	}
-	return time.Until(l.reported.Add(peerDelay))
+	return errors.Join(p.setProxy(p.sandbox.netns), p.r.host.setIPs(p.uid, p.sandbox.addrs()), p.keepRules())
 }
 
 // clear removes the rules that lead to ztunnel, and reports whether any must stay.

@@ -70,6 +70,8 @@ type node struct {
 	events          map[string][]string
 	apiErr          error
 	readDelay       time.Duration
+	// writeErr fails a write, and not its rehearsal.
+	writeErr error
 	// follower is the Reconciler that the server is connected to, if any.
 	follower                 *reconcile.Reconciler
 	serverDown, serverFrozen bool

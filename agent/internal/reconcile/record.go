@@ -43,7 +43,9 @@ func (p *pod) write(s saved) (err error) {
 		return p.r.Store.RemovePod(p.uid)
 	}
 	record, e := state.Pod{UID: p.uid, Sandbox: s.sandbox}, proto.CloneOf(s.desired)
-	e.Redirection = s.annotation
+	if e.Redirection = s.annotation; e.GetRedirect() == nil && p.sandbox.applied != nil {
+		e.Redirect = &ambitv1.Enrollment_Ambient{Ambient: p.sandbox.applied} // it is leaving the mesh
+	}
 	if record.Enrollment, err = protojson.Marshal(e); err == nil && s.sidecar != nil {
 		record.Sidecar, err = protojson.Marshal(s.sidecar)
 	}

@@ -199,7 +199,7 @@ func TestPodWithLegacyRulesKeepsItsProxyAfterLeaving(t *testing.T) {
 		p.takeEffects()
 		p.edit(outside)
 		elapse(longTime)
-		p.wantEffects("remove annotation", "remove rules")
+		p.wantEffects(leaving[:4]...)
 		p.wantEvents("RestartNeeded")
 		n.start()
 		elapse(longTime)

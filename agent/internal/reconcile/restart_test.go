@@ -82,9 +82,9 @@ func TestPodThatLeftWhileTheAgentWasDownLeavesInOrder(t *testing.T) {
 		p.edit(outside)
 		n.start()
 		n.wantSnapshot("web")
-		p.wantEffects("ZDS add", "remove annotation", "ztunnel ACKs")
+		p.wantEffects("ZDS add", "open inbound", "remove annotation", "ztunnel ACKs")
 		elapse(longTime)
-		p.wantEffects(leaving[1:]...)
+		p.wantEffects(leaving[2:]...)
 	})
 }
 
@@ -184,7 +184,7 @@ func TestCleanup(t *testing.T) {
 				if err != nil || len(n.records) > 0 {
 					t.Errorf("Cleanup = %v, and leaves the records %v", err, n.records)
 				}
-				wantGap(t, ours.wantEffects("remove annotation", "remove rules"), 0, 2*time.Second)
+				wantGap(t, ours.wantEffects("open inbound", "remove annotation", "remove rules"), 1, 2*time.Second)
 				host.wantEffects("remove probe table")
 			})
 		})

@@ -20,8 +20,10 @@ type podSandbox struct {
 	// sidecar has the options that it was captured with. The sidecar reads its own
 	// only at its start, so they hold until the sandbox ends.
 	sidecar *ambitv1.SidecarRedirect
-	// applied is what this process last wrote the rules for.
+	// applied has the options that it was last captured with, and loosened says
+	// that its rules have since been changed for leaving the mesh.
 	applied   *ambitv1.AmbientRedirect
+	loosened  bool
 	firstSeen time.Time
 	// starting is true while the runtime waits for the plugin.
 	starting bool
