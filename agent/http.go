@@ -1,22 +1,17 @@
 package agent
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"net"
 	"net/http"
-	"time"
+	"sync"
 
-	"golang.org/x/net/netutil"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/ambit-mesh/ambit/internal/base/httpserver"
 	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/base/metrics"
-)
-
-const (
-	maxHTTPConns = 64
-	httpTimeout  = 10 * time.Second
 )
 
 func (a *agent) serveHTTP() (stop func(), err error) {
@@ -28,11 +23,11 @@ func (a *agent) serveHTTP() (stop func(), err error) {
 	local.Handle("/", health)
 	local.HandleFunc("GET /pods", a.observed)
 
-	var servers []*http.Server
+	ctx, cancel := context.WithCancel(context.Background())
+	var servers sync.WaitGroup
 	stop = func() {
-		for _, s := range servers {
-			s.Close()
-		}
+		cancel()
+		servers.Wait()
 	}
 	for _, site := range []struct {
 		addr   string
@@ -46,13 +41,11 @@ func (a *agent) serveHTTP() (stop func(), err error) {
 			stop()
 			return nil, err
 		}
-		s := &http.Server{Handler: site.routes, ReadTimeout: httpTimeout, WriteTimeout: httpTimeout, MaxHeaderBytes: 16 << 10}
-		servers = append(servers, s)
-		go func() {
-			if err := s.Serve(netutil.LimitListener(listener, maxHTTPConns)); !errors.Is(err, http.ErrServerClosed) {
+		servers.Go(func() {
+			if err := httpserver.Serve(ctx, listener, site.routes, a.Log); err != nil {
 				a.Log.Error("HTTP has stopped", "addr", site.addr, "error", err)
 			}
-		}()
+		})
 	}
 	return stop, nil
 }

@@ -15,13 +15,16 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/rootsock"
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 )
 
 const (
-	version    = 1
-	maxMessage = 1 << 20
-	// maxCalls are served at once. Others wait in the socket's backlog.
-	maxCalls = 128
+	version = 1
+	// maxMessage has room for a GC that lists 2,000 sandboxes.
+	maxMessage = 256 << 10
+	// At maxConns, a new connection replaces the oldest whose request is unfinished after requestGrace.
+	maxConns     = 256
+	requestGrace = 100 * time.Millisecond
 	// Timeout bounds the agent's work on one request.
 	Timeout = 10 * time.Second
 	// DefaultSocket does not outlive a reboot.
@@ -102,7 +105,7 @@ func Serve(ctx context.Context, l *rootsock.Listener, log *slog.Logger, handle f
 	defer context.AfterFunc(ctx, func() { l.Close() })()
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	slots := make(chan struct{}, maxCalls)
+	slots := fair.NewPool(maxConns)
 	for {
 		conn, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -112,22 +115,43 @@ func Serve(ctx context.Context, l *rootsock.Listener, log *slog.Logger, handle f
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		slots <- struct{}{}
+		take := func() *fair.Slot { return slots.Take("", func() { conn.Close() }) }
+		slot := take()
+		for ; slot == nil; slot = take() {
+			time.Sleep(10 * time.Millisecond) // others wait in the socket's backlog
+		}
 		calls.Go(func() {
-			defer func() { <-slots }()
+			defer slot.Release()
 			defer conn.Close()
-			answer(context.WithoutCancel(ctx), conn, handle)
+			answer(ctx, conn, slot, handle)
 		})
 	}
 }
 
-func answer(ctx context.Context, conn net.Conn, handle func(context.Context, Request) error) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
+// readRequest lets a newcomer have the slot once the request has taken requestGrace.
+func readRequest(conn net.Conn, slot *fair.Slot) (req Request, err error) {
+	idle := make(chan struct{})
+	grace := time.AfterFunc(requestGrace, func() {
+		slot.SetIdle(true)
+		close(idle)
+	})
+	limited := &io.LimitedReader{R: conn, N: maxMessage}
+	if err = json.NewDecoder(limited).Decode(&req); err != nil && limited.N == 0 {
+		err = fmt.Errorf("it is over %d KiB", maxMessage>>10)
+	}
+	if !grace.Stop() {
+		<-idle
+		slot.SetIdle(false)
+	}
+	return req, err
+}
+
+func answer(ctx context.Context, conn net.Conn, slot *fair.Slot, handle func(context.Context, Request) error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), Timeout)
 	defer cancel()
 	// A plugin that cannot be read or answered times out by itself.
 	_ = conn.SetDeadline(time.Now().Add(Timeout + time.Second))
-	var req Request
-	err := json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&req)
+	req, err := readRequest(conn, slot)
 	switch {
 	case err != nil:
 		err = fmt.Errorf("read the request: %w", err)

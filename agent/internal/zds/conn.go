@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/agent/internal/sandbox"
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 	zdspb "github.com/ambit-mesh/ambit/proto/istio/workload/zds"
 )
 
@@ -20,6 +21,7 @@ const maxResponse = 16 << 10
 type conn struct {
 	server *Server
 	socket *net.UnixConn
+	slot   *fair.Slot
 	// packets is closed when reading has failed with readErr.
 	packets chan []byte
 	readErr error
@@ -39,13 +41,16 @@ func (c *conn) run() {
 	s.mu.Lock()
 	delete(s.conns, c)
 	closed := s.closed
-	s.broadcast()
+	if c.gotHello {
+		s.broadcast()
+	}
 	s.mu.Unlock()
 	c.socket.Close()
+	c.slot.Release()
 	for range c.packets {
 		continue // Draining waits for the reader to end.
 	}
-	if !closed {
+	if !closed && !errors.Is(err, net.ErrClosed) { // one that was replaced had said nothing
 		s.log.Warn("ztunnel disconnected", "reason", err)
 	}
 }
@@ -65,18 +70,30 @@ func (c *conn) read() {
 	}
 }
 
-func (c *conn) serve() error {
+func (c *conn) greet() error {
 	s := c.server
 	var hello zdspb.ZdsHello
 	if err := c.receive(&hello); err != nil {
 		return fmt.Errorf("await ztunnel's hello: %w", err)
 	}
-	s.log.Info("ztunnel connected", "version", hello.GetVersion().String())
 	s.mu.Lock()
-	c.gotHello = true
+	if c.gotHello = s.ztunnels() < maxZtunnels; !c.gotHello {
+		s.mu.Unlock()
+		time.Sleep(refusalPause)
+		return fmt.Errorf("%d ztunnels are connected already", maxZtunnels)
+	}
+	c.slot.SetIdle(false)
 	s.broadcast()
 	s.mu.Unlock()
+	s.log.Info("ztunnel connected", "version", hello.GetVersion().String())
+	return nil
+}
 
+func (c *conn) serve() error {
+	s := c.server
+	if err := c.greet(); err != nil {
+		return err
+	}
 	for {
 		var netns *sandbox.Netns
 		var err error

@@ -117,8 +117,11 @@ func (c *conn) finish(st *step, refusal string, err error) error {
 	switch {
 	case err != nil:
 		if p != nil {
-			p.disconnects++
-			p.notBefore = time.Now().Add(backoff(p.disconnects, maxDisconnectRetry))
+			// If another ztunnel serves the pod, the fault is the peer's.
+			if status, _ := c.server.status(p.UID); status.Acked == 0 {
+				p.disconnects++
+				p.notBefore = time.Now().Add(backoff(p.disconnects, maxDisconnectRetry))
+			}
 			return fmt.Errorf("add pod %s/%s: %w", p.Namespace, p.Name, err)
 		}
 		return err

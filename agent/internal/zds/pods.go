@@ -227,9 +227,13 @@ func (s *Server) await(ctx context.Context, done func() bool) {
 }
 
 // Ztunnels counts those that are connected.
-func (s *Server) Ztunnels() (connected int) {
+func (s *Server) Ztunnels() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	return s.ztunnels()
+}
+
+func (s *Server) ztunnels() (connected int) {
 	for c := range s.conns {
 		if c.gotHello {
 			connected++

@@ -15,12 +15,16 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/agent/internal/rootsock"
+	"github.com/ambit-mesh/ambit/internal/base/fair"
 )
 
 const (
-	// maxConns leaves room for an upgrade and for connections that are ending.
-	maxConns    = 8
-	acceptPause = 100 * time.Millisecond
+	// maxZtunnels leaves room for an upgrade and for connections that are ending.
+	maxZtunnels = 8
+	// At maxConns, a new connection replaces the oldest that has not said hello.
+	maxConns = 64
+	// refusalPause follows a refusal, because ztunnel redials at once.
+	refusalPause = 100 * time.Millisecond
 )
 
 // ErrClosed is the error of a call after Close.
@@ -32,6 +36,7 @@ type Server struct {
 	log      *slog.Logger
 	timeout  time.Duration
 	running  sync.WaitGroup
+	slots    *fair.Pool
 
 	mu    sync.Mutex
 	pods  map[string]*pod
@@ -52,7 +57,7 @@ func Listen(path string, timeout time.Duration, log *slog.Logger) (*Server, erro
 		return nil, fmt.Errorf("listen for ztunnel: %w", err)
 	}
 	s := &Server{
-		listener: listener, log: log, timeout: timeout,
+		listener: listener, log: log, timeout: timeout, slots: fair.NewPool(maxConns),
 		pods: map[string]*pod{}, conns: map[*conn]struct{}{}, changed: make(chan struct{}),
 	}
 	s.running.Go(s.accept)
@@ -95,8 +100,7 @@ func (s *Server) accept() {
 		}
 		if err != nil && !errors.Is(err, ErrClosed) {
 			s.log.Warn("refused a ZDS connection", "error", err)
-			// ztunnel redials at once.
-			time.Sleep(acceptPause)
+			time.Sleep(refusalPause)
 		}
 	}
 }
@@ -107,10 +111,12 @@ func (s *Server) admit(socket *net.UnixConn) error {
 	if s.closed {
 		return ErrClosed
 	}
-	if len(s.conns) >= maxConns {
+	slot := s.slots.Take("", func() { socket.Close() })
+	if slot == nil {
 		return fmt.Errorf("%d connections are open already", maxConns)
 	}
-	c := &conn{server: s, socket: socket, packets: make(chan []byte), sent: map[string]record{}}
+	slot.SetIdle(true)
+	c := &conn{server: s, socket: socket, slot: slot, packets: make(chan []byte), sent: map[string]record{}}
 	s.conns[c] = struct{}{}
 	s.running.Go(c.run)
 	return nil

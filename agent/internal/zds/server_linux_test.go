@@ -221,7 +221,7 @@ func TestConnectionsAreBounded(t *testing.T) {
 	for range 8 {
 		f.connect().expect("snapshot")
 	}
-	f.dial().expectClosed()
+	f.connect().expectClosed()
 }
 
 func TestOnlyRootGetsIn(t *testing.T) {
