@@ -23,10 +23,41 @@ type plan struct {
 	routing routing
 }
 
+// plans bounds those in memory, since one of maxRules takes megabytes.
+var plans = make(chan struct{}, 4)
+
+// withPlan calls f with the plan for r, if that is valid.
+func (ns Netns) withPlan(r *ambitv1.Enrollment, f func(plan) error) error {
+	plans <- struct{}{}
+	defer func() { <-plans }()
+	p, err := planFor(ns.Netns, r)
+	if err != nil {
+		return err
+	}
+	return f(p)
+}
+
+// listedRules counts, without building them, the rules that r's lists call for at the least.
+func listedRules(r *ambitv1.Enrollment) int {
+	s := r.GetSidecar()
+	ranges, inbound := len(s.GetIncludeOutboundIpRanges()), len(s.GetIncludeInboundPorts())
+	if s.GetIncludeAllOutboundIpRanges() {
+		ranges = 1
+	}
+	if s.GetIncludeAllInboundPorts() {
+		inbound = len(s.GetExcludeInboundPorts())
+	}
+	return len(r.GetAmbient().GetRerouteVirtualInterfaces()) +
+		len(s.GetRerouteVirtualInterfaces())*(ranges+1) + ranges + inbound + 4*len(s.GetExcludeInterfaces()) +
+		len(s.GetExcludeOutboundIpRanges()) + len(s.GetIncludeOutboundPorts()) + 2*len(s.GetExcludeOutboundPorts())
+}
+
 func planFor(ns *sandbox.Netns, r *ambitv1.Enrollment) (plan, error) {
 	var p plan
 	var err error
+	listed := listedRules(r)
 	switch {
+	case listed > maxRules:
 	case r.GetAmbient() != nil:
 		p = ambientPlan(r.GetAmbient())
 	case r.GetSidecar() != nil:
@@ -38,8 +69,8 @@ func planFor(ns *sandbox.Netns, r *ambitv1.Enrollment) (plan, error) {
 	for _, c := range p.table.chains {
 		rules += len(c.rules)
 	}
-	if rules > maxRules {
-		err = fmt.Errorf("the pod's lists of ports, ranges and interfaces need %d rules, and the limit is %d", rules, maxRules)
+	if rules = max(rules, listed); rules > maxRules {
+		err = fmt.Errorf("the pod's lists of ports, ranges and interfaces need at least %d rules, and the limit is %d", rules, maxRules)
 	}
 	return p, err
 }
@@ -48,13 +79,7 @@ func planFor(ns *sandbox.Netns, r *ambitv1.Enrollment) (plan, error) {
 // The rules of both IP families change in one transaction, and open connections
 // go on as they were. Invalid options change nothing. A sidecar's namespace must
 // have its addresses already, because they decide whether IPv6 is captured.
-func (ns Netns) Apply(r *ambitv1.Enrollment) error {
-	p, err := planFor(ns.Netns, r)
-	if err != nil {
-		return err
-	}
-	return ns.apply(p)
-}
+func (ns Netns) Apply(r *ambitv1.Enrollment) error { return ns.withPlan(r, ns.apply) }
 
 func (ns Netns) apply(p plan) error {
 	return inside(ns.Netns, "apply capture", func(k *kernel) error {
@@ -84,10 +109,14 @@ func (ns Netns) Check(r *ambitv1.Enrollment) (drift string, err error) {
 
 // check also reports whether its answer lasts until a [watch] sees a change.
 func (ns Netns) check(r *ambitv1.Enrollment) (drift string, lasting bool, err error) {
-	p, err := planFor(ns.Netns, r)
-	if err != nil {
-		return "", false, err
-	}
+	err = ns.withPlan(r, func(p plan) (err error) {
+		drift, lasting, err = ns.compare(p)
+		return err
+	})
+	return drift, lasting, err
+}
+
+func (ns Netns) compare(p plan) (drift string, lasting bool, err error) {
 	err = inside(ns.Netns, "check capture", func(k *kernel) error {
 		found, err := k.readTable(podTable)
 		if err != nil {

@@ -169,8 +169,9 @@ func (k *kernel) extraRouting(r routing) ([]fix, error) {
 					fixes = append(fixes, k.deleteRule(f, rule))
 				}
 			}
+			taken := d.tableTaken(rules)
 			for _, route := range routes {
-				if isLocalDefault(route) && (route.Table == d.table+fallbackOffset || route.Table == d.table && !d.tableTaken(rules)) {
+				if isLocalDefault(route) && (route.Table == d.table+fallbackOffset || route.Table == d.table && !taken) {
 					fixes = append(fixes, k.deleteRoute(f, route))
 				}
 			}

@@ -33,10 +33,13 @@ func (r *Reconciler) Handle(ctx context.Context, req cni.Request) error {
 	case cni.Del:
 		return r.delete(ctx, req)
 	case cni.GC:
+		valid := make(map[string]bool, len(req.Valid))
+		for _, a := range req.Valid {
+			valid[a.ContainerID] = true
+		}
 		return r.releaseSandboxes(ctx, func(p *pod) bool {
 			s := p.summary.sandbox
-			return s.ContainerID != "" && s.Network == req.Network &&
-				!slices.ContainsFunc(req.Valid, func(a cni.Attachment) bool { return a.ContainerID == s.ContainerID })
+			return s.ContainerID != "" && s.Network == req.Network && !valid[s.ContainerID]
 		})
 	}
 	return fmt.Errorf("the agent does not know the operation %q", req.Command)

@@ -5,13 +5,16 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync/atomic"
 	"syscall"
+
+	"github.com/vishvananda/netlink"
 )
 
 // ErrNotNetns is the error for another kind of file, such as what an unmount leaves.
@@ -100,28 +103,27 @@ func (n *Netns) Do(f func() error) error {
 
 // Addrs returns the namespace's addresses, interface by interface, without
 // link-local ones and those of the loopback interface.
-func (n *Netns) Addrs() ([]netip.Addr, error) {
-	var addrs []netip.Addr
-	err := n.Do(func() error {
-		links, err := net.Interfaces()
-		if err != nil {
-			return err
-		}
-		for _, link := range links {
-			if link.Flags&net.FlagLoopback != 0 {
-				continue
-			}
-			held, err := link.Addrs()
-			if err != nil {
-				return err
-			}
-			for _, a := range held {
-				if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr().IsGlobalUnicast() {
-					addrs = append(addrs, prefix.Addr())
-				}
+func (n *Netns) Addrs() (addrs []netip.Addr, err error) {
+	const loopback = 1 // its index in every namespace
+	var held []netlink.Addr
+	// The package net would list all addresses once for each interface.
+	err = n.Do(func() (err error) {
+		for range 3 { // a change interrupts the listing
+			if held, err = netlink.AddrList(nil, syscall.AF_UNSPEC); err == nil {
+				break
 			}
 		}
-		return nil
+		return err
 	})
-	return addrs, err
+	if err != nil {
+		return nil, fmt.Errorf("list the addresses in %v: %w", n.id, err)
+	}
+	held = slices.DeleteFunc(held, func(a netlink.Addr) bool { return a.IPNet == nil || a.LinkIndex == loopback })
+	slices.SortStableFunc(held, func(a, b netlink.Addr) int { return cmp.Compare(a.LinkIndex, b.LinkIndex) })
+	for _, a := range held {
+		if ip, _ := netip.AddrFromSlice(a.IP); ip.Unmap().IsGlobalUnicast() {
+			addrs = append(addrs, ip.Unmap())
+		}
+	}
+	return addrs, nil
 }
