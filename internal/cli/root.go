@@ -37,6 +37,8 @@ func NewCommand() *cobra.Command {
   ambit serve --kubeconfig ~/.kube/config
   ambit diff --against 127.0.0.1:25010`,
 	}
+	// Not in cmdutil: with a template, the linker would keep every method in ambit-agent.
+	root.SetVersionTemplate("{{.Name}} {{.Version}}\n")
 	root.AddCommand(
 		demo.NewCommand(),
 		serve.NewCommand(),
