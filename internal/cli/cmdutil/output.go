@@ -24,6 +24,9 @@ func PrintableLines(text string) string {
 	return strings.Join(lines, "\n")
 }
 
+// maxColumn keeps one long cell from being paid for in the padding of every other row.
+const maxColumn = 200
+
 // A Table prints aligned rows. Unlike a tabwriter it remembers its widths, so
 // rows that come later line up with the earlier ones.
 type Table struct {
@@ -42,7 +45,9 @@ func (t *Table) Write(w io.Writer, rows [][]string) error {
 			if i == len(t.widths) {
 				t.widths = append(t.widths, 0)
 			}
-			t.widths[i] = max(t.widths[i], utf8.RuneCountInString(row[i]))
+			if width := utf8.RuneCountInString(row[i]); width <= maxColumn {
+				t.widths[i] = max(t.widths[i], width)
+			}
 		}
 	}
 	var b strings.Builder
@@ -51,7 +56,7 @@ func (t *Table) Write(w io.Writer, rows [][]string) error {
 		for i, cell := range row {
 			b.WriteString(cell)
 			if i < len(row)-1 {
-				b.WriteString(strings.Repeat(" ", t.widths[i]-utf8.RuneCountInString(cell)+3))
+				b.WriteString(strings.Repeat(" ", max(t.widths[i]-utf8.RuneCountInString(cell), 0)+3))
 			}
 		}
 		b.WriteByte('\n')
