@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/base/union"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
@@ -30,15 +31,25 @@ type key struct {
 // A view holds the encoded resources that proxies are given.
 type view map[key][]byte
 
-func (v view) apply(result pushgen.Result) view {
-	for _, c := range result.Changes {
-		if k := (key{c.Type, c.Name}); c.Resource == nil {
+// update takes in changes. A resource that is the same in like shares its bytes.
+func (v view) update(changes []cache.Change, like view) {
+	for _, c := range changes {
+		switch k := (key{c.Type, c.Name}); {
+		case c.Type == cache.Enrollment:
+		case c.Resource == nil:
 			delete(v, k)
-		} else if c.Type != cache.Enrollment {
+		case bytes.Equal(like[k], c.Resource.Body()):
+			v[k] = like[k]
+		default:
 			v[k] = c.Resource.Body()
 		}
 	}
-	return v
+}
+
+// load returns the view that a new generator makes of facts, which it reorders.
+func load(ctx context.Context, gen *pushgen.Generator, facts []fact.Change, like view) (view, error) {
+	v := make(view, len(like))
+	return v, gen.Load(ctx, facts, func(changes []cache.Change) { v.update(changes, like) })
 }
 
 // message returns a Workload, a Service or an Authorization, or nil if there is no such resource.
@@ -60,38 +71,47 @@ func (v view) message(k key) proto.Message {
 	return address.GetService()
 }
 
-// Find returns the departures from the istiod of a minor version, or from the newest for 0.
+// Find returns the departures from the istiod of a minor version, or from the newest for 0. It
+// overwrites live. It holds one generator at a time, and one copy of each resource that is the same.
 func Find(ctx context.Context, minor uint32, live []fact.Change, reader fact.Reader, opts pushgen.Options) (*ambitv1.DeparturesResponse, error) {
-	ours := view{}.apply(pushgen.New(opts).Apply(live))
-	if err := ctx.Err(); err != nil {
+	ours, err := load(ctx, pushgen.New(opts), live, nil)
+	if err != nil {
 		return nil, err
 	}
 	opts.MatchIstiod = true
-	read := slices.DeleteFunc(slices.Clone(live), func(c fact.Change) bool { return !reader.IstiodReads(c.Fact) })
+	read := slices.DeleteFunc(live, func(c fact.Change) bool { return !reader.IstiodReads(c.Fact) })
 	gen := pushgen.New(opts)
-	newest := view{}.apply(gen.Apply(read))
-
-	out, theirs, old := &ambitv1.DeparturesResponse{}, newest, release(cmp.Or(minor, newestRelease))
-	if old < newestRelease {
-		theirs = maps.Clone(newest).apply(gen.Apply(old.facts(read)))
-		if old < 29 {
-			out.ContestedServices = gen.ContestedServices()
+	theirs, err := load(ctx, gen, read, ours)
+	if err != nil {
+		return nil, err
+	}
+	strict := map[key]bool{}
+	for k := range union.Keys(ours, theirs) {
+		if !bytes.Equal(ours[k], theirs[k]) {
+			strict[k] = true
 		}
 	}
-	keys := maps.Clone(ours)
-	maps.Copy(keys, theirs)
+
+	out, old := &ambitv1.DeparturesResponse{}, release(cmp.Or(minor, newestRelease))
+	keys := maps.Keys(strict)
+	if old < newestRelease {
+		theirs.update(gen.Apply(old.facts(read)).Changes, ours)
+		keys = union.Keys(ours, theirs)
+	}
+	if old < 29 {
+		out.ContestedServices = gen.ContestedServices()
+	}
+	ports := &targetPorts{theirs, gen, map[string]map[uint32]uint32{}}
 	for k := range keys {
-		strict := !bytes.Equal(ours[k], newest[k])
-		if !strict && old >= newestRelease {
-			continue
+		if err := ctx.Err(); err != nil {
+			return nil, err
 		}
 		mine, istiod := ours.message(k), theirs.message(k)
-		if old.rewrite(istiod, theirs, gen); proto.Equal(mine, istiod) {
-			continue
+		if old.rewrite(istiod, ports); !proto.Equal(mine, istiod) {
+			out.Departures = append(out.Departures, &ambitv1.Departure{Name: k.name, Ambit: pack(mine), Istiod: pack(istiod), StrictPolicy: strict[k]})
 		}
-		out.Departures = append(out.Departures, &ambitv1.Departure{Name: k.name, Ambit: pack(mine), Istiod: pack(istiod), StrictPolicy: strict})
 	}
-	return out, ctx.Err()
+	return out, nil
 }
 
 // pack returns nil for nil.

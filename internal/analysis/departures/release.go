@@ -1,6 +1,7 @@
 package departures
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -75,7 +76,7 @@ func (r release) entry(e fact.ServiceEntry) fact.Fact {
 }
 
 // rewrite changes a resource of a view, which may be nil, into what the release serves.
-func (r release) rewrite(m proto.Message, v view, gen *pushgen.Generator) {
+func (r release) rewrite(m proto.Message, ports *targetPorts) {
 	switch m := m.(type) {
 	case *workload.Service:
 		if r < 31 {
@@ -92,26 +93,43 @@ func (r release) rewrite(m proto.Message, v view, gen *pushgen.Generator) {
 		}
 	case *workload.Workload:
 		if r < 28 {
-			dropPortNames(m, v, gen)
+			ports.dropNames(m)
 		}
 	}
 }
 
-// dropPortNames undoes the match of a service port's own name: a ServiceEntry's
+// targetPorts looks up the target ports of a view's services, and decodes each service once.
+type targetPorts struct {
+	view      view
+	gen       *pushgen.Generator
+	byService map[string]map[uint32]uint32
+}
+
+// of returns a service's numbered target ports, by service port.
+func (t *targetPorts) of(service string) map[uint32]uint32 {
+	if t.byService[service] == nil {
+		t.byService[service] = map[uint32]uint32{}
+		s, _ := t.view.message(key{cache.Address, service}).(*workload.Service)
+		for _, p := range s.GetPorts() {
+			if p.GetTargetPort() != 0 {
+				t.byService[service][p.GetServicePort()] = p.GetTargetPort()
+			}
+		}
+	}
+	return t.byService[service]
+}
+
+// dropNames undoes the match of a service port's own name: a ServiceEntry's
 // with a pod's ports, and a Service's with a WorkloadEntry's.
-func dropPortNames(w *workload.Workload, v view, gen *pushgen.Generator) {
+func (t *targetPorts) dropNames(w *workload.Workload) {
 	isPod, isEntry := strings.Contains(w.GetUid(), "//Pod/"), strings.Contains(w.GetUid(), "/networking.istio.io/WorkloadEntry/")
 	for name, targets := range w.GetServices() {
-		if kind := gen.ServiceKind(name); (!isPod || kind != fact.KindServiceEntry) && (!isEntry || kind != fact.KindService) {
+		if kind := t.gen.ServiceKind(name); (!isPod || kind != fact.KindServiceEntry) && (!isEntry || kind != fact.KindService) {
 			continue
 		}
-		s, _ := v.message(key{cache.Address, name}).(*workload.Service)
+		numbered := t.of(name)
 		for _, target := range targets.GetPorts() {
-			for _, p := range s.GetPorts() {
-				if p.GetServicePort() == target.GetServicePort() && p.GetTargetPort() != 0 {
-					target.TargetPort = p.GetTargetPort()
-				}
-			}
+			target.TargetPort = cmp.Or(numbered[target.GetServicePort()], target.GetTargetPort())
 		}
 	}
 }

@@ -161,8 +161,9 @@ func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChan
 	}
 
 	var order []delta
-	members := map[delta][]int32{}
-	for _, class := range classes {
+	// members has the numbers of each delta's classes, as varints.
+	members := map[delta][]byte{}
+	for n, class := range classes {
 		if !work.add(0) {
 			return nil, ""
 		}
@@ -198,7 +199,7 @@ func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChan
 				if members[s] == nil {
 					order = append(order, s)
 				}
-				members[s] = append(members[s], class...)
+				members[s] = binary.AppendUvarint(members[s], uint64(n))
 			}
 		}
 		note(true, gains)
@@ -207,13 +208,16 @@ func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChan
 
 	change = &ambitv1.AccessChange{}
 	var text []byte
+	summaries := map[string]summary{} // many sources may change for the same callers
 	for _, s := range order {
-		ids := members[s]
-		slices.Sort(ids)
-		access := &ambitv1.Access{Source: s.source, AllPorts: s.ports[len(ports)-1] == 1, Callers: &ambitv1.Names{Total: uint32(len(ids))}}
-		for _, i := range ids[:min(len(ids), maxNestedNames)] {
-			access.Callers.Names = append(access.Callers.Names, c.names[i])
+		who, known := summaries[string(members[s])]
+		if !known {
+			who = c.summarize(classes, members[s])
+			if summaries[string(members[s])] = who; !work.add(int(who.names.GetTotal())) {
+				return nil, ""
+			}
 		}
+		access := &ambitv1.Access{Source: s.source, AllPorts: s.ports[len(ports)-1] == 1, Callers: who.names}
 		for i, port := range ports {
 			if (s.ports[i] == 1) != access.AllPorts {
 				access.Ports = append(access.Ports, port)
@@ -224,15 +228,31 @@ func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChan
 		} else {
 			change.Lost = append(change.Lost, access)
 		}
-		text = fmt.Appendln(text, s.gained, s.source, access.AllPorts, access.Ports, digest(ids))
+		text = fmt.Appendln(text, s.gained, s.source, access.AllPorts, access.Ports, who.digest)
 	}
 	return change, string(text)
 }
 
-func digest(ids []int32) uint64 {
-	var text []byte
-	for _, id := range ids {
-		text = binary.AppendVarint(text, int64(id))
+// A summary stands for some callers.
+type summary struct {
+	names  *ambitv1.Names
+	digest uint64
+}
+
+// summarize takes the numbers of some classes, as varints.
+func (c *callers) summarize(classes [][]int32, numbers []byte) summary {
+	var ids []int32
+	for len(numbers) > 0 {
+		n, size := binary.Uvarint(numbers)
+		ids, numbers = append(ids, classes[n]...), numbers[size:]
 	}
-	return xxhash.Sum64(text)
+	slices.Sort(ids)
+	names := &ambitv1.Names{Total: uint32(len(ids))}
+	var text []byte
+	for i, id := range ids {
+		if text = binary.AppendVarint(text, int64(id)); i < maxNestedNames {
+			names.Names = append(names.Names, c.names[id])
+		}
+	}
+	return summary{names, xxhash.Sum64(text)}
 }

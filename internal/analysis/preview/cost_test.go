@@ -61,6 +61,29 @@ func BenchmarkManyPolicies(b *testing.B) {
 	}
 }
 
+func TestManySourcesShareTheirCallers(t *testing.T) {
+	allocated := func(n int) float64 {
+		var blocks []string
+		for i := range n {
+			blocks = append(blocks, fmt.Sprintf("172.16.%d.%d", i/128, 2*(i%128)))
+		}
+		live := cluster(t, 1, n, 1)
+		req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("ns0", "blocks",
+			"selector: {matchLabels: {app: a0}}, action: DENY, rules: [{from: [{source: {ipBlocks: ["+strings.Join(blocks, ",")+"]}}]}]"))}
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		out, err := Answer(t.Context(), req, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
+		runtime.ReadMemStats(&after)
+		if err != nil || len(out.GetAccess()) != 1 || len(out.GetAccess()[0].GetLost()) != n || int(out.GetAccess()[0].GetLost()[0].GetCallers().GetTotal()) < n {
+			t.Fatalf("%d blocks: %v, %v", n, out, err)
+		}
+		return float64(after.TotalAlloc - before.TotalAlloc)
+	}
+	if small, large := allocated(100), allocated(1000); large > 12*small {
+		t.Errorf("ten times the sources and callers took %.0f times the bytes", large/small)
+	}
+}
+
 // A probe is a context that calls a function whenever the preview asks whether to go on.
 type probe struct {
 	context.Context

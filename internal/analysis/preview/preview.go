@@ -10,11 +10,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
+	"github.com/ambit-mesh/ambit/internal/base/union"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -147,12 +147,12 @@ func compare(out *ambitv1.PreviewResponse, beforeMesh, afterMesh *mesh, callersM
 	var workloads, nodes, services []string
 	lists, groups := policyLists{}, grouping{}
 	before, after := newPolicyIndex(beforeMesh, lists), newPolicyIndex(afterMesh, lists)
-	for name := range keysOfBoth(before.services, after.services) {
+	for name := range union.Keys(before.services, after.services) {
 		if before.services[name] != after.services[name] {
 			services = append(services, name)
 		}
 	}
-	for name := range keysOfBoth(before.workloads, after.workloads) {
+	for name := range union.Keys(before.workloads, after.workloads) {
 		was, is := before.workloads[name], after.workloads[name]
 		w := cmp.Or(is, was)
 		// A pod outside the discovery selectors has no workload, and still takes calls.
@@ -195,20 +195,4 @@ func compare(out *ambitv1.PreviewResponse, beforeMesh, afterMesh *mesh, callersM
 	}
 	out.Workloads, out.Nodes, out.Services = status.FirstNames(workloads, maxNames), status.FirstNames(nodes, maxNames), status.FirstNames(services, maxNames)
 	return groups.sorted()
-}
-
-// keysOfBoth yields each key of either map once.
-func keysOfBoth[V any](a, b map[string]V) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for key := range a {
-			if !yield(key) {
-				return
-			}
-		}
-		for key := range b {
-			if _, both := a[key]; !both && !yield(key) {
-				return
-			}
-		}
-	}
 }
