@@ -4,9 +4,12 @@ package metrics
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
@@ -16,6 +19,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/resource"
+	"golang.org/x/time/rate"
 )
 
 // Scope is the instrumentation scope of ambit's metrics and traces.
@@ -37,7 +41,7 @@ func Handler(log *slog.Logger, register func(*Set) error, target *resource.Resou
 		return promhttp.HandlerFor(shared(registry), promhttp.HandlerOpts{
 			DisableCompression: true, // a scrape is about 30 kB, and a compressor takes a megabyte
 			ErrorHandling:      promhttp.ContinueOnError,
-			ErrorLog:           slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+			ErrorLog:           &errorLog{log, rate.Sometimes{Interval: time.Minute}},
 		}), err
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
@@ -47,6 +51,16 @@ func Handler(log *slog.Logger, register func(*Set) error, target *resource.Resou
 			h.ServeHTTP(w, req)
 		}
 	})
+}
+
+// An errorLog logs now and then, since a scrape that is given up fails once for each metric.
+type errorLog struct {
+	log       *slog.Logger
+	sometimes rate.Sometimes
+}
+
+func (l *errorLog) Println(v ...any) {
+	l.sometimes.Do(func() { l.log.Warn("a scrape failed", "error", strings.TrimSpace(fmt.Sprintln(v...))) })
 }
 
 // A Set is counters and gauges that one callback observes together.
