@@ -27,6 +27,8 @@ var preauthLimits = preauth.Limits{
 	// ztunnel asks for eight certificates at once.
 	Calls: 16,
 	Grace: 3 * time.Second,
+	// A node has two of ztunnel's and one of the agent's, and perhaps those of their successors.
+	Few: 8,
 }
 
 // A service is one that was added through Register.

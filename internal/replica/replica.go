@@ -156,7 +156,8 @@ func listen(what, addr string) (net.Listener, error) {
 	if addr == "" {
 		return nil, nil
 	}
-	l, err := net.Listen("tcp", addr)
+	// Each port has timeouts of its own, and TCP's would cost four system calls for each connection.
+	l, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", addr)
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve %s: %w", what, err)
 	}

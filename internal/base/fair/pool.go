@@ -108,6 +108,19 @@ func (s *Slot) setIdle(idle bool) {
 	}
 }
 
+// OwnerSlots returns how many slots its owner has, or 0 if it is gone.
+func (s *Slot) OwnerSlots() int {
+	if s == nil {
+		return 0
+	}
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	if s.inAll == nil {
+		return 0
+	}
+	return s.owner.all.Len()
+}
+
 // Release gives the slot back.
 func (s *Slot) Release() {
 	if s != nil {

@@ -2,11 +2,13 @@
 // bytes and calls.
 //
 // A connection costs little more than its socket until it has sent a byte and has had its turn,
-// which addresses take in rotation. A turn lasts until the server first writes, which in TLS is
-// after the costly part, so that a push never queues for a core behind thousands of handshakes.
+// which addresses take in rotation. A turn begins behind all other work that is ready to run, and lasts
+// until the server has written its certificate, which is after the costly part. So pushes and the
+// accepting of connections never queue for a core behind thousands of handshakes.
 //
-// At the limit, a connection that is past its grace period or was refused is closed. So idle
-// connections cannot lock others out, and busy ones do not evict each other.
+// At the limit, a connection is closed that was refused, or is past its grace period and comes from
+// an address that has many. So idle connections cannot lock others out, and the nodes of a fleet do
+// not evict each other, however slow they are.
 package preauth
 
 import (
@@ -32,11 +34,17 @@ type Limits struct {
 	Bytes    int
 	Calls    int32
 	// Grace is how long a connection is safe from eviction, as it is while its first token is checked.
+	// It stays safe if its address then has no more than Few.
 	Grace time.Duration
+	Few   int
 }
 
 // pollInterval is how often the connection whose turn it is looks for room.
 const pollInterval = 10 * time.Millisecond
+
+// minCertificate tells the write that has the certificate from a HelloRetryRequest. ztunnel draws
+// one, since it offers a post-quantum key exchange but sends no key for it.
+const minCertificate = 256
 
 // A Gate applies limits to the connections of one listener.
 type Gate struct {
@@ -64,6 +72,7 @@ func (g *Gate) Enter(ctx context.Context, raw net.Conn) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
+	runtime.Gosched() // a goroutine that another has woken would run next
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -75,7 +84,7 @@ func (g *Gate) Enter(ctx context.Context, raw net.Conn) (*Conn, error) {
 	}
 	c.leave, c.turn = leave, time.AfterFunc(g.limits.Turn, c.endTurn)
 	c.lifetime = time.AfterFunc(g.limits.Lifetime, c.evict)
-	c.grace = time.AfterFunc(g.limits.Grace, func() { c.update(func() { c.overdue = true }) })
+	c.grace = time.AfterFunc(g.limits.Grace, func() { c.update(func() { c.overdue = c.slot.OwnerSlots() > g.limits.Few }) })
 	return c, nil
 }
 
@@ -120,7 +129,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 }
 
 func (c *Conn) Write(p []byte) (int, error) {
-	if !c.authenticated.Load() {
+	if !c.authenticated.Load() && len(p) >= minCertificate {
 		c.endTurn()
 	}
 	return c.Conn.Write(p)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -24,7 +25,9 @@ func (p pipe) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.IPv4(192, 0, 2
 func dial(t *testing.T, host byte, text string) net.Conn {
 	near, far := net.Pipe()
 	t.Cleanup(func() { near.Close() })
-	go func() { _, _ = far.Write([]byte(text)) }() // it ends when near is closed
+	// Both end when near is closed.
+	go func() { _, _ = far.Write([]byte(text)) }()
+	go func() { _, _ = io.Copy(io.Discard, far) }()
 	return pipe{near, host}
 }
 
@@ -109,8 +112,11 @@ func TestOneHandshakeForEachCoreIsUnderWay(t *testing.T) {
 			}
 		}
 		expect("at first", cores)
-		go (<-entered).Write([]byte("hello")) //nolint:errcheck // nobody reads it
-		expect("after an answer", cores+1)
+		first := <-entered
+		_, _ = first.Write(make([]byte, 93))
+		expect("after a HelloRetryRequest", cores)
+		_, _ = first.Write(make([]byte, 700))
+		expect("after a certificate", cores+1)
 		time.Sleep(limits.Turn)
 		expect("when the turns of silent ones have ended", 2*cores+1)
 	})
@@ -131,6 +137,29 @@ func TestMoreClientsThanTheLimitAllAuthenticate(t *testing.T) {
 				t.Fatalf("connection %d was thrown out", i)
 			}
 		}
+	})
+}
+
+func TestSlowNodesDoNotEvictEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limits := limits
+		limits.Few = 1
+		g := New(limits)
+		var nodes sync.WaitGroup
+		for host := range byte(3 * limits.Conns) {
+			nodes.Go(func() {
+				c, err := g.Enter(t.Context(), dial(t, host, "x"))
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				time.Sleep(3 * limits.Grace)
+				if _ = c.Check(accept); closed(c) {
+					t.Errorf("node %d was thrown out", host)
+				}
+			})
+		}
+		nodes.Wait()
 	})
 }
 
