@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
 	"google.golang.org/grpc/status"
@@ -66,6 +67,8 @@ type call struct {
 	name   string
 	method method
 	end    context.CancelCauseFunc
+	// headers is the map that gRPC keeps in the call's context.
+	headers metadata.MD
 	// deadline ends the call unless its request comes. An xDS stream has none, and times itself.
 	deadline *time.Timer
 
@@ -92,7 +95,7 @@ func (s *Server) openCall(ctx context.Context, info *tap.Info) (context.Context,
 	if !limited {
 		return ctx, nil
 	}
-	c := &call{server: s, conn: conn, name: info.FullMethodName, method: m}
+	c := &call{server: s, conn: conn, name: info.FullMethodName, method: m, headers: info.Header}
 	ctx, c.end = context.WithCancelCause(context.WithValue(ctx, callKey{}, c))
 	if err := c.takeSlot(); err != nil {
 		c.end(err)
@@ -182,6 +185,9 @@ func boundStream(impl any, rpc grpc.ServerStream, _ *grpc.StreamServerInfo, hand
 	}
 	if err := c.admit(rpc.Context()); err != nil {
 		return err
+	}
+	if c.name == deltaMethod {
+		clear(c.headers) // the token is most of them, and the stream may last for months
 	}
 	return handle(impl, &boundedStream{ServerStream: rpc, call: c})
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/server/internal/buffered"
 	"github.com/ambit-mesh/ambit/server/internal/preauth"
+	"github.com/ambit-mesh/ambit/server/internal/tlstrim"
 	"github.com/ambit-mesh/ambit/server/internal/transfer"
 )
 
@@ -18,7 +19,6 @@ const handshakeTimeout = 10 * time.Second
 
 // A conn is a client's connection, which grpc-go hands to each of its streams.
 type conn struct {
-	credentials.AuthInfo
 	socket   *socket
 	raw      *transfer.Conn
 	buffered *buffered.Conn
@@ -31,6 +31,9 @@ type conn struct {
 	// Only closing the connection frees those.
 	unread atomic.Bool
 }
+
+// AuthType makes a conn the credentials.AuthInfo of its streams.
+func (*conn) AuthType() string { return "ambit" }
 
 // authenticated is true on a listener that does not authenticate.
 func (c *conn) authenticated() bool { return c.preauth == nil || c.preauth.Authenticated() }
@@ -65,7 +68,10 @@ func (creds connCreds) handshake(c *conn) (secured net.Conn, err error) {
 		c.raw = creds.server.reading.Wrap(c.socket, c.socket.host)
 		c.socket.addCalls(0)
 	} else {
-		if c.preauth, err = creds.gate.Enter(c.socket.ctx, c.socket); err != nil {
+		ctx, cancel := context.WithCancel(context.Background())
+		defer cancel()
+		c.socket.onEvict(cancel)
+		if c.preauth, err = creds.gate.Enter(ctx, c.socket); err != nil {
 			return nil, err
 		}
 		_ = c.socket.SetDeadline(time.Now().Add(handshakeTimeout)) // if it is closed, the handshake fails
@@ -73,9 +79,11 @@ func (creds connCreds) handshake(c *conn) (secured net.Conn, err error) {
 		c.raw.Exempt = func() bool { return !c.authenticated() } // it must hold nobody up
 	}
 	// Either may be blocking a read, which closing the socket does not end.
-	context.AfterFunc(c.socket.ctx, func() { c.raw.Close() })
-	secured, c.AuthInfo, err = creds.TransportCredentials.ServerHandshake(c.raw)
-	return secured, err
+	c.socket.onEvict(func() { c.raw.Close() })
+	if secured, _, err = creds.TransportCredentials.ServerHandshake(c.raw); err != nil {
+		return nil, err
+	}
+	return tlstrim.Wrap(secured), nil
 }
 
 func (creds connCreds) Clone() credentials.TransportCredentials {

@@ -1,14 +1,20 @@
 package server_test
 
 import (
+	"context"
 	"fmt"
+	"net"
 	"regexp"
 	"runtime"
 	"slices"
 	"testing"
 
+	"google.golang.org/grpc/metadata"
+
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
+	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 )
 
@@ -60,5 +66,29 @@ func TestBytesForEachStreamAndAllocationsForEachPush(t *testing.T) {
 	after, _ := serverHeap()
 	if each := float64(after-before) / (streams * changes); each > maxAllocations || each <= 0 {
 		t.Errorf("a push and its ACK make %.1f allocations, want at most %d", each, maxAllocations)
+	}
+}
+
+func TestAnOpenStreamKeepsNoHeaders(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := &rig{t: t, cache: cache.New(cache.Options{}), gen: pushgen.New(pushgen.Options{}), addr: l.Addr().String()}
+	r.set(pods(1, 1, 0)...)
+	calls, done := make(chan context.Context, 1), make(chan error, 1)
+	go func() {
+		done <- server.New(r.cache, server.Options{}).Serve(t.Context(), server.Listener{Listener: l, Authenticate: func(ctx context.Context) (server.Caller, error) {
+			if headers, _ := metadata.FromIncomingContext(ctx); len(headers) == 0 {
+				t.Error("the call has no headers to authenticate it by")
+			}
+			calls <- ctx
+			return server.Caller{Role: server.Reader}, nil
+		}})
+	}()
+	t.Cleanup(func() { <-done })
+	r.connect("node-0")
+	if headers, _ := metadata.FromIncomingContext(<-calls); len(headers) > 0 {
+		t.Errorf("it keeps %v", headers)
 	}
 }

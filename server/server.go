@@ -227,6 +227,8 @@ func (s *Server) newGRPC(l Listener) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(maxStreamsPerConn),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
+		// A table would keep each client's token for the sake of a second call, which few make.
+		grpc.HeaderTableSize(0),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		// With static windows an ACK draws no ping, and a client whose requests are not
 		// being read can send no more than the stream's window.

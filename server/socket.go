@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/base/fair"
@@ -45,7 +46,6 @@ func (l socketListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		s := &socket{Conn: quietconn.Wrap(raw), host: fair.Host(raw.RemoteAddr().String()), idleConns: l.server.idleConns}
-		s.ctx, s.cancel = context.WithCancel(context.Background())
 		if s.slot = l.server.sockets.Take(s.host, s.evict); s.slot == nil {
 			s.evict()
 			continue
@@ -65,10 +65,10 @@ func (l socketListener) Close() error {
 // newcomer may evict it.
 type socket struct {
 	net.Conn
-	host string
-	// ctx ends when the socket is closed.
-	ctx             context.Context
-	cancel          context.CancelFunc
+	host   string
+	closed atomic.Bool
+	// interrupt is what onEvict was last given, until it is called.
+	interrupt       atomic.Pointer[func()]
 	outlastListener func() bool
 	slot            *fair.Slot
 	idleConns       *fair.Pool
@@ -87,16 +87,26 @@ func (s *socket) addCalls(n int) {
 	defer s.mu.Unlock()
 	s.calls += n
 	s.idle.Release()
-	if s.slot.SetIdle(s.calls == 0); s.calls == 0 && s.ctx.Err() == nil {
+	if s.slot.SetIdle(s.calls == 0); s.calls == 0 && !s.closed.Load() {
 		s.idle = s.idleConns.Take(s.host, s.evict)
 		s.idle.SetIdle(true)
 	}
 }
 
+// onEvict sets the function that ends a wait of the socket's reader for anything but the socket.
+func (s *socket) onEvict(interrupt func()) {
+	if s.interrupt.Store(&interrupt); s.closed.Load() {
+		s.evict()
+	}
+}
+
 // evict makes the socket's reader fail, and so call Close.
 func (s *socket) evict() {
-	s.cancel()
+	s.closed.Store(true)
 	s.Conn.Close()
+	if interrupt := s.interrupt.Swap(nil); interrupt != nil {
+		go (*interrupt)()
+	}
 }
 
 func (s *socket) Close() error {

@@ -75,7 +75,8 @@ func (s *stream) open(authority, token string) error {
 		{":path", discovery.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName},
 		{"content-type", "application/grpc"}, {"te", "trailers"},
 	}, credentials...) {
-		_ = encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1]}) // into a bytes.Buffer
+		// ztunnel keeps its token out of the header table.
+		_ = encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1], Sensitive: h[0] == "authorization"}) // into a bytes.Buffer
 	}
 	_, err := io.WriteString(s.out, http2.ClientPreface)
 	return errors.Join(err,

@@ -133,27 +133,32 @@ func (a *Authenticator) Reader(req *http.Request) (int, error) {
 }
 
 func (a *Authenticator) authenticate(ctx context.Context, headers []string, from string) (server.Caller, error) {
-	v, err := a.verify(ctx, headers, from, freshFor)
+	token, err := bearer(headers, time.Now())
 	if err != nil {
 		return server.Caller{}, err
 	}
-	v.caller.Recheck = a.recheck(v, headers, from)
+	v, err := a.verify(ctx, token, from, freshFor)
+	if err != nil {
+		return server.Caller{}, err
+	}
+	if v.pod == nil {
+		v.caller.Recheck = a.recheckReader(headers, from)
+	} else {
+		v.caller.Recheck = a.recheckPod(v.pod, v.watched, token.digest)
+	}
 	return v.caller, nil
 }
 
 // verify returns an acceptance, which is at most maxAge old unless the API server is unreachable.
-func (a *Authenticator) verify(ctx context.Context, headers []string, from string, maxAge time.Duration) (verdict, error) {
-	token, err := bearer(headers, time.Now())
-	if err != nil {
-		return verdict{}, err
-	}
-	key := token.digest()
+func (a *Authenticator) verify(ctx context.Context, token token, from string, maxAge time.Duration) (verdict, error) {
+	key := token.digest
 	v, ok := a.cached(key, maxAge)
 	if failed := a.failedAt.Load(); !ok && failed != nil && time.Since(*failed) < retryAfter {
 		v, ok = a.cached(key, outageFor)
 	}
 	if !ok {
-		if v, err = a.reviewOnce(ctx, key, token, from, maxAge); err != nil {
+		var err error
+		if v, err = a.reviewOnce(ctx, token, from, maxAge); err != nil {
 			if v, ok = a.cached(key, outageFor); !ok {
 				return verdict{}, status.Error(codes.Unavailable, "the token cannot be checked for now, because the API server is unreachable or busy; try again")
 			}
@@ -181,10 +186,10 @@ func (a *Authenticator) cached(key digest, maxAge time.Duration) (verdict, bool)
 
 // reviewOnce has a token reviewed, once for all who present it at the same time. An
 // error means that there is no verdict.
-func (a *Authenticator) reviewOnce(ctx context.Context, key digest, token token, from string, maxAge time.Duration) (verdict, error) {
+func (a *Authenticator) reviewOnce(ctx context.Context, token token, from string, maxAge time.Duration) (verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	queue := a.queueFor(key, token)
+	key, queue := token.digest, a.queueFor(token)
 	done, err := queue.enter(ctx, fair.Host(from))
 	if err != nil {
 		return verdict{}, err

@@ -53,8 +53,8 @@ func (q *queue) failed(ctx context.Context) {
 
 // queueFor tells apart the tokens that are likely to be good: one that has been accepted before, and
 // one that names a pod of a listed account by its UID. Others cannot delay those.
-func (a *Authenticator) queueFor(key digest, t token) *queue {
-	if a.accepted.Contains(key) {
+func (a *Authenticator) queueFor(t token) *queue {
+	if a.accepted.Contains(t.digest) {
 		return a.expected
 	}
 	if t.pod.UID != "" {

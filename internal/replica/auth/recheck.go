@@ -23,42 +23,45 @@ const (
 	deletionLeeway = 2 * time.Minute
 )
 
-// recheck returns the check of an open stream. Only a definite refusal fails it, so
+// recheckReader returns the check of a reader's open stream. Only a definite refusal fails it, so
 // an outage ends no stream.
-func (a *Authenticator) recheck(v verdict, headers []string, from string) func(context.Context) error {
-	if v.pod == nil {
-		return func(ctx context.Context) error {
-			if _, err := a.verify(ctx, headers, from, readerFreshFor); status.Code(err) != codes.Unavailable {
-				return err
-			}
+func (a *Authenticator) recheckReader(headers []string, from string) func(context.Context) error {
+	return func(ctx context.Context) error {
+		token, err := bearer(headers, time.Now())
+		if err == nil {
+			_, err = a.verify(ctx, token, from, readerFreshFor)
+		}
+		if status.Code(err) == codes.Unavailable {
 			return nil
 		}
+		return err
 	}
-	// A proxy's or agent's right lasts as long as its pod. Were it to end with the token,
-	// a fleet whose kubelets cannot renew tokens would be locked out all at once.
-	token, _ := bearer(headers, v.at)
-	key := token.digest()
+}
+
+// recheckPod is recheckReader for a proxy or an agent, whose right lasts as long as its pod. Were it
+// to end with the token, a fleet whose kubelets cannot renew tokens would be locked out all at once.
+func (a *Authenticator) recheckPod(ref *fact.PodRef, watched bool, key digest) func(context.Context) error {
 	return func(ctx context.Context) error {
-		pod := a.opts.Pod(*v.pod)
+		pod := a.opts.Pod(*ref)
 		switch {
 		case pod != nil && pod.Ready:
 			return nil
-		case pod == nil && v.watched:
-			return podGone(*v.pod)
+		case pod == nil && watched:
+			return podGone(*ref)
 		}
 		// The watch does not have the pod yet, or does not show whether it is being deleted.
-		if v.watched = pod != nil; a.podReads.Wait(ctx) != nil {
+		if watched = pod != nil; a.podReads.Wait(ctx) != nil {
 			return nil
 		}
-		live, err := a.readPod(ctx, *v.pod)
+		live, err := a.readPod(ctx, *ref)
 		switch {
 		case err != nil:
 			a.opts.Log.Debug("cannot read the pod of an open stream", "error", err)
 		case live == nil:
-			return podGone(*v.pod)
+			return podGone(*ref)
 		case live.DeletionTimestamp != nil && time.Now().After(live.DeletionTimestamp.Time):
-			a.refused.Add(key, verdict{at: time.Now().Add(deletionLeeway), refusal: podGone(*v.pod)})
-			return podGone(*v.pod)
+			a.refused.Add(key, verdict{at: time.Now().Add(deletionLeeway), refusal: podGone(*ref)})
+			return podGone(*ref)
 		}
 		return nil
 	}

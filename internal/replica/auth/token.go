@@ -14,12 +14,11 @@ const maxToken = 16 << 10
 
 // A token has not been verified.
 type token struct {
-	text string
+	text   string
+	digest digest
 	// pod is the one that it claims to belong to, if any.
 	pod fact.PodRef
 }
-
-func (t token) digest() digest { return sha256.Sum256([]byte(t.text)) }
 
 // bearer returns the token in the values of an authorization header, unless it
 // can be refused without a review. Its claims are trusted only to refuse it, or to choose its queue.
@@ -47,5 +46,5 @@ func bearer(headers []string, now time.Time) (token, error) {
 		return token{}, unauthenticatedf("the token has expired")
 	}
 	k := claims.Kubernetes
-	return token{text, fact.PodRef{Namespace: k.Namespace, Name: k.Pod.Name, UID: k.Pod.UID}}, nil
+	return token{text, sha256.Sum256([]byte(text)), fact.PodRef{Namespace: k.Namespace, Name: k.Pod.Name, UID: k.Pod.UID}}, nil
 }
