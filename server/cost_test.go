@@ -83,7 +83,7 @@ func TestAnOpenStreamKeepsNoHeaders(t *testing.T) {
 				t.Error("the call has no headers to authenticate it by")
 			}
 			calls <- ctx
-			return server.Caller{Role: server.Reader}, nil
+			return server.Caller{Role: server.Reader, Namespace: "istio-system", ServiceAccount: "ztunnel"}, nil
 		}})
 	}()
 	t.Cleanup(func() { <-done })
