@@ -78,7 +78,7 @@ func cleanupPod(node, image string, command []string, p plan) *corev1.Pod {
 	c.Args = []string{
 		"--node=" + node, "--host-root=/host", "--proc=/host/proc", "--state-dir=" + path.Dir(onNode), "--socket=/host-run/ambit/cni.sock",
 		"--cni-conf-dir=" + path.Join("/host", p.confDir), "--cni-bin-dir=" + path.Join("/host", p.binDir),
-		"--server=127.0.0.1:0", "--log-level=error", // no server is asked
+		"--log-level=error",
 	}
 	// The image's own settings must not lead it to another cluster.
 	c.Env = []corev1.EnvVar{{Name: "KUBECONFIG"}, {Name: "HOME", Value: "/proc"}, {Name: "NO_PROXY", Value: "*"}}
