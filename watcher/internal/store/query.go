@@ -81,6 +81,11 @@ func (s *Store) Copy() *Store {
 		c.facts[kind] = maps.Clone(facts)
 	}
 	c.invalid, c.labelled, c.injectors = maps.Clone(s.invalid), maps.Clone(s.labelled), maps.Clone(s.injectors)
+	for key, o := range c.labelled {
+		if o.target == unknown {
+			c.unknown.Add(key.Namespace, key)
+		}
+	}
 	c.otherMeshes = maps.Clone(s.otherMeshes)
 	c.mesh, c.webhooksUnread, c.synced, c.released = s.mesh, s.webhooksUnread, true, true
 	return c

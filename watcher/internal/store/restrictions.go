@@ -1,7 +1,7 @@
 package store
 
 import (
-	"cmp"
+	"maps"
 	"math"
 	"slices"
 
@@ -14,6 +14,45 @@ type restrictions struct {
 	store *Store
 	// selectors are by kind and namespace, once they are needed.
 	selectors map[fact.Key][]fact.Labels
+	// byLabel splits those of a kind and namespace by their value for a label, which the key's Name holds.
+	byLabel map[fact.Key]split
+	splits  map[fact.Key]int
+}
+
+// maxSplits bounds the splits of one kind and namespace, since each is a copy of its selectors.
+const maxSplits = 8
+
+// A split has the selectors that require each value of a label, and those that require none.
+type split struct {
+	byValue map[string][]fact.Labels
+	rest    []fact.Labels
+}
+
+// candidates returns lists with all the selectors of a scope that may overlap one.
+func (r *restrictions) candidates(scope fact.Key, selector fact.Labels) [2][]fact.Labels {
+	best := [2][]fact.Labels{r.selectors[scope]}
+	for label, value := range selector.All() {
+		key := fact.Key{Kind: scope.Kind, Namespace: scope.Namespace, Name: label}
+		s, known := r.byLabel[key]
+		if !known {
+			if r.splits[scope]++; r.splits[scope] > maxSplits {
+				continue
+			}
+			s.byValue = map[string][]fact.Labels{}
+			for _, other := range r.selectors[scope] {
+				if required, set := other.Lookup(label); set {
+					s.byValue[required] = append(s.byValue[required], other)
+				} else {
+					s.rest = append(s.rest, other)
+				}
+			}
+			r.byLabel[key] = s
+		}
+		if len(s.byValue[value])+len(s.rest) < len(best[0])+len(best[1]) {
+			best = [2][]fact.Labels{s.byValue[value], s.rest}
+		}
+	}
+	return best
 }
 
 // restrictivePart takes an object that may or may not be meant for this revision. It
@@ -66,28 +105,30 @@ func (r *restrictions) overlap(key fact.Key, selector fact.Labels) bool {
 	if r.selectors == nil {
 		r.collect()
 	}
-	mesh, _ := r.store.facts[fact.KindMesh][nameOf(r.store.meshKey)].(*fact.Mesh)
-	root := cmp.Or(mesh, fact.DefaultMesh()).RootNamespace
+	root := r.store.rootNamespace()
 	namespaces := []string{key.Namespace, root}
 	if key.Namespace == root {
 		namespaces = []string{anyNamespace}
 	}
-	return slices.ContainsFunc(namespaces, func(namespace string) bool {
-		return slices.ContainsFunc(r.selectors[fact.Key{Kind: key.Kind, Namespace: namespace}], func(other fact.Labels) bool {
-			for label, value := range selector.All() {
-				if otherValue, set := other.Lookup(label); set && otherValue != value {
-					return false
-				}
+	wanted := maps.Collect(selector.All())
+	compatible := func(other fact.Labels) bool {
+		for label, value := range other.All() {
+			if want, set := wanted[label]; set && want != value {
+				return false
 			}
-			return true
-		})
+		}
+		return true
+	}
+	return slices.ContainsFunc(namespaces, func(namespace string) bool {
+		lists := r.candidates(fact.Key{Kind: key.Kind, Namespace: namespace}, selector)
+		return slices.ContainsFunc(lists[0], compatible) || slices.ContainsFunc(lists[1], compatible)
 	})
 }
 
 const anyNamespace = "*"
 
 func (r *restrictions) collect() {
-	r.selectors = map[fact.Key][]fact.Labels{}
+	r.selectors, r.byLabel, r.splits = map[fact.Key][]fact.Labels{}, map[fact.Key]split{}, map[fact.Key]int{}
 	for _, kind := range []fact.Kind{fact.KindAuthorizationPolicy, fact.KindPeerAuthentication} {
 		for n, f := range r.store.facts[kind] {
 			if !restricts(f) || r.store.labelled[n.key(kind)].target == unknown {

@@ -1,7 +1,9 @@
 package store
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 
@@ -50,7 +52,7 @@ func (s *Store) ReplaceWebhooks(items []Item, unread bool) {
 			s.injectors[item.Key] = *in
 		}
 	}
-	s.injectorsChanged = unread != s.webhooksUnread || !maps.Equal(before, s.injectors)
+	s.resolveAll = unread != s.webhooksUnread || !maps.Equal(before, s.injectors)
 	s.webhooksUnread = unread
 	s.finish()
 }
@@ -65,13 +67,18 @@ const (
 	unknown                         // nothing that is known to be either
 )
 
-// ResolveLabel says what a label names. As for istiod, only the Services of the system
-// namespace count: whoever may write another must not switch policies on and off.
+// counts reports whether an injector is heeded. As for istiod, only the Services of the system
+// namespace are: whoever may write another must not switch policies on and off.
+func counts(r fact.Reader, in fact.Injector) bool {
+	return in.Namespace == "" || in.Namespace == r.MeshKey().Namespace
+}
+
+// ResolveLabel says what a label names.
 func ResolveLabel(r fact.Reader, label string, injectors []fact.Injector, webhooksUnread bool) Target {
 	own, installed, tags := r.RevisionName(), map[string]bool{}, map[string][]string{}
 	for _, in := range injectors {
 		switch {
-		case in.Namespace != "" && in.Namespace != r.MeshKey().Namespace:
+		case !counts(r, in):
 		case in.Tag == "":
 			installed[in.Revision] = true
 		default:
@@ -112,19 +119,23 @@ func (s *Store) noteRevision(item Item) (deferred bool) {
 	case fact.KindService, KindWebhooks:
 		old, had := s.injectors[item.Key]
 		if in := notes.Injector; in != nil && *in != old {
-			s.injectors[item.Key], s.injectorsChanged = *in, true
+			s.injectors[item.Key], s.resolveAll = *in, s.resolveAll || counts(s.opts.Reader, *in)
 		} else if in == nil && had {
 			delete(s.injectors, item.Key)
-			s.injectorsChanged = true
+			s.resolveAll = s.resolveAll || counts(s.opts.Reader, old)
 		}
 	case fact.KindPod: // spares the most frequent kind the lookup below
 	default:
 		if k := kinds.Named(kind); k == nil || !k.IsIstio() {
 			break
 		}
-		s.istioChanged = true
+		if kind == fact.KindAuthorizationPolicy || kind == fact.KindPeerAuthentication {
+			s.policiesChanged[item.Key.Namespace] = true
+		}
+		s.unknown.Remove(item.Key.Namespace, item.Key)
 		if notes.Labelled && item.Fact != nil {
 			s.labelled[item.Key] = labelled{revision: notes.Revision, written: item.Fact}
+			s.unresolved = append(s.unresolved, item.Key)
 			return true
 		} else if _, was := s.labelled[item.Key]; was {
 			delete(s.labelled, item.Key)
@@ -140,20 +151,29 @@ func revisionReport(key fact.Key, findings ...fact.Finding) Item {
 
 // resolve sets the facts of the labelled objects that the latest changes may bear on.
 func (s *Store) resolve() {
-	if !s.injectorsChanged && !s.istioChanged {
+	if !s.resolveAll && len(s.unresolved)+len(s.policiesChanged) == 0 {
 		return
 	}
 	var affected []fact.Key
+	var injectors []fact.Injector
 	targets := map[string]Target{}
-	for key, o := range s.labelled {
-		if s.injectorsChanged || o.target == 0 {
+	for key := range s.affected() {
+		o, is := s.labelled[key]
+		if !is {
+			continue
+		}
+		if s.resolveAll || o.target == 0 {
+			if len(targets) == 0 {
+				injectors = slices.DeleteFunc(slices.Collect(maps.Values(s.injectors)), func(in fact.Injector) bool { return !counts(s.opts.Reader, in) })
+			}
 			if targets[o.revision] == 0 {
-				targets[o.revision] = ResolveLabel(s.opts.Reader, o.revision, slices.Collect(maps.Values(s.injectors)), s.webhooksUnread)
+				targets[o.revision] = ResolveLabel(s.opts.Reader, o.revision, injectors, s.webhooksUnread)
 			}
 			o.target = targets[o.revision]
 			s.labelled[key] = o
-		} else if o.target != unknown { // only these depend on other policies
-			continue
+			if s.unknown.Remove(key.Namespace, key); o.target == unknown {
+				s.unknown.Add(key.Namespace, key)
+			}
 		}
 		affected = append(affected, key)
 	}
@@ -165,7 +185,37 @@ func (s *Store) resolve() {
 		s.set(Item{Key: key, Fact: inForce})
 		s.set(revisionReport(key, findings...))
 	}
-	s.injectorsChanged, s.istioChanged = false, false
+	s.resolveAll, s.unresolved, s.policiesChanged = false, nil, map[string]bool{}
+}
+
+// affected returns the labelled objects that have changed, and those that depend on a policy
+// which has. Only one whose label is unknown does.
+func (s *Store) affected() map[fact.Key]bool {
+	keys, root := map[fact.Key]bool{}, s.rootNamespace()
+	add := func(some iter.Seq[fact.Key]) {
+		for key := range some {
+			keys[key] = true
+		}
+	}
+	if add(slices.Values(s.unresolved)); s.resolveAll {
+		add(maps.Keys(s.labelled))
+	}
+	if len(s.policiesChanged) > 0 {
+		add(s.unknown.All(root))
+	}
+	namespaces := maps.Keys(s.policiesChanged)
+	if s.policiesChanged[root] {
+		namespaces = s.unknown.AllKeys()
+	}
+	for namespace := range namespaces {
+		add(s.unknown.All(namespace))
+	}
+	return keys
+}
+
+func (s *Store) rootNamespace() string {
+	mesh, _ := s.facts[fact.KindMesh][nameOf(s.meshKey)].(*fact.Mesh)
+	return cmp.Or(mesh, fact.DefaultMesh()).RootNamespace
 }
 
 // inForceOf returns what is in force of a labelled object.

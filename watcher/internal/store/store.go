@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -60,9 +61,13 @@ type Store struct {
 	labelled       map[fact.Key]labelled
 	injectors      map[fact.Key]fact.Injector
 	webhooksUnread bool
-	// These tell resolve that injectors changed, or else a labelled object or the mesh
-	// ConfigMap.
-	injectorsChanged, istioChanged bool
+	// unknown has the labelled objects whose label names nothing known, by namespace.
+	unknown multimap.Map[string, fact.Key]
+	// These tell resolve what has changed: the injectors or the mesh ConfigMap, some labelled
+	// objects, and the policies of some namespaces.
+	resolveAll      bool
+	unresolved      []fact.Key
+	policiesChanged map[string]bool
 
 	// pending maps each changed key to the fact that the consumer last saw.
 	pending map[fact.Key]fact.Fact
@@ -79,13 +84,14 @@ type Store struct {
 func New(opts Options) *Store {
 	return &Store{
 		opts: opts, meshKey: opts.Reader.MeshKey(),
-		facts:       map[fact.Kind]map[name]fact.Fact{},
-		otherMeshes: map[fact.Key]bool{},
-		invalid:     map[fact.Key]bool{},
-		labelled:    map[fact.Key]labelled{},
-		injectors:   map[fact.Key]fact.Injector{},
-		pending:     map[fact.Key]fact.Fact{},
-		ready:       make(chan struct{}, 1),
+		facts:           map[fact.Kind]map[name]fact.Fact{},
+		otherMeshes:     map[fact.Key]bool{},
+		invalid:         map[fact.Key]bool{},
+		labelled:        map[fact.Key]labelled{},
+		policiesChanged: map[string]bool{},
+		injectors:       map[fact.Key]fact.Injector{},
+		pending:         map[fact.Key]fact.Fact{},
+		ready:           make(chan struct{}, 1),
 	}
 }
 
@@ -147,7 +153,7 @@ func (s *Store) Counts() (events, irrelevant uint64) {
 func (s *Store) put(item Item) {
 	s.events++
 	if item.Key.Kind == fact.KindMesh {
-		if s.istioChanged = true; !s.putMesh(item) && item.Err == nil {
+		if s.resolveAll = true; !s.putMesh(item) && item.Err == nil {
 			s.irrelevant++
 		}
 		return

@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -69,4 +70,33 @@ func TestUnreadableObjectKeepsItsLastGoodFact(t *testing.T) {
 	expect(t, s, "invalid-object")
 	s.Replace(fact.KindRuntimeClass, nil)
 	expect(t, s, "-RuntimeClass a -a")
+}
+
+func TestAPolicyEditDoesNotResolveOtherNamespaces(t *testing.T) {
+	allow := func(namespace string, i int, notes *Notes) Item {
+		selector := fact.Selector{Present: true, HasLabels: true, Labels: fact.NewLabels(map[string]string{"app": fmt.Sprint(i)})}
+		return Item{
+			Key:  fact.Key{Kind: fact.KindAuthorizationPolicy, Namespace: namespace, Name: fmt.Sprint(i, notes != nil)},
+			Fact: &fact.AuthorizationPolicy{Selector: selector, Rules: []fact.Rule{{}}}, Notes: notes,
+		}
+	}
+	mislabelled := &Notes{Labelled: true, Revision: "typo"}
+	cost := func(n int) float64 {
+		s := New(Options{})
+		var items []Item
+		for i := range n {
+			items = append(items, allow("shop", i, mislabelled), allow("shop", n-1+i, nil))
+		}
+		s.Put(items...)
+		// Only the last shares its workloads with another ALLOW, and so must add no caller.
+		for i, want := range map[int]int{0: 1, n - 1: 0} {
+			if p := s.Fact(allow("shop", i, mislabelled).Key).(*fact.AuthorizationPolicy); len(p.Rules) != want {
+				t.Errorf("policy %d of %d has %d rules in force, want %d", i, n, len(p.Rules), want)
+			}
+		}
+		return testing.AllocsPerRun(5, func() { s.Put(allow("other", 0, nil)) })
+	}
+	if small, large := cost(10), cost(1000); large > small*1.2 {
+		t.Errorf("an edit costs %v allocations beside 10 mislabelled policies, and %v beside 1000", small, large)
+	}
 }
