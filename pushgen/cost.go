@@ -26,6 +26,9 @@ const (
 	ipCost         = 18
 	// vipCost is for an address of a ServiceEntry under one host. Several indexes hold each.
 	vipCost = 128
+	// A ServiceEntry's labels are not sent, but are read again for each of its workloads. Each
+	// byte of them past freeLabels counts for labelsWeight there.
+	freeLabels, labelsWeight = 1 << 10, 16
 	// textCost is the tag and the length of a string.
 	textCost = 4
 )
@@ -212,6 +215,7 @@ func (g *Generator) entryCost(o *object, e *fact.ServiceEntry) int {
 	cost += g.selected(o) * memberships
 
 	each, listed := listedResourceCost+g.workloadCost(o, o.key.Name, e.Labels), g.listCost(o.ns, e.Labels, true)
+	each += labelsWeight * max(e.Labels.Size()-freeLabels, 0)
 	if hostsAreWorkloads(e) {
 		return cost + len(e.Hosts)*(each+listed) + memberships + 3*texts(e.Hosts...)
 	}
@@ -222,7 +226,9 @@ func (g *Generator) entryCost(o *object, e *fact.ServiceEntry) int {
 		if spec.Network != "" {
 			network = spec.Network // the next endpoint may inherit it
 		}
-		cost += e.Labels.Size() // they are read again for each endpoint
+	}
+	if root := g.root(); len(o.ns.selections.bySelector) == 0 && (root == nil || len(root.selections.bySelector) == 0) {
+		return cost
 	}
 	for i := 0; i < len(e.Endpoints) && cost <= g.opts.Budgets.Object; i++ {
 		if labels := e.Endpoints[i].Labels; !labels.Empty() {
@@ -254,6 +260,9 @@ func (g *Generator) factors(o *object) string {
 		add(len(f.Ports), "port")
 		add(len(f.Addresses), "VIP")
 		add(len(f.SubjectAltNames), "subjectAltName")
+		if f.Labels.Size() > freeLabels {
+			parts = append(parts, sizeText(f.Labels.Size())+" of labels")
+		}
 	case *fact.AuthorizationPolicy:
 		add(len(f.Rules), "rule")
 	case *fact.PeerAuthentication:

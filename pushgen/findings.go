@@ -22,6 +22,8 @@ type findings struct {
 	count map[fact.Finding]int
 	// raised and released are of the batch at hand.
 	raised, released []fact.Finding
+	// sorted has the keys of count, or is nil if they have changed since all was called.
+	sorted []fact.Finding
 }
 
 func (f *findings) set(s subject, list []fact.Finding) {
@@ -33,7 +35,7 @@ func (f *findings) set(s subject, list []fact.Finding) {
 	f.by[s] = list
 	for _, finding := range list {
 		if f.count[finding]++; f.count[finding] == 1 {
-			f.raised = append(f.raised, finding)
+			f.raised, f.sorted = append(f.raised, finding), nil
 		}
 	}
 }
@@ -43,6 +45,7 @@ func (f *findings) settle() []fact.Finding {
 	for _, finding := range f.released {
 		if f.count[finding]--; f.count[finding] == 0 {
 			delete(f.count, finding)
+			f.sorted = nil
 		}
 	}
 	raised := f.raised
@@ -52,7 +55,10 @@ func (f *findings) settle() []fact.Finding {
 }
 
 func (f *findings) all() []fact.Finding {
-	return slices.SortedFunc(maps.Keys(f.count), compareFindings)
+	if f.sorted == nil {
+		f.sorted = slices.SortedFunc(maps.Keys(f.count), compareFindings)
+	}
+	return slices.Clone(f.sorted)
 }
 
 func compareFindings(a, b fact.Finding) int {

@@ -98,7 +98,8 @@ type batch struct {
 	// Gateways whose users have.
 	marked      map[marking]struct{}
 	markedUsers map[ref]struct{}
-	// firstPolicies has the answers of firstTargeting.
+	// These have the answers of admits and firstTargeting.
+	admissions    map[admission]bool
 	firstPolicies map[targetQuery]*object
 	output
 }
@@ -146,7 +147,7 @@ func New(opts Options) *Generator {
 
 // Apply takes in changes, at most one for each key, in any order.
 func (g *Generator) Apply(changes []fact.Change) Result {
-	g.firstPolicies = nil // ExplainPod may have filled it
+	g.batch = batch{} // ExplainPod may have left answers in it
 	for _, c := range changes {
 		g.file(c)
 	}

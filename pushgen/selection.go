@@ -238,7 +238,7 @@ func (g *Generator) listSelections() {
 		if listed = g.sortedPolicies(listed); !slices.Equal(listed, s.listed) {
 			s.listed, x.all = slices.Clone(listed), nil
 			for _, ns := range g.reach(s.ns.name) {
-				g.markSelected(ns, s.selector)
+				g.markEach(ns.selectedBy(s.selector), workloads)
 				g.markUnlabelled(ns, workloads) // see attachedPolicies
 			}
 		}
@@ -274,11 +274,8 @@ func (g *Generator) markOnce(m marking) bool {
 
 // markSelected marks the workloads of a namespace that a selector matches.
 func (g *Generator) markSelected(ns *namespace, selector fact.Labels) {
-	for range ns.selectedBy(selector) { // a root policy selects nothing in most namespaces
-		if g.markOnce(marking{selectorIn: selectorIn{ns, selector}}) {
-			g.markEach(ns.selectedBy(selector), workloads)
-		}
-		return
+	if g.markOnce(marking{selectorIn: selectorIn{ns, selector}}) {
+		g.markEach(ns.selectedBy(selector), workloads)
 	}
 }
 

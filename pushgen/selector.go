@@ -54,11 +54,11 @@ func (x *selectorIndex[T]) matching(labels fact.Labels) iter.Seq[T] {
 			}
 		}
 		var all map[string]string
-		if labels.Size() > longLabels {
-			all = maps.Collect(labels.All())
-		}
 		for key, value := range labels.All() {
 			for owner := range x.byLabel.All(pair{key, value}) {
+				if all == nil && labels.Size() > longLabels {
+					all = maps.Collect(labels.All())
+				}
 				selector := x.filed[owner].selector
 				if (all == nil && labels.Contains(selector) || all != nil && hasAll(all, selector)) && !yield(owner) {
 					return

@@ -142,6 +142,27 @@ func (w *waypoint) admits(namespace string, labels fact.Labels) bool {
 	return w.Listeners[i].Namespaces.Matches(labels)
 }
 
+// An admission is a Gateway's answer to a namespace.
+type admission struct {
+	gateway   ref
+	namespace *namespace
+}
+
+// admits is waypoint.admits. A selector can be long, so it is matched once in a batch.
+func (g *Generator) admits(w *waypoint, ns *namespace) bool {
+	if !slices.ContainsFunc(w.Listeners, func(l fact.Listener) bool { return l.Namespaces != nil && !l.Namespaces.Empty() }) {
+		return w.admits(ns.name, ns.labels)
+	}
+	key := admission{w.ref, ns}
+	if _, known := g.admissions[key]; !known {
+		if g.admissions == nil {
+			g.admissions = map[admission]bool{}
+		}
+		g.admissions[key] = w.admits(ns.name, ns.labels)
+	}
+	return g.admissions[key]
+}
+
 // address returns nil if w is nil, or has neither a hostname nor an IP.
 func (g *Generator) address(w *waypoint) *workload.GatewayAddress {
 	address := &workload.GatewayAddress{HboneMtlsPort: hbonePort}
@@ -184,11 +205,11 @@ const (
 )
 
 // whyUnusable says why a waypoint cannot take some traffic of a namespace, or is "" if it can.
-func whyUnusable(w *waypoint, ns *namespace, traffic string) (why, reason string) {
+func (g *Generator) whyUnusable(w *waypoint, ns *namespace, traffic string) (why, reason string) {
 	switch {
 	case w == nil:
 		return "does not exist in the mesh or has no address in its status", reasonNotReady
-	case !w.admits(ns.name, ns.labels):
+	case !g.admits(w, ns):
 		return "does not admit namespace " + ns.name, reasonDenied
 	case !w.serves(traffic):
 		return "does not serve " + traffic + " traffic", reasonTraffic
@@ -241,7 +262,7 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 		return b
 	}
 	w, namespaceAtFault := g.use(r, b.name), b.inherited
-	switch b.why, b.reason = whyUnusable(w, r.ns, traffic); {
+	switch b.why, b.reason = g.whyUnusable(w, r.ns, traffic); {
 	case b.why == "" && confined && w.namespace != r.ns.name:
 		b.why, namespaceAtFault = "is in another namespace, which the entry's visibility NAMESPACE forbids", false
 		b.reason = reasonConfined
@@ -360,7 +381,7 @@ func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*w
 		return nil
 	}
 	canary := g.use(r, name)
-	why, _ := whyUnusable(canary, r.ns, serviceTraffic)
+	why, _ := g.whyUnusable(canary, r.ns, serviceTraffic)
 	weight := 0
 	if text, set := annotations.Lookup(fact.AnnotationCanaryWeight); set {
 		var err error

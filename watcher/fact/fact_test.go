@@ -19,6 +19,31 @@ func TestLabels(t *testing.T) {
 	}
 }
 
+func TestLabelsAgreeWithMaps(t *testing.T) {
+	// Each digit in base 3 says that a key is absent, or has one of two values.
+	set := func(n int) map[string]string {
+		m := map[string]string{}
+		for _, key := range []string{"", "a", "ab", "b"} {
+			if n%3 > 0 {
+				m[key] = strings.Repeat("v", n%3-1)
+			}
+			n /= 3
+		}
+		return m
+	}
+	for i := range 81 * 81 {
+		a, b := set(i%81), set(i/81)
+		both := maps.Clone(a)
+		maps.Copy(both, b)
+		if got := NewLabels(a).With(NewLabels(b)); got != NewLabels(both) {
+			t.Fatalf("%q with %q is %q", a, b, maps.Collect(got.All()))
+		}
+		if got := NewLabels(a).Contains(NewLabels(b)); got != maps.Equal(a, both) {
+			t.Fatalf("%q contains %q: %v", a, b, got)
+		}
+	}
+}
+
 func TestOnlyRelevantFieldsChangeAPod(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit     func(*corev1.Pod)

@@ -135,9 +135,27 @@ func (l Labels) With(over Labels) Labels {
 	if l.Empty() || over.Empty() {
 		return cmp.Or(l, over)
 	}
-	pairs := maps.Collect(l.All())
-	maps.Insert(pairs, over.All())
-	return NewLabels(pairs)
+	merged, a, b := make([]byte, 0, l.Size()+over.Size()), l.packing(), over.packing()
+	for a != "" && b != "" {
+		aKey, aRest := firstPair(a)
+		bKey, bRest := firstPair(b)
+		if aKey < bKey {
+			merged = append(merged, a[:len(a)-len(aRest)]...)
+		} else {
+			merged, b = append(merged, b[:len(b)-len(bRest)]...), bRest
+		}
+		if aKey <= bKey {
+			a = aRest
+		}
+	}
+	return Labels{unique.Make(string(merged) + a + b)}
+}
+
+// firstPair returns the first key of some packed pairs, and the other pairs.
+func firstPair(packed string) (key, rest string) {
+	key, rest = unpack(packed)
+	_, rest = unpack(rest)
+	return key, rest
 }
 
 // Only returns the pairs of l that have one of the given keys.

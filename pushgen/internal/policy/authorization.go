@@ -129,6 +129,9 @@ type conversion struct {
 	rule     int // the index of the rule at hand
 	growth   int // what is left of maxGrowth
 	findings []fact.Finding
+	// sizing says that only the size is wanted. The bytes of port ranges then go to unbuilt.
+	sizing  bool
+	unbuilt int
 }
 
 func (v *conversion) report(f fact.Finding) {

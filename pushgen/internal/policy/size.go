@@ -7,22 +7,25 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// Size returns the bytes that the rules of an enforced policy convert to. It holds one
-// rule at a time, and builds none that the trust domain's aliases would take past limit.
+// Size returns the bytes that the rules of an enforced policy convert to. It holds one rule at
+// a time, fills in no port range, and builds nothing that the trust domain's aliases would take past limit.
 func (c Converter) Size(key fact.Key, p *fact.AuthorizationPolicy, limit int) (size int) {
-	v := conversion{Converter: c, key: key, deny: p.Action != fact.Allow, growth: maxGrowth}
+	v := conversion{Converter: c, key: key, deny: p.Action != fact.Allow, growth: maxGrowth, sizing: true}
 	if added := v.aliasGrowth(p); added > limit {
 		return added
 	}
+	ranges := 0
 	for _, rule := range p.Rules {
 		convert := v.istiodRule
 		if c.Strict {
 			convert = v.groups
 		}
-		size += proto.Size(&security.Authorization{Groups: convert(rule)})
-		v.findings = v.findings[:0]
+		groups := convert(rule)
+		size += proto.Size(&security.Authorization{Groups: groups})
+		ranges += v.unbuilt * len(groups)
+		v.findings, v.unbuilt = v.findings[:0], 0
 	}
-	return size
+	return size + min(ranges, maxGrowth)
 }
 
 // aliasGrowth returns about how many bytes a policy gains from the trust domain's aliases.

@@ -57,6 +57,10 @@ func (v *conversion) plainPorts(text string) (ports []uint32, ok bool) {
 	if !firstOK || !lastOK || first > last || !v.grow(bytesPerPort*int(last-first)) {
 		return nil, false
 	}
+	if v.sizing {
+		v.unbuilt += bytesPerPort * int(last-first)
+		last = first
+	}
 	for port := first; port <= last; port++ {
 		ports = append(ports, port)
 	}
