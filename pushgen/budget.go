@@ -3,6 +3,7 @@ package pushgen
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
@@ -31,6 +32,10 @@ func (b Budgets) orDefaults() Budgets {
 	return Budgets{min(cmp.Or(b.Object, d.Object), MaxObjectBudget), cmp.Or(b.Namespace, d.Namespace), cmp.Or(b.Mesh, d.Mesh)}
 }
 
+// freePerWorkload is what an object may add to each workload that it selects without counting as
+// larger for it. A Service with a few ports is thereby small, however many pods it has.
+const freePerWorkload = 256
+
 // small returns the most that an object in the pool of small ones costs.
 func (b Budgets) small() int { return b.Namespace / 512 }
 
@@ -38,7 +43,7 @@ func (b Budgets) small() int { return b.Namespace / 512 }
 func (b Budgets) guaranteed() int { return b.Mesh / 1024 }
 
 // A pool is a class of objects that compete only with one another. Within a pool the oldest are
-// served first. So a newcomer displaces nothing, and an object that swells displaces only large ones.
+// served first. So a newcomer displaces nothing, and an object that swells into a large one displaces only those.
 type pool uint8
 
 const (
@@ -99,6 +104,8 @@ type poolState struct {
 type refusal struct {
 	// tooLarge is the cost of an object that is over a budget by itself. It is then in no account.
 	tooLarge int
+	// overObject says that this is the budget for one object, and not that of its pool.
+	overObject bool
 	// standIn is what its stand-in asks of that pool.
 	standIn int
 	// needsStandIn says that leaving it out may let calls in, and standsIn that it has one.
@@ -170,18 +177,22 @@ func (g *Generator) chargeMarked() {
 // charge counts an object, and puts it in the account of its pool.
 func (g *Generator) charge(o *object) {
 	l, b := &g.ledger, g.opts.Budgets
-	cost, p := g.costOf(o), largePool
+	cost, free, p := g.costOf(o), 0, largePool
+	if o.key.Kind != fact.KindPeerAuthentication {
+		free = freePerWorkload * g.selected(o)
+	}
 	switch {
 	case o.key.Kind == fact.KindPod:
 		p = podPool
-	case cost <= b.small():
+	case cost-free <= b.small():
 		p = smallPool
 	}
 	if cost == 0 && o.key.Kind == fact.KindAuthorizationPolicy {
 		delete(l.policySizes, o)
 	}
-	if cost > min(b.Object, b.share(p)) {
-		l.refusalOf(o).tooLarge, cost = cost, 0
+	if overObject := cost-free > b.Object; overObject || cost > min(b.share(p), math.MaxUint32) {
+		r := l.refusalOf(o)
+		r.tooLarge, r.overObject, cost = cost, overObject, 0
 		l.unsettled = append(l.unsettled, o)
 	} else if o.refused {
 		l.refusals[o].tooLarge = 0
@@ -376,11 +387,11 @@ func (g *Generator) refusalFinding(o *object, r *refusal) fact.Finding {
 	f := fact.Finding{Code: fact.CodeOverBudget, Object: o.title(), Closed: true}
 	var limit string
 	switch {
-	case r.tooLarge > b.Object:
+	case r.tooLarge > 0 && r.overObject:
 		limit = fmt.Sprintf("above the budget of %s for one object", sizeText(b.Object))
 		f.Fix = "Make it smaller, or raise --object-budget-mib."
 	case r.tooLarge > 0:
-		limit = fmt.Sprintf("above the budget of %s for a whole namespace", sizeText(b.Namespace))
+		limit = fmt.Sprintf("above the budget of %s for all %s of a namespace", sizeText(b.share(o.pool)), pools[o.pool].name)
 		f.Fix = "Make it smaller, or raise --namespace-budget-mib."
 	default:
 		limit = fmt.Sprintf("and the %s of its namespace have used up their budget of at most %s", pools[o.pool].name, sizeText(b.share(o.pool)))

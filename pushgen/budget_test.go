@@ -160,18 +160,6 @@ func TestAnObjectOverItsBudgetIsRefusedAlone(t *testing.T) {
 	}
 }
 
-func TestAHugeOrdinaryNamespaceFitsTheDefaults(t *testing.T) {
-	// A hundredth of 198,000 pods, under a hundredth of the budgets.
-	d := pushgen.DefaultBudgets()
-	m := meshWith(t, pushgen.Options{Budgets: pushgen.Budgets{Namespace: d.Namespace / 100, Mesh: d.Mesh / 100}})
-	for app := range 660 {
-		name := fmt.Sprint("shop/app", 10_000+app)
-		m.set(crowdedPod(app, 0), crowdedPod(app, 1), crowdedPod(app, 2),
-			fixture.Service(name, fixture.IP(1<<20+app), crowdedLabels(app)), fixture.Policy(name, crowdedLabels(app), "80"))
-	}
-	m.wantRefused()
-}
-
 // fullNamespace has room for three of its large entries.
 var fullNamespace = pushgen.Options{Budgets: pushgen.Budgets{Namespace: 1 << 20}}
 

@@ -212,7 +212,8 @@ func (g *Generator) entryCost(o *object, e *fact.ServiceEntry) int {
 	}
 	cost := g.hostsCost(o, e, (portCost+2)*len(e.Ports)+texts(e.SubjectAltNames...))
 	memberships := len(e.Hosts)*(membershipCost+len(o.key.Namespace)+portCost*len(e.Ports)) + texts(e.Hosts...)
-	cost += g.selected(o) * memberships
+	selected := g.selected(o)
+	cost += selected * memberships
 
 	each, listed := listedResourceCost+g.workloadCost(o, o.key.Name, e.Labels), g.listCost(o.ns, e.Labels, true)
 	each += labelsWeight * max(e.Labels.Size()-freeLabels, 0)
@@ -230,7 +231,7 @@ func (g *Generator) entryCost(o *object, e *fact.ServiceEntry) int {
 	if root := g.root(); len(o.ns.selections.bySelector) == 0 && (root == nil || len(root.selections.bySelector) == 0) {
 		return cost
 	}
-	for i := 0; i < len(e.Endpoints) && cost <= g.opts.Budgets.Object; i++ {
+	for i := 0; i < len(e.Endpoints) && cost-freePerWorkload*selected <= g.opts.Budgets.Object; i++ {
 		if labels := e.Endpoints[i].Labels; !labels.Empty() {
 			cost += max(g.listCost(o.ns, labels.With(e.Labels), true)-listed, 0)
 		}

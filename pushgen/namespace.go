@@ -26,6 +26,8 @@ type namespace struct {
 	serviceSelectors selectorIndex[*service]
 	slices           multimap.Map[string, *object] // by the name of their Service
 
+	waypointUsers multimap.Map[ref, job] // by Gateway
+
 	placement  placement
 	selections selections
 	accounts   [numPools]account
@@ -38,10 +40,11 @@ type namespace struct {
 
 // settings are what a namespace's objects take from it and from the mesh.
 type settings struct {
-	labels, annotations fact.Labels
-	exists              bool
-	discovered          bool // the mesh's discoverySelectors select it
-	misspeltWaypoint    string
+	// labels has only those of allLabels that are read by name, since that is done for each object.
+	labels, allLabels, annotations fact.Labels
+	exists                         bool
+	discovered                     bool // the mesh's discoverySelectors select it
+	misspeltWaypoint               string
 	// policiesCount is true for the root namespace even if it is not discovered, unless istiod is matched.
 	policiesCount   bool
 	entryVisibility fact.Visibility
@@ -50,12 +53,14 @@ type settings struct {
 func (g *Generator) settingsOf(ns *namespace) settings {
 	var s settings
 	if ns.fact != nil {
-		s.exists, s.labels, s.annotations = true, ns.fact.Labels, ns.fact.Annotations
+		s.exists, s.allLabels, s.annotations = true, ns.fact.Labels, ns.fact.Annotations
 		s.misspeltWaypoint = ns.fact.MisspeltWaypoint
 	} else {
-		s.labels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
+		s.allLabels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
 	}
-	s.discovered, s.entryVisibility = g.mesh.Discovers(s.labels), g.mesh.EntryVisibility(s.labels)
+	s.labels = s.allLabels.Only(fact.LabelDataplaneMode, fact.LabelNetwork, fact.LabelUseWaypoint, fact.LabelWaypointNamespace,
+		fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint)
+	s.discovered, s.entryVisibility = g.mesh.Discovers(s.allLabels), g.mesh.EntryVisibility(s.allLabels)
 	s.policiesCount = s.discovered || ns.name == g.mesh.RootNamespace && !g.opts.MatchIstiod
 	return s
 }
@@ -67,6 +72,7 @@ func (g *Generator) namespace(name string) *namespace {
 		ns = &namespace{name: name, objects: map[fact.Kind]map[string]*object{}, services: map[string]*service{}}
 		ns.settings = g.settingsOf(ns)
 		g.namespaces[name] = ns
+		g.noteNearRoot(name)
 	}
 	return ns
 }
@@ -137,8 +143,9 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	g.findings.set(subject{key: key}, r.findings)
 	g.noteIgnored(key, ignoredInMesh(key, mesh))
 	old := g.mesh
-	g.mesh = mesh
+	g.mesh, g.nearRoot = mesh, nil
 	for _, ns := range g.namespaces {
+		g.noteNearRoot(ns.name)
 		g.resettle(ns)
 	}
 	if mesh.TrustDomain != old.TrustDomain || mesh.RootNamespace != old.RootNamespace {
@@ -150,15 +157,19 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	}
 }
 
+func (g *Generator) noteNearRoot(name string) {
+	if root := g.mesh.RootNamespace; root != "" && root != fact.DefaultMesh().RootNamespace && spell.Distance(root, name) <= 2 {
+		include(&g.nearRoot, name)
+	}
+}
+
 // checkRootExists reports a rootNamespace that is probably another namespace, misspelt.
 func (g *Generator) checkRootExists() {
 	var r run
-	if root := g.mesh.RootNamespace; g.namespaces[root] == nil && root != "" && root != fact.DefaultMesh().RootNamespace {
-		if near := spell.Nearest(root, slices.Sorted(maps.Keys(g.namespaces))); near != "" && spell.Distance(root, near) <= 2 {
-			r.report("no-root-namespace", g.meshKey.String(),
-				fmt.Sprintf("Its rootNamespace %q does not exist, so no policy applies to the whole mesh.", root),
-				fmt.Sprintf("Create the namespace, or correct the name; did you mean %q?", near))
-		}
+	if root := g.mesh.RootNamespace; len(g.nearRoot) > 0 && g.namespaces[root] == nil {
+		r.report("no-root-namespace", g.meshKey.String(),
+			fmt.Sprintf("Its rootNamespace %q does not exist, so no policy applies to the whole mesh.", root),
+			fmt.Sprintf("Create the namespace, or correct the name; did you mean %q?", spell.Nearest(root, slices.Sorted(maps.Keys(g.nearRoot)))))
 	}
 	g.findings.set(subject{g.meshKey, policies}, r.findings)
 }
@@ -188,7 +199,7 @@ func (g *Generator) resettle(ns *namespace) {
 		differ(fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint) {
 		g.markKinds(ns, services, fact.KindService, fact.KindServiceEntry)
 	}
-	g.markReadmitted(ns, old.labels)
+	g.markReadmitted(ns, old.allLabels)
 }
 
 func (g *Generator) markKinds(ns *namespace, a aspect, kinds ...fact.Kind) {

@@ -2,37 +2,31 @@ package pushgen
 
 import "github.com/ambit-mesh/ambit/watcher/fact"
 
-const (
-	// A selector that matches more than manyPods has its nodes kept once they have been asked for,
-	// for at most maxPlaced selectors of a namespace.
-	manyPods  = 128
-	maxPlaced = 256
-)
+// manyPods is the number of pods past which a selector's nodes are kept, once they have been asked for.
+const manyPods = 128
 
 // nodeCounts counts some pods with a workload by their node.
 type nodeCounts map[string]int32
 
-func (c nodeCounts) add(node string, n int32) { update(c, node, c[node]+n) }
-
-// A placement says which nodes the pods of a namespace run on, so that a policy's nodes
-// are known without a walk over its pods.
+// A placement says which nodes the pods of some broad selectors run on, so that editing a
+// policy needs no walk over the pods that it covers.
 type placement struct {
-	all        nodeCounts
 	bySelector map[fact.Labels]nodeCounts
 	selectors  selectorIndex[fact.Labels]
+	// size counts the entries of bySelector, and manyPods more for each selector.
+	size int
 }
 
-// placePods follows the workloads that the batch at hand has built.
-func (g *Generator) placePods() {
-	for o := range g.dirty[workloads] {
-		was, is := o.placed, as[fact.Pod](o.fact)
-		if is != nil && (is.Node == "" || len(o.workloads) == 0) {
-			is = nil
-		}
-		if o.placed = is; was == nil || is == nil || was.Node != is.Node || was.Labels != is.Labels {
-			o.ns.placement.count(was, -1)
-			o.ns.placement.count(is, 1)
-		}
+// place follows an object whose workloads have just been built.
+func (o *object) place() {
+	was, is := o.placed, as[fact.Pod](o.fact)
+	if is != nil && (is.Node == "" || len(o.workloads) == 0) {
+		is = nil
+	}
+	if o.placed = is; o.ns.placement.size > 0 && (was == nil || is == nil || was.Node != is.Node || was.Labels != is.Labels) {
+		o.ns.placement.count(was, -1)
+		o.ns.placement.count(is, 1)
+		o.ns.trimPlacement()
 	}
 }
 
@@ -40,21 +34,25 @@ func (p *placement) count(pod *fact.Pod, n int32) {
 	if pod == nil {
 		return
 	}
-	if p.all == nil {
-		p.all = nodeCounts{}
-	}
-	p.all.add(pod.Node, n)
 	for selector := range p.selectors.matching(pod.Labels) {
-		p.bySelector[selector].add(pod.Node, n)
+		nodes := p.bySelector[selector]
+		before := len(nodes)
+		update(nodes, pod.Node, nodes[pod.Node]+n)
+		p.size += len(nodes) - before
+	}
+}
+
+// trimPlacement forgets all selectors once they take more room than the pods do.
+func (ns *namespace) trimPlacement() {
+	if ns.placement.size > 4*len(ns.objects[fact.KindPod]) {
+		ns.placement = placement{}
 	}
 }
 
 // nodesOf returns the nodes of the pods that a selector matches. The caller must not change them.
 func (ns *namespace) nodesOf(selector fact.Labels) nodeCounts {
 	p := &ns.placement
-	if selector.Empty() {
-		return p.all
-	} else if nodes, kept := p.bySelector[selector]; kept {
+	if nodes, kept := p.bySelector[selector]; kept {
 		return nodes
 	}
 	nodes, pods := nodeCounts{}, 0
@@ -64,11 +62,12 @@ func (ns *namespace) nodesOf(selector fact.Labels) nodeCounts {
 		}
 	}
 	if pods > manyPods {
-		if len(p.bySelector) == 0 || len(p.bySelector) == maxPlaced {
-			p.bySelector, p.selectors = map[fact.Labels]nodeCounts{}, selectorIndex[fact.Labels]{}
+		if p.bySelector == nil {
+			p.bySelector = map[fact.Labels]nodeCounts{}
 		}
-		p.bySelector[selector] = nodes
+		p.bySelector[selector], p.size = nodes, p.size+len(nodes)+manyPods
 		p.selectors.add(selector, selector)
+		ns.trimPlacement()
 	}
 	return nodes
 }

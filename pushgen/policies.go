@@ -213,14 +213,14 @@ func (g *Generator) servePolicy(r *run, served *string, p *security.Authorizatio
 // field at all, for which istiod lists every selector policy in reach.
 func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool) (names []string) {
 	var unrelated []string
-	var peerAuths []*object
+	var peerAuths []*selection
 	for _, ns := range slices.Compact([]*namespace{r.ns, g.root()}) {
 		if ns == nil {
 			continue
 		}
 		for s := range ns.selections.index.matching(labels) {
 			if names = append(names, s.listed...); s.peerAuth != nil {
-				peerAuths = append(peerAuths, s.peerAuth)
+				peerAuths = append(peerAuths, s)
 			}
 		}
 		if unlabelled {
@@ -234,9 +234,9 @@ func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool
 		g.reportUnlabelled(r, unrelated)
 	}
 	if names = g.sortedPolicies(names); len(peerAuths) > 1 {
-		slices.SortFunc(peerAuths, comparePeerAuths)
+		slices.SortFunc(peerAuths, func(a, b *selection) int { return comparePeerAuths(a.peerAuth, b.peerAuth) })
 		for _, loser := range peerAuths[1:min(len(peerAuths), 1+maxShadowed)] {
-			r.findings = append(r.findings, shadowedPeerAuth(loser, peerAuths[0], someWorkloads))
+			r.findings = append(r.findings, shadowedPeerAuth(loser.peerAuth, peerAuths[0].peerAuth, someWorkloads))
 		}
 		if more := len(peerAuths) - 1 - maxShadowed; more > 0 {
 			r.findings[len(r.findings)-1].Effect += moreAlike(more)
@@ -271,12 +271,17 @@ func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
 	})
 }
 
-// mtlsPolicy returns the name of the policy for a workload's mTLS mode, given the
-// PeerAuthentications that select it, oldest first. A refused one counts as STRICT.
-func (g *Generator) mtlsPolicy(ns *namespace, matches []*object) string {
-	parentStrict := g.inherited(ns).Strict()
-	if len(matches) == 0 || matches[0].refused {
-		return g.converter().Listed(fact.Key{}, nil, parentStrict || len(matches) > 0)
+// mtlsPolicy returns the name of the policy for a workload's mTLS mode, given the selections
+// of the PeerAuthentications that select it, oldest first. A refused one counts as STRICT.
+func (g *Generator) mtlsPolicy(ns *namespace, matches []*selection) string {
+	switch parentStrict := g.inherited(ns).Strict(); {
+	case len(matches) == 0 && !parentStrict:
+		return ""
+	case len(matches) == 0 || matches[0].peerAuth.refused:
+		return g.converter().Listed(fact.Key{}, nil, true)
+	case parentStrict:
+		return matches[0].mtlsUnderStrict
+	default:
+		return matches[0].mtls
 	}
-	return g.converter().Listed(matches[0].key, as[fact.PeerAuthentication](matches[0].fact), parentStrict)
 }

@@ -50,6 +50,8 @@ type Generator struct {
 	network string
 
 	namespaces map[string]*namespace
+	// nearRoot has the namespaces that the mesh's rootNamespace could be a misspelling of.
+	nearRoot   map[string]struct{}
 	localities map[string]fact.Locality // by node
 	handlers   map[string]string        // by RuntimeClass
 	classes    map[string]*fact.GatewayClass
@@ -57,8 +59,8 @@ type Generator struct {
 
 	podsOnNode    multimap.Map[string, *object]
 	podsOfRuntime multimap.Map[string, *object]
-	sliceLinks    multimap.Map[ref, sliceLink] // by pod
-	waypointUsers multimap.Map[ref, job]       // by Gateway, which need not exist
+	sliceLinks    multimap.Map[ref, sliceLink]  // by pod
+	waypointUsers multimap.Map[ref, *namespace] // by Gateway, which need not exist
 	waypointsUsed map[job][]ref
 
 	offers     map[*object]*offer
@@ -163,11 +165,11 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	g.listSelections()
 	g.build(enrollments, g.buildEnrollment)
 	g.build(workloads, g.buildWorkloads)
-	g.placePods()
 	g.settleIgnored()
 	for ns := range g.maybeEmpty {
 		if ns.fact == nil && len(ns.objects) == 0 {
 			delete(g.namespaces, ns.name)
+			delete(g.nearRoot, ns.name)
 		}
 	}
 	g.checkRootExists()

@@ -100,8 +100,11 @@ func (g *Generator) lookup(key fact.Key) *object {
 
 func (g *Generator) nodesWithWorkloads() (nodes []string) {
 	for name := range g.podsOnNode.AllKeys() {
+		if name == "" {
+			continue
+		}
 		for o := range g.podsOnNode.All(name) {
-			if name != "" && len(o.workloads) > 0 {
+			if o.placed != nil {
 				nodes = append(nodes, name)
 				break
 			}

@@ -25,6 +25,8 @@ type selection struct {
 	listed []string
 	// peerAuth is the oldest of its PeerAuthentications, if they can have an effect.
 	peerAuth *object
+	// mtls is the name that peerAuth has a workload list, and mtlsUnderStrict that beneath a STRICT default.
+	mtls, mtlsUnderStrict string
 }
 
 // A selectorIn is a selector in a namespace.
@@ -164,7 +166,10 @@ func (g *Generator) countSelections() {
 			g.markPayers(s)
 		}
 		if _, edited := g.dirty[policies][oldest]; edited || oldest != s.peerAuth {
-			s.peerAuth = oldest
+			if s.peerAuth = oldest; oldest != nil {
+				p := as[fact.PeerAuthentication](oldest.fact)
+				s.mtls, s.mtlsUnderStrict = g.converter().Listed(oldest.key, p, false), g.converter().Listed(oldest.key, p, true)
+			}
 			g.markSelected(s.ns, s.selector)
 		}
 	}

@@ -3,6 +3,7 @@ package pushgen
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 
@@ -101,10 +102,14 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) {
 func (g *Generator) checkWritten(r *run, slice *fact.EndpointSlice, s *service, ports *workload.PortList) {
 	checked := map[fact.PodEndpoint]bool{}
 	for _, e := range slice.Written {
-		if checked[e] {
+		key := e
+		if slice.Mirrored {
+			key.IP = netip.Addr{} // it is not compared with the pod's
+		}
+		if checked[key] {
 			continue
 		}
-		checked[e] = true
+		checked[key] = true
 		if why := g.misrouted(e, slice, s, ports); why != "" {
 			r.report("endpoint-ignored", r.title(), fmt.Sprintf("Its endpoint %s refers to the pod %s/%s, %s.", e.IP, e.Pod.Namespace, e.Pod.Name, why),
 				"Make the targetRef, the address and the ports agree with the pod and the Service, or give the Service a selector.")

@@ -73,10 +73,14 @@ func (g *Generator) setWaypointsUsed(j job, used []ref) {
 		return
 	}
 	for _, name := range old {
-		g.waypointUsers.Remove(name, j)
+		if j.ns.waypointUsers.Remove(name, j); j.ns.waypointUsers.Len(name) == 0 {
+			g.waypointUsers.Remove(name, j.ns)
+		}
 	}
 	for _, name := range used {
-		g.waypointUsers.Add(name, j)
+		if j.ns.waypointUsers.Add(name, j); j.ns.waypointUsers.Len(name) == 1 {
+			g.waypointUsers.Add(name, j.ns)
+		}
 	}
 	if g.waypointsUsed[j] = used; len(used) == 0 {
 		delete(g.waypointsUsed, j)
@@ -89,7 +93,13 @@ func (g *Generator) markUsers(name ref) {
 		return
 	}
 	include(&g.markedUsers, name)
-	for user := range g.waypointUsers.All(name) {
+	for ns := range g.waypointUsers.All(name) {
+		g.markUsersIn(ns, name)
+	}
+}
+
+func (g *Generator) markUsersIn(ns *namespace, name ref) {
+	for user := range ns.waypointUsers.All(name) {
 		g.mark(user.object, user.aspect)
 	}
 }
@@ -97,14 +107,9 @@ func (g *Generator) markUsers(name ref) {
 // markReadmitted marks what in a namespace uses a waypoint that admits it with
 // its old labels but not with its new ones, or the reverse.
 func (g *Generator) markReadmitted(ns *namespace, old fact.Labels) {
-	for name := range g.waypointUsers.AllKeys() {
-		if w := g.waypoint(name); w == nil || w.admits(ns.name, old) == w.admits(ns.name, ns.labels) {
-			continue
-		}
-		for user := range g.waypointUsers.All(name) {
-			if user.ns == ns {
-				g.mark(user.object, user.aspect)
-			}
+	for name := range ns.waypointUsers.AllKeys() {
+		if w := g.waypoint(name); w != nil && w.admits(ns.name, old) != w.admits(ns.name, ns.allLabels) {
+			g.markUsersIn(ns, name)
 		}
 	}
 }
@@ -151,14 +156,14 @@ type admission struct {
 // admits is waypoint.admits. A selector can be long, so it is matched once in a batch.
 func (g *Generator) admits(w *waypoint, ns *namespace) bool {
 	if !slices.ContainsFunc(w.Listeners, func(l fact.Listener) bool { return l.Namespaces != nil && !l.Namespaces.Empty() }) {
-		return w.admits(ns.name, ns.labels)
+		return w.admits(ns.name, ns.allLabels)
 	}
 	key := admission{w.ref, ns}
 	if _, known := g.admissions[key]; !known {
 		if g.admissions == nil {
 			g.admissions = map[admission]bool{}
 		}
-		g.admissions[key] = w.admits(ns.name, ns.labels)
+		g.admissions[key] = w.admits(ns.name, ns.allLabels)
 	}
 	return g.admissions[key]
 }

@@ -214,21 +214,15 @@ func BenchmarkPolicyChange(b *testing.B) {
 
 // BenchmarkReplacement reports how much the heap has grown. Run it with -benchtime 1000000x.
 func BenchmarkReplacement(b *testing.B) {
-	heap := func() float64 {
-		liveObjects()
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		return float64(stats.HeapAlloc)
-	}
 	g, c := crowded(b, 5_000), cache.New(cache.Options{})
 	for i := range 200 {
 		churn(b, g, c, i)
 	}
-	before := heap()
+	before := liveBytes()
 	for i := 200; b.Loop(); i++ {
 		churn(b, g, c, i)
 	}
-	b.ReportMetric(heap()/before, "heap/baseline")
+	b.ReportMetric(liveBytes()/before, "heap/baseline")
 	runtime.KeepAlive(g)
 	runtime.KeepAlive(c)
 }

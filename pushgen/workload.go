@@ -33,7 +33,7 @@ func (g *Generator) buildWorkloads(r *run) {
 	default:
 		g.selectableWorkloads(r)
 	}
-	if r.key.Kind == fact.KindWorkloadEntry {
+	if r.place(); r.key.Kind == fact.KindWorkloadEntry {
 		g.noteIgnored(r.key, ignoredInWorkloadEntry(r))
 	}
 	if !slices.Equal(was, r.workloads) {

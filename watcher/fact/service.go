@@ -29,7 +29,7 @@ func misspeltWaypoint(m *metav1.ObjectMeta) (found string) {
 		return "the annotation " + LabelUseWaypoint
 	}
 	for key := range m.Labels {
-		if key != LabelUseWaypoint && len(key) >= len(LabelUseWaypoint)-2 && spell.Distance(key, LabelUseWaypoint) <= 2 {
+		if key != LabelUseWaypoint && len(key) >= len(LabelUseWaypoint)-2 && len(key) <= len(LabelUseWaypoint)+2 && spell.Distance(key, LabelUseWaypoint) <= 2 {
 			found = max(found, "the label "+key)
 		}
 	}
