@@ -76,3 +76,16 @@ func TestParseMesh(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyPodsWithEqualTemplatesShareOne(t *testing.T) {
+	replica := func(name string, port int32) *Pod {
+		p := &corev1.Pod{}
+		p.Name, p.Labels = name, map[string]string{LabelWorkloadName: "web"}
+		p.Spec.Containers = []corev1.Container{{Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: port, Protocol: corev1.ProtocolTCP}}}}
+		return NewPod(p)
+	}
+	a, b, other := replica("a", 80), replica("b", 80), replica("c", 81)
+	if a.PodTemplate != b.PodTemplate || a.Ports[0].Number != 80 || other.Ports[0].Number != 81 {
+		t.Errorf("got %+v, %+v and %+v", a.PodTemplate, b.PodTemplate, other.PodTemplate)
+	}
+}

@@ -12,10 +12,20 @@ import (
 
 // A Pod is a pod that has not finished.
 type Pod struct {
+	Name string
+	UID  string
+	Node string
+	// IPs has the primary address first. It is empty when BadIP is set.
+	IPs []netip.Addr
+	// Ready is false for a terminating pod, whatever its conditions say.
+	Ready bool
+	*PodTemplate
+}
+
+// A PodTemplate has the fields that the replicas of a workload have in common, or that are
+// seldom set. Pods with equal ones mostly share one copy.
+type PodTemplate struct {
 	Namespace      string
-	Name           string
-	UID            string
-	Node           string
 	ServiceAccount string
 	RuntimeClass   string
 	// StaticUID is kubelet's UID for the static pod that this one mirrors, if any.
@@ -25,16 +35,12 @@ type Pod struct {
 	Labels       Labels
 	// Annotations has only those that decide capture, and the revision of the pod's sidecar.
 	Annotations Labels
-	// IPs has the primary address first. It is empty when BadIP is set.
-	IPs []netip.Addr
 	// BadIP is an address in the pod's status that does not parse.
 	BadIP string
 	// Ports are the named TCP container ports, the first of each name.
 	Ports []NamedPort
 	// Proxy describes the container named istio-proxy, if there is one.
-	Proxy *Proxy
-	// Ready is false for a terminating pod, whatever its conditions say.
-	Ready       bool
+	Proxy       *Proxy
 	HostNetwork bool
 	// Injected says that the annotation sidecar.istio.io/status is set.
 	Injected bool
@@ -71,28 +77,25 @@ func NewPod(p *corev1.Pod) *Pod {
 	if p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed {
 		return nil
 	}
-	f := &Pod{
+	pod := &Pod{Name: p.Name, UID: string(p.UID), Node: Shared(p.Spec.NodeName), Ready: p.DeletionTimestamp == nil && isReady(p)}
+	f := &PodTemplate{
 		Namespace:      Shared(p.Namespace),
-		Name:           p.Name,
-		UID:            string(p.UID),
-		Node:           Shared(p.Spec.NodeName),
 		ServiceAccount: Shared(p.Spec.ServiceAccountName),
 		StaticUID:      p.Annotations[corev1.MirrorPodAnnotationKey],
-		WorkloadName:   Shared(workloadName(p)),
+		WorkloadName:   workloadName(p),
 		Labels:         NewLabels(p.Labels),
 		Annotations: pick(p.Annotations, AnnotationRedirection, AnnotationDNSCapture, AnnotationBypassInbound,
 			AnnotationRerouteInterfaces, SidecarInject, AnnotationInterceptionMode,
 			AnnotationIncludeInboundPorts, AnnotationExcludeInboundPorts, AnnotationIncludeOutboundIPs,
 			AnnotationExcludeOutboundIPs, AnnotationIncludeOutboundPorts, AnnotationExcludeOutboundPorts,
 			AnnotationExcludeInterfaces, AnnotationKubevirtInterfaces, LabelRevision),
-		Ready:       p.DeletionTimestamp == nil && isReady(p),
 		HostNetwork: p.Spec.HostNetwork,
 	}
 	if p.Spec.RuntimeClassName != nil {
 		f.RuntimeClass = *p.Spec.RuntimeClassName
 	}
 	_, f.Injected = p.Annotations[AnnotationSidecarStatus]
-	f.IPs, f.BadIP = podIPs(&p.Status)
+	pod.IPs, f.BadIP = podIPs(&p.Status)
 	portNames := map[string]bool{"": true}
 	for i := range p.Spec.Containers {
 		f.addContainer(&p.Spec.Containers[i], true, portNames)
@@ -101,7 +104,8 @@ func NewPod(p *corev1.Pod) *Pod {
 		c := &p.Spec.InitContainers[i]
 		f.addContainer(c, c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways, portNames)
 	}
-	return f
+	pod.PodTemplate = f.shared()
+	return pod
 }
 
 // FindPort returns the number of the port with the given name.
@@ -114,7 +118,7 @@ func FindPort(ports []NamedPort, name string) (uint32, bool) {
 	return 0, false
 }
 
-func (f *Pod) addContainer(c *corev1.Container, keepsRunning bool, portNames map[string]bool) {
+func (f *PodTemplate) addContainer(c *corev1.Container, keepsRunning bool, portNames map[string]bool) {
 	switch c.Name {
 	case "istio-init":
 		f.HasIstioInit = true

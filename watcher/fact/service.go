@@ -197,7 +197,10 @@ func (Reader) ReadEndpointSlice(s *discoveryv1.EndpointSlice) (Fact, error) {
 	seen := map[string]bool{}
 	for _, e := range s.Endpoints {
 		if ref := e.TargetRef; ref != nil && ref.Kind == string(KindPod) {
-			pod := PodRef{ref.Namespace, ref.Name, string(ref.UID)}
+			if f.Pods == nil {
+				f.Pods = make([]PodRef, 0, len(s.Endpoints))
+			}
+			pod := PodRef{Shared(ref.Namespace), ref.Name, string(ref.UID)}
 			f.Pods = append(f.Pods, pod)
 			if manager != SliceController && len(e.Addresses) > 0 {
 				ip, _ := netip.ParseAddr(e.Addresses[0]) // one that does not parse is no pod's

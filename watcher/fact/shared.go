@@ -2,7 +2,10 @@ package fact
 
 import (
 	"hash/maphash"
+	"reflect"
+	"sync"
 	"sync/atomic"
+	"weak"
 )
 
 // maxShared is the longest name of a Kubernetes object.
@@ -24,4 +27,27 @@ func Shared(name string) string {
 		slot.Store(new(name))
 	}
 	return name
+}
+
+// sharedTemplates has a template for each hash, while some pod uses it.
+var sharedTemplates struct {
+	sync.Mutex
+	slots [1 << 15]weak.Pointer[PodTemplate]
+}
+
+// shared returns an equal template that is in use, or else t.
+func (t *PodTemplate) shared() *PodTemplate {
+	type identity struct {
+		namespace, workload string
+		labels, annotations Labels
+	}
+	hash := maphash.Comparable(sharedSeed, identity{t.Namespace, t.WorkloadName, t.Labels, t.Annotations})
+	sharedTemplates.Lock()
+	defer sharedTemplates.Unlock()
+	slot := &sharedTemplates.slots[hash%uint64(len(sharedTemplates.slots))]
+	if known := slot.Value(); reflect.DeepEqual(known, t) {
+		return known
+	}
+	*slot = weak.Make(t)
+	return t
 }

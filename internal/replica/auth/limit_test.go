@@ -72,7 +72,7 @@ func newFleet(t *testing.T) *fleet {
 			if ref.UID != "uid" {
 				return nil
 			}
-			return &fact.Pod{UID: ref.UID, Node: "node", ServiceAccount: "ztunnel"}
+			return &fact.Pod{UID: ref.UID, Node: "node", PodTemplate: &fact.PodTemplate{ServiceAccount: "ztunnel"}}
 		},
 	})
 	return f

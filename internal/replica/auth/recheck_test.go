@@ -46,7 +46,7 @@ func TestAReadersStreamEndsWithItsToken(t *testing.T) {
 
 func TestAProxysStreamLastsAsLongAsItsPod(t *testing.T) {
 	withReviewer(t, func(r *reviewer) {
-		pod := &fact.Pod{UID: "1", Node: "n", ServiceAccount: "viewer", Ready: true}
+		pod := &fact.Pod{UID: "1", Node: "n", Ready: true, PodTemplate: &fact.PodTemplate{ServiceAccount: "viewer"}}
 		r.opts.Accounts["ops/viewer"], r.opts.Pod = server.Proxy, func(fact.PodRef) *fact.Pod { return pod }
 		r.answer.User.Extra = map[string]authenticationv1.ExtraValue{
 			"authentication.kubernetes.io/pod-name": {"ztunnel"}, "authentication.kubernetes.io/pod-uid": {"1"},
