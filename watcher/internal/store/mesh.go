@@ -31,7 +31,7 @@ func (s *Store) putMesh(item Item) (changed bool) {
 func (s *Store) checkMesh() {
 	r, key, notes := s.opts.Reader, s.meshKey, s.mesh.Noted()
 	finding := fact.Finding{Code: fact.CodeMissingMeshConfig, Fix: `Restore it, or correct --revision and --system-namespace. For the defaults, give its key "mesh" the text "{}".`}
-	held, fault := s.facts[key.Kind][nameOf(key)] != nil, "does not exist"
+	held, fault := s.facts.get(key) != nil, "does not exist"
 	blocks := !held && !s.released && (!r.MatchIstiod || r.RequireMesh && s.mesh.Err == nil)
 	if notes.Blank {
 		fault = `has no text under the key "mesh"`

@@ -9,26 +9,20 @@ import (
 )
 
 // Facts returns the facts of some kinds, or of all, in no order.
-func (s *Store) Facts(kinds ...fact.Kind) (all []fact.Change) {
+func (s *Store) Facts(kinds ...fact.Kind) []fact.Change {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for kind, facts := range s.facts {
-		if len(kinds) > 0 && !slices.Contains(kinds, kind) {
-			continue
-		}
-		all = slices.Grow(all, len(facts))
-		for n, f := range facts {
-			all = append(all, fact.Change{Key: n.key(kind), Fact: f})
-		}
+	if len(kinds) == 0 {
+		return s.facts.list(maps.Keys(s.facts))
 	}
-	return all
+	return s.facts.list(slices.Values(kinds))
 }
 
 // Fact returns the fact that is in force for a key, or nil.
 func (s *Store) Fact(key fact.Key) fact.Fact {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.facts[key.Kind][nameOf(key)]
+	return s.facts.get(key)
 }
 
 // Written returns the last version of an object that could be read, whether or not
@@ -38,14 +32,14 @@ func (s *Store) Written(key fact.Key) (item Item, batch uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	batch = s.taken
-	if _, pending := s.pending[key]; pending {
+	if _, pending := s.pending[key]; pending || s.pending == nil && s.facts.get(key) != nil {
 		batch++
 	}
 	return s.written(key), batch
 }
 
 func (s *Store) written(key fact.Key) Item {
-	item := Item{Key: key, Fact: s.facts[key.Kind][nameOf(key)]}
+	item := Item{Key: key, Fact: s.facts.get(key)}
 	if key == s.mesh.Key && s.mesh.Err == nil {
 		item = s.mesh
 	} else if o, ok := s.labelled[key]; ok {
@@ -61,11 +55,11 @@ func (s *Store) written(key fact.Key) Item {
 func (s *Store) Withheld(key fact.Key) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if fact.Equal(s.written(key).Fact, s.facts[key.Kind][nameOf(key)]) {
+	if fact.Equal(s.written(key).Fact, s.facts.get(key)) {
 		return nil
 	}
 	for _, subject := range []Item{revisionReport(key), ReportItem(key.String())} {
-		if report, ok := s.facts[fact.KindReport][nameOf(subject.Key)].(*fact.Report); ok {
+		if report, ok := s.facts.get(subject.Key).(*fact.Report); ok {
 			return errors.New(report.Findings[0].Effect)
 		}
 	}
@@ -77,9 +71,7 @@ func (s *Store) Copy() *Store {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := New(Options{Reader: s.opts.Reader})
-	for kind, facts := range s.facts {
-		c.facts[kind] = maps.Clone(facts)
-	}
+	c.facts, c.pending = s.facts.clone(), map[fact.Key]fact.Fact{}
 	c.invalid, c.labelled, c.injectors = maps.Clone(s.invalid), maps.Clone(s.labelled), maps.Clone(s.injectors)
 	for key, o := range c.labelled {
 		if o.target == unknown {

@@ -30,6 +30,9 @@ type split struct {
 
 // candidates returns lists with all the selectors of a scope that may overlap one.
 func (r *restrictions) candidates(scope fact.Key, selector fact.Labels) [2][]fact.Labels {
+	if _, known := r.selectors[scope]; !known {
+		r.selectors[scope] = r.collect(scope)
+	}
 	best := [2][]fact.Labels{r.selectors[scope]}
 	for label, value := range selector.All() {
 		key := fact.Key{Kind: scope.Kind, Namespace: scope.Namespace, Name: label}
@@ -103,7 +106,7 @@ func restricts(f fact.Fact) bool {
 // overlap reports whether some workload, now or later, could have both a policy and a restriction of its kind.
 func (r *restrictions) overlap(key fact.Key, selector fact.Labels) bool {
 	if r.selectors == nil {
-		r.collect()
+		r.selectors, r.byLabel, r.splits = map[fact.Key][]fact.Labels{}, map[fact.Key]split{}, map[fact.Key]int{}
 	}
 	root := r.store.rootNamespace()
 	namespaces := []string{key.Namespace, root}
@@ -127,23 +130,24 @@ func (r *restrictions) overlap(key fact.Key, selector fact.Labels) bool {
 
 const anyNamespace = "*"
 
-func (r *restrictions) collect() {
-	r.selectors, r.byLabel, r.splits = map[fact.Key][]fact.Labels{}, map[fact.Key]split{}, map[fact.Key]int{}
-	for _, kind := range []fact.Kind{fact.KindAuthorizationPolicy, fact.KindPeerAuthentication} {
-		for n, f := range r.store.facts[kind] {
-			if !restricts(f) || r.store.labelled[n.key(kind)].target == unknown {
+// collect returns the selectors of a kind in a namespace, or in all.
+func (r *restrictions) collect(scope fact.Key) (selectors []fact.Labels) {
+	namespaces := slices.Values([]string{scope.Namespace})
+	if scope.Namespace == anyNamespace {
+		namespaces = maps.Keys(r.store.facts[scope.Kind])
+	}
+	for namespace := range namespaces {
+		for name, f := range r.store.facts[scope.Kind][namespace] {
+			if !restricts(f) || r.store.labelled[fact.Key{Kind: scope.Kind, Namespace: namespace, Name: name}].target == unknown {
 				continue
 			}
-			var selector fact.Selector
 			switch p := f.(type) {
 			case *fact.AuthorizationPolicy:
-				selector = p.Selector
+				selectors = append(selectors, p.Selector.Labels)
 			case *fact.PeerAuthentication:
-				selector = p.Selector
-			}
-			for _, key := range []fact.Key{{Kind: kind, Namespace: n.namespace}, {Kind: kind, Namespace: anyNamespace}} {
-				r.selectors[key] = append(r.selectors[key], selector.Labels)
+				selectors = append(selectors, p.Selector.Labels)
 			}
 		}
 	}
+	return selectors
 }

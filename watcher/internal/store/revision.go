@@ -214,7 +214,7 @@ func (s *Store) affected() map[fact.Key]bool {
 }
 
 func (s *Store) rootNamespace() string {
-	mesh, _ := s.facts[fact.KindMesh][nameOf(s.meshKey)].(*fact.Mesh)
+	mesh, _ := s.facts.get(s.meshKey).(*fact.Mesh)
 	return cmp.Or(mesh, fact.DefaultMesh()).RootNamespace
 }
 

@@ -30,14 +30,6 @@ type Options struct {
 	Log *slog.Logger
 }
 
-type name struct{ namespace, name string }
-
-func nameOf(key fact.Key) name { return name{key.Namespace, key.Name} }
-
-func (n name) key(kind fact.Kind) fact.Key {
-	return fact.Key{Kind: kind, Namespace: n.namespace, Name: n.name}
-}
-
 // A Store is safe for concurrent use.
 type Store struct {
 	opts    Options
@@ -45,7 +37,7 @@ type Store struct {
 
 	mu sync.Mutex
 	// facts are those in force.
-	facts map[fact.Kind]map[name]fact.Fact
+	facts table
 	// invalid has a key for each object whose latest version could not be read in full. The
 	// value is true if no good version of it is in force.
 	invalid map[fact.Key]bool
@@ -69,7 +61,8 @@ type Store struct {
 	unresolved      []fact.Key
 	policiesChanged map[string]bool
 
-	// pending maps each changed key to the fact that the consumer last saw.
+	// pending maps each changed key to the fact that the consumer last saw. It is nil until the
+	// first batch is taken, which has every fact.
 	pending map[fact.Key]fact.Fact
 	since   time.Time // when the oldest pending change came
 	// synced says that every kind has been listed, and released that the first batch may leave.
@@ -84,13 +77,12 @@ type Store struct {
 func New(opts Options) *Store {
 	return &Store{
 		opts: opts, meshKey: opts.Reader.MeshKey(),
-		facts:           map[fact.Kind]map[name]fact.Fact{},
+		facts:           table{},
 		otherMeshes:     map[fact.Key]bool{},
 		invalid:         map[fact.Key]bool{},
 		labelled:        map[fact.Key]labelled{},
 		policiesChanged: map[string]bool{},
 		injectors:       map[fact.Key]fact.Injector{},
-		pending:         map[fact.Key]fact.Fact{},
 		ready:           make(chan struct{}, 1),
 	}
 }
@@ -107,19 +99,22 @@ func (s *Store) Put(items ...Item) {
 
 // Replace makes items the only objects of their kind, in one batch.
 func (s *Store) Replace(kind fact.Kind, items []Item) {
-	listed := make(map[name]struct{}, len(items))
-	for _, item := range items {
-		listed[nameOf(item.Key)] = struct{}{}
-	}
+	listed := sync.OnceValue(func() map[[2]string]bool { // a first list has nothing to drop
+		names := make(map[[2]string]bool, len(items))
+		for _, item := range items {
+			names[[2]string{item.Key.Namespace, item.Key.Name}] = true
+		}
+		return names
+	})
 	drop := func(key fact.Key) {
-		if _, ok := listed[nameOf(key)]; !ok && key.Kind == kind {
+		if key.Kind == kind && !listed()[[2]string{key.Namespace, key.Name}] {
 			s.put(Item{Key: key})
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for n := range s.facts[kind] {
-		drop(n.key(kind))
+	for key := range s.facts.of(kind) {
+		drop(key)
 	}
 	// These may have no fact in force.
 	drop(s.mesh.Key)
@@ -184,28 +179,22 @@ func (s *Store) report(key fact.Key, findings ...fact.Finding) {
 
 // set stores one fact and reports whether that changed anything.
 func (s *Store) set(item Item) bool {
-	kind, n := item.Key.Kind, nameOf(item.Key)
-	old := s.facts[kind][n]
+	old := s.facts.get(item.Key)
 	if fact.Equal(old, item.Fact) {
 		return false
 	}
-	if len(s.pending) == 0 {
-		s.since = time.Now()
+	if s.pending != nil {
+		if len(s.pending) == 0 {
+			s.since = time.Now()
+		}
+		if seen, ok := s.pending[item.Key]; !ok {
+			s.pending[item.Key] = old
+		} else if fact.Equal(seen, item.Fact) {
+			item.Fact = seen // undone before anyone saw it
+			delete(s.pending, item.Key)
+		}
 	}
-	if seen, ok := s.pending[item.Key]; !ok {
-		s.pending[item.Key] = old
-	} else if fact.Equal(seen, item.Fact) {
-		item.Fact = seen // undone before anyone saw it
-		delete(s.pending, item.Key)
-	}
-	switch {
-	case item.Fact == nil:
-		delete(s.facts[kind], n)
-	case s.facts[kind] == nil:
-		s.facts[kind] = map[name]fact.Fact{n: item.Fact}
-	default:
-		s.facts[kind][n] = item.Fact
-	}
+	s.facts.set(item.Key, item.Fact)
 	return true
 }
 
@@ -231,10 +220,13 @@ func (s *Store) Ready() <-chan struct{} { return s.ready }
 func (s *Store) Take() ([]fact.Change, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.taken++
+	if s.taken++; s.pending == nil {
+		s.pending = map[fact.Key]fact.Fact{}
+		return s.facts.list(maps.Keys(s.facts)), s.since
+	}
 	changes := make([]fact.Change, 0, len(s.pending))
 	for key := range s.pending {
-		changes = append(changes, fact.Change{Key: key, Fact: s.facts[key.Kind][nameOf(key)]})
+		changes = append(changes, fact.Change{Key: key, Fact: s.facts.get(key)})
 	}
 	if len(changes) > 64 {
 		s.pending = map[fact.Key]fact.Fact{} // a cleared map would keep its size

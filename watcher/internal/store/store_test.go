@@ -40,6 +40,9 @@ func TestIrrelevantUpdateStopsAtTheStore(t *testing.T) {
 	}
 	s.MarkSynced()
 	<-s.Ready()
+	if _, batch := s.Written(class("a", "").Key); s.IsDone(batch) {
+		t.Fatal("an object counts as delivered before the first batch is taken")
+	}
 	expect(t, s, "a=1")
 	s.Put(class("a", "1"))
 	if events, irrelevant := s.Counts(); len(s.Ready()) != 0 || events != 2 || irrelevant != 1 {

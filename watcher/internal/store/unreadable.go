@@ -209,7 +209,7 @@ func widened(data json.RawMessage) *securityapi.Rule {
 
 // putUnreadable reports an object that cannot be read, and whether its last good version stays.
 func (s *Store) putUnreadable(item Item) (stays bool) {
-	held := s.facts[item.Key.Kind][nameOf(item.Key)]
+	held := s.facts.get(item.Key)
 	if p, ok := held.(*fact.AuthorizationPolicy); ok && p.DryRun {
 		held = nil // it keeps nobody out
 	}
