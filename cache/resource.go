@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/hex"
 	"strings"
@@ -79,13 +80,24 @@ type Change struct {
 	Resource *Resource
 }
 
-// Encode returns the Change that sets a resource. It keeps the slices it is given.
+// Encode returns the Change that sets a resource. It keeps the slices it is given, but for ReducedBody.
 func Encode(t Type, name string, c Content, given Traits) Change {
+	return Encoder(nil).Encode(t, name, c, given)
+}
+
+// An Encoder has the resources of a large batch share equal Traits at once, where they would
+// otherwise keep a copy each until they are committed. A nil one shares nothing.
+type Encoder map[uint64]*Traits
+
+// Encode is as the function Encode.
+func (e Encoder) Encode(t Type, name string, c Content, given Traits) Change {
 	salt := xxhash.Sum64String(c.Salt)
-	r := &Resource{name: name, traits: newTraits(given), full: encoding{body: c.Body, hash: xxhash.Sum64(c.Body) ^ salt}}
+	r := &Resource{name: name, traits: e.traits(given), full: encoding{body: c.Body, hash: xxhash.Sum64(c.Body) ^ salt}}
 	if r.reduced = &r.full; c.ReducedBody != nil {
 		r.reduced = &encoding{body: c.ReducedBody, hash: xxhash.Sum64(c.ReducedBody) ^ salt}
-		r.reduced.shareWith(c.Body)
+		if r.reduced.shareWith(c.Body); r.reduced.cutEnd == 0 {
+			r.reduced.body = bytes.Clone(c.ReducedBody)
+		}
 	}
 	return Change{t, name, r}
 }

@@ -22,7 +22,9 @@ func TestAnEncodingThatSharesItsBodyIsSentUnchanged(t *testing.T) {
 		reduced := bytes.Join([][]byte{head, text(2), tail}, nil)
 		body := appendField(nil, 1, reduced)
 		r := Encode(Address, "a", Content{Body: appendField(nil, 1, bytes.Join([][]byte{head, cut, tail}, nil)), ReducedBody: body}, Traits{}).Resource
-		for f, want := range map[form][]byte{0: body, unwrapped: reduced} {
+		wrapped := bytes.Clone(body)
+		clear(body) // the caller may use it again
+		for f, want := range map[form][]byte{0: wrapped, unwrapped: reduced} {
 			if got := r.reduced.appendTo(nil, f); !bytes.Equal(got, want) || r.reduced.size(f) != len(want) {
 				t.Fatalf("got %x of size %d, want %x", got, r.reduced.size(f), want)
 			}
@@ -52,15 +54,18 @@ func TestOnlyEqualTraitsAreShared(t *testing.T) {
 		default:
 			value.SetUint(1)
 		}
-		table := newTable(Address)
+		table, encoder := newTable(Address), Encoder{}
 		var resources []*Resource
-		for i, traits := range []Traits{{}, other, other} {
-			resources = append(resources, Encode(Address, fmt.Sprint(i), Content{}, traits).Resource)
+		for i, traits := range []Traits{{}, other, other, other} {
+			if i == 3 {
+				encoder = nil // the table then has to find what is equal
+			}
+			resources = append(resources, encoder.Encode(Address, fmt.Sprint(i), Content{}, traits).Resource)
 			table.replace(nil, resources[i])
 		}
 		kept := *resources[2].traits.Traits
 		kept.Node, kept.Aliases = resources[2].traits.Node, resources[2].traits.Aliases
-		if !reflect.DeepEqual(kept, other) || resources[1].traits.Traits != resources[2].traits.Traits {
+		if !reflect.DeepEqual(kept, other) || resources[1].traits.Traits != resources[2].traits.Traits || resources[1].traits.Traits != resources[3].traits.Traits {
 			t.Errorf("with %s set, a resource keeps %+v, or shares nothing with its like", field.Name, kept)
 		}
 		for _, r := range resources {

@@ -55,6 +55,19 @@ func newTraits(t Traits) *traits {
 	return own
 }
 
+func (e Encoder) traits(t Traits) *traits {
+	if e == nil {
+		return newTraits(t)
+	}
+	key := t.hash()
+	if shared := e[key]; shared != nil && shared.equal(&t) {
+		return &traits{t.Node, t.Aliases, shared}
+	}
+	own := newTraits(t)
+	e[key] = own.Traits
+	return own
+}
+
 // sharedTraits has the Traits of a table's resources, by a hash of their content.
 type sharedTraits map[uint64]counted
 

@@ -166,8 +166,8 @@ func (g *Generator) applyBudgets() {
 func (g *Generator) chargeMarked() {
 	aspects := [...]aspect{workloads, services, policies, costs}
 	for i, a := range aspects {
-		for o := range g.dirty[a] {
-			if !slices.ContainsFunc(aspects[:i], func(earlier aspect) bool { _, done := g.dirty[earlier][o]; return done }) {
+		for _, o := range g.dirty[a] {
+			if !slices.ContainsFunc(aspects[:i], o.isMarked) {
 				g.charge(o)
 			}
 		}

@@ -63,7 +63,7 @@ func (g *Generator) Conditions(key fact.Key) (list []fact.StatusCondition, ours 
 // rebuilt returns the objects of this batch that can have conditions, or bear on those of a policy.
 func (g *Generator) rebuilt() (keys []fact.Key) {
 	for _, objects := range g.dirty {
-		for o := range objects {
+		for _, o := range objects {
 			if slices.Contains(fact.StatusKinds, o.key.Kind) || o.key.Kind == fact.KindGateway {
 				keys = append(keys, o.key)
 			}

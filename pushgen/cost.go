@@ -86,7 +86,7 @@ func (g *Generator) selected(o *object) int {
 
 // policySize converts a policy only if it is to be built, and not when what it selects changes.
 func (g *Generator) policySize(o *object, p *fact.AuthorizationPolicy) int {
-	if _, changed := g.dirty[policies][o]; changed {
+	if o.isMarked(policies) {
 		g.ledger.policySizes[o] = g.converter().Size(o.key, p, g.opts.Budgets.Object)
 	}
 	return g.ledger.policySizes[o]
@@ -155,26 +155,13 @@ func (g *Generator) memberCost(service *object, ports int) int {
 }
 
 // addsMember reports whether a slice of a Service makes a member of a pod that the Service does not select.
-func addsMember(service *object, uid string, pod *object, f *fact.Pod) bool {
+func addsMember(service *object, ns *namespace, pod *fact.Pod) bool {
 	selector := as[fact.Service](service.fact).Selector
-	return f != nil && f.UID == uid && (pod.ns != service.ns || selector.Empty() || !f.Labels.Contains(selector))
+	return pod != nil && (ns != service.ns || selector.Empty() || !pod.Labels.Contains(selector))
 }
 
 func namedService(slice *object) *object {
 	return slice.ns.objects[fact.KindService][as[fact.EndpointSlice](slice.fact).Service]
-}
-
-// markLinkingSlices marks the slices whose cost changes with a pod.
-func (g *Generator) markLinkingSlices(o *object, old *fact.Pod) {
-	pod := as[fact.Pod](o.fact)
-	if old != nil && pod != nil && old.UID == pod.UID && old.Labels == pod.Labels {
-		return
-	}
-	for link := range g.sliceLinks.All(o.ref()) {
-		if service := namedService(link.slice); service != nil && addsMember(service, link.uid, o, old) != addsMember(service, link.uid, o, pod) {
-			g.mark(link.slice, costs)
-		}
-	}
 }
 
 func (g *Generator) sliceCost(o *object, slice *fact.EndpointSlice) (cost int) {
@@ -183,7 +170,7 @@ func (g *Generator) sliceCost(o *object, slice *fact.EndpointSlice) (cost int) {
 		return 0
 	}
 	for _, ref := range slice.Pods {
-		if pod := g.pod(ref); pod != nil && addsMember(service, ref.UID, pod, as[fact.Pod](pod.fact)) {
+		if pod := g.pod(ref); pod != nil && addsMember(service, pod.ns, as[fact.Pod](pod.fact)) {
 			cost += g.memberCost(service, len(as[fact.Service](service.fact).Ports))
 		}
 	}

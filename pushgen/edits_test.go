@@ -69,7 +69,11 @@ func (e edit) start(t testing.TB, n int) func() {
 
 func TestAnEditDoesNotCostTheMesh(t *testing.T) {
 	for _, e := range edits() {
-		if small, large := allocated(e.start(t, 200)), allocated(e.start(t, 2000)); large > 2*small {
+		cost := func(n int) uint64 {
+			do := e.start(t, n)
+			return min(allocated(do), allocated(do), allocated(do)) // the runtime's cleanups allocate too
+		}
+		if small, large := cost(200), cost(2000); large > 2*small {
 			t.Errorf("%s allocates %d bytes, and %d in ten times the mesh", e.name, small, large)
 		}
 	}

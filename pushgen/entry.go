@@ -34,7 +34,7 @@ func (d *draft) setSpec(spec *fact.WorkloadSpec, defaultNetwork string) {
 
 func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) {
 	labels := e.Spec.Labels
-	d := g.newDraft(r.object, "/networking.istio.io/WorkloadEntry/"+r.ref().String())
+	d := g.newDraft(r.object, g.opts.ClusterID+"/networking.istio.io/WorkloadEntry/"+r.ref().String())
 	d.setSpec(&e.Spec, g.network)
 	d.describe(e.WorkloadName, labels, e.Redirection)
 	d.AuthorizationPolicies = g.attachedPolicies(r, labels, labels.Empty() && !e.HasLabels)
@@ -67,7 +67,7 @@ func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) {
 	attached := g.attachedPolicies(r, e.Labels, e.Labels.Empty())
 	network := g.network
 	add := func(spec *fact.WorkloadSpec, members ...*service) *draft {
-		d := g.newDraft(r.object, "/networking.istio.io/ServiceEntry/"+r.ref().String()+"/"+spec.Address)
+		d := g.newDraft(r.object, g.opts.ClusterID+"/networking.istio.io/ServiceEntry/"+r.ref().String()+"/"+spec.Address)
 		d.setSpec(spec, network)
 		d.describe(r.key.Name, e.Labels, e.Redirection)
 		d.AuthorizationPolicies = attached

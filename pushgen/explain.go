@@ -81,7 +81,7 @@ func withheld(o *object, pod *fact.Pod) string {
 		return "its IP does not parse, so no proxy is told of it"
 	case len(pod.IPs) > 0:
 		return ""
-	case o.ambient:
+	case o.capture == ambient:
 		return "it has no IP yet, so only the proxy of its own node is told of it"
 	default:
 		return "it has no IP yet, so no proxy is told of it"

@@ -169,6 +169,9 @@ func (g *Generator) replaceService(ns *namespace, host string, next *service, ch
 
 // markMembers marks every workload that may list a service of an offer.
 func (g *Generator) markMembers(o *offer) {
+	if g.first {
+		return
+	}
 	ns := o.owner.ns
 	if !o.selector.Empty() {
 		g.markSelected(ns, o.selector)

@@ -35,13 +35,13 @@ func (g *Generator) noteIgnored(key fact.Key, list []fact.Finding) {
 	x.changed = append(x.changed, key)
 }
 
-func (g *Generator) setBehindZtunnel(pod *object, behind bool) {
-	if behind && !pod.behindZtunnel {
-		g.ignored.pods++
-	} else if !behind && pod.behindZtunnel {
+func (g *Generator) setCapture(pod *object, c capture) {
+	if pod.capture != uncaptured {
 		g.ignored.pods--
 	}
-	pod.behindZtunnel = behind
+	if pod.capture = c; c != uncaptured {
+		g.ignored.pods++
+	}
 }
 
 // settleIgnored raises or clears the findings at the end of a batch.

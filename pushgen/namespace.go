@@ -25,6 +25,8 @@ type namespace struct {
 	services         map[string]*service // by hostname
 	serviceSelectors selectorIndex[*service]
 	slices           multimap.Map[string, *object] // by the name of their Service
+	// sliceLinks has the EndpointSlices, of any namespace, that list each pod.
+	sliceLinks multimap.Map[*object, *object]
 
 	waypointUsers multimap.Map[ref, job] // by Gateway
 

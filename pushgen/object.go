@@ -18,22 +18,30 @@ type object struct {
 	ns  *namespace
 	// fact is nil from the object's deletion until the end of that batch.
 	fact fact.Fact
-	// workloads are the names of its workloads.
-	workloads []string
+	// workload is the name of its first workload, if it has any. Generator.moreWorkloads has the rest.
+	workload string
 	// served is the name of its policy or its enrollment, if it has one.
 	served string
-	// ambient says that it is a pod which is to be captured by ztunnel.
-	ambient bool
-	// behindZtunnel says that it is such a pod, or one that is annotated as captured.
-	behindZtunnel bool
+	// marks has a bit for each aspect that is dirty in the batch at hand.
+	marks   uint8
+	capture capture
 	// refused says that it is over a budget.
 	refused bool
 	// cost is what it asks of its namespace's account for pool.
 	pool pool
 	cost uint32
-	// placed is the pod as its namespace's placement has counted it.
-	placed *fact.Pod
 }
+
+// A capture says whether a pod is behind a ztunnel.
+type capture uint8
+
+const (
+	uncaptured capture = iota
+	annotated          // it is only annotated as captured
+	ambient            // it is to be captured
+)
+
+func (o *object) isMarked(a aspect) bool { return o.marks&(1<<a) != 0 }
 
 func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
 
@@ -76,6 +84,26 @@ func compareAge(a fact.Age, aKey fact.Key, b fact.Age, bKey fact.Key) int {
 func as[T any](f fact.Fact) *T {
 	typed, _ := any(f).(*T)
 	return typed
+}
+
+// fileAll stores a batch. Any order is right, but this one is cheapest: no namespace or node
+// marks the objects that come with it, and no slice has to wait for its pods.
+func (g *Generator) fileAll(changes []fact.Change) {
+	turn := func(key fact.Key) int {
+		if key.Namespace == "" || key.Kind == fact.KindMesh {
+			return 0
+		} else if key.Kind != fact.KindEndpointSlice {
+			return 1
+		}
+		return 2
+	}
+	for now := range 3 {
+		for _, c := range changes {
+			if turn(c.Key) == now {
+				g.file(c)
+			}
+		}
+	}
 }
 
 // file stores one change and marks what depends on it.
@@ -126,10 +154,10 @@ func (g *Generator) fileObject(c fact.Change) {
 	ns := g.namespace(c.Key.Namespace)
 	o := ns.objects[c.Key.Kind][c.Key.Name]
 	if o == nil {
-		o = &object{key: c.Key, ns: ns}
+		o = &object{ns: ns}
 	}
 	old := o.fact
-	o.fact = c.Fact
+	o.key, o.fact = c.Key, c.Fact // the old name would keep a second copy alive
 	ns.put(o)
 	if o.fact == nil {
 		include(&g.maybeEmpty, ns)

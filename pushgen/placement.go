@@ -17,21 +17,25 @@ type placement struct {
 	size int
 }
 
-// place follows an object whose workloads have just been built.
-func (o *object) place() {
-	was, is := o.placed, as[fact.Pod](o.fact)
-	if is != nil && (is.Node == "" || len(o.workloads) == 0) {
-		is = nil
+// placed returns the pod that an object is, if it has a node and a workload.
+func (o *object) placed() *fact.Pod {
+	if pod := as[fact.Pod](o.fact); pod != nil && pod.Node != "" && o.workload != "" {
+		return pod
 	}
-	if o.placed = is; o.ns.placement.size > 0 && (was == nil || is == nil || was.Node != is.Node || was.Labels != is.Labels) {
-		o.ns.placement.count(was, -1)
-		o.ns.placement.count(is, 1)
-		o.ns.trimPlacement()
+	return nil
+}
+
+// place follows a change to a pod with a workload. Either version is nil for none.
+func (ns *namespace) place(was, is *fact.Pod) {
+	if ns.placement.size > 0 && (was == nil || is == nil || was.Node != is.Node || was.Labels != is.Labels) {
+		ns.placement.count(was, -1)
+		ns.placement.count(is, 1)
+		ns.trimPlacement()
 	}
 }
 
 func (p *placement) count(pod *fact.Pod, n int32) {
-	if pod == nil {
+	if pod == nil || pod.Node == "" {
 		return
 	}
 	for selector := range p.selectors.matching(pod.Labels) {
@@ -57,8 +61,9 @@ func (ns *namespace) nodesOf(selector fact.Labels) nodeCounts {
 	}
 	nodes, pods := nodeCounts{}, 0
 	for o := range ns.labelled.selectedBy(selector) {
-		if pods++; o.placed != nil {
-			nodes[o.placed.Node]++
+		pods++
+		if pod := o.placed(); pod != nil {
+			nodes[pod.Node]++
 		}
 	}
 	if pods > manyPods {

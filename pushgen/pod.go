@@ -23,7 +23,10 @@ func (g *Generator) filePod(o *object, old *fact.Pod) {
 		}
 	}
 	g.markObject(o)
-	g.markLinkingSlices(o, old)
+	g.relinkPod(o, old)
+	if o.workload != "" {
+		o.ns.place(old, as[fact.Pod](o.fact))
+	}
 	if g.manualSlices.Keys() > 0 {
 		g.markEach(g.manualSlices.All(o.ref()), workloads)
 	}
@@ -49,18 +52,21 @@ func (g *Generator) enrollmentOf(o *object) *ambitv1.Enrollment {
 func (g *Generator) buildEnrollment(r *run) {
 	pod := as[fact.Pod](r.fact)
 	if pod == nil || pod.Node == "" {
-		r.ambient = false
-		g.setBehindZtunnel(r.object, false)
+		g.setCapture(r.object, uncaptured)
 		g.rename(cache.Enrollment, &r.served, "")
 		return
 	}
 	e := g.enrollmentOf(r.object)
-	if ambient := e.GetMode() == ambitv1.Enrollment_AMBIENT; ambient != r.ambient {
-		if r.ambient = ambient; len(pod.IPs) == 0 {
-			g.mark(r.object, workloads)
-		}
+	now := uncaptured
+	if e.GetMode() == ambitv1.Enrollment_AMBIENT {
+		now = ambient
+	} else if r.ns.discovered && e.GetRedirection() != "" {
+		now = annotated
 	}
-	if g.setBehindZtunnel(r.object, r.ambient || r.ns.discovered && e.GetRedirection() != ""); r.behindZtunnel {
+	if now != r.capture && len(pod.IPs) == 0 {
+		g.mark(r.object, workloads)
+	}
+	if g.setCapture(r.object, now); now != uncaptured {
 		checkAmbientPod(r, pod)
 	}
 	if e.GetMode() == ambitv1.Enrollment_REFUSED {
@@ -72,7 +78,7 @@ func (g *Generator) buildEnrollment(r *run) {
 	}
 	if body, ok := r.marshal(e); ok {
 		g.rename(cache.Enrollment, &r.served, pod.UID)
-		g.emit(cache.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))
+		g.emit(g.encoder.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))
 		g.built.Enrollments++
 	}
 }
@@ -88,10 +94,10 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 		return
 	}
 	early := len(pod.IPs) == 0
-	if early && !r.ambient {
+	if early && r.capture != ambient {
 		return
 	}
-	d := g.newDraft(r.object, "//Pod/"+pod.Namespace+"/"+pod.Name)
+	d := g.newDraft(r.object, g.opts.ClusterID+"//Pod/"+pod.Namespace+"/"+pod.Name)
 	d.Node, d.ServiceAccount, d.traits.NodeOnly = pod.Node, pod.ServiceAccount, early
 	if !pod.Ready || early {
 		d.Status = workload.WorkloadStatus_UNHEALTHY
@@ -117,8 +123,8 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 func (g *Generator) servicesOf(o *object, pod *fact.Pod) []*service {
 	found := slices.Collect(o.ns.serviceSelectors.matching(pod.Labels))
 	selecting := len(found)
-	for link := range g.sliceLinks.All(o.ref()) {
-		if s := g.serviceOf(link.slice); s != nil && link.uid == pod.UID && !s.selects(o) {
+	for slice := range o.ns.sliceLinks.All(o) {
+		if s := g.serviceOf(slice); s != nil && !s.selects(o) {
 			found = append(found, s)
 		}
 	}

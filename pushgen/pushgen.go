@@ -59,9 +59,11 @@ type Generator struct {
 
 	podsOnNode    multimap.Map[string, *object]
 	podsOfRuntime multimap.Map[string, *object]
-	sliceLinks    multimap.Map[ref, sliceLink]  // by pod
 	waypointUsers multimap.Map[ref, *namespace] // by Gateway, which need not exist
 	waypointsUsed map[job][]ref
+	moreWorkloads map[*object][]string
+	// unlinked has the EndpointSlices that list each pod which does not exist.
+	unlinked multimap.Map[fact.PodRef, *object]
 
 	offers     map[*object]*offer
 	claims     multimap.Map[string, *offer] // by hostname
@@ -90,7 +92,7 @@ type Generator struct {
 
 // A batch is the state of one call of Apply.
 type batch struct {
-	dirty         [numAspects]map[*object]struct{}
+	dirty         [numAspects][]*object
 	dirtyDefaults map[*namespace]struct{}
 	dirtyHosts    map[string]struct{}
 	maybeEmpty    map[*namespace]struct{}
@@ -103,6 +105,9 @@ type batch struct {
 	// These have the answers of admits and firstTargeting.
 	admissions    map[admission]bool
 	firstPolicies map[targetQuery]*object
+	// first says that there was no object before, so that all are marked and none need be looked for.
+	first   bool
+	scratch scratch
 	output
 }
 
@@ -141,6 +146,7 @@ func New(opts Options) *Generator {
 		classes:       map[string]*fact.GatewayClass{},
 		gateways:      map[ref]*object{},
 		waypointsUsed: map[job][]ref{},
+		moreWorkloads: map[*object][]string{},
 		offers:        map[*object]*offer{},
 		peerAuths:     map[*object]struct{}{},
 		findings:      findings{by: map[subject][]fact.Finding{}, count: map[fact.Finding]int{}},
@@ -149,15 +155,14 @@ func New(opts Options) *Generator {
 
 // Apply takes in changes, at most one for each key, in any order.
 func (g *Generator) Apply(changes []fact.Change) Result {
-	g.batch = batch{} // ExplainPod may have left answers in it
-	for _, c := range changes {
-		g.file(c)
-	}
+	g.batch = batch{first: len(g.namespaces) == 0} // ExplainPod may have left answers in it
+	g.fileAll(changes)
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
 	g.countSelections()
 	g.applyBudgets()
+	g.reserve(len(g.dirty[workloads])+len(g.dirty[services]), len(g.dirty[policies]), len(g.dirty[enrollments]))
 	g.build(services, g.buildService)
 	g.resolveHosts()
 	g.build(policies, g.buildPolicy)
@@ -176,6 +181,11 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	result := Result{Changes: g.changes, Findings: g.findings.settle(), Built: g.built}
 	if g.opts.ListRebuilt {
 		result.Rebuilt = g.rebuilt()
+	}
+	for _, objects := range g.dirty {
+		for _, o := range objects {
+			o.marks = 0
+		}
 	}
 	g.batch = batch{}
 	return result
@@ -215,6 +225,7 @@ type builder func(*run)
 type run struct {
 	job
 	waypoints []ref
+	workloads []string
 	// lost says that the waypoint which the object asks for cannot take its traffic.
 	lost     bool
 	findings []fact.Finding
@@ -225,8 +236,9 @@ func (r *run) report(code, object, effect, fix string) {
 }
 
 func (g *Generator) build(a aspect, build builder) {
-	for o := range g.dirty[a] {
-		r := run{job: job{o, a}}
+	var r run
+	for _, o := range g.dirty[a] {
+		r = run{job: job{o, a}, workloads: r.workloads[:0]}
 		build(&r)
 		g.setWaypointsUsed(r.job, r.waypoints)
 		g.findings.set(subject{o.key, a}, few(r.findings))
@@ -239,7 +251,12 @@ func (g *Generator) buildService(r *run) {
 	g.noteIgnored(r.key, ignoredInService(r, g.offers[r.object]))
 }
 
-func (g *Generator) mark(o *object, a aspect) { include(&g.dirty[a], o) }
+func (g *Generator) mark(o *object, a aspect) {
+	if !o.isMarked(a) {
+		o.marks |= 1 << a
+		g.dirty[a] = append(g.dirty[a], o)
+	}
+}
 
 func include[K comparable](set *map[K]struct{}, k K) {
 	if *set == nil {

@@ -17,7 +17,7 @@ func (g *Generator) Nodes() []*ambitv1.Node {
 		}
 		node := &ambitv1.Node{Name: name}
 		for o := range g.podsOnNode.All(name) {
-			if node.Pods++; o.ambient {
+			if node.Pods++; o.capture == ambient {
 				node.AmbientPods++
 			}
 		}
@@ -46,8 +46,8 @@ func (g *Generator) NodesOf(key fact.Key) []string {
 		}
 		if key.Kind == fact.KindAuthorizationPolicy && g.opts.MatchIstiod && !selector.Empty() {
 			for o := range ns.labelled.groups.All(fact.Labels{}) { // see attachedPolicies
-				if o.placed != nil {
-					nodes[o.placed.Node] = struct{}{}
+				if pod := o.placed(); pod != nil {
+					nodes[pod.Node] = struct{}{}
 				}
 			}
 		}
@@ -104,7 +104,7 @@ func (g *Generator) nodesWithWorkloads() (nodes []string) {
 			continue
 		}
 		for o := range g.podsOnNode.All(name) {
-			if o.placed != nil {
+			if o.workload != "" {
 				nodes = append(nodes, name)
 				break
 			}

@@ -163,9 +163,11 @@ func (g *Generator) countSelections() {
 		}
 		if size != s.listSize {
 			x.listSize, s.listSize = x.listSize+size-s.listSize, size
-			g.markPayers(s)
+			if !g.first {
+				g.markPayers(s)
+			}
 		}
-		if _, edited := g.dirty[policies][oldest]; edited || oldest != s.peerAuth {
+		if oldest != s.peerAuth || oldest != nil && oldest.isMarked(policies) {
 			if s.peerAuth = oldest; oldest != nil {
 				p := as[fact.PeerAuthentication](oldest.fact)
 				s.mtls, s.mtlsUnderStrict = g.converter().Listed(oldest.key, p, false), g.converter().Listed(oldest.key, p, true)
@@ -241,10 +243,11 @@ func (g *Generator) listSelections() {
 			}
 		}
 		if listed = g.sortedPolicies(listed); !slices.Equal(listed, s.listed) {
-			s.listed, x.all = slices.Clone(listed), nil
-			for _, ns := range g.reach(s.ns.name) {
-				g.markEach(ns.selectedBy(s.selector), workloads)
-				g.markUnlabelled(ns, workloads) // see attachedPolicies
+			if s.listed, x.all = slices.Clone(listed), nil; !g.first {
+				for _, ns := range g.reach(s.ns.name) {
+					g.markEach(ns.selectedBy(s.selector), workloads)
+					g.markUnlabelled(ns, workloads) // see attachedPolicies
+				}
 			}
 		}
 		if x.owners.Len(s.selector) == 0 {

@@ -42,8 +42,17 @@ type offer struct {
 	numbers        map[string]uint32
 }
 
-func (g *Generator) hostname(namespace, service string) string {
-	return service + "." + namespace + ".svc." + g.opts.ClusterDomain
+func (g *Generator) appendHostname(b []byte, namespace, service string) []byte {
+	for _, part := range [...]string{service, ".", namespace, ".svc.", g.opts.ClusterDomain} {
+		b = append(b, part...)
+	}
+	return b
+}
+
+// serviceNamed returns the service under the hostname of a Service, or nil.
+func (g *Generator) serviceNamed(ns *namespace, name string) *service {
+	var buf [160]byte
+	return ns.services[string(g.appendHostname(buf[:0], ns.name, name))]
 }
 
 func (g *Generator) fileService(o *object, old *fact.Service) {
@@ -93,7 +102,7 @@ func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {
 	o := &offer{
 		owner:     r.object,
 		service:   s,
-		hosts:     []string{g.hostname(r.key.Namespace, r.key.Name)},
+		hosts:     []string{string(g.appendHostname(nil, r.key.Namespace, r.key.Name))},
 		selector:  s.Selector,
 		waypoints: g.bindService(r, s.Meta, false),
 	}

@@ -7,15 +7,10 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/ambit-mesh/ambit/internal/base/multimap"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
-
-// A sliceLink says that a slice lists one incarnation of a pod.
-type sliceLink struct {
-	slice *object
-	uid   string
-}
 
 // fileSlice marks only the pods that a slice gains or loses, and not even those
 // if its Service selects them anyway. So the slice updates that follow every pod
@@ -42,21 +37,61 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 		g.manualSlices.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 
-	relink := func(from, other *fact.EndpointSlice, op func(ref, sliceLink)) {
-		s := o.ns.services[g.hostname(o.ns.name, from.Service)]
-		for _, pod := range from.Pods {
-			if _, stays := slices.BinarySearchFunc(other.Pods, pod, fact.PodRef.Compare); stays && !moved {
+	relink := func(from, other *fact.EndpointSlice, listed bool) {
+		s := g.serviceNamed(o.ns, from.Service)
+		for _, ref := range from.Pods {
+			if _, stays := slices.BinarySearchFunc(other.Pods, ref, fact.PodRef.Compare); stays && !moved {
 				continue
 			}
-			op(ref{pod.Namespace, pod.Name}, sliceLink{o, pod.UID})
-			if linked := g.pod(pod); linked != nil && !s.selects(linked) {
-				g.mark(linked, workloads)
+			pod := g.pod(ref)
+			if pod == nil {
+				setMember(&g.unlinked, ref, o, listed)
+			} else if setMember(&pod.ns.sliceLinks, pod, o, listed); !s.selects(pod) {
+				g.mark(pod, workloads)
 				g.mark(o, costs)
 			}
 		}
 	}
-	relink(before, after, g.sliceLinks.Remove)
-	relink(after, before, g.sliceLinks.Add)
+	relink(before, after, false)
+	relink(after, before, true)
+}
+
+func setMember[K comparable](m *multimap.Map[K, *object], key K, o *object, member bool) {
+	if member {
+		m.Add(key, o)
+	} else {
+		m.Remove(key, o)
+	}
+}
+
+// relinkPod keeps a pod linked to the slices that list its UID, and marks those whose cost changes with it.
+func (g *Generator) relinkPod(o *object, old *fact.Pod) {
+	pod, links := as[fact.Pod](o.fact), &o.ns.sliceLinks
+	markIfCostDiffers := func(slice *object, before, after *fact.Pod) {
+		if service := namedService(slice); service != nil && addsMember(service, o.ns, before) != addsMember(service, o.ns, after) {
+			g.mark(slice, costs)
+		}
+	}
+	if old != nil && pod != nil && old.UID == pod.UID {
+		if old.Labels != pod.Labels {
+			for slice := range links.All(o) {
+				markIfCostDiffers(slice, old, pod)
+			}
+		}
+		return
+	}
+	if old != nil {
+		for _, slice := range links.Take(o) {
+			g.unlinked.Add(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: old.UID}, slice)
+			markIfCostDiffers(slice, old, nil)
+		}
+	}
+	if pod != nil {
+		for _, slice := range g.unlinked.Take(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: pod.UID}) {
+			links.Add(o, slice)
+			markIfCostDiffers(slice, nil, pod)
+		}
+	}
 }
 
 // selects reports whether s, which may be nil, has a selector that matches a pod.
@@ -66,7 +101,7 @@ func (s *service) selects(pod *object) bool {
 
 // serviceOf returns the Kubernetes Service that a slice names, or nil if there is none or either is refused.
 func (g *Generator) serviceOf(slice *object) *service {
-	s := slice.ns.services[g.hostname(slice.ns.name, as[fact.EndpointSlice](slice.fact).Service)]
+	s := g.serviceNamed(slice.ns, as[fact.EndpointSlice](slice.fact).Service)
 	if s == nil || s.offer.service == nil || s.offer.standIn || slice.refused {
 		return nil
 	}
@@ -86,7 +121,7 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) {
 			r.reportInvalid("Its endpoint " + e.ID + " has an address that does not parse, so that endpoint is not served.")
 			continue
 		}
-		d := g.newDraft(r.object, "/discovery.k8s.io/EndpointSlice/"+r.ref().String()+"/"+e.ID)
+		d := g.newDraft(r.object, g.opts.ClusterID+"/discovery.k8s.io/EndpointSlice/"+r.ref().String()+"/"+e.ID)
 		d.NetworkMode = workload.NetworkMode_HOST_NETWORK
 		if !e.Ready {
 			d.Status = workload.WorkloadStatus_UNHEALTHY

@@ -157,7 +157,7 @@ func (g *Generator) standInWorkloads(r *run) {
 		return
 	}
 	for w := range guardedWorkloads(r.object) {
-		d := g.newDraft(r.object, "/ambit.invalid/Refused"+string(r.key.Kind)+"/"+r.ref().String()+w.id)
+		d := g.newDraft(r.object, g.opts.ClusterID+"/ambit.invalid/Refused"+string(r.key.Kind)+"/"+r.ref().String()+w.id)
 		d.Name, d.Network = "refused:"+r.key.Name, cmp.Or(w.network, g.network)
 		d.setIPs(w.ips...)
 		d.Waypoint = unresolvable(askedWaypoint(w.labels, r.ns).name)

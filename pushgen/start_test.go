@@ -2,7 +2,6 @@ package pushgen_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
@@ -10,16 +9,17 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/internal/testkit/shapes"
 	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// firstBatch returns the facts of a mesh in no order, as the store does.
-func firstBatch(t testing.TB, m shapes.Mesh) (changes []fact.Change) {
+// stored returns a store that holds a mesh.
+func stored(t testing.TB, m shapes.Mesh) *watcher.Draft {
+	var changes []fact.Change
 	for o := range m.Objects() {
 		changes = append(changes, fixture.Set(t, o)...)
 	}
-	rand.New(rand.NewPCG(1, 2)).Shuffle(len(changes), func(i, j int) { changes[i], changes[j] = changes[j], changes[i] })
-	return changes
+	return watcher.NewDraft(changes, fact.Reader{})
 }
 
 func TestKubernetesLargestClusterFitsTheDefaults(t *testing.T) {
@@ -33,10 +33,19 @@ func TestKubernetesLargestClusterFitsTheDefaults(t *testing.T) {
 		{Pods: pods, Namespaces: 1, PodsPerApp: 5, ServicesPerApp: 1},
 		{Pods: pods, Namespaces: 100, PodsPerApp: 10, ServicesPerApp: 2},
 	} {
-		result := pushgen.New(opts).Apply(firstBatch(t, m))
+		result := pushgen.New(opts).Apply(stored(t, m).Facts())
 		if len(result.Findings) > 0 || result.Built.Workloads != pods {
 			t.Errorf("%+v: %d workloads in %d bytes, and the findings %.1v", m, result.Built.Workloads, wireSize(result.Changes), result.Findings[:min(len(result.Findings), 1)])
 		}
+	}
+}
+
+func TestTheGarbageOfTheFirstBatchIsBounded(t *testing.T) {
+	const pods = 2000
+	changes := stored(t, shapes.Mesh{Pods: pods, Namespaces: 10, PodsPerApp: 10, ServicesPerApp: 1}).Facts()
+	pushgen.New(pushgen.Options{}).Apply(changes) // protobuf sets itself up on first use
+	if each := allocated(func() { pushgen.New(pushgen.Options{}).Apply(changes) }) / pods; each > 4200 {
+		t.Errorf("%d bytes are allocated for each pod", each)
 	}
 }
 
@@ -56,14 +65,14 @@ func BenchmarkFirstBatch(b *testing.B) {
 	} {
 		b.Run(fmt.Sprint(m.Pods, " pods in ", m.Namespaces), func(b *testing.B) {
 			empty := liveBytes()
-			changes := firstBatch(b, m)
+			store := stored(b, m)
 			facts := liveBytes()
 			var g *pushgen.Generator
 			var result pushgen.Result
 			b.ReportAllocs()
 			for b.Loop() {
-				g = pushgen.New(pushgen.Options{})
-				result = g.Apply(changes)
+				g, result = pushgen.New(pushgen.Options{}), pushgen.Result{}
+				result = g.Apply(store.Facts())
 			}
 			if i := slices.IndexFunc(result.Findings, isRefusal); i >= 0 {
 				b.Error(result.Findings[i])
@@ -71,11 +80,11 @@ func BenchmarkFirstBatch(b *testing.B) {
 			pods := float64(m.Pods)
 			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N)/pods, "ns/pod")
 			b.ReportMetric((facts-empty)/pods, "facts-B/pod")
-			b.ReportMetric((liveBytes()-facts)/pods, "kept-B/pod")
+			b.ReportMetric((liveBytes()-facts)/pods, "result+index-B/pod")
 			b.ReportMetric(float64(wireSize(result.Changes))/pods, "sent-B/pod")
 			b.ReportMetric((liveBytes()-facts)/pods, "index-B/pod")
 			runtime.KeepAlive(g)
-			runtime.KeepAlive(changes)
+			runtime.KeepAlive(store)
 		})
 	}
 }

@@ -79,7 +79,7 @@ func (g *Generator) FindingsInEffect() []fact.Finding {
 func (g *Generator) reachesZtunnel(namespace string, selector fact.Labels) bool {
 	for _, ns := range g.reach(namespace) {
 		for o := range ns.selectedBy(selector) {
-			if o.behindZtunnel || o.key.Kind != fact.KindPod && g.enforcesFor(o) {
+			if o.capture != uncaptured || o.key.Kind != fact.KindPod && g.enforcesFor(o) {
 				return true
 			}
 		}
@@ -99,10 +99,10 @@ func keyNamed(object string) fact.Key {
 func (g *Generator) enforcesFor(o *object) bool {
 	switch f := o.inMesh().(type) {
 	case *fact.Pod:
-		return o.behindZtunnel || f.Annotations.Get(fact.AnnotationRedirection) == "enabled" ||
+		return o.capture != uncaptured || f.Annotations.Get(fact.AnnotationRedirection) == "enabled" ||
 			g.enrollmentOf(o).GetMode() == ambitv1.Enrollment_AMBIENT
 	case *fact.ServiceEntry:
-		return len(f.Endpoints) > 0 && len(o.workloads) > 0
+		return len(f.Endpoints) > 0 && o.workload != ""
 	default:
 		return f != nil
 	}
@@ -125,7 +125,7 @@ func (g *Generator) behind(j job) (members []*object) {
 		return members
 	}
 	for slice := range j.ns.slices.All(j.key.Name) {
-		if len(slice.workloads) > 0 {
+		if slice.workload != "" {
 			members = append(members, slice)
 		}
 		for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {

@@ -163,7 +163,7 @@ func liveObjects() uint64 {
 
 func TestReplacedPodsLeaveNothingBehind(t *testing.T) {
 	const replacements = 10_000
-	for i := range 60_000 { // fill the fixed tables through which pods share memory
+	for i := range 150_000 { // fill the fixed tables through which pods share memory
 		fact.NewPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: fmt.Sprint("ns", i), Name: "pod"}})
 	}
 	g, c := crowded(t, 10), cache.New(cache.Options{})

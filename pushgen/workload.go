@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -19,11 +21,24 @@ type draft struct {
 	keptBy, withheld []string
 }
 
-func alias(network string, ip netip.Addr) string { return network + "/" + ip.String() }
+// A scratch is the memory in which each workload is built.
+type scratch struct {
+	draft    draft
+	workload workload.Workload
+	services map[string]*workload.PortList
+	// encoded is a Workload, and reduced its Address less the policies.
+	encoded, reduced []byte
+}
+
+// fewServices is the size past which a map is slower to clear than to replace.
+const fewServices = 8
+
+func alias(network string, ip netip.Addr) string {
+	var buf [64]byte
+	return string(ip.AppendTo(append(append(buf[:0], network...), '/')))
+}
 
 func (g *Generator) buildWorkloads(r *run) {
-	was := r.workloads
-	r.workloads = nil
 	switch f := r.inMesh().(type) {
 	case *fact.Gateway:
 		checkGateway(r, f)
@@ -33,13 +48,33 @@ func (g *Generator) buildWorkloads(r *run) {
 	default:
 		g.selectableWorkloads(r)
 	}
-	if r.place(); r.key.Kind == fact.KindWorkloadEntry {
+	if r.key.Kind == fact.KindWorkloadEntry {
 		g.noteIgnored(r.key, ignoredInWorkloadEntry(r))
 	}
-	if !slices.Equal(was, r.workloads) {
-		for _, name := range was {
+	g.setWorkloads(r.object, r.workloads)
+}
+
+// setWorkloads records the names of an object's workloads, and removes those that it no longer has.
+func (g *Generator) setWorkloads(o *object, names []string) {
+	first, more := "", g.moreWorkloads[o]
+	if len(names) > 0 {
+		first, names = names[0], names[1:]
+	}
+	switch pod := as[fact.Pod](o.fact); {
+	case o.workload == "" && first != "":
+		o.ns.place(nil, pod)
+	case o.workload != "" && first == "":
+		o.ns.place(pod, nil)
+	}
+	if o.workload != "" && (o.workload != first || !slices.Equal(more, names)) {
+		for _, name := range append(more, o.workload) {
 			g.emit(cache.Change{Type: cache.Address, Name: name})
 		}
+	}
+	if o.workload = first; len(names) > 0 {
+		g.moreWorkloads[o] = slices.Clone(names)
+	} else {
+		delete(g.moreWorkloads, o)
 	}
 }
 
@@ -58,16 +93,22 @@ func (g *Generator) selectableWorkloads(r *run) {
 	}
 }
 
-// newDraft starts a workload of an object. path follows the cluster ID in its UID.
-func (g *Generator) newDraft(o *object, path string) *draft {
-	d := &draft{Workload: &workload.Workload{
-		Uid:       g.opts.ClusterID + path,
+// newDraft starts a workload of an object, in the memory of the last.
+func (g *Generator) newDraft(o *object, uid string) *draft {
+	d := &g.scratch.draft
+	g.scratch.workload = workload.Workload{
+		Uid:       uid,
 		Name:      o.key.Name,
 		Namespace: o.ns.name,
 		ClusterId: g.opts.ClusterID,
 		Network:   g.network,
-	}}
-	if g.mesh.TrustDomain != "cluster.local" {
+	}
+	if len(g.scratch.services) > fewServices || g.scratch.services == nil {
+		g.scratch.services = map[string]*workload.PortList{}
+	}
+	clear(g.scratch.services)
+	*d = draft{Workload: &g.scratch.workload}
+	if d.Services = g.scratch.services; g.mesh.TrustDomain != "cluster.local" {
 		d.TrustDomain = g.mesh.TrustDomain
 	}
 	return d
@@ -124,9 +165,6 @@ func canonical(workloadName string, labels fact.Labels) (name, revision string) 
 
 // join makes the workload a member of a service.
 func (d *draft) join(s *service, ports *workload.PortList) {
-	if d.Services == nil {
-		d.Services = map[string]*workload.PortList{}
-	}
 	d.Services[s.name] = ports
 	d.traits.Services = append(d.traits.Services, s.name)
 	if s.offer.keepsUnhealthy() {
@@ -139,18 +177,19 @@ func (d *draft) join(s *service, ports *workload.PortList) {
 
 func (g *Generator) emitWorkload(r *run, d *draft) {
 	r.workloads = append(r.workloads, d.Uid)
-	address := &workload.Address{Type: &workload.Address_Workload{Workload: d.Workload}}
-	var content cache.Content
-	var ok bool
-	if content.Body, ok = r.marshal(address); !ok {
+	encoded, ok := r.marshalAppend(g.scratch.encoded[:0], d.Workload)
+	if !ok {
 		return
 	}
+	g.scratch.encoded = encoded
+	content := cache.Content{Body: appendAddress(nil, encoded, nil)}
 	traits := d.traits
 	traits.IsWorkload, traits.Node, traits.Scope = true, d.Node, d.Namespace
 	traits.Policies, traits.Waypoints = d.AuthorizationPolicies, appendWaypointKey(nil, d.Waypoint)
 	if len(traits.Policies) > 0 {
-		d.AuthorizationPolicies = nil
-		content.ReducedBody, _ = r.marshal(address)
+		head, tail := cutField(encoded, policiesField)
+		g.scratch.reduced = appendAddress(g.scratch.reduced[:0], head, tail)
+		content.ReducedBody = g.scratch.reduced
 	}
 	// ztunnel discards an unhealthy endpoint on arrival unless the service keeps
 	// those, so the workload must arrive again when a service starts to.
@@ -163,6 +202,31 @@ func (g *Generator) emitWorkload(r *run, d *draft) {
 	if len(d.withheld) > 0 {
 		content.Salt += "," + strings.Join(d.withheld, ",")
 	}
-	g.emit(cache.Encode(cache.Address, d.Uid, content, traits))
+	g.emit(g.encoder.Encode(cache.Address, d.Uid, content, traits))
 	g.built.Workloads++
+}
+
+// The numbers of Address.workload and Workload.authorization_policies.
+const workloadField, policiesField protowire.Number = 1, 16
+
+// appendAddress appends an Address that wraps an encoded Workload, which comes in two pieces.
+func appendAddress(b, head, tail []byte) []byte {
+	size := len(head) + len(tail)
+	b = slices.Grow(b, protowire.SizeTag(workloadField)+protowire.SizeBytes(size))
+	b = protowire.AppendVarint(protowire.AppendTag(b, workloadField, protowire.BytesType), uint64(size))
+	return append(append(b, head...), tail...)
+}
+
+// cutField returns what comes before and after a field, in a message whose fields are in order.
+func cutField(message []byte, field protowire.Number) (head, tail []byte) {
+	for tail = message; len(tail) > 0; {
+		number, _, size := protowire.ConsumeField(tail)
+		if number > field {
+			break
+		}
+		if tail = tail[size:]; number < field {
+			head = message[:len(message)-len(tail)]
+		}
+	}
+	return head, tail
 }

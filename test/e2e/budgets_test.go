@@ -67,7 +67,7 @@ func TestNoInputCutsOffABystander(t *testing.T) {
 	var refused []string
 	for i, shape := range shapes.All() {
 		namespace := fmt.Sprint("shape", i)
-		if shape.Name == "modest entries" || shape.Name == "services x pods" || shape.Name == "policies x pods" || shape.Name == "port ranges" {
+		if slices.Contains([]string{"modest entries", "services x pods", "policies x pods", "selectors x pods", "port ranges"}, shape.Name) {
 			continue // these fill a namespace's budget, which one file does below
 		}
 		putManifest(t, filepath.Join(dir, namespace+".json"), shape.Make(namespace, 10*shape.Size)...)

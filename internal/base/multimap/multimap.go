@@ -110,3 +110,10 @@ func (m *Map[K, V]) All(k K) iter.Seq[V] {
 		}
 	}
 }
+
+// Take removes the set of k, and returns it in no order.
+func (m *Map[K, V]) Take(k K) []V {
+	values := slices.Collect(m.All(k))
+	delete(m.sets, k)
+	return values
+}

@@ -3,6 +3,7 @@ package shapes
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 
@@ -68,6 +69,20 @@ func All() []Shape {
 			return append(Pods(ns, n, true), Times(n, func(i int) metav1.Object { return Service(fmt.Sprint(ns, "/s", i), 1, web) })...)
 		}},
 		{"policies x pods", 300, true, func(ns string, n int) objects { return append(Pods(ns, n, true), policies(ns, n)...) }},
+		{"selectors x pods", 200, true, func(ns string, n int) objects {
+			all := Pods(ns, n, true)
+			for i := range n {
+				p := fixture.Policy(fmt.Sprint(ns, "/policy-", i), "app=web", "81")
+				for bit := range bits.Len(uint(n)) {
+					label := fmt.Sprint("bit", bit)
+					if all[i].GetLabels()[label] = "v"; i>>bit&1 == 1 {
+						p.Spec.Selector.MatchLabels[label] = "v"
+					}
+				}
+				all = append(all, p)
+			}
+			return all
+		}},
 		{"ports x slices' pods", 300, true, func(ns string, n int) objects {
 			all, slice := Pods(ns, n, false), Slice(ns+"/big", 0, 1)
 			for _, o := range all {
