@@ -105,7 +105,7 @@ func (s *signer) issue(csr string, id *url.URL, life time.Duration) ([]string, e
 	if err != nil {
 		return nil, status.Errorf(codes.InvalidArgument, "invalid CSR: %v", err)
 	}
-	leaf, err := s.signDER(&x509.Certificate{URIs: []*url.URL{id}}, key, time.Now(), life)
+	leaf, err := s.signWorkload(id, key, time.Now(), life)
 	if err != nil {
 		return nil, status.Errorf(codes.Internal, "cannot sign: %v", err)
 	}

@@ -13,8 +13,10 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/util/keyutil"
@@ -40,7 +42,8 @@ type signer struct {
 	path  []*x509.Certificate
 	roots []*x509.Certificate
 	// chain is what follows the leaf in an answer: each intermediate, and then all roots.
-	chain []string
+	chain        []string
+	leafTemplate func() (*leafTemplate, error)
 }
 
 // parseSigner reads the data of a Secret. In one that istiod generated, the
@@ -91,6 +94,7 @@ func parseSigner(data map[string][]byte, generated bool) (*signer, error) {
 		s.chain = append(s.chain, encode(cert))
 	}
 	s.chain = append(s.chain, encode(s.roots...))
+	s.leafTemplate = sync.OnceValues(s.newLeafTemplate)
 	return s, nil
 }
 
@@ -207,22 +211,33 @@ func (s *signer) expired(now time.Time) error {
 	return fmt.Errorf("the CA's certificate expired at %s", s.expiry().Format(time.RFC3339))
 }
 
+// validity returns the span of a certificate that is made now.
+func (s *signer) validity(now time.Time, life time.Duration) (notBefore, notAfter time.Time) {
+	return now.Add(-backdate), now.Add(min(life, s.expiry().Sub(now)))
+}
+
 // sign completes a leaf that has only its names, and signs it.
 func (s *signer) sign(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) (*x509.Certificate, error) {
-	der, err := s.signDER(leaf, key, now, life)
+	if err := s.expired(now); err != nil {
+		return nil, err
+	}
+	leaf.NotBefore, leaf.NotAfter = s.validity(now, life)
+	leaf.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
+	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
+	leaf.BasicConstraintsValid = true
+	der, err := x509.CreateCertificate(rand.Reader, leaf, s.path[0], key, s.key)
 	if err != nil {
 		return nil, err
 	}
 	return x509.ParseCertificate(der)
 }
 
-func (s *signer) signDER(leaf *x509.Certificate, key crypto.PublicKey, now time.Time, life time.Duration) ([]byte, error) {
-	if err := s.expired(now); err != nil {
+// signWorkload returns, in DER, what sign would for a leaf with one identity.
+func (s *signer) signWorkload(id *url.URL, key crypto.PublicKey, now time.Time, life time.Duration) ([]byte, error) {
+	template, err := s.leafTemplate()
+	if err = cmp.Or(s.expired(now), err); err != nil {
 		return nil, err
 	}
-	leaf.NotBefore, leaf.NotAfter = now.Add(-backdate), now.Add(min(life, s.expiry().Sub(now)))
-	leaf.KeyUsage = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
-	leaf.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth}
-	leaf.BasicConstraintsValid = true
-	return x509.CreateCertificate(rand.Reader, leaf, s.path[0], key, s.key)
+	notBefore, notAfter := s.validity(now, life)
+	return template.sign(id, key, notBefore, notAfter)
 }
