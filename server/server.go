@@ -208,10 +208,12 @@ func (s *Server) Serve(ctx context.Context, listeners ...Listener) error {
 
 func (s *Server) newGRPC(l Listener) *grpc.Server {
 	creds := connCreds{TransportCredentials: insecure.NewCredentials(), server: s}
+	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(endMessage)}
 	if l.TLS != nil {
 		creds.TransportCredentials = credentials.NewTLS(l.TLS)
+		// TLS writes each record of 16 KiB by itself, so a larger buffer saves no system call.
+		options = append(options, grpc.WriteBufferSize(16<<10))
 	}
-	options := []grpc.ServerOption{grpc.ChainUnaryInterceptor(endMessage)}
 	if l.Authenticate != nil {
 		a := authenticator{s, l.Authenticate}
 		creds.gate = preauth.New(preauthLimits)
