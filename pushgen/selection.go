@@ -209,6 +209,8 @@ func (g *Generator) listCost(ns *namespace, labels fact.Labels, inline bool) (co
 		if pays && labels.Empty() && g.opts.MatchIstiod {
 			cost += from.selections.listSize
 			continue
+		} else if !pays && len(from.objects[fact.KindPeerAuthentication]) == 0 {
+			continue
 		}
 		for s := range from.selections.index.matching(labels) {
 			if pays {
