@@ -148,7 +148,7 @@ agent:
   maxUnavailable: 1
   # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.
   resources:
-    requests: {cpu: 100m, memory: 64Mi}
+    requests: {cpu: 10m, memory: 48Mi}
     limits: {memory: 256Mi}
   # Other flags of `ambit-agent`.
   extraArgs: []

@@ -33,6 +33,8 @@ var update = flag.Bool("update", false, "write "+released)
 var changed = map[string]string{
 	"agent.cniConfDir = /etc/cni/net.d":             "agent.cniConfDir",
 	"agent.cniBinDir = /opt/cni/bin":                "agent.cniBinDir",
+	"agent.resources.requests.cpu = 100m":           "agent.resources.requests",
+	"agent.resources.requests.memory = 64Mi":        "agent.resources.requests",
 	"--strict-policy =":                             "--strict-policy=false",
 	"server.strictPolicy = false":                   "server.strictPolicy",
 	"--cni-own-file =":                              "--cni-own-file",
