@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,12 +14,17 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 )
 
-// TestCheckInstallOnIstiosCharts installs from ISTIO_CHARTS, the folder manifests/charts of Istio's source.
-func TestCheckInstallOnIstiosCharts(t *testing.T) {
+// istiosCharts returns ISTIO_CHARTS, the folder manifests/charts of Istio's source.
+func istiosCharts(t *testing.T) string {
 	charts := os.Getenv("ISTIO_CHARTS")
 	if charts == "" {
 		t.Skip("ISTIO_CHARTS does not name a folder of Istio's charts")
 	}
+	return charts
+}
+
+func TestCheckInstallOnIstiosCharts(t *testing.T) {
+	charts := istiosCharts(t)
 	helm, cluster := kubetest.Binary(t, "helm"), kubetest.Start(t)
 	for name, c := range map[string]struct {
 		namespace string
@@ -72,5 +78,25 @@ func TestCheckInstallOnIstiosCharts(t *testing.T) {
 				t.Errorf("ambit's chart refuses the values: %v\n%s", err, out)
 			}
 		})
+	}
+}
+
+// Unless istio-cni rewrites running pods when it returns, they leave the mesh with the agent.
+func TestTheWayBackOnIstiosCharts(t *testing.T) {
+	chart := filepath.Join(istiosCharts(t), "istio-cni")
+	manual, err := os.ReadFile("../../docs/install.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	setting := regexp.MustCompile(`--set \S*reconcileIptablesOnStartup\S*`).Find(manual)
+	for _, old := range []string{"{}", `{compatibilityVersion: "1.25"}`, "{cni: {ambient: {reconcileIptablesOnStartup: false}}}"} {
+		args := append([]string{"template", chart, "--set", "profile=ambient", "-f", saved(t, old)}, strings.Fields(string(setting))...)
+		out, err := exec.Command(kubetest.Binary(t, "helm"), args...).CombinedOutput()
+		if err != nil {
+			t.Fatalf("helm: %v\n%s", err, out)
+		}
+		if !strings.Contains(string(out), `AMBIENT_RECONCILE_POD_RULES_ON_STARTUP: "true"`) {
+			t.Errorf("the manual's %q has no effect beside the values %s", setting, old)
+		}
 	}
 }
