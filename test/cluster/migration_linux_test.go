@@ -41,11 +41,15 @@ helm install ztunnel istio/ztunnel -n istio-system`)
 	return l
 }
 
+// handover is how many calls may fail in a step that replaces ztunnel, whose old process can drop those that it
+// has just taken. A node with no proxy for a fifth of a second fails more.
+const handover = 4
+
 func TestTheMigrationFromIstioAndBack(t *testing.T) {
 	l := startIstio(t)
-	step := func(name string, s section, block int) {
+	step := func(name string, s section, block, mayFail int) {
 		t.Helper()
-		l.during(name, expect(proxied), func() {
+		l.duringAllBut(mayFail, name, expect(proxied), func() {
 			l.follow(s, block)
 			l.awaitRollouts("istio-system")
 		})
@@ -62,19 +66,24 @@ func TestTheMigrationFromIstioAndBack(t *testing.T) {
 		}
 	}
 
-	step("installing", installStep, 0)
-	step("shadowing", shadowStep, 0)
-	step("adding the canary", canaryStep, 0)
-	step("moving a node", canaryStep, 1)
-	t.Log(l.sh("ambit status"))
+	for range 5 {
+		l.duringAllBut(handover, "replacing ztunnel with Istio alone, for comparison", expect(proxied), func() {
+			l.sh("kubectl -n istio-system rollout restart daemonset/ztunnel")
+			l.awaitRollouts("istio-system")
+		})
+	}
+	step("installing", installStep, 0, 0)
+	step("shadowing", shadowStep, 0, 0)
+	step("adding the canary", canaryStep, 0, handover)
+	step("moving a node", canaryStep, 1, handover)
 	served("node-2")
-	step("moving it back", canaryStep, 2)
+	step("moving it back", canaryStep, 2, handover)
 	served("")
-	step("moving it again", canaryStep, 1)
-	step("switching", switchStep, 0)
+	step("moving it again", canaryStep, 1, handover)
+	step("switching", switchStep, 0, handover)
 	served("node-1 node-2")
-	step("moving the CA", caStep, 0)
-	step("replacing istio-cni", cniStep, 0)
+	step("moving the CA", caStep, 0, handover)
+	step("replacing istio-cni", cniStep, 0, 0)
 	chain("ambit-cni")
 	l.during("new pods without istiod", expect(proxied), func() {
 		l.sh("kubectl -n istio-system scale deployment/istiod --replicas=0")
@@ -84,11 +93,11 @@ func TestTheMigrationFromIstioAndBack(t *testing.T) {
 		l.awaitRollouts("istio-system")
 	})
 
-	step("returning to istio-cni", cniStep, 1)
+	step("returning to istio-cni", cniStep, 1, 0)
 	chain("istio-cni")
-	step("returning to istiod's CA", caStep, 1)
-	step("returning to istiod", switchStep, 1)
+	step("returning to istiod's CA", caStep, 1, handover)
+	step("returning to istiod", switchStep, 1, handover)
 	served("")
-	step("uninstalling", uninstalling, 0)
+	step("uninstalling", uninstalling, 0, 0)
 	l.during("new pods without ambit", expect(proxied), l.replacePods)
 }

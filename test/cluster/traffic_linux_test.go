@@ -141,6 +141,12 @@ func (l *lab) settle(want expectation) {
 // test fails, and goes on, if any went against the expectation.
 func (l *lab) during(name string, want expectation, steps func()) {
 	l.t.Helper()
+	l.duringAllBut(0, name, want, steps)
+}
+
+// duringAllBut is during for steps that may fail a few calls to or from the mesh.
+func (l *lab) duringAllBut(mayFail int, name string, want expectation, steps func()) {
+	l.t.Helper()
 	began := time.Now()
 	steps()
 	calls, counts := l.finished(began), map[outcome]int{}
@@ -148,6 +154,9 @@ func (l *lab) during(name string, want expectation, steps func()) {
 		counts[c.outcome]++
 	}
 	l.logf("%s: %d connections, of which %d failed and %d were proxied", name, len(calls), counts[failed], counts[proxied])
+	if counts[failed] <= mayFail {
+		calls = slices.DeleteFunc(calls, func(c call) bool { return c.outcome == failed && c.flow != flow{plain, plain} })
+	}
 	if err := l.surprises(calls, want); err != nil {
 		l.t.Errorf("%s: %v", name, err)
 	}
