@@ -1,9 +1,6 @@
 package cluster
 
-import (
-	"strings"
-	"testing"
-)
+import "testing"
 
 // startMesh returns a cluster on which the manual's first page has been followed, under traffic.
 func startMesh(t *testing.T) *lab {
@@ -20,14 +17,17 @@ func startMesh(t *testing.T) *lab {
 func (l *lab) join() {
 	l.t.Helper()
 	l.during("joining the mesh", expect(direct, proxied), func() {
-		status := l.follow(newCluster, 3)
-		for _, node := range l.Nodes {
-			if !strings.Contains(status, node.Name) {
-				l.t.Errorf("the status lacks %s:\n%s", node.Name, status)
-			}
-		}
+		l.follow(newCluster, 3)
+		l.awaitServed("proxy", "node-1 node-2")
+		l.awaitServed("agent", "node-1 node-2")
 		l.settle(expect(proxied))
 	})
+}
+
+// awaitServed waits until ambit serves a kind of client on these nodes, and on no others.
+func (l *lab) awaitServed(kind, nodes string) {
+	l.t.Helper()
+	l.await(`ambit status | awk '$2 == "`+kind+`" {print $1}' | sort -u | xargs`, nodes)
 }
 
 // replacePods replaces every client and server, in the mesh and outside it.
@@ -73,7 +73,10 @@ func TestANewMesh(t *testing.T) {
 		l.awaitRollouts("istio-system", meshed, plain)
 		l.forgetConnections()
 	})
-	l.during("after the reboot", strict, func() { l.sh("ambit status") })
+	l.during("after the reboot", strict, func() {
+		l.awaitServed("proxy", "node-1 node-2")
+		l.awaitServed("agent", "node-1 node-2")
+	})
 
 	l.sh("kubectl -n " + meshed + " delete peerauthentication default")
 	l.settle(expect(proxied))

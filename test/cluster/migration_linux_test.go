@@ -54,11 +54,6 @@ func TestTheMigrationFromIstioAndBack(t *testing.T) {
 			l.awaitRollouts("istio-system")
 		})
 	}
-	// served waits until ambit serves the proxies of these nodes, and no others.
-	served := func(nodes string) {
-		t.Helper()
-		l.await(`ambit status | awk '$2 == "proxy" {print $1}' | sort -u | xargs`, nodes)
-	}
 	chain := func(want string) {
 		t.Helper()
 		for _, node := range l.Nodes {
@@ -76,12 +71,12 @@ func TestTheMigrationFromIstioAndBack(t *testing.T) {
 	step("shadowing", shadowStep, 0, 0)
 	step("adding the canary", canaryStep, 0, handover)
 	step("moving a node", canaryStep, 1, handover)
-	served("node-2")
+	l.awaitServed("proxy", "node-2")
 	step("moving it back", canaryStep, 2, handover)
-	served("")
+	l.awaitServed("proxy", "")
 	step("moving it again", canaryStep, 1, handover)
 	step("switching", switchStep, 0, handover)
-	served("node-1 node-2")
+	l.awaitServed("proxy", "node-1 node-2")
 	step("moving the CA", caStep, 0, handover)
 	step("replacing istio-cni", cniStep, 0, 0)
 	chain("ambit-cni")
@@ -97,7 +92,7 @@ func TestTheMigrationFromIstioAndBack(t *testing.T) {
 	chain("istio-cni")
 	step("returning to istiod's CA", caStep, 1, handover)
 	step("returning to istiod", switchStep, 1, handover)
-	served("")
+	l.awaitServed("proxy", "")
 	step("uninstalling", uninstalling, 0, 0)
 	l.during("new pods without ambit", expect(proxied), l.replacePods)
 }
