@@ -124,18 +124,23 @@ type pod struct {
 	listeners []net.Listener
 }
 
-// within runs f in the pod's network namespace, on a thread that then ends.
+// within runs f in the pod's network namespace.
 func (p *pod) within(f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if err := unix.Setns(int(p.netns.Fd()), unix.CLONE_NEWNET); err != nil {
-			done <- err
-			return
-		}
-		done <- f()
-	}()
-	return <-done
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return err
+	}
+	defer home.Close()
+	if err := unix.Setns(int(p.netns.Fd()), unix.CLONE_NEWNET); err != nil {
+		return err
+	}
+	err = f()
+	if err := unix.Setns(int(home.Fd()), unix.CLONE_NEWNET); err != nil {
+		panic(err) // the thread must not be used again
+	}
+	return err
 }
 
 // mark exempts a socket from capture.

@@ -14,6 +14,7 @@ spec:
         - name: client
           image: $PROBE
           args: [call, /calls/$(NAMESPACE)]
+          resources: {requests: {cpu: 25m}}
           env:
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: TARGETS, value: "$TARGETS"}

@@ -26,6 +26,8 @@ spec:
         - name: server
           image: $PROBE
           args: [serve]
+          # With no request, it would get no CPU while another pod starts on a busy machine.
+          resources: {requests: {cpu: 25m}}
           readinessProbe: {httpGet: {port: 8080}, periodSeconds: 1, timeoutSeconds: 10}
           # As in any Deployment that is to drop nothing: callers must hear that it is leaving.
           lifecycle: {preStop: {sleep: {seconds: 5}}}

@@ -22,7 +22,8 @@ spec:
             - {name: XDS_ADDRESS, value: {{ required "set xdsAddress" .Values.xdsAddress | quote }}}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-          readinessProbe: {httpGet: {port: 15021}, periodSeconds: 1}
+          resources: {requests: {cpu: 200m}}
+          readinessProbe: {httpGet: {port: 15021}, periodSeconds: 1, timeoutSeconds: 10}
           securityContext: {capabilities: {add: [NET_ADMIN, SYS_ADMIN]}}
           volumeMounts:
             - {name: roots, mountPath: /var/run/secrets/istio}
