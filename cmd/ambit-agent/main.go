@@ -2,6 +2,8 @@
 package main
 
 import (
+	"runtime"
+
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // a kubeconfig may name any auth provider that kubectl has
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
@@ -10,6 +12,7 @@ import (
 )
 
 func main() {
+	runtime.MemProfileRate = 0 // nothing serves the profile, and its samples stay in memory
 	kubeapi.RedirectKlog()
 	cmdutil.Main(agent.NewCommand("ambit-agent"))
 }

@@ -23,6 +23,9 @@ import (
 const (
 	module = "github.com/ambit-mesh/ambit"
 	chart  = "deploy/chart"
+	// buildTags leave out grpc-go's debug pages. Their templates call methods by name, so the
+	// linker would keep every exported method, and each node would hold them in memory.
+	buildTags = "grpcnotrace"
 )
 
 // Epoch is the time of every file. It is the earliest that a zip file can hold.
@@ -83,7 +86,7 @@ func (r *Release) runGo(ctx context.Context, p Platform, programs []string, args
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Dir, cmd.Stderr = r.root, &stderr
-	cmd.Env = append(os.Environ(), "GOOS="+p.OS, "GOARCH="+p.Arch, "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false",
+	cmd.Env = append(os.Environ(), "GOOS="+p.OS, "GOARCH="+p.Arch, "CGO_ENABLED=0", "GOFLAGS=-buildvcs=false -tags="+buildTags,
 		"GOAMD64=v1", "GOARM64=v8.0", "GOEXPERIMENT=", "GOFIPS140=off", "GOWORK=off")
 	out, err := cmd.Output()
 	if err != nil {

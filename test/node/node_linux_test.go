@@ -55,6 +55,8 @@ type node struct {
 	apiDown atomic.Bool
 	// apiBusy is how many of the next requests about pods get a 429.
 	apiBusy atomic.Int32
+	// apiTime adds up the nanoseconds that the API server has taken to answer.
+	apiTime atomic.Int64
 	// revoked is refused at once. The API server itself remembers a good token for 10 s.
 	revoked    atomic.Pointer[string]
 	mu         sync.Mutex
@@ -106,7 +108,9 @@ func (n *node) relayAPI() {
 		n.mu.Lock()
 		n.apiLog = append(n.apiLog, req.Method+" "+req.URL.RequestURI())
 		n.mu.Unlock()
+		start := time.Now()
 		relay.ServeHTTP(w, req)
+		n.apiTime.Add(int64(time.Since(start)))
 	}))
 	server.Listener.Close()
 	must(n.t, n.Do(func() (err error) {

@@ -32,7 +32,7 @@ func NewCommand(path string) *cobra.Command {
   curl localhost:15016/pods`,
 	}, false, func(cmd *cobra.Command, c agent.Config) error {
 		if os.Getenv("GOGC") == "" {
-			defer debug.SetGCPercent(debug.SetGCPercent(50)) // its heap is small, and is on every node
+			defer debug.SetGCPercent(debug.SetGCPercent(25)) // its heap is small, and is on every node
 		}
 		return agent.Run(cmd.Context(), c)
 	})
