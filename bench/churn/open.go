@@ -2,6 +2,7 @@ package churn
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -52,12 +53,12 @@ func read(file io.Reader, speed float64, limit int64) (*Script, error) {
 	for n := 2; ; n++ {
 		line, err := lines.ReadSlice('\n')
 		switch {
+		case err == nil, errors.Is(err, io.EOF) && json.Valid(line): // an editor may leave out the last line break
+			err = r.add(line)
 		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-			return r.script(r.ended && len(line) == 0 && errors.Is(err, io.EOF))
+			return r.script(r.ended && len(bytes.TrimSpace(line)) == 0 && errors.Is(err, io.EOF))
 		case errors.Is(err, bufio.ErrBufferFull):
 			return nil, fmt.Errorf("line %d is longer than the limit of %d MiB", n, maxLine>>20)
-		case err == nil:
-			err = r.add(line)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("it is corrupt at line %d: %w", n, err)
@@ -112,6 +113,9 @@ type replay struct {
 }
 
 func (r *replay) add(line []byte) error {
+	if r.weight += int64(len(line)); len(bytes.TrimSpace(line)) == 0 {
+		return nil
+	}
 	var e entry
 	if err := json.Unmarshal(line, &e); err != nil {
 		return err
@@ -123,7 +127,6 @@ func (r *replay) add(line []byte) error {
 		return errors.New("time runs backwards")
 	}
 	r.last = e.At
-	r.weight += int64(len(line))
 	switch {
 	case e.Op == opPut, e.Op == opDelete:
 		return r.addObject(e)

@@ -57,6 +57,21 @@ func TestVersion1StillPlays(t *testing.T) {
 	}
 }
 
+func TestAnEditedRecordingPlaysWhole(t *testing.T) {
+	const end = `{"op":"end","at":2000000000}`
+	for name, text := range map[string]string{
+		"no last line break": headerLine + startLine + podLine + end,
+		"blank lines":        headerLine + "\n" + startLine + " \r\n" + podLine + end + "\n\n ",
+	} {
+		if script, err := read(bytes.NewReader(zip(text)), 1, maxWeight); err != nil || len(script.Phases[0].Events) != 1 || len(script.Notes) > 0 {
+			t.Errorf("%s: got %+v, %v; want one event and no note", name, script, err)
+		}
+	}
+	if _, err := read(bytes.NewReader(zip(headerLine+strings.Repeat("\n", 2000))), 1, 1000); err == nil || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("blank lines past the limit give %v", err)
+	}
+}
+
 func TestSpeed(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "r")
 	if err := os.WriteFile(path, zip(headerLine+startLine+podLine), 0o600); err != nil {
