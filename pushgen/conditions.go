@@ -100,7 +100,7 @@ func (g *Generator) ztunnelAccepted(o *object, p *fact.AuthorizationPolicy) fact
 	findings := slices.Concat(g.findings.by[subject{o.key, costs}], g.findings.by[subject{o.key, policies}])
 	taken := !o.refused && policy.Decides(p) && p.Action != fact.Custom
 	reason := "Accepted"
-	if !taken || slices.ContainsFunc(findings, func(f fact.Finding) bool { return f.Code == policy.CodeUnsupported }) {
+	if !taken || slices.ContainsFunc(findings, func(f fact.Finding) bool { return f.Code == policy.CodeUnsupported || f.Code == policy.CodeNoEffect }) {
 		reason = "UnsupportedValue"
 	}
 	return condition(ZtunnelAccepted, taken, reason, cmp.Or(quoteFindings(findings), "ztunnel enforces it."))

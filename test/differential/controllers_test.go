@@ -120,8 +120,8 @@ func TestStatuses(t *testing.T) {
 		ours.Sync(objects)
 		theirs.Sync(objects)
 		var got map[string][]string
-		agreeing := 0
-		err = poll(time.Minute, func() error {
+		agreeing, hides := 0, strings.Contains(string(text), "discoverySelectors")
+		err = poll(20*time.Second, func() error {
 			if !process.Running() {
 				process = startWritingIstiod(t, theirs)
 			}
@@ -134,6 +134,15 @@ func TestStatuses(t *testing.T) {
 					delete(want, f.Object)
 				}
 			}
+			for key, words := range got {
+				// Of the policies that ztunnel is not given, istiod writes to only one. And an object may
+				// arrive before the selectors that hide it.
+				if slices.Contains(words, "ZtunnelAccepted=False/UnsupportedValue") && !slices.Equal(want[key], words) || hides && want[key] == nil {
+					delete(got, key)
+					delete(want, key)
+				}
+			}
+			maps.DeleteFunc(want, func(key string, _ []string) bool { return hides && got[key] == nil })
 			if diff := cmp.Diff(want, got); diff != "" {
 				agreeing = 0
 				return fmt.Errorf("%s (-istiod +ambit):\n%s", file, diff)

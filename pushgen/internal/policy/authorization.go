@@ -26,6 +26,8 @@ const (
 	codeAsWritten = "enforced-as-written"
 	// CodeUnsupported is for a policy with an attribute that only an Envoy can match.
 	CodeUnsupported = "unsupported-attribute"
+	// CodeNoEffect is for a DENY rule that istiod's conversion leaves with nothing to match.
+	CodeNoEffect = "deny-has-no-effect"
 	// CodeCustom is for a policy whose action only an Envoy can take.
 	CodeCustom = "custom-action"
 	// fixAsWritten is the fix of such a finding.

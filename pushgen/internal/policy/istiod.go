@@ -27,7 +27,7 @@ func (v *conversion) istiodRule(r fact.Rule) []*security.Group {
 		if len(unsupported) > 0 {
 			cause = uses(unsupported)
 		}
-		v.reportRule("deny-has-no-effect", cause+". That item never matches, so it has no effect: what it describes is not denied.", useWaypoint)
+		v.reportRule(CodeNoEffect, cause+". That item never matches, so it has no effect: what it describes is not denied.", useWaypoint)
 	} else if v.reportUnsupported(unsupported); len(unsupported) > 0 && !v.deny {
 		return nil
 	}
