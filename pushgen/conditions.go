@@ -172,7 +172,8 @@ func (g *Generator) waypointBound(j job, b binding) []fact.StatusCondition {
 	found := quoteFindings(slices.DeleteFunc(slices.Clone(g.findings.by[subject{j.key, j.aspect}]), func(f fact.Finding) bool {
 		return !strings.HasPrefix(f.Code, "waypoint-") && f.Code != "canary-ignored"
 	}))
-	if b.why != "" {
+	// istiod takes a Gateway whose only address is neither an IP nor a hostname for bound.
+	if b.why != "" && (b.waypoint == nil || !g.opts.MatchIstiod) {
 		return []fact.StatusCondition{condition(WaypointBound, false, b.reason, cmp.Or(found, fmt.Sprintf("Its waypoint %s %s.", b.name, b.why)))}
 	}
 	return []fact.StatusCondition{condition(WaypointBound, true, "WaypointAccepted", strings.TrimSpace(fmt.Sprintf("Its waypoint is %s. %s", b.name, found)))}

@@ -42,7 +42,7 @@ func TestControllers(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, test := range map[string]func(world){
-		"addresses": addresses, "conditions": conditions, "others' conditions": othersConditions, "skipped": skipped,
+		"addresses": addresses, "conditions": conditions, "others' conditions": othersConditions, "skipped": skipped, "both at once": bothAtOnce,
 		"handover": handover, "seized": seized, "cut off": cutOff, "forbidden": forbidden,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -151,3 +151,28 @@ func skipped(w world) {
 		w.t.Errorf("made %d writes, want 4", writes(r))
 	}
 }
+
+// bothAtOnce has the two jobs race for each entry.
+func bothAtOnce(w world) {
+	const entries = 40
+	w.awaitLeading(w.start(w.Config()), true)
+	var state strings.Builder
+	for i := range entries {
+		state.WriteString(entry(fmt.Sprint("e", i), fmt.Sprintf(`resolution: DYNAMIC_DNS, hosts: ["*.e%d.test"]`, i)))
+	}
+	w.SyncYAML(state.String())
+	given := map[string]bool{}
+	for i := range entries {
+		xdstest.Eventually(w.t, func() error {
+			status := w.get(fmt.Sprint("ServiceEntry e", i)).Status
+			if len(status.Addresses) != 2 || len(status.Conditions) != 1 {
+				return fmt.Errorf("e%d has %+v", i, status)
+			}
+			given[status.Addresses[0].Value], given[status.Addresses[1].Value] = true, true
+			return nil
+		})
+	}
+	if len(given) != 2*entries {
+		w.t.Errorf("%d entries have only the addresses %v", entries, given)
+	}
+}

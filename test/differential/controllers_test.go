@@ -14,6 +14,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/lab/istiod"
@@ -102,7 +103,7 @@ func TestStatuses(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no scenario: %v", err)
 	}
-	compared := 0
+	compared, before := 0, []*unstructured.Unstructured(nil)
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		if err != nil {
@@ -112,16 +113,27 @@ func TestStatuses(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", file, err)
 		}
+		skipped := map[string]bool{}
 		for _, u := range objects {
 			if u.GetKind() == string(fact.KindServiceEntry) {
 				delete(u.Object, "status")
+				// istiod writes the conditions of whichever host it takes last.
+				hosts, _, _ := unstructured.NestedStringSlice(u.Object, "spec", "hosts")
+				skipped[keyOf(u).String()] = len(hosts) > 1 && strings.Contains(strings.Join(hosts, ""), "*")
 			}
 		}
-		ours.Sync(objects)
-		theirs.Sync(objects)
+		// An update by Sync erases the status, which istiod would not write again. So the object is replaced.
+		kept := slices.DeleteFunc(slices.Clone(objects), func(u *unstructured.Unstructured) bool {
+			return slices.Contains(fact.StatusKinds, keyOf(u).Kind) && !slices.ContainsFunc(before, func(old *unstructured.Unstructured) bool { return cmp.Equal(old, u) })
+		})
+		for _, state := range [][]*unstructured.Unstructured{kept, objects} {
+			ours.Sync(state)
+			theirs.Sync(state)
+		}
+		before = objects
 		var got map[string][]string
 		agreeing, hides := 0, strings.Contains(string(text), "discoverySelectors")
-		err = poll(20*time.Second, func() error {
+		err = poll(45*time.Second, func() error {
 			if !process.Running() {
 				process = startWritingIstiod(t, theirs)
 			}
@@ -137,12 +149,15 @@ func TestStatuses(t *testing.T) {
 			for key, words := range got {
 				// Of the policies that ztunnel is not given, istiod writes to only one. And an object may
 				// arrive before the selectors that hide it.
-				if slices.Contains(words, "ZtunnelAccepted=False/UnsupportedValue") && !slices.Equal(want[key], words) || hides && want[key] == nil {
+				if skipped[key] || slices.Contains(words, "ZtunnelAccepted=False/UnsupportedValue") && !slices.Equal(want[key], words) || hides && want[key] == nil {
 					delete(got, key)
 					delete(want, key)
 				}
 			}
-			maps.DeleteFunc(want, func(key string, _ []string) bool { return hides && got[key] == nil })
+			// istiod also leaves its conditions on an entry that it no longer serves.
+			maps.DeleteFunc(want, func(key string, _ []string) bool {
+				return got[key] == nil && (hides || strings.Contains(string(text), "visibility: NONE") && strings.HasPrefix(key, "ServiceEntry"))
+			})
 			if diff := cmp.Diff(want, got); diff != "" {
 				agreeing = 0
 				return fmt.Errorf("%s (-istiod +ambit):\n%s", file, diff)
