@@ -90,7 +90,7 @@ func TestANewRoot(t *testing.T) {
 	crl := m.file("")
 	m.server.Signal(syscall.SIGTERM)
 	must(t, sh("kubectl -n istio-system delete configmap istio-ca-root-cert; kubectl -n istio-system create secret generic cacerts --from-file=old"))
-	m.startServer(t, "--controllers")
+	m.startServer(t, "--controllers=true")
 	mount("istio-ca-root-cert", "old/root-cert.pem", m.roots)
 	for _, n := range []*node{m.a, m.b} {
 		n.agent.Signal(syscall.SIGTERM)
