@@ -99,7 +99,7 @@ func (b *book) put(key fact.Key, s *fact.Status) []fact.Key {
 		}
 	}
 
-	// Whoever shares an address with it, before or after, may now win or lose that.
+	// Whoever shares a new address with it may now lose that.
 	freed := b.hold(e, has, promised, affected)
 	if !slices.Equal(e.spec.Addresses, spec.Addresses) {
 		for _, prefix := range e.spec.Addresses {
@@ -139,7 +139,7 @@ func (b *book) hold(e *entry, has, promised []allocation, affected map[*entry]bo
 	}
 	for _, a := range has {
 		delete(kept, a.ip)
-		if b.holders.Len(a.ip) == 2 { // with more, all but one are losers already
+		if b.holders.Len(a.ip) > 1 && !slices.Contains(e.has, a) {
 			for other := range b.holders.All(a.ip) {
 				affected[other] = true
 			}

@@ -165,6 +165,23 @@ func TestOnlyTheHostThatLosesIsRenumbered(t *testing.T) {
 	l.expect("old", "a=10.0.0.1 b=10.0.0.16")
 }
 
+func TestOfManyWithOneAddressTheOldestKeepsIt(t *testing.T) {
+	l := newLedger(t, "10.0.0.0/24")
+	for _, name := range []string{"oldest", "older", "newest"} {
+		l.edit(name, "a 192.0.2.1")
+	}
+	l.edit("older", "a a=10.0.0.1")
+	l.settle()
+	l.edit("newest", "a a=10.0.0.1")
+	l.queue = []fact.Key{keyOf("older")}
+	l.step()
+	l.edit("oldest", "a a=10.0.0.1")
+	l.expect("oldest", "a=10.0.0.1")
+	if has := l.ipv4("older"); slices.Contains(has, "a=10.0.0.1") {
+		t.Errorf("the last winner still has %v", has)
+	}
+}
+
 func TestRangesThatCoverThePoolTakeNoAddressAway(t *testing.T) {
 	l := newLedger(t, "10.0.0.0/24")
 	l.edit("old", "a")
