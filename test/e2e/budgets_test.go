@@ -65,15 +65,24 @@ func TestNoInputCutsOffABystander(t *testing.T) {
 		})
 	}
 	var refused []string
+	var later []func()
 	for i, shape := range shapes.All() {
-		namespace := fmt.Sprint("shape", i)
 		if slices.Contains([]string{"modest entries", "services x pods", "policies x pods", "selectors x pods", "port ranges"}, shape.Name) {
 			continue // these fill a namespace's budget, which one file does below
 		}
-		putManifest(t, filepath.Join(dir, namespace+".json"), shape.Make(namespace, 10*shape.Size)...)
-		if editArrives(); shape.Refused {
-			server.Stderr.Await(t, fmt.Sprintf(`%s/big" effect="It would add`, namespace))
-			refused = append(refused, namespace)
+		namespace := fmt.Sprint("shape", i)
+		objects := shape.Make(namespace, 10*shape.Size)
+		arrive := func() {
+			putManifest(t, filepath.Join(dir, namespace+".json"), objects...)
+			if editArrives(); shape.Refused {
+				server.Stderr.Await(t, fmt.Sprintf(`%s/big" effect="It would add`, namespace))
+				refused = append(refused, namespace)
+			}
+		}
+		if len(objects) > 100 {
+			later = append(later, arrive) // reading thousands of objects twice more would be most of the test
+		} else {
+			arrive()
 		}
 	}
 	putManifest(t, filepath.Join(dir, "many.json"), shapes.Times(200, func(i int) metav1.Object { return shapes.Entry(fmt.Sprint("many/e", i), 256, 0, 1, 100) })...)
@@ -112,5 +121,9 @@ func TestNoInputCutsOffABystander(t *testing.T) {
 	preview := proctest.Start(t, exec.Command(binary, "preview", "-f", file, "--server", server.xds))
 	if status := preview.Wait(); status != 1 || !strings.Contains(preview.Stdout.String(), "ServiceEntry shop/new (over-budget)") {
 		t.Errorf("ambit preview exits %d:\n%s%s", status, preview.Stdout.String(), preview.Stderr.String())
+	}
+
+	for _, arrive := range later {
+		arrive()
 	}
 }
