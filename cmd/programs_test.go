@@ -24,7 +24,7 @@ func TestTheNodesProgramsLinkNoServerBenchDemoOrDashboard(t *testing.T) {
 		"agent/", "client/", "cmd/", "proto/", "internal/base/", "pushgen/enroll/", "watcher/fact/",
 		"internal/cli/agent/", "internal/cli/cmdutil/", "internal/cli/meshflags/",
 	}
-	for _, program := range []string{"cmd/ambit-agent", "cmd/ambit-cni"} {
+	for _, program := range []string{"cmd/ambit-agent", "cmd/ambit-cni", "cmd/ambit-guard"} {
 		for _, dep := range dependencies(t, program) {
 			name, ours := strings.CutPrefix(dep+"/", module)
 			if ours && !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {

@@ -60,7 +60,7 @@ func (g *Generator) settingsOf(ns *namespace) settings {
 	} else {
 		s.allLabels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
 	}
-	s.labels = s.allLabels.Only(fact.LabelDataplaneMode, fact.LabelNetwork, fact.LabelUseWaypoint, fact.LabelWaypointNamespace,
+	s.labels = s.allLabels.Only(fact.LabelDataplaneMode, fact.LabelGuard, fact.LabelNetwork, fact.LabelUseWaypoint, fact.LabelWaypointNamespace,
 		fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint)
 	s.discovered, s.entryVisibility = g.mesh.Discovers(s.allLabels), g.mesh.EntryVisibility(s.allLabels)
 	s.policiesCount = s.discovered || ns.name == g.mesh.RootNamespace && !g.opts.MatchIstiod
@@ -190,7 +190,7 @@ func (g *Generator) resettle(ns *namespace) {
 		return
 	}
 	differ := func(keys ...string) bool { return old.labels.Only(keys...) != ns.labels.Only(keys...) }
-	if differ(fact.LabelDataplaneMode) || ns.exists != old.exists {
+	if differ(fact.LabelDataplaneMode, fact.LabelGuard) || ns.exists != old.exists {
 		g.markKinds(ns, enrollments, fact.KindPod)
 	}
 	waypoint := differ(fact.LabelUseWaypoint, fact.LabelWaypointNamespace)

@@ -70,9 +70,9 @@ func (g *Generator) buildEnrollment(r *run) {
 		checkAmbientPod(r, pod)
 	}
 	if e.GetMode() == ambitv1.Enrollment_REFUSED {
-		r.report("capture-refused", r.title(), "It asks for capture and cannot have it: "+e.GetReason(),
-			"Correct the pod, or take it out of the mesh.")
+		r.reportRefused(e)
 	}
+	r.checkGuard(pod, e)
 	if g.opts.CheckTakeover {
 		r.reportNotEnrolled(pod, e)
 	}

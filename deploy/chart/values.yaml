@@ -118,6 +118,16 @@ server:
     runAsGroup: 65532
     seccompProfile: {type: RuntimeDefault}
 
+# The admission webhooks, on port 15017: docs/webhook.md.
+webhook:
+  # null is true where ambit can set their caBundle: as a CA, with controllers.
+  enabled: null
+  # While no replica answers, Ignore admits policies and entries unchecked, and Fail refuses them. Pods are always admitted.
+  failurePolicy: Ignore
+  # Where ambit does not set it: the PEM roots of its certificate, or annotations such as cert-manager.io/inject-ca-from.
+  caBundle: ""
+  annotations: {}
+
 # The node agent and CNI plugin, in place of istio-cni. It needs Kubernetes 1.30, and the release's namespace must
 # admit privileged pods.
 agent:

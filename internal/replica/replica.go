@@ -24,6 +24,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
+	"github.com/ambit-mesh/ambit/internal/replica/webhook"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -44,7 +45,8 @@ type Config struct {
 	// Pprof serves Go's profiles on HTTPAddr, to loopback only.
 	Pprof bool
 
-	TLS TLSConfig
+	TLS     TLSConfig
+	Webhook WebhookConfig
 	// Balance is off without a Group, and is completed with Namespace, Owner, Unconfirmed and Log.
 	Balance balance.Options
 	// Controllers has the replica write to the cluster in istiod's place.
@@ -74,9 +76,13 @@ type Replica struct {
 	CA *ca.Authority
 	// Controllers is nil unless they are on.
 	Controllers *controllers.Controllers
+	// Webhook is nil unless the replica answers admission reviews.
+	Webhook *webhook.Webhook
 
 	log            *slog.Logger
-	xds, tls, http net.Listener    // nil when off
+	xds, tls, http net.Listener // nil when off
+	admissions     net.Listener // the same
+	bundleWriter   *webhook.BundleWriter
 	api            *kubeapi.Client // nil without TLS, balancing and controllers
 	auth           *auth.Authenticator
 	certificate    func() (*tls.Certificate, error)
@@ -106,7 +112,8 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	r.Server = server.New(r.Cache, config.Server)
 	r.Telemetry.Source = telemetry.Source{
 		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
-		Watch: w.Status, Cache: r.Cache.Stats, Findings: r.Findings,
+		Admissions: func() webhook.Stats { return r.Webhook.Stats() },
+		Watch:      w.Status, Cache: r.Cache.Stats, Findings: r.Findings,
 		ServingExpiry: r.ServingExpiry, CA: func() ca.Stats { return r.CA.Stats() }, // r.CA is set below
 		Controllers: func() []controllers.Stats { return r.Controllers.Stats() },
 	}
@@ -131,8 +138,12 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	} else if r.tls, err = listen("TLS", config.TLS.Addr); err == nil {
 		r.http, err = listen("HTTP", config.HTTPAddr)
 	}
+	if err == nil {
+		r.setUpWebhook(config)
+		r.admissions, err = listen("the webhook", config.Webhook.Addr)
+	}
 	if err != nil {
-		for _, l := range []net.Listener{r.xds, r.tls} {
+		for _, l := range []net.Listener{r.xds, r.tls, r.http} {
 			if l != nil {
 				l.Close()
 			}
@@ -213,6 +224,7 @@ func (r *Replica) Run(ctx context.Context) error {
 	if r.http != nil {
 		group.Go(func() error { return httpserver.Serve(drained, r.http, r.routes(), r.log) })
 	}
-	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr(), "tls", r.TLSAddr())
+	r.runWebhook(drained, group)
+	r.log.Info("listening", "xds", r.XDSAddr(), "http", r.HTTPAddr(), "tls", r.TLSAddr(), "webhook", r.WebhookAddr())
 	return group.Wait()
 }

@@ -80,12 +80,16 @@ func (r *Replica) connect(config Config) (err error) {
 }
 
 func (r *Replica) tlsListener() server.Listener {
-	return server.Listener{Listener: r.tls, Authenticate: r.auth.Call, TLS: &tls.Config{
+	return server.Listener{Listener: r.tls, Authenticate: r.auth.Call, TLS: r.tlsConfig()}
+}
+
+func (r *Replica) tlsConfig() *tls.Config {
+	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return r.certificate() },
 		// A resumed session would skip a certificate that has been replaced.
 		SessionTicketsDisabled: true,
-	}}
+	}
 }
 
 // TLSAddr returns the address of the TLS port, or "" if that is off.

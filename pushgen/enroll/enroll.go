@@ -123,7 +123,7 @@ func (c Config) Decide(in Input) *ambitv1.Enrollment {
 // intent gives the mode that the pod asks for. Its reasons are constants, so it
 // allocates nothing and all pods share them.
 func (c Config) intent(in Input) (ambitv1.Enrollment_Mode, string) {
-	const none, ambient = ambitv1.Enrollment_NONE, ambitv1.Enrollment_AMBIENT
+	const none = ambitv1.Enrollment_NONE
 	switch {
 	case slices.Contains(c.ExcludeNamespaces, in.Pod.Namespace):
 		return none, "namespace is excluded from capture: take it off the excluded namespaces to enroll its pods"
@@ -134,12 +134,23 @@ func (c Config) intent(in Input) (ambitv1.Enrollment_Mode, string) {
 	case in.Pod.Injected:
 		return sidecarIntent(in.Pod)
 	}
-	switch label := in.Pod.Labels.Get(fact.LabelDataplaneMode); {
+	return labelIntent(in.Pod, in.NamespaceLabels)
+}
+
+// AsksForAmbient reports whether a pod's labels, or its namespace's, would enroll it if nothing stood in the way.
+func AsksForAmbient(pod *fact.Pod, namespaceLabels fact.Labels) bool {
+	mode, _ := labelIntent(pod, namespaceLabels)
+	return mode == ambitv1.Enrollment_AMBIENT && !pod.Injected
+}
+
+func labelIntent(pod *fact.Pod, namespaceLabels fact.Labels) (ambitv1.Enrollment_Mode, string) {
+	const none, ambient = ambitv1.Enrollment_NONE, ambitv1.Enrollment_AMBIENT
+	switch label := pod.Labels.Get(fact.LabelDataplaneMode); {
 	case label == "ambient":
 		return ambient, "pod is labeled istio.io/dataplane-mode=ambient"
 	case label == "none":
 		return none, "pod opts out with the label istio.io/dataplane-mode=none"
-	case in.NamespaceLabels.Get(fact.LabelDataplaneMode) == "ambient":
+	case namespaceLabels.Get(fact.LabelDataplaneMode) == "ambient":
 		return ambient, "namespace is labeled istio.io/dataplane-mode=ambient"
 	default:
 		return none, "label the pod or its namespace istio.io/dataplane-mode=ambient to enroll it"

@@ -24,7 +24,7 @@ func TestImageProgramsAreStatic(t *testing.T) {
 	if _, err := output(cmd); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range []string{"ambit", "ambit-agent", "ambit-cni"} {
+	for _, name := range []string{"ambit", "ambit-agent", "ambit-cni", "ambit-guard"} {
 		program, err := elf.Open(filepath.Join(out, name))
 		if err != nil {
 			t.Fatal(err)

@@ -3,6 +3,7 @@ package fact
 // The labels that ambit reads by name.
 const (
 	LabelDataplaneMode      = "istio.io/dataplane-mode"
+	LabelGuard              = "ambit-mesh.io/guard"
 	LabelNetwork            = "topology.istio.io/network"
 	LabelRevision           = "istio.io/rev"
 	LabelTag                = "istio.io/tag"

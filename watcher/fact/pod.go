@@ -46,7 +46,12 @@ type PodTemplate struct {
 	Injected bool
 	// HasIstioInit says that a container is named istio-init.
 	HasIstioInit bool
+	// Guarded says that an init container is named GuardContainer.
+	Guarded bool
 }
+
+// GuardContainer is the init container that waits until its pod is captured.
+const GuardContainer = "ambit-guard"
 
 // A NamedPort is a port number that can be referred to by name.
 type NamedPort struct {
@@ -102,6 +107,7 @@ func NewPod(p *corev1.Pod) *Pod {
 	}
 	for i := range p.Spec.InitContainers {
 		c := &p.Spec.InitContainers[i]
+		f.Guarded = f.Guarded || c.Name == GuardContainer
 		f.addContainer(c, c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways, portNames)
 	}
 	pod.PodTemplate = f.shared()

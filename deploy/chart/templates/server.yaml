@@ -99,6 +99,9 @@ spec:
             {{- if include "ambit.trustBundle" . }}
             - --ca-trust-bundle
             {{- end }}
+            {{- if include "ambit.webhook" . }}
+            {{- include "ambit.webhookArgs" . | nindent 12 }}
+            {{- end }}
             - --drain={{ $server.drainSeconds }}s
             - --policy-scope={{ $server.policyScope }}
             - --strict-policy={{ $server.strictPolicy }}
@@ -116,6 +119,9 @@ spec:
           ports:
             - {name: tls-xds, containerPort: 15012}
             - {name: http-monitoring, containerPort: 15014}
+            {{- if include "ambit.webhook" . }}
+            - {name: https-webhook, containerPort: 15017}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: http-monitoring}
             periodSeconds: 2
@@ -162,3 +168,6 @@ spec:
   ports:
     - {name: tls-xds, port: 15012, targetPort: tls-xds}
     - {name: http-monitoring, port: 15014, targetPort: http-monitoring}
+    {{- if include "ambit.webhook" . }}
+    - {name: https-webhook, port: 15017, targetPort: https-webhook}
+    {{- end }}

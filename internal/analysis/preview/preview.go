@@ -48,7 +48,12 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 		return nil, err
 	}
 	before.trustDomain = gen.TrustDomain()
+	unmatched := map[fact.Finding]bool{}
+	for _, f := range gen.UnmatchedSelectors() {
+		unmatched[f] = true
+	}
 	result := gen.Apply(changes)
+	result.Findings = append(result.Findings, slices.DeleteFunc(gen.UnmatchedSelectors(), func(f fact.Finding) bool { return unmatched[f] })...)
 	trustDomain := gen.TrustDomain() // from here on gen is garbage, which leaves room for the clone
 	after := before.clone()
 	after.trustDomain = trustDomain

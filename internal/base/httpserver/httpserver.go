@@ -1,4 +1,4 @@
-// Package httpserver serves GET requests on a port that anyone may reach, within fixed bounds.
+// Package httpserver serves requests on a port that anyone may reach, within fixed bounds.
 //
 // When the port is full, a new connection replaces one that has no request being answered, or one
 // of the address that has the most. So a probe never waits behind unfinished requests.
@@ -6,7 +6,9 @@ package httpserver
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -29,15 +31,28 @@ const (
 type connKey struct{}
 
 // Serve serves until ctx ends or the listener fails, and closes the listener and its connections.
-// It returns nil if ctx ended.
+// It returns nil if ctx ended. No request may have a body.
 func Serve(ctx context.Context, l net.Listener, handler http.Handler, log *slog.Logger) error {
+	return run(ctx, listener{l, fair.NewPool(maxConns)}, 0, handler, log)
+}
+
+// ServeTLS is Serve for HTTP/1.1 over TLS. A request may have a body of a stated length up to maxBody.
+func ServeTLS(ctx context.Context, l net.Listener, config *tls.Config, maxBody int64, handler http.Handler, log *slog.Logger) error {
+	return run(ctx, tls.NewListener(listener{l, fair.NewPool(maxConns)}, config), maxBody, handler, log)
+}
+
+func run(ctx context.Context, l net.Listener, maxBody int64, handler http.Handler, log *slog.Logger) error {
+	refusal := "no request to this port takes a body"
+	if maxBody > 0 {
+		refusal = fmt.Sprintf("a body needs a Content-Length of at most %d bytes", maxBody)
+	}
 	s := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			if req.ContentLength != 0 {
+			if req.ContentLength < 0 || req.ContentLength > maxBody {
 				// net/http would wait for the body before it sends an answer.
 				_ = http.NewResponseController(w).SetReadDeadline(time.Now()) // its own writer supports this
 				w.Header().Set("Connection", "close")
-				http.Error(w, "no request to this port takes a body", http.StatusRequestEntityTooLarge)
+				http.Error(w, refusal, http.StatusRequestEntityTooLarge)
 				return
 			}
 			c := req.Context().Value(connKey{}).(*conn)
@@ -47,7 +62,12 @@ func Serve(ctx context.Context, l net.Listener, handler http.Handler, log *slog.
 			defer c.answering.Store(false)
 			handler.ServeHTTP(w, req)
 		}),
-		ConnContext:    func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
+		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
+			if secured, ok := c.(*tls.Conn); ok {
+				c = secured.NetConn()
+			}
+			return context.WithValue(ctx, connKey{}, c)
+		},
 		ReadTimeout:    readTimeout,
 		WriteTimeout:   writeTimeout,
 		IdleTimeout:    idleTimeout,
@@ -56,7 +76,7 @@ func Serve(ctx context.Context, l net.Listener, handler http.Handler, log *slog.
 	}
 	defer s.Close()
 	defer context.AfterFunc(ctx, func() { s.Close() })()
-	if err := s.Serve(listener{l, fair.NewPool(maxConns)}); !errors.Is(err, http.ErrServerClosed) {
+	if err := s.Serve(l); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

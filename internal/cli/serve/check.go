@@ -32,7 +32,7 @@ func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Rel
 	opts.CheckTakeover = true
 	gen := pushgen.New(opts)
 	findings := gen.Apply(changes).Findings
-	findings = append(findings, gen.FindingsFor(proxies)...)
+	findings = slices.Concat(findings, gen.UnmatchedSelectors(), gen.FindingsFor(proxies))
 	touched := gen.Touched(maxTouched)
 	all := make([]finding, len(findings))
 	for i, f := range findings {

@@ -51,6 +51,9 @@ func NewCommand() *cobra.Command {
 			if err := writers.apply(cmd, &source, &config); err != nil {
 				return err
 			}
+			if err := validateWebhookFlags(cmd, config); err != nil {
+				return err
+			}
 			if !config.Pprof {
 				runtime.MemProfileRate = 0
 			}
@@ -73,6 +76,7 @@ func NewCommand() *cobra.Command {
 		},
 	}
 	source.add(cmd)
+	addWebhookFlags(cmd, &config.Webhook)
 	logs.Add(cmd)
 	cluster.add(cmd)
 	writers.add(cmd)

@@ -179,6 +179,7 @@ func (s *Server) Resume(ctx context.Context) (err error) {
 	}
 	host, port, _ := strings.Cut(s.apiAddr, ":")
 	flags := []string{"--disable-admission-plugins=ServiceAccount", "--allow-privileged", "--endpoint-reconciler-type=none",
+		"--enable-aggregator-routing", // a webhook's Service has no endpoints here, and its cluster IP would lead off the machine
 		"--feature-gates=ClusterTrustBundle=true", "--runtime-config=certificates.k8s.io/v1beta1=true"}
 	if s.cluster != nil {
 		flags = s.cluster.Flags

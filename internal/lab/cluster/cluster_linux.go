@@ -69,7 +69,8 @@ func Start(ctx context.Context) (_ *Cluster, err error) {
 
 func (c *Cluster) startControlPlane(ctx context.Context) (err error) {
 	c.Server, err = apiserver.StartForCluster(ctx, &apiserver.ClusterOptions{Addr: apiAddr,
-		Flags: []string{"--allow-privileged=false", "--kubelet-preferred-address-types=InternalIP"}})
+		Flags: []string{"--allow-privileged=false", "--kubelet-preferred-address-types=InternalIP",
+			"--enable-aggregator-routing"}}) // the control plane has no kube-proxy to reach a webhook's Service
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func Ambit(ctx context.Context, r *release.Release, arch string) (v1.Image, erro
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	programs := []string{"ambit", "ambit-agent", "ambit-cni"}
+	programs := []string{"ambit", "ambit-agent", "ambit-cni", "ambit-guard"}
 	if err := r.Build(ctx, release.Platform{OS: "linux", Arch: arch}, dir, programs...); err != nil {
 		return nil, err
 	}

@@ -103,6 +103,9 @@ func (p *Process) AwaitReady(ctx context.Context) error {
 // XDSAddr returns the address of plaintext xDS.
 func (p *Process) XDSAddr() string { return p.xdsAddr }
 
+// HTTPAddr returns the address of the plain HTTP port, which has /validate.
+func (p *Process) HTTPAddr() string { return p.httpAddr }
+
 // TLSAddr returns the address of the TLS port, or "" if that is off.
 func (p *Process) TLSAddr() string { return p.tlsAddr }
 

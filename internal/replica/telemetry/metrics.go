@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/metrics"
+	"github.com/ambit-mesh/ambit/internal/replica/webhook"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -43,6 +44,7 @@ func (r *Recorder) register(set *metrics.Set) error {
 		logBytes   = set.Gauge("ambit.history", "By", "Changes kept for clients that are behind.")
 		findings   = set.Gauge("ambit.findings", "{finding}", "Current findings.")
 		closed     = set.Gauge("ambit.closed_findings", "{finding}", "Current findings for which ambit fails closed.")
+		admissions = set.Counter("ambit.admissions", "{review}", "Admission reviews, by their result.")
 		issued     = set.Counter("ambit.certificates.issued", "{certificate}", "Workload certificates issued.")
 		refused    = set.Counter("ambit.certificates.refused", "{request}", "Certificate requests refused.")
 		leading    = set.Gauge("ambit.controller.leader", "", "1 if the replica holds the lock of a job.")
@@ -90,6 +92,9 @@ func (r *Recorder) register(set *metrics.Set) error {
 		observe(streams, kinds[ambitv1.Client_KIND_OTHER], "role", "other")
 		for t, n := range stored.Resources {
 			observe(held, float64(n), "type", cache.Type(t).String())
+		}
+		for result, n := range r.Source.Admissions() {
+			observe(admissions, float64(n), "result", webhook.Result(result).String())
 		}
 		for release, n := range releases {
 			observe(proxies, n, "version", release.String())

@@ -17,6 +17,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/internal/replica/controllers"
+	"github.com/ambit-mesh/ambit/internal/replica/webhook"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -46,6 +47,7 @@ type Source struct {
 	Cache         func() cache.Stats
 	Sent          func() server.Stats
 	Streams       func() []server.Stream
+	Admissions    func() webhook.Stats
 	Findings      func() []fact.Finding
 	ServingExpiry func() time.Time
 	CA            func() ca.Stats

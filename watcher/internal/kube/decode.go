@@ -2,15 +2,11 @@ package kube
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 
-	securityv1 "istio.io/client-go/pkg/apis/security/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -42,40 +38,11 @@ func (inf *informer) decode(data []byte) (runtime.Object, error) {
 	if inf.protobuf != nil && slim.IsProtobuf(data) {
 		return inf.protobuf.Object(data)
 	}
-	obj, reader := inf.kind.New(), inf.opts.Reader
-	cause := utiljson.Unmarshal(data, obj)
-	if cause != nil && inf.kind.Group == securityv1.GroupName { // no fact comes from a policy's status
-		obj = inf.kind.New()
-		cause = utiljson.Unmarshal(only(data, "metadata", "spec"), obj)
+	obj, item, err := store.Decode(inf.opts.Reader, inf.kind, data)
+	if item != nil {
+		return inf.newEntry(obj, *item), nil
 	}
-	ignored := store.CheckPolicy(obj, data)
-	var item store.Item
-	switch {
-	case cause == nil && ignored == nil:
-		return obj, nil
-	case cause == nil && reader.MatchIstiod:
-		item = store.ReadKind(reader, inf.kind, obj)
-		notes := item.Noted()
-		notes.Ignored, item.Notes = ignored, &notes
-	default:
-		obj = inf.kind.New()
-		if err := utiljson.Unmarshal(only(data, "metadata"), obj); err != nil {
-			return nil, err
-		}
-		item = store.Unreadable(reader, obj, data, cmp.Or(cause, ignored))
-	}
-	return inf.newEntry(obj, item), nil
-}
-
-// only returns a JSON object with just some of its fields, and anything else as it is.
-func only(data []byte, names ...string) []byte {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(data, &fields) != nil {
-		return data
-	}
-	maps.DeleteFunc(fields, func(name string, _ json.RawMessage) bool { return !slices.Contains(names, name) })
-	data, _ = json.Marshal(fields) // they have just been decoded
-	return data
+	return obj, err
 }
 
 // decodePage calls visit with each object of one page of a list.
