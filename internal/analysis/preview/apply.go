@@ -32,6 +32,7 @@ func merged(live, manifest fact.Fact, edit edit) fact.Fact {
 	switch old := live.(type) {
 	case *fact.Pod:
 		pod := *old
+		pod.PodTemplate = new(*old.PodTemplate) // the replica's own pods share the original
 		if m, ok := manifest.(*fact.Pod); ok {
 			pod.Labels, pod.Annotations = edit.labels(old.Labels, m.Labels), edit.annotations(old.Annotations, m.Annotations)
 			if name, set := pod.Labels.Lookup(fact.LabelWorkloadName); set {
