@@ -71,7 +71,7 @@ func BenchmarkFirstBatch(b *testing.B) {
 			var result pushgen.Result
 			b.ReportAllocs()
 			for b.Loop() {
-				g, result = pushgen.New(pushgen.Options{}), pushgen.Result{}
+				g = pushgen.New(pushgen.Options{})
 				result = g.Apply(store.Facts())
 			}
 			if i := slices.IndexFunc(result.Findings, isRefusal); i >= 0 {

@@ -86,7 +86,11 @@ func TestAnOpenStreamKeepsNoHeaders(t *testing.T) {
 			return server.Caller{Role: server.Reader, Namespace: "istio-system", ServiceAccount: "ztunnel"}, nil
 		}})
 	}()
-	t.Cleanup(func() { <-done })
+	t.Cleanup(func() {
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
 	r.connect("node-0")
 	if headers, _ := metadata.FromIncomingContext(<-calls); len(headers) > 0 {
 		t.Errorf("it keeps %v", headers)

@@ -196,7 +196,7 @@ func testPluginAccountLost(t *testing.T, n *node) {
 	n.schedule("pod", inMesh).wantToWait("has no token")
 }
 
-func testCleanupWithoutFlags(t *testing.T, n *node) {
+func testCleanupWithoutFlags(_ *testing.T, n *node) {
 	n.runContainerd()
 	n.runAsTheChartDoes()
 	p := n.schedule("pod", inMesh).start()

@@ -85,9 +85,11 @@ func (j *job) elect(ctx context.Context) {
 		})
 	})
 	wg.Go(func() {
-		for pause.For(ctx, j.renew/8) && j.mesh.Current() == nil {
+		for pause.For(ctx, j.renew/8) {
+			if j.mesh.Current() != nil {
+				end()
+			}
 		}
-		end()
 	})
 	select {
 	case leading := <-won:
@@ -110,7 +112,7 @@ func (l watchedLock) Get(ctx context.Context) (*record, []byte, error) {
 	}
 	// A lock that is absent or free is written next, and that may be what fails.
 	if !apierrors.IsNotFound(err) && (err != nil || r.HolderIdentity != "") {
-		l.job.noteLock(ctx, err)
+		return r, raw, l.job.noteLock(ctx, err)
 	}
 	return r, raw, err
 }
