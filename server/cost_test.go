@@ -38,7 +38,7 @@ func serverHeap() (allocations, bytes int64) {
 
 func TestBytesForEachStreamAndAllocationsForEachPush(t *testing.T) {
 	const streams, changes = 50, 10
-	const maxBytes, maxAllocations = 22_000, 12
+	const maxBytes, maxAllocations = 22_000, 14 // the race detector, which CI has on, adds some four allocations
 	r := start(t, server.Options{}, pods(streams, streams, 0)...)
 	defer func(rate int) { runtime.MemProfileRate = rate }(runtime.MemProfileRate)
 	runtime.MemProfileRate = 1

@@ -67,8 +67,9 @@ func TestAClientThatStopsReadingIsClosedAndDelaysNobody(t *testing.T) {
 func TestAClientThatFallsOffTheLogIsToldToResume(t *testing.T) {
 	r := launch(t, cache.Options{LogBytes: 1}, server.Options{})
 	r.set()
-	slow, fast := r.connect("node-0"), r.connect("node-0")
+	slow := r.connect("node-0")
 	r.barrier(slow)
+	fast := r.connect("node-0") // only now, since two revisions in a row could drop it too
 	r.barrier(fast)
 	for generation := range 50 {
 		r.set(pods(1, 1, generation)...)

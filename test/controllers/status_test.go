@@ -106,6 +106,8 @@ func conditions(w world) {
 	w.expect("Service web", bound)
 	w.patch(pathOf("AuthorizationPolicy on-gate"), `{"spec":{"targetRefs":null}}`)
 	w.expect("AuthorizationPolicy on-gate", accepted)
+	w.patch(pathOf("AuthorizationPolicy audit"), `{"spec":{"action":"DENY"}}`) // it is queued after the messages that named that policy
+	w.expect("AuthorizationPolicy audit", accepted)
 
 	r.Stop()
 	next := w.start(w.Config())

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"net"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,9 +18,10 @@ var limits = Limits{Bytes: 100_000, Grace: 5 * time.Second, Stall: 30 * time.Sec
 type client struct {
 	net.Conn
 	*http2.Framer
-	wire            bytes.Buffer
-	server          *Conn
-	waiting, closed bool
+	wire    bytes.Buffer
+	server  *Conn
+	waiting atomic.Bool
+	closed  bool
 }
 
 func (c *client) Read(p []byte) (int, error) { return c.wire.Read(p) }
@@ -27,7 +29,7 @@ func (*client) Write(p []byte) (int, error)  { return len(p), nil }
 
 func connect(b *Budget) *client {
 	c := &client{}
-	c.Framer, c.server = http2.NewFramer(&c.wire, nil), b.Wrap(c, func() bool { return c.waiting }, func(string) { c.closed = true })
+	c.Framer, c.server = http2.NewFramer(&c.wire, nil), b.Wrap(c, c.waiting.Load, func(string) { c.closed = true })
 	c.wire.WriteString(http2.ClientPreface)
 	for _, id := range []uint32{1, 3} {
 		_ = c.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: []byte{0}, EndHeaders: true})
@@ -101,7 +103,7 @@ func TestStallsEndUnlessTheServerIsTheOneThatWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := NewBudget(limits)
 		stalled, waiting, whole, read, unread := begin(b, 9, 1), begin(b, 9, 1), begin(b, 9, 9), connect(b), connect(b)
-		waiting.waiting = true
+		waiting.waiting.Store(true)
 		read.server.Answer(make([]byte, 5000)).Free()
 		unread.server.Answer(make([]byte, 5000))
 		time.Sleep(2 * limits.Stall)
