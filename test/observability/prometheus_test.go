@@ -62,7 +62,10 @@ func TestMetricsOfTheDemo(t *testing.T) {
 	})
 	t.Run("the alerts use only them", func(t *testing.T) {
 		for _, series := range regexp.MustCompile(`ambit_\w+(\{[^}]*)?`).FindAllString(read(t, "deploy/chart/files/alerts.yaml"), -1) {
-			if name, ofAgent := strings.CutPrefix(series, "ambit_agent_"); ofAgent && strings.Contains(read(t, "docs/agent.md"), "`"+name+"`") {
+			// The agent's page has a row with the name, and then any label and its value.
+			name, ofAgent := strings.CutPrefix(series, "ambit_agent_")
+			row := "`" + strings.Join(regexp.MustCompile(`\w+`).FindAllString(name, -1), "`.*`") + "`"
+			if ofAgent && regexp.MustCompile(row).MatchString(read(t, "docs/agent.md")) {
 				continue
 			}
 			if !strings.Contains(scrape, "\n"+series) {

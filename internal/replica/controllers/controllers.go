@@ -30,6 +30,8 @@ var (
 	DefaultIPv6 = netip.MustParsePrefix("2001:2::/48")
 )
 
+const addressesJob, conditionsJob = "addresses", "conditions"
+
 // Options configure the controllers. The zero value is usable.
 type Options struct {
 	// IPv4 and IPv6 are the ranges from which addresses are allocated.
@@ -75,8 +77,8 @@ func New(api *kubeapi.Client, mesh Mesh, namespace string, opts Options, log *sl
 	}
 	host, _ := os.Hostname() // only for people to read
 	who, renew := candidate{api, namespace, host + "-" + rand.Text()[:10], opts.Owner}, cmp.Or(opts.Renew, 7500*time.Millisecond)
-	c.addresses = &job{name: "addresses", lock: who.configMapLock("istio-ip-autoallocate"), all: c.entries, sync: c.syncAddresses}
-	c.conditions = &job{name: "conditions", lock: who.leaseLock("istio-status-leader"), all: c.objects, sync: c.syncConditions}
+	c.addresses = &job{name: addressesJob, lock: who.configMapLock("istio-ip-autoallocate"), all: c.entries, sync: c.syncAddresses}
+	c.conditions = &job{name: conditionsJob, lock: who.leaseLock("istio-status-leader"), all: c.objects, sync: c.syncConditions}
 	for _, j := range c.jobs() {
 		j.mesh, j.renew, j.log = mesh, renew, log.With("job", j.name)
 	}
@@ -208,12 +210,10 @@ type Stats struct {
 	Writes, Failures uint64
 }
 
-// Stats returns those of each job. c may be nil.
-func (c *Controllers) Stats() (all []Stats) {
-	if c != nil {
-		for _, j := range c.jobs() {
-			all = append(all, j.stats())
-		}
+// Stats returns those of each job, which are zero if c is nil.
+func (c *Controllers) Stats() []Stats {
+	if c == nil {
+		return []Stats{{Job: addressesJob}, {Job: conditionsJob}}
 	}
-	return all
+	return []Stats{c.addresses.stats(), c.conditions.stats()}
 }
