@@ -42,7 +42,7 @@ func TestRefusalsAreIstiods(t *testing.T) {
 	}
 	r, refused := newRig(fact.Reader{MatchIstiod: true}), 0
 	for _, data := range objects {
-		resp := must(http.Post("http://"+upstream.HTTPAddr()+"/validate", "application/json", bytes.NewReader(reviewOf(data, nil))))
+		resp := must(http.Post("http://"+upstream.HTTPAddr()+"/validate", "application/json", bytes.NewReader(reviewOf(data, nil)))) //nolint:bodyclose // it is closed below
 		theirs, ours := responseIn(t, must(io.ReadAll(resp.Body))), r.ask(t, "/validate", data, nil)
 		if resp.Body.Close(); theirs.Allowed != ours.Allowed {
 			t.Errorf("%s\nistiod: %s\n ambit: %s", data, outcome(theirs), outcome(ours))
