@@ -93,6 +93,7 @@ server:
   debounceMax: 100ms
   # Serve Go's profiles on port 15014, to port-forwards only.
   pprof: false
+  # The requests suit 20,000 pods and 500 proxies, and the limit 150,000 pods and 4,000 streams; see docs/performance.md.
   # GOMEMLIMIT is set to 90% of the memory limit, unless env has it.
   resources:
     requests: {cpu: 500m, memory: 256Mi}
