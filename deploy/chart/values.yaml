@@ -36,7 +36,7 @@ mesh:
 
 tls:
   # Empty: ambit signs its own certificate with the mesh's CA (cacerts or istio-ca-secret), and can be ztunnel's CA.
-  # This needs no preparation and is safe beside istiod: ambit uses istiod's key and never changes it.
+  # This needs no preparation and is safe beside istiod: ambit uses istiod's key and keeps it.
   # Otherwise: a kubernetes.io/tls Secret, in the release's namespace, with a certificate for NAME.NAMESPACE.svc that
   # chains to the mesh's root. ambit is then no CA, and may read no Secret.
   secretName: ""
