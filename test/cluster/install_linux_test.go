@@ -84,6 +84,9 @@ func TestANewMesh(t *testing.T) {
 		l.sh("kubectl label namespace " + meshed + " istio.io/dataplane-mode-")
 		l.settle(expect(direct))
 	})
+	// A node changes the source port of a call that would collide with one of ztunnel's, and that looks like a proxy.
+	l.forgetConnections()
+	l.settle(expect(direct))
 	l.during("uninstalling", expect(direct), func() {
 		l.sh("helm uninstall ztunnel -n istio-system")
 		l.follow(uninstalling, 0)
