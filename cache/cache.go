@@ -176,11 +176,20 @@ const sweepGroup = 16
 
 // Sweep wakes every subscription that has something to be sent, with the given
 // time, and returns how many there were. It drops the history that none needs.
-func (c *Cache) Sweep(now time.Time) int {
+func (c *Cache) Sweep(now time.Time) int { return c.SweepPart(now, 0, 1) }
+
+// SweepPart is Sweep for one of so many parts of the subscriptions. Only the first drops history.
+// A subscription can move to another part when others open or close, so end with a Sweep.
+func (c *Cache) SweepPart(now time.Time, part, parts int) int {
 	c.mu.Lock()
-	due := make([]func(time.Time), 0, min(len(c.subs), 512))
+	from, to := len(c.subs)*part/parts, len(c.subs)*(part+1)/parts
+	visited := c.subs[from:to]
+	if part == 0 {
+		visited = c.subs
+	}
+	due := make([]func(time.Time), 0, min(to-from, 512))
 	oldest := [numStored]uint64{c.revision, c.revision, c.revision}
-	for _, sub := range c.subs {
+	for i, sub := range visited {
 		behind := false
 		for _, ts := range sub.typeSubs {
 			if ts == nil {
@@ -195,12 +204,14 @@ func (c *Cache) Sweep(now time.Time) int {
 				oldest[ts.typ.stored()] = min(oldest[ts.typ.stored()], ts.cursor)
 			}
 		}
-		if behind {
+		if behind && i < to-from {
 			due = append(due, sub.wake)
 		}
 	}
-	for typ, t := range c.tables {
-		t.log.dropThrough(oldest[typ])
+	if part == 0 {
+		for typ, t := range c.tables {
+			t.log.dropThrough(oldest[typ])
+		}
 	}
 	c.mu.Unlock()
 

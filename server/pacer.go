@@ -17,9 +17,20 @@ const intervalFactor = 16
 // headStart lets a change reach its own node before the tick takes every core.
 const headStart = 300 * time.Microsecond
 
+// While changes keep coming, a tick of at least minSpread goes round the streams in tickParts
+// even steps. Sent all at once, it would take every core for a while, and a change on a client's own
+// node would queue behind it.
+const (
+	tickParts = 8
+	minSpread = 16 * time.Millisecond
+	// partFactor is intervalFactor for the sum of the parts. A part's streams are reached before
+	// most of its writes are done, so it seems to take half as long.
+	partFactor = 2 * intervalFactor
+)
+
 // A pacer runs the shared tick.
 type pacer struct {
-	// reached is how long the latest tick has taken so far, in nanoseconds.
+	// reached is how long the latest tick, or its latest part, has taken so far, in nanoseconds.
 	reached atomic.Int64
 }
 
@@ -28,22 +39,23 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 	for {
 		select {
 		case woke := <-c.Changed():
-			if woke && p.wait(last, maxDelay) <= 0 {
+			if woke && p.interval(maxDelay) <= time.Since(last) {
 				pause.For(ctx, headStart)
 			}
 		case <-ctx.Done():
 			return
 		}
 		// The last tick may still be spreading, so the wait is worked out again after it.
-		for wait := p.wait(last, maxDelay); wait > 0; wait = p.wait(last, maxDelay) {
-			if !pause.For(ctx, wait) {
+		for interval := p.interval(maxDelay); interval > time.Since(last); interval = p.interval(maxDelay) {
+			if interval >= minSpread {
+				p.goRound(ctx, c, last, maxDelay)
+				break
+			}
+			if !pause.For(ctx, interval-time.Since(last)) {
 				return
 			}
 		}
-		select {
-		case <-c.Changed(): // this sweep covers it
-		default:
-		}
+		changed(c) // this sweep covers it
 		last = time.Now()
 		p.reached.Store(0)
 		c.Sweep(last)
@@ -51,8 +63,45 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 	}
 }
 
-func (p *pacer) wait(last time.Time, maxDelay time.Duration) time.Duration {
-	return min(intervalFactor*time.Duration(p.reached.Load()), maxDelay) - time.Since(last)
+// goRound sweeps one part after another, from a tick on, until all have had the last change.
+func (p *pacer) goRound(ctx context.Context, c *cache.Cache, at time.Time, maxDelay time.Duration) {
+	var took [tickParts]time.Duration
+	all := time.Duration(p.reached.Load()) * intervalFactor / partFactor
+	for part := range took {
+		took[part] = all / tickParts
+	}
+	for part, left := 0, tickParts; left > 0; part, left = (part+1)%tickParts, left-1 {
+		interval := min(partFactor*all, maxDelay)
+		if at = at.Add(interval / tickParts); interval < minSpread/2 || !pause.For(ctx, time.Until(at)) {
+			return
+		}
+		if changed(c) {
+			left = tickParts
+		}
+		now := time.Now()
+		if now.Sub(at) > interval {
+			at = now // after a stall, do not make up for the rounds that were missed
+		}
+		c.SweepPart(now, part, tickParts)
+		p.note(now)
+		all -= took[part]
+		took[part] = time.Duration(p.reached.Load())
+		all += took[part]
+	}
+}
+
+// changed reports whether there has been a commit since the cache last said so.
+func changed(c *cache.Cache) bool {
+	select {
+	case <-c.Changed():
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *pacer) interval(maxDelay time.Duration) time.Duration {
+	return min(intervalFactor*time.Duration(p.reached.Load()), maxDelay)
 }
 
 // note records that a tick has only now reached someone who was waiting for it.

@@ -1,8 +1,10 @@
 package server
 
 import (
-	"context"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -11,51 +13,72 @@ import (
 )
 
 func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T) {
-	const ceiling = 100 * time.Millisecond
-	for cost, wantGap := range map[time.Duration]time.Duration{
-		2 * time.Millisecond:  2 * time.Millisecond * intervalFactor,
-		60 * time.Millisecond: ceiling,
+	const streams, ceiling, apart = 64, 100 * time.Millisecond, 300 * time.Microsecond
+	for _, c := range []struct {
+		cost, gap time.Duration // for each stream
+		atOnce    int
+	}{
+		{5 * time.Microsecond, streams * 5 * time.Microsecond * intervalFactor, streams},
+		{20 * time.Microsecond, streams * 20 * time.Microsecond * partFactor, streams / tickParts},
+		{500 * time.Microsecond, ceiling, streams / tickParts},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			c, changes := cache.New(cache.Options{}), 0
+			store, changes := cache.New(cache.Options{}), 0
 			change := func() {
 				changes++
-				c.Commit([]cache.Change{cache.Encode(cache.Address, "a", cache.Content{Body: fmt.Append(nil, changes)}, cache.Traits{})})
+				store.Commit([]cache.Change{cache.Encode(cache.Address, "a", cache.Content{Body: fmt.Append(nil, changes)}, cache.Traits{})})
 			}
-			woken := make(chan time.Time, 1)
-			sub := c.Subscribe(cache.View{Wake: func(tick time.Time) { woken <- tick }})
-			defer sub.Close()
-			catchUp := func(requests ...cache.Request) {
-				if _, err := sub.Next(requests...); err != nil {
+			var (
+				mu        sync.Mutex
+				ticks     [streams][]time.Time
+				revisions [streams]uint64
+			)
+			change()
+			for i := range streams {
+				var sub *cache.Subscription
+				sub = store.Subscribe(cache.View{Wake: func(tick time.Time) {
+					time.Sleep(c.cost)
+					step, _ := sub.Next()
+					mu.Lock()
+					defer mu.Unlock()
+					ticks[i], revisions[i] = append(ticks[i], tick), step.Revision
+				}})
+				defer sub.Close()
+				if _, err := sub.Next(cache.Request{Type: cache.Address}); err != nil {
 					t.Fatal(err)
 				}
 			}
-			catchUp(cache.Request{Type: cache.Address})
-			var p pacer
-			ctx, cancel := context.WithCancel(t.Context())
-			defer cancel()
-			go p.run(ctx, c, ceiling)
+			go new(pacer).run(t.Context(), store, ceiling)
 
 			for range 2 {
 				time.Sleep(time.Second)
+				mu.Lock()
+				ticks = [streams][]time.Time{}
+				mu.Unlock()
 				start := time.Now()
-				change()
-				tick := <-woken
-				if !tick.Equal(start) {
-					t.Errorf("a lone change waited %v", tick.Sub(start))
-				}
-				for range 3 {
-					time.Sleep(cost)
-					p.note(tick)
-					catchUp()
+				for time.Since(start) < time.Second {
 					change()
-					next := <-woken
-					if gap := next.Sub(tick); gap != wantGap {
-						t.Errorf("with fan-out taking %v, ticks are %v apart, want %v", cost, gap, wantGap)
-					}
-					tick = next
+					time.Sleep(apart)
 				}
-				catchUp()
+				time.Sleep(2 * ceiling)
+
+				mu.Lock()
+				together := map[time.Time]int{}
+				for i, at := range ticks {
+					if !at[0].Equal(start) || revisions[i] != uint64(changes) {
+						t.Fatalf("stream %d waited %v for a lone change, and holds revision %d of %d", i, at[0].Sub(start), revisions[i], changes)
+					}
+					for j := 5; j < len(at)-1; j++ {
+						if gap := at[j].Sub(at[j-1]); (gap - c.gap).Abs() > c.gap/50 {
+							t.Fatalf("at %v for each stream, ticks are %v apart, want %v", c.cost, gap, c.gap)
+						}
+						together[at[j]]++
+					}
+				}
+				if most := slices.Max(slices.Collect(maps.Values(together))); most != c.atOnce {
+					t.Errorf("at %v for each stream, %d are woken at once, want %d", c.cost, most, c.atOnce)
+				}
+				mu.Unlock()
 			}
 		})
 	}
