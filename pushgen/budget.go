@@ -190,9 +190,10 @@ func (g *Generator) charge(o *object) {
 	if cost == 0 && o.key.Kind == fact.KindAuthorizationPolicy {
 		delete(l.policySizes, o)
 	}
-	if overObject := cost-free > b.Object; overObject || cost > min(b.share(p), math.MaxUint32) {
+	overMatching := (cost > 0 || o.key.Kind == fact.KindPeerAuthentication && o.policy() != nil) && g.selectorRefused(o)
+	if overObject := cost-free > b.Object; overMatching || overObject || cost > min(b.share(p), math.MaxUint32) {
 		r := l.refusalOf(o)
-		r.tooLarge, r.overObject, cost = cost, overObject, 0
+		r.tooLarge, r.overObject, cost = max(cost, 1), overObject, 0
 		l.unsettled = append(l.unsettled, o)
 	} else if o.refused {
 		l.refusals[o].tooLarge = 0
@@ -383,26 +384,35 @@ func (g *Generator) markOutcome(o *object) {
 
 // refusalFinding has no sum in it, so that it does not change with the namespace's other objects.
 func (g *Generator) refusalFinding(o *object, r *refusal) fact.Finding {
-	b := g.opts.Budgets
 	f := fact.Finding{Code: fact.CodeOverBudget, Object: o.title(), Closed: true}
-	var limit string
-	switch {
-	case r.tooLarge > 0 && r.overObject:
-		limit = fmt.Sprintf("above the budget of %s for one object", sizeText(b.Object))
-		f.Fix = "Make it smaller, or raise --object-budget-mib."
-	case r.tooLarge > 0:
-		limit = fmt.Sprintf("above the budget of %s for all %s of a namespace", sizeText(b.share(o.pool)), pools[o.pool].name)
-		f.Fix = "Make it smaller, or raise --namespace-budget-mib."
-	default:
-		limit = fmt.Sprintf("and the %s of its namespace have used up their budget of at most %s", pools[o.pool].name, sizeText(b.share(o.pool)))
-		f.Fix = "Delete or shrink objects of the namespace, or raise --namespace-budget-mib."
+	if g.selectorRefused(o) {
+		f.Effect, f.Fix = g.overMatching()
+	} else {
+		f.Effect, f.Fix = g.overBytes(o, r)
 	}
-	f.Effect = fmt.Sprintf("It would add %s to what proxies are sent%s, %s. It is refused: %s.",
-		sizeText(r.tooLarge+int(o.cost)), g.factors(o), limit, g.refusedEffect(o))
+	f.Effect += " It is refused: " + g.refusedEffect(o) + "."
 	if r.needsStandIn && !r.standsIn {
 		f.Effect += " There is no room for its addresses either, so calls to them are passed through as calls out of the mesh are."
 	}
 	return f
+}
+
+// overBytes returns why an object is too large, and what to do.
+func (g *Generator) overBytes(o *object, r *refusal) (cause, fix string) {
+	b := g.opts.Budgets
+	var limit string
+	switch {
+	case r.tooLarge > 0 && r.overObject:
+		limit = fmt.Sprintf("above the budget of %s for one object", sizeText(b.Object))
+		fix = "Make it smaller, or raise --object-budget-mib."
+	case r.tooLarge > 0:
+		limit = fmt.Sprintf("above the budget of %s for all %s of a namespace", sizeText(b.share(o.pool)), pools[o.pool].name)
+		fix = "Make it smaller, or raise --namespace-budget-mib."
+	default:
+		limit = fmt.Sprintf("and the %s of its namespace have used up their budget of at most %s", pools[o.pool].name, sizeText(b.share(o.pool)))
+		fix = "Delete or shrink objects of the namespace, or raise --namespace-budget-mib."
+	}
+	return fmt.Sprintf("It would add %s to what proxies are sent%s, %s.", sizeText(r.tooLarge+int(o.cost)), g.factors(o), limit), fix
 }
 
 // reportFullMesh says why a namespace has less than its budget.

@@ -40,7 +40,7 @@ func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) {
 	d.AuthorizationPolicies = g.attachedPolicies(r, labels, labels.Empty() && !e.HasLabels)
 	g.bindWorkload(r, d.Workload, labels)
 	own := newPortFinder(e.Spec.Ports)
-	for s := range r.ns.serviceSelectors.matching(labels) {
+	for s := range r.ns.servicesSelecting(labels) {
 		d.join(s, s.offer.targets(own, true))
 	}
 	g.emitWorkload(r, d)

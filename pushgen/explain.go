@@ -148,6 +148,8 @@ func (x *explanation) whyCovered(o *object, selector fact.Labels) string {
 		pairs = append(pairs, key+"="+value)
 	}
 	switch {
+	case x.selectorRefused(o):
+		return "its selector is refused"
 	case len(pairs) > 0:
 		return "its selector " + strings.Join(pairs, ",") + " matches"
 	case o.ns == x.root():
@@ -162,7 +164,7 @@ func (x *explanation) authorizations() {
 	slices.Sort(listed)
 	for _, o := range x.candidates(fact.KindAuthorizationPolicy) {
 		f := as[fact.AuthorizationPolicy](o.fact)
-		selects := x.pod.Labels.Contains(f.Selector.Labels)
+		selects := x.pod.Labels.Contains(f.Selector.Labels) || x.selectorRefused(o)
 		_, isListed := slices.BinarySearch(listed, o.served)
 		if !selects && !isListed || len(f.Targets) > 0 {
 			continue
@@ -190,6 +192,8 @@ func (x *explanation) peerAuthentications() {
 	levels := [][]*object{nil, ns.defaults.all, x.meshDefaults(ns).all}
 	for _, o := range x.candidates(fact.KindPeerAuthentication) {
 		switch f := as[fact.PeerAuthentication](o.fact); {
+		case x.selectorRefused(o):
+			levels[0] = append(levels[0], o)
 		case !x.pod.Labels.Contains(f.Selector.Labels):
 		case f.Selector.Labels.Empty() && (o.ns == ns || !x.opts.MatchIstiod || !f.Selector.Present): // one of the defaults
 		case f.Selector.Labels.Empty():
@@ -201,6 +205,11 @@ func (x *explanation) peerAuthentications() {
 		}
 	}
 	slices.SortFunc(levels[0], comparePeerAuths)
+	if i := slices.IndexFunc(levels[0], x.selectorRefused); i >= 0 {
+		o := levels[0][i]
+		x.addPolicy(o, fact.Strict.String(), true, "its selector is refused, so "+x.refusedEffect(o))
+		return
+	}
 	var decider *object
 	for _, level := range levels {
 		for i, o := range level {

@@ -140,7 +140,7 @@ func (g *Generator) replaceService(ns *namespace, host string, next *service, ch
 	sameMembers := prev != nil && next != nil && prev.offer.sameMembership(next.offer)
 	if prev != nil {
 		delete(*changed, prev)
-		ns.serviceSelectors.remove(prev)
+		ns.servicesBySelector.Remove(prev.offer.selector, prev)
 		for _, v := range prev.vips() {
 			g.vipHolders.Remove(v, prev)
 			for other := range g.vipHolders.All(v) {
@@ -156,7 +156,7 @@ func (g *Generator) replaceService(ns *namespace, host string, next *service, ch
 	if next != nil {
 		include(changed, next)
 		if !next.offer.selector.Empty() {
-			ns.serviceSelectors.add(next, next.offer.selector)
+			ns.servicesBySelector.Add(next.offer.selector, next)
 		}
 		for _, v := range next.vips() {
 			g.vipHolders.Add(v, next)

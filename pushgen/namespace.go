@@ -22,9 +22,9 @@ type namespace struct {
 	labelled labelIndex // pods, WorkloadEntries and ServiceEntries
 	entries  entryIndex
 
-	services         map[string]*service // by hostname
-	serviceSelectors selectorIndex[*service]
-	slices           multimap.Map[string, *object] // by the name of their Service
+	services           map[string]*service // by hostname
+	servicesBySelector multimap.Map[fact.Labels, *service]
+	slices             multimap.Map[string, *object] // by the name of their Service
 	// sliceLinks has the EndpointSlices, of any namespace, that list each pod.
 	sliceLinks multimap.Map[*object, *object]
 
@@ -32,6 +32,7 @@ type namespace struct {
 
 	placement  placement
 	selections selections
+	matching   matching
 	accounts   [numPools]account
 
 	// widePeerAuths are the PeerAuthentications that select no labels.
@@ -108,6 +109,19 @@ func (ns *namespace) selectedBy(selector fact.Labels) iter.Seq[*object] {
 		for _, objects := range []iter.Seq[*object]{ns.labelled.selectedBy(selector), ns.entries.selectedBy(selector)} {
 			for o := range objects {
 				if !yield(o) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// servicesSelecting yields the services whose selectors match some labels, in no order.
+func (ns *namespace) servicesSelecting(labels fact.Labels) iter.Seq[*service] {
+	return func(yield func(*service) bool) {
+		for selection := range ns.selections.index.matching(labels) {
+			for s := range ns.servicesBySelector.All(selection.selector) {
+				if !yield(s) {
 					return
 				}
 			}

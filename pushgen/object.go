@@ -163,18 +163,7 @@ func (g *Generator) fileObject(c fact.Change) {
 		include(&g.maybeEmpty, ns)
 	}
 
-	before, wasSelectable := labelsOf(old)
-	after, isSelectable := labelsOf(o.fact)
-	if before != after || wasSelectable != isSelectable {
-		if wasSelectable {
-			ns.labelled.remove(o, before)
-			g.countWorkload(ns, before, -1)
-		}
-		if isSelectable {
-			ns.labelled.add(o, after)
-			g.countWorkload(ns, after, 1)
-		}
-	}
+	g.fileLabels(o, old)
 	g.fileSelector(o, old)
 
 	switch c.Key.Kind {

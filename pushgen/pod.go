@@ -121,7 +121,7 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 
 // servicesOf returns the services that select a pod or that a slice links it to.
 func (g *Generator) servicesOf(o *object, pod *fact.Pod) []*service {
-	found := slices.Collect(o.ns.serviceSelectors.matching(pod.Labels))
+	found := slices.Collect(o.ns.servicesSelecting(pod.Labels))
 	selecting := len(found)
 	for slice := range o.ns.sliceLinks.All(o) {
 		if s := g.serviceOf(slice); s != nil && !s.selects(o) {

@@ -275,9 +275,9 @@ func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
 // of the PeerAuthentications that select it, oldest first. A refused one counts as STRICT.
 func (g *Generator) mtlsPolicy(ns *namespace, matches []*selection) string {
 	switch parentStrict := g.inherited(ns).Strict(); {
-	case len(matches) == 0 && !parentStrict:
+	case len(matches) == 0 && !parentStrict && ns.matching.strict == 0:
 		return ""
-	case len(matches) == 0 || matches[0].peerAuth.refused:
+	case len(matches) == 0 || matches[0].peerAuth.refused || ns.matching.strict > 0:
 		return g.converter().Listed(fact.Key{}, nil, true)
 	case parentStrict:
 		return matches[0].mtlsUnderStrict

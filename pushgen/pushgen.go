@@ -98,6 +98,7 @@ type batch struct {
 	maybeEmpty    map[*namespace]struct{}
 	// dirtySelections have gained or lost an object, or one of theirs is served otherwise.
 	dirtySelections map[*selection]struct{}
+	matchings       map[*namespace]*matchingBatch
 	// marked has the selectors whose workloads have been marked, and markedUsers the
 	// Gateways whose users have.
 	marked      map[marking]struct{}
@@ -160,6 +161,7 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
+	g.settleMatching()
 	g.countSelections()
 	g.applyBudgets()
 	g.reserve(len(g.dirty[workloads])+len(g.dirty[services]), len(g.dirty[policies]), len(g.dirty[enrollments]))

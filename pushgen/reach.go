@@ -60,6 +60,9 @@ func (g *Generator) coverage(key fact.Key) (selector fact.Labels, covers bool) {
 	if ns := g.namespaces[key.Namespace]; ns != nil && !ns.policiesCount {
 		return selector, false
 	}
+	if o := g.lookup(key); o != nil && g.selectorRefused(o) {
+		return selector, true
+	}
 	switch f := g.factOf(key).(type) {
 	case *fact.AuthorizationPolicy:
 		return f.Selector.Labels, g.converter().WhyNotEnforced(f) == ""

@@ -17,6 +17,10 @@ type selection struct {
 	selectorIn
 	// counted says that it is in the index, and that matches is kept up to date.
 	counted bool
+	// refused says that it is over the budget for comparisons, and strict that its namespace is STRICT for that.
+	refused, strict bool
+	// comparisons is what it asks of that budget.
+	comparisons int
 	// matches counts the pods, WorkloadEntries and ServiceEntries that it selects.
 	matches int
 	// listSize is the bytes that the names of all its AuthorizationPolicies take in a workload.
@@ -94,7 +98,7 @@ func (g *Generator) markSelectionOf(o *object) {
 func (g *Generator) fileSelector(o *object, old fact.Fact) {
 	before, was := g.selectorOf(old)
 	after, is := g.selectorOf(o.fact)
-	if was == is && before == after && o.key.Kind != fact.KindPeerAuthentication {
+	if was == is && before == after && o.key.Kind != fact.KindPeerAuthentication && fact.AgeOf(old) == fact.AgeOf(o.fact) {
 		return // workloads list an AuthorizationPolicy by name only
 	}
 	x := &o.ns.selections
@@ -135,18 +139,15 @@ func (g *Generator) countWorkload(ns *namespace, labels fact.Labels, change int)
 			include(&g.dirtySelections, s)
 		}
 	}
-	if n := ns.labelled.groups.Len(labels); g.opts.MatchIstiod && labels.Empty() && roughly(n) != roughly(n-change) {
-		g.markKinds(ns, costs, fact.KindAuthorizationPolicy) // see attachedPolicies
-	}
 }
 
 // countSelections brings up to date what costs depend on in the selections that have changed.
 func (g *Generator) countSelections() {
 	for s := range g.dirtySelections {
 		x := &s.ns.selections
-		if !s.counted {
+		if !s.counted && !s.refused && x.owners.Len(s.selector) > 0 {
 			s.counted = true
-			x.index.add(s, s.selector)
+			g.indexSelection(s)
 			for labels := range s.ns.labelled.groupsOf(s.selector) {
 				s.matches += s.ns.labelled.groups.Len(labels)
 			}
@@ -174,13 +175,14 @@ func (g *Generator) countSelections() {
 			}
 			g.markSelected(s.ns, s.selector)
 		}
+		g.noteStrict(s)
 	}
 }
 
 // markPayers marks the workloads that bear the cost of listing a selection's policies. See listCost.
 func (g *Generator) markPayers(s *selection) {
 	if s.ns.name != g.mesh.RootNamespace {
-		g.markEach(s.ns.entries.selectedBy(s.selector), costs)
+		g.markFound(s.ns, s.selector, s.ns.entries.selectedBy(s.selector), costs)
 		if g.opts.MatchIstiod {
 			g.markUnlabelled(s.ns, costs)
 		}
@@ -237,7 +239,7 @@ func (g *Generator) listSelections() {
 			switch {
 			case o.key.Kind == fact.KindPeerAuthentication:
 				g.reportShadowed(o, s)
-			case o.key.Kind != fact.KindAuthorizationPolicy:
+			case o.key.Kind != fact.KindAuthorizationPolicy || s.refused:
 			case o.served != "":
 				listed = append(listed, o.served)
 			case g.standIns[o].name != "":
@@ -247,14 +249,13 @@ func (g *Generator) listSelections() {
 		if listed = g.sortedPolicies(listed); !slices.Equal(listed, s.listed) {
 			if s.listed, x.all = slices.Clone(listed), nil; !g.first {
 				for _, ns := range g.reach(s.ns.name) {
-					g.markEach(ns.selectedBy(s.selector), workloads)
+					g.markSelected(ns, s.selector)
 					g.markUnlabelled(ns, workloads) // see attachedPolicies
 				}
 			}
 		}
 		if x.owners.Len(s.selector) == 0 {
 			delete(x.bySelector, s.selector)
-			x.index.remove(s)
 		}
 	}
 }
@@ -285,7 +286,7 @@ func (g *Generator) markOnce(m marking) bool {
 // markSelected marks the workloads of a namespace that a selector matches.
 func (g *Generator) markSelected(ns *namespace, selector fact.Labels) {
 	if g.markOnce(marking{selectorIn: selectorIn{ns, selector}}) {
-		g.markEach(ns.selectedBy(selector), workloads)
+		g.markFound(ns, selector, ns.selectedBy(selector), workloads)
 	}
 }
 

@@ -27,7 +27,11 @@ type filing struct {
 
 // add files a selector under its least crowded label. An empty one matches everything.
 func (x *selectorIndex[T]) add(owner T, selector fact.Labels) {
-	f := filing{selector, rarest(selector, x.byLabel.Len)}
+	x.addUnder(owner, selector, rarest(selector, x.byLabel.Len))
+}
+
+func (x *selectorIndex[T]) addUnder(owner T, selector fact.Labels, under pair) {
+	f := filing{selector, under}
 	if x.filed == nil {
 		x.filed = map[T]filing{}
 	}
@@ -156,11 +160,21 @@ func (x *entryIndex) update(o *object, e *fact.ServiceEntry, op func(pair, *obje
 func (x *entryIndex) selectedBy(selector fact.Labels) iter.Seq[*object] {
 	return func(yield func(*object) bool) {
 		for o := range x.byLabel.All(rarest(selector, x.byLabel.Len)) {
-			if selectsEntry(selector, as[fact.ServiceEntry](o.fact)) && !yield(o) {
+			if x.hasEach(o, selector) && selectsEntry(selector, as[fact.ServiceEntry](o.fact)) && !yield(o) {
 				return
 			}
 		}
 	}
+}
+
+// hasEach spares reading the endpoints of an entry that lacks one of a selector's labels.
+func (x *entryIndex) hasEach(o *object, selector fact.Labels) bool {
+	for key, value := range selector.All() {
+		if !x.byLabel.Has(pair{key, value}, o) {
+			return false
+		}
+	}
+	return true
 }
 
 func selectsEntry(selector fact.Labels, e *fact.ServiceEntry) bool {

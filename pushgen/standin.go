@@ -38,7 +38,7 @@ func (g *Generator) policyStandIn(o *object, p *fact.AuthorizationPolicy) policy
 	switch {
 	case g.converter().WhyNotEnforced(p) != "", p.Action != fact.Allow && len(p.Rules) == 0:
 		return policyStandIn{} // it keeps nobody out
-	case p.Selector.HasLabels:
+	case p.Selector.HasLabels && !g.selectorRefused(o):
 	case o.ns.name == g.mesh.RootNamespace:
 		s.name, s.scope = s.name+"_mesh", security.Scope_GLOBAL
 	default:
@@ -167,15 +167,19 @@ func (g *Generator) standInWorkloads(r *run) {
 
 // refusedEffect says what becomes of a refused object.
 func (g *Generator) refusedEffect(o *object) string {
+	wide := ""
+	if g.selectorRefused(o) {
+		wide = "it covers its whole namespace, and "
+	}
 	switch f := o.fact.(type) {
 	case *fact.AuthorizationPolicy:
 		if f.Action == fact.Allow {
-			return "it allows nobody"
+			return wide + "it allows nobody"
 		} else if len(f.Rules) > 0 {
-			return "it denies every call to the workloads that it covers"
+			return wide + "it denies every call to the workloads that it covers"
 		}
 	case *fact.PeerAuthentication:
-		return "it counts as STRICT on every port"
+		return wide + "it counts as STRICT on every port"
 	case *fact.Pod:
 		return "no proxy is told of it, and its connections fail"
 	case *fact.EndpointSlice:

@@ -3,7 +3,6 @@ package pushgen
 import (
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -17,9 +16,10 @@ type Trial struct {
 	excerpt map[fact.Key]fact.Fact
 
 	// The rest stands for what the excerpt leaves out.
-	matches     int // of the object's selector
-	ambientPods int
-	unmatched   []fact.Finding
+	matches      int // of the object's selector
+	ambientPods  int
+	unmatched    []fact.Finding
+	overMatching bool
 	// room is the most that the object may cost in each pool.
 	room [numPools]int
 }
@@ -61,6 +61,7 @@ func (g *Generator) Trial(c fact.Change) *Trial {
 		}
 	}
 	selector, selects := g.selectorOf(c.Fact)
+	t.overMatching = selects && !g.fitsMatching(ns, selector, old)
 	if s := ns.selections.bySelector[selector]; selects && s != nil {
 		t.matches = s.matches
 	} else if selects {
@@ -263,10 +264,12 @@ func (t *Trial) Run() (v Verdict) {
 
 	v.Findings = slices.DeleteFunc(g.Apply([]fact.Change{t.change}).Findings, func(f fact.Finding) bool { return f.Object != key.String() })
 	v.Findings = append(v.Findings, t.unmatched...)
-	if o := g.lookup(key); o != nil && (o.refused || o.cost > 0 && int(o.cost) > t.room[o.pool]) {
-		f := g.refusalFinding(o, g.ledger.refusalOf(o))
-		cause, _, _ := strings.Cut(f.Effect, " It is refused:") // what follows is about a stored object
-		v.OverBudget = cause + " " + f.Fix
+	if o := g.lookup(key); t.overMatching {
+		cause, fix := g.overMatching()
+		v.OverBudget = cause + " " + fix
+	} else if o != nil && (o.refused || o.cost > 0 && int(o.cost) > t.room[o.pool]) {
+		cause, fix := g.overBytes(o, g.ledger.refusalOf(o))
+		v.OverBudget = cause + " " + fix
 	}
 	return v
 }

@@ -1,6 +1,7 @@
 package pushgen
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -30,7 +31,7 @@ func (g *Generator) UnmatchedSelectors() (list []fact.Finding) {
 func (g *Generator) unmatched(key fact.Key, f fact.Fact) []fact.Finding {
 	selector, selects := g.selectorOf(f)
 	own, inRoot := g.namespaces[key.Namespace], key.Namespace == g.mesh.RootNamespace
-	if !selects || selector.Empty() || own == nil || !own.policiesCount {
+	if !selects || selector.Empty() || own == nil || !own.policiesCount || cmp.Or(own.selections.bySelector[selector], &selection{}).refused {
 		return nil
 	}
 	reach, where, effect := []*namespace{own}, "in its namespace", "so it applies to nothing"

@@ -79,6 +79,16 @@ func (m *Map[K, V]) Remove(k K, v V) {
 	}
 }
 
+// Has reports whether v is in the set of k.
+func (m *Map[K, V]) Has(k K, v V) bool {
+	s, ok := m.sets[k]
+	if s.more != nil && s.more.many != nil {
+		_, ok = s.more.many[v]
+		return ok
+	}
+	return ok && (s.first == v || s.more != nil && slices.Contains(s.more.few, v))
+}
+
 // Len returns the size of the set of k.
 func (m *Map[K, V]) Len(k K) int {
 	switch s, ok := m.sets[k]; {

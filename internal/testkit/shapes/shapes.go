@@ -83,6 +83,18 @@ func All() []Shape {
 			}
 			return all
 		}},
+		{"selectors that nearly match x pods", 400, true, func(ns string, n int) objects {
+			all := Pods(ns, n, true)
+			for i := range n {
+				p := fixture.Policy(fmt.Sprint(ns, "/policy-", i), "bit0=0", "81")
+				for bit := range bits.Len(uint(n)) {
+					label, value := fmt.Sprint("bit", bit), fmt.Sprint(i>>bit&1)
+					all[i].GetLabels()[label], p.Spec.Selector.MatchLabels[label] = value, value
+				}
+				all = append(all, p)
+			}
+			return all
+		}},
 		{"ports x slices' pods", 300, true, func(ns string, n int) objects {
 			all, slice := Pods(ns, n, false), Slice(ns+"/big", 0, 1)
 			for _, o := range all {
