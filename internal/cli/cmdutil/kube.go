@@ -1,7 +1,10 @@
 package cmdutil
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/rest"
@@ -17,13 +20,40 @@ type KubeFlags struct{ kubeconfig, context string }
 func (k *KubeFlags) Add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&k.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` (default: $KUBECONFIG, ~/.kube/config, then the pod's own account)")
 	cmd.Flags().StringVar(&k.context, "context", "", "kubeconfig context to use, by `NAME`")
+	_ = cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		config, _ := k.loader().RawConfig() // one that cannot be read offers nothing
+		return slices.Sorted(maps.Keys(config.Contexts)), cobra.ShellCompDirectiveNoFileComp
+	})
+}
+
+func (k *KubeFlags) loader() clientcmd.ClientConfig {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = k.kubeconfig
+	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context})
+}
+
+// Context returns the name of the chosen context, or "" if no kubeconfig has it.
+func (k *KubeFlags) Context() string {
+	config, _ := k.loader().RawConfig() // Config reports the error
+	if name := cmp.Or(k.context, config.CurrentContext); config.Contexts[name] != nil {
+		return name
+	}
+	return ""
+}
+
+// Namespace returns the one in which kubectl would look for a bare name, or "" if
+// there is no kubeconfig.
+func (k *KubeFlags) Namespace() string {
+	if k.Context() == "" {
+		return ""
+	}
+	namespace, _, _ := k.loader().Namespace() // Config reports the error
+	return namespace
 }
 
 // Config loads the chosen cluster. It returns ErrNoCluster if there is none.
 func (k *KubeFlags) Config() (*rest.Config, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = k.kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: k.context}).ClientConfig()
+	config, err := k.loader().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, ErrNoCluster
 	} else if err != nil {

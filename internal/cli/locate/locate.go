@@ -9,16 +9,17 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 )
 
 const (
@@ -30,14 +31,19 @@ const (
 	pageSize, maxPages = "200", 100
 )
 
-var errSeveral = errors.New("several namespaces have server pods, so --ambit-namespace must choose")
+var (
+	errSeveral = errors.New("several namespaces have server pods, so --ambit-namespace must choose")
+	errNone    = errors.New("none is running")
+)
 
 // Options say where to look.
 type Options struct {
 	// Servers and Agents are addresses. Any that are given are all that there are.
 	Servers, Agents []string
-	// Local, if set, is tried before the cluster.
-	Local string
+	// Local, if set, is used if there is no cluster, or none that has ambit. With
+	// LocalFirst it is tried before the cluster.
+	Local      string
+	LocalFirst bool
 	// Security has the TLS settings for Servers and Local.
 	Security client.Config
 	// Cluster is called only if a cluster is needed.
@@ -52,6 +58,7 @@ type Finder struct {
 	opts Options
 	// config is set once the replicas have been found in a cluster.
 	config *rest.Config
+	found  string
 }
 
 // New returns a Finder. It makes no request.
@@ -62,24 +69,52 @@ func (f *Finder) Replicas(ctx context.Context) ([]Target, error) {
 	if len(f.opts.Servers) > 0 {
 		return distinct(f.opts.Servers, f.opts.Security), nil
 	}
-	var tried []string
-	if local := f.opts.Local; local != "" && f.config == nil {
-		if conn, err := (&net.Dialer{Timeout: localDialTimeout}).DialContext(ctx, "tcp", local); err == nil {
-			conn.Close()
-			f.opts.Servers = []string{local}
-			return f.Replicas(ctx)
-		}
-		tried = append(tried, "nothing answers at "+local)
+	if f.opts.LocalFirst && f.localAnswers(ctx) {
+		return f.useLocal(ctx, "")
 	}
 	targets, err := f.discover(ctx)
-	if errors.Is(err, errSeveral) {
-		return nil, err
-	} else if err != nil {
-		return nil, fmt.Errorf(`found no ambit server: %s
-Start one with "ambit serve" or "ambit demo", or give its address with --server`, strings.Join(append(tried, err.Error()), ", and "))
+	if err == nil || errors.Is(err, errSeveral) {
+		return targets, err
 	}
-	return targets, nil
+	advice := `Start one with "ambit serve" or "ambit demo", or give its address with --server`
+	switch {
+	case f.opts.Local == "" || f.config != nil:
+	case !f.localAnswers(ctx):
+		err = fmt.Errorf("%w, and nothing answers at %s", err, f.opts.Local)
+	case errors.Is(err, cmdutil.ErrNoCluster):
+		return f.useLocal(ctx, "")
+	case errors.Is(err, errNone):
+		return f.useLocal(ctx, ", since the kubeconfig's cluster has no ambit")
+	case utilnet.IsConnectionRefused(err):
+		return f.useLocal(ctx, ", since the kubeconfig's cluster is not running")
+	default:
+		// The cluster may well have an install, and a forgotten demo must not answer for it.
+		advice = "To ask the server on this machine instead, give --server " + f.opts.Local
+	}
+	return nil, fmt.Errorf("found no ambit server: %w\n%s", err, advice)
 }
+
+func (f *Finder) localAnswers(ctx context.Context) bool {
+	if f.opts.Local == "" || f.config != nil {
+		return false
+	}
+	conn, err := (&net.Dialer{Timeout: localDialTimeout}).DialContext(ctx, "tcp", f.opts.Local)
+	if err == nil {
+		conn.Close()
+	}
+	return err == nil
+}
+
+func (f *Finder) useLocal(ctx context.Context, why string) ([]Target, error) {
+	f.opts.Servers, f.found = []string{f.opts.Local}, "the server at "+f.opts.Local+why
+	return f.Replicas(ctx)
+}
+
+// Found says where Replicas found them, or is "" if their addresses were given.
+func (f *Finder) Found() string { return f.found }
+
+// InCluster reports whether Replicas found them in a cluster.
+func (f *Finder) InCluster() bool { return f.config != nil }
 
 func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 	config := f.config
@@ -100,7 +135,7 @@ func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 	case err != nil:
 		return nil, fmt.Errorf("the pods in %s cannot be listed: %w", where, err)
 	case len(pods) == 0:
-		return nil, fmt.Errorf("none is running in %s (no pod is labelled %s)", where, selector("server"))
+		return nil, fmt.Errorf("%w in %s (no pod is labelled %s)", errNone, where, selector("server"))
 	}
 	targets := make([]Target, len(pods))
 	for i, pod := range pods {
@@ -110,6 +145,7 @@ func (f *Finder) discover(ctx context.Context) (_ []Target, err error) {
 		targets[i] = forwarded(config, pod, serverPort)
 	}
 	f.config, f.opts.Namespace = config, pods[0].namespace
+	f.found = "the replicas in the namespace " + f.opts.Namespace + " of " + config.Host
 	return targets, nil
 }
 

@@ -1,38 +1,66 @@
 package locate_test
 
 import (
-	"errors"
+	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 )
 
-func TestThisMachineComesBeforeTheCluster(t *testing.T) {
+func TestThisMachineAnswersOnlyForNoInstall(t *testing.T) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer l.Close()
-	asked := 0
-	opts := locate.Options{Local: l.Addr().String(), Cluster: func() (*rest.Config, error) {
-		asked++
-		return nil, errors.New("no cluster is configured")
-	}}
-	finder := locate.New(opts)
-	if found, err := finder.Replicas(t.Context()); err != nil || len(found) != 1 || found[0].Name != opts.Local {
-		t.Errorf("got %v and %v, want the local server", found, err)
+	local := l.Addr().String()
+	cluster := func(code int, body string) func() (*rest.Config, error) {
+		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(code)
+			fmt.Fprint(w, body)
+		}))
+		if t.Cleanup(s.Close); code == 0 {
+			s.Close()
+		}
+		return func() (*rest.Config, error) { return &rest.Config{Host: s.URL}, nil }
 	}
-	if agents, err := finder.Agents(t.Context(), ""); err != nil || len(agents) > 0 || asked > 0 {
-		t.Errorf("got the agents %v and %v after %d looks at the cluster, want none", agents, err, asked)
+	none := func() (*rest.Config, error) { return nil, cmdutil.ErrNoCluster }
+	installed := cluster(http.StatusOK, `{"items": [{"metadata": {"namespace": "istio-system", "name": "ambit-a"}}]}`)
+	describe := func(opts locate.Options) string {
+		opts.Local = local
+		finder := locate.New(opts)
+		found, err := finder.Replicas(t.Context())
+		if err != nil {
+			return err.Error()
+		}
+		return found[0].Name + ": " + finder.Found()
+	}
+	for name, c := range map[string]struct {
+		opts locate.Options
+		want string
+	}{
+		"an install":       {locate.Options{Cluster: installed}, "ambit-a: the replicas in the namespace istio-system of http"},
+		"in a pod":         {locate.Options{Cluster: installed, LocalFirst: true}, local + ": the server at " + local},
+		"no kubeconfig":    {locate.Options{Cluster: none}, local + ": the server at " + local},
+		"no install":       {locate.Options{Cluster: cluster(http.StatusOK, "{}")}, "since the kubeconfig's cluster has no ambit"},
+		"a cluster gone":   {locate.Options{Cluster: cluster(0, "")}, "since the kubeconfig's cluster is not running"},
+		"an expired login": {locate.Options{Cluster: cluster(http.StatusUnauthorized, "")}, "instead, give --server " + local},
+		"no permission":    {locate.Options{Cluster: cluster(http.StatusForbidden, "")}, "instead, give --server " + local},
+	} {
+		if got := describe(c.opts); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
 	}
 
 	l.Close()
-	want := "found no ambit server: nothing answers at " + opts.Local + ", and no cluster is configured"
-	if _, err := locate.New(opts).Replicas(t.Context()); err == nil || !strings.HasPrefix(err.Error(), want) {
-		t.Errorf("got %v, want %q", err, want)
+	if got := describe(locate.Options{Cluster: none}); !strings.Contains(got, "no cluster is configured") || !strings.Contains(got, "nothing answers at "+local) {
+		t.Errorf("with no server at all: got %q", got)
 	}
 }

@@ -78,26 +78,43 @@ func (d *dialer) dial(ctx context.Context, _ string) (net.Conn, error) {
 
 func (d *dialer) causeOr(err error) error { return *cmp.Or(d.cause.Load(), &err) }
 
-// Ask connects to a replica for the length of one call of ask. The error is a gRPC status.
-func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
-	c := t.security
-	transport, err := grpccreds.Transport(c.CAFile, c.ServerName)
-	if err == nil && c.CAFile != "" { // a token is never sent in plaintext
-		ctx, err = grpccreds.WithToken(ctx, c.TokenFile, cmp.Or(c.ClusterID, "Kubernetes"))
-	}
+// Dial opens a connection to the target's port.
+func (t Target) Dial(ctx context.Context) (net.Conn, error) { return t.dial(ctx, func(error) {}) }
+
+// A Conn is a connection to a replica's admin API. It is safe for concurrent use.
+type Conn struct {
+	conn   *grpc.ClientConn
+	dialer *dialer
+}
+
+// Connect returns a connection, which is opened when it is first used.
+func (t Target) Connect() (*Conn, error) {
+	transport, err := grpccreds.Transport(t.security.CAFile, t.security.ServerName)
 	if err != nil {
-		return status.Error(codes.Unauthenticated, err.Error())
+		return nil, status.Error(codes.Unauthenticated, err.Error())
 	}
 	d := &dialer{target: t}
 	conn, err := grpc.NewClient("passthrough:///"+strings.ReplaceAll(t.address, "%", "%25"), grpc.WithContextDialer(d.dial),
 		grpc.WithTransportCredentials(transport), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswer)))
 	if err != nil {
-		return status.Error(codes.Unavailable, err.Error())
+		return nil, status.Error(codes.Unavailable, err.Error())
 	}
-	defer conn.Close()
-	switch err = ask(ctx, ambitv1.NewAdminServiceClient(conn)); status.Code(err) {
+	return &Conn{conn, d}, nil
+}
+
+// Close ends the calls that are open.
+func (c *Conn) Close() { _ = c.conn.Close() } // it fails only the second time
+
+// Ask calls ask with a client. The error is a gRPC status.
+func (c *Conn) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) (err error) {
+	if s := c.dialer.target.security; s.CAFile != "" { // a token is never sent in plaintext
+		if ctx, err = grpccreds.WithToken(ctx, s.TokenFile, cmp.Or(s.ClusterID, "Kubernetes")); err != nil {
+			return status.Error(codes.Unauthenticated, err.Error())
+		}
+	}
+	switch err = ask(ctx, ambitv1.NewAdminServiceClient(c.conn)); status.Code(err) {
 	case codes.Unavailable:
-		return status.Error(codes.Unavailable, d.causeOr(errors.New(status.Convert(err).Message())).Error())
+		return status.Error(codes.Unavailable, c.dialer.causeOr(errors.New(status.Convert(err).Message())).Error())
 	case codes.Unimplemented:
 		return status.Error(codes.Unimplemented, "it has no such admin API: it is not ambit, or an older one")
 	case codes.DeadlineExceeded:
@@ -105,6 +122,16 @@ func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.Admin
 	default:
 		return err
 	}
+}
+
+// Ask connects to a replica for the length of one call of ask. The error is a gRPC status.
+func (t Target) Ask(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
+	conn, err := t.Connect()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Ask(ctx, ask)
 }
 
 // A Method is a unary method of the admin API, such as ambitv1.AdminServiceClient.Status.

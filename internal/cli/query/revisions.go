@@ -6,13 +6,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 // NewRevisionsCommand returns "ambit revisions".
 func NewRevisionsCommand() *cobra.Command {
-	var q querier
+	var q ask.Querier
 	cmd := &cobra.Command{
 		Use:   "revisions",
 		Short: "List Istio's revisions and tags, with what each owns",
@@ -23,19 +24,20 @@ Revisions decide sidecar injection. They have no bearing on ambient capture.`,
 		Example: "  ambit revisions",
 		Args:    cmdutil.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			r, err := askAny(cmd, &q, ambitv1.AdminServiceClient.Revisions, &ambitv1.RevisionsRequest{})
+			r, err := ask.Any(cmd, &q, ambitv1.AdminServiceClient.Revisions, &ambitv1.RevisionsRequest{})
 			if err != nil {
 				return err
 			}
-			r.Unreachable = q.unreachable
+			r.Unreachable = q.Unreachable
 			for _, warning := range r.GetWarnings() {
 				cmd.PrintErrln("ambit:", cmdutil.PrintableLines(warning))
 			}
-			return q.print(cmd, r, func(p *cmdutil.Page) { printRevisions(p, r.GetRevisions()) })
+			return q.Print(cmd, r, func(p *cmdutil.Page) { printRevisions(p, r.GetRevisions()) })
 		},
 	}
-	q.add(cmd)
-	q.addTimeout(cmd, stepTimeout)
+	q.AddFlags(cmd)
+	q.AddOutput(cmd)
+	q.AddTimeout(cmd, ask.StepTimeout)
 	return cmd
 }
 
@@ -52,9 +54,9 @@ func printRevisions(p *cmdutil.Page, revisions []*ambitv1.Revision) {
 		if r.GetInstalled() {
 			installed = "yes"
 		}
-		rows = append(rows, []string{r.GetName(), installed, strings.Join(r.GetTags(), ","), strconv.Itoa(int(r.GetPods().GetTotal())), someOf(r.GetNamespaces(), few)})
+		rows = append(rows, []string{r.GetName(), installed, strings.Join(r.GetTags(), ","), strconv.Itoa(int(r.GetPods().GetTotal())), ask.SomeOf(r.GetNamespaces(), few)})
 		for _, stale := range r.GetStale() {
-			moves = append(moves, []string{r.GetName(), stale.GetOwner(), someOf(stale.GetPods(), few)})
+			moves = append(moves, []string{r.GetName(), stale.GetOwner(), ask.SomeOf(stale.GetPods(), few)})
 		}
 	}
 	if p.Table("", rows); len(moves) > 1 {

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -21,7 +21,7 @@ const maxAgentsAsked = 200
 
 // NewStatusCommand returns "ambit status".
 func NewStatusCommand() *cobra.Command {
-	var q querier
+	var q ask.Querier
 	cmd := &cobra.Command{
 		Use:   "status [NODE]",
 		Short: "Show whether config is reaching the nodes",
@@ -35,35 +35,36 @@ its version, its replica, its lag and its last NACK, and the nodes that have non
 			if len(args) > 0 && node == "" {
 				return cmdutil.Usagef("NODE is empty")
 			}
-			answers, err := askAll(cmd, &q, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
+			answers, err := ask.All(cmd, &q, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
 			if err != nil {
 				return err
 			}
 			s := status.MergeStatus(answers)
 			addObservations(cmd, &q, s, node)
-			s.Unreachable = q.unreachable
-			return q.print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") })
+			s.Unreachable = q.Unreachable
+			return q.Print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") })
 		},
 	}
-	q.add(cmd)
-	q.addAgents(cmd)
-	q.addTimeout(cmd, stepTimeout)
+	q.AddFlags(cmd)
+	q.AddOutput(cmd)
+	q.AddAgents(cmd)
+	q.AddTimeout(cmd, ask.StepTimeout)
 	return cmd
 }
 
 // addObservations asks the agents directly. If they are too many, those with no stream come first.
-func addObservations(cmd *cobra.Command, q *querier, s *ambitv1.StatusResponse, only string) {
+func addObservations(cmd *cobra.Command, q *ask.Querier, s *ambitv1.StatusResponse, only string) {
 	nodes := map[string]*ambitv1.Node{}
 	for _, n := range s.GetNodes() {
 		nodes[n.GetName()] = n
 	}
-	agents := q.agents(cmd.Context(), only)
+	agents := q.Agents(cmd.Context(), only)
 	if len(agents) > maxAgentsAsked {
 		slices.SortStableFunc(agents, func(x, y locate.Target) int { return cmp.Compare(nodes[x.Node].GetAgents(), nodes[y.Node].GetAgents()) })
 		cmdutil.Warnf(cmd, "asking only %d of the %d agents directly; name a node to ask its own", maxAgentsAsked, len(agents))
 		agents = agents[:maxAgentsAsked]
 	}
-	for _, observed := range q.observe(cmd.Context(), agents) {
+	for _, observed := range q.Observe(cmd.Context(), agents) {
 		observed.Pods = slices.DeleteFunc(observed.Pods, func(p *ambitv1.ObservedPod) bool {
 			return p.GetState() != ambitv1.ObservedPod_PENDING && p.GetState() != ambitv1.ObservedPod_BROKEN
 		})
@@ -84,7 +85,7 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 		} else if r.GetDegraded() != "" {
 			state = "degraded: " + r.GetDegraded()
 		}
-		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), roughly(r.GetStaleness().AsDuration()), state})
+		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), ask.Roughly(r.GetStaleness().AsDuration()), state})
 	}
 	p.Table("", rows)
 	printReplicaFindings(p, s.GetReplicas())
@@ -99,7 +100,7 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 	rows = [][]string{{"NODE", "AGENT'S ZTUNNELS", "AGENT'S SERVER", "PODS IN TROUBLE"}}
 	for _, n := range s.GetNodes() {
 		if n.GetProxies() == 0 {
-			noProxy = append(noProxy, fmt.Sprintf("%s (%s)", n.GetName(), counted(n.GetAmbientPods(), "ambient pod")))
+			noProxy = append(noProxy, fmt.Sprintf("%s (%s)", n.GetName(), ask.Counted(n.GetAmbientPods(), "ambient pod")))
 		}
 		if n.GetAgents() == 0 {
 			noAgent = append(noAgent, n.GetName())
@@ -110,7 +111,7 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 				link = "connected"
 			}
 			rows = append(rows, []string{n.GetName(), strconv.Itoa(int(o.GetZtunnels())), link, join(o.GetPods(), func(pod *ambitv1.ObservedPod) string {
-				return fmt.Sprintf("%s/%s (%s)", pod.GetNamespace(), pod.GetName(), inWords(pod.GetState(), ""))
+				return fmt.Sprintf("%s/%s (%s)", pod.GetNamespace(), pod.GetName(), ask.InWords(pod.GetState(), ""))
 			})})
 		}
 	}
@@ -180,36 +181,5 @@ func printReplicaFindings(p *cmdutil.Page, replicas []*ambitv1.Replica) {
 }
 
 func clientRows(clients []*ambitv1.Client, inFull bool) [][]string {
-	rows := [][]string{{"NODE", "KIND", "CLIENT", "VERSION", "REPLICA", "STATE", "LAG", "LAST NACK"}}
-	for _, c := range clients {
-		nack := nackText(c.GetLastNack())
-		if short := fmt.Sprintf("%.100s", nack); !inFull && short != nack {
-			nack = short + "..."
-		}
-		rows = append(rows, []string{
-			c.GetNode(), inWords(c.GetKind(), "KIND_"), clientName(c), c.GetVersion(), c.GetReplica(),
-			inWords(c.GetDelivery(), "DELIVERY_"), roughly(c.GetLag().AsDuration()), nack,
-		})
-	}
-	if !slices.ContainsFunc(clients, func(c *ambitv1.Client) bool { return c.GetVersion() != "" }) {
-		for i := range rows {
-			rows[i] = slices.Delete(rows[i], 3, 4)
-		}
-	}
-	return rows
-}
-
-// clientName picks the pod out of an id such as "ztunnel~10.0.0.1~pod.namespace~domain".
-func clientName(c *ambitv1.Client) string {
-	if parts := strings.Split(c.GetId(), "~"); len(parts) == 4 {
-		return strings.TrimSuffix(parts[2], ".")
-	}
-	return cmp.Or(c.GetId(), c.GetPeer())
-}
-
-func nackText(n *ambitv1.Nack) string {
-	if n == nil {
-		return ""
-	}
-	return fmt.Sprintf("%s ago: %s", max(time.Since(n.GetTime().AsTime()), 0).Round(time.Second), n.GetReason())
+	return ask.ClientRows(clients, inFull)
 }

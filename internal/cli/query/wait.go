@@ -15,6 +15,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/pause"
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -30,9 +31,8 @@ const (
 // NewWaitCommand returns "ambit wait".
 func NewWaitCommand() *cobra.Command {
 	var (
-		q         querier
-		namespace string
-		deleted   bool
+		q       ask.Querier
+		deleted bool
 	)
 	cmd := &cobra.Command{
 		Use:   "wait KIND NAMESPACE/NAME",
@@ -48,15 +48,15 @@ KIND is spelled as for kubectl. A cluster-wide kind takes only a NAME.`,
   kubectl label ns shop istio.io/dataplane-mode=ambient && ambit wait ns shop`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			key, err := parseObject(args, namespace)
+			key, err := q.ParseObject(args)
 			if err != nil {
 				return err
 			}
-			targets, err := q.replicas(cmd)
+			targets, err := q.Replicas(cmd)
 			if err != nil {
 				return err
 			}
-			w := waiter{querier: &q, key: key, deleted: deleted, latest: map[string]*waitReport{}}
+			w := waiter{Querier: &q, key: key, deleted: deleted, latest: map[string]*waitReport{}}
 			result, err := w.run(cmd.Context(), targets)
 			if err != nil {
 				return err
@@ -64,9 +64,10 @@ KIND is spelled as for kubectl. A cluster-wide kind takes only a NAME.`,
 			return w.finish(cmd, result)
 		},
 	}
-	q.add(cmd)
-	addNamespaceFlag(cmd, &namespace)
-	cmdutil.AddDurationFlag(cmd, &q.timeout, "timeout", cmdutil.DefaultTimeout, "fail after this long; 0 never does")
+	q.AddFlags(cmd)
+	q.AddOutput(cmd)
+	q.AddNamespace(cmd, "the `NAMESPACE` of an object that is given only by name (default: the context's)")
+	cmdutil.AddDurationFlag(cmd, &q.Timeout, "timeout", cmdutil.DefaultTimeout, "fail after this long; 0 never does")
 	cmd.Flags().BoolVar(&deleted, "deleted", false, "wait for the object to be gone, and accept one that no replica remembers")
 	return cmd
 }
@@ -79,7 +80,7 @@ type waitReport struct {
 }
 
 type waiter struct {
-	*querier
+	*ask.Querier
 	key     fact.Key
 	deleted bool
 	// latest has an entry for each replica that is followed: nil until its first report.
@@ -92,13 +93,13 @@ type waiter struct {
 func (w *waiter) run(ctx context.Context, targets []locate.Target) (*ambitv1.WaitResult, error) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
-	ctx, cancel := locate.WithTimeout(ctx, w.timeout)
+	ctx, cancel := locate.WithTimeout(ctx, w.Timeout)
 	defer cancel()
 	reports, found := make(chan *waitReport), make(chan []locate.Target, 1)
 	found <- targets
 	workers.Go(func() {
 		for pause.For(ctx, rediscoverEvery) {
-			if targets, err := w.finder.Replicas(ctx); err == nil && len(found) == 0 {
+			if targets, err := w.Finder.Replicas(ctx); err == nil && len(found) == 0 {
 				found <- targets
 			}
 		}
@@ -146,13 +147,13 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 			// A replica that stops reporting counts as unreachable.
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
-			silence := time.AfterFunc(stepTimeout, cancel)
+			silence := time.AfterFunc(ask.StepTimeout, cancel)
 			defer silence.Stop()
 			stream, err := c.Wait(ctx, req)
 			for err == nil {
 				var value *ambitv1.WaitResponse
 				if value, err = stream.Recv(); err == nil {
-					silence.Reset(stepTimeout)
+					silence.Reset(ask.StepTimeout)
 					report(value, nil)
 				}
 			}
@@ -167,14 +168,14 @@ func (w *waiter) follow(ctx context.Context, t locate.Target, reports chan<- *wa
 // result returns an error if there is nothing to wait for, or nobody to ask.
 func (w *waiter) result() (*ambitv1.WaitResult, error) {
 	var answers []status.Answer[*ambitv1.WaitResponse]
-	w.unreachable = nil
+	w.Unreachable = nil
 	unknown, near := 0, ""
 	for _, name := range slices.Sorted(maps.Keys(w.latest)) {
 		switch r := w.latest[name]; {
 		case r == nil:
-			w.noteUnreachable("replica", name, errors.New("it did not answer in time"))
+			w.NoteUnreachable("replica", name, errors.New("it did not answer in time"))
 		case r.err != nil:
-			w.noteUnreachable("replica", name, r.err)
+			w.NoteUnreachable("replica", name, r.err)
 		default:
 			answers = append(answers, status.Answer[*ambitv1.WaitResponse]{Replica: name, Value: r.value})
 			if r.value.GetPhase() == ambitv1.WaitResponse_PHASE_UNKNOWN {
@@ -184,7 +185,7 @@ func (w *waiter) result() (*ambitv1.WaitResult, error) {
 	}
 	switch {
 	case !w.answered:
-		return nil, w.noAnswer()
+		return nil, w.NoAnswer()
 	case unknown > 0 && unknown == len(answers) && !w.deleted:
 		return nil, fmt.Errorf("there is no %s, and no replica remembers one%s\nTo wait for a deletion all the same, add --deleted", w.key, near)
 	}
@@ -193,12 +194,12 @@ func (w *waiter) result() (*ambitv1.WaitResult, error) {
 
 func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 	lagging := result.GetUnreachable()
-	result.Object, result.Unreachable = w.key.String(), slices.Concat(lagging, w.unreachable)
+	result.Object, result.Unreachable = w.key.String(), slices.Concat(lagging, w.Unreachable)
 	subject := result.GetObject()
 	if result.GetDeleted() {
 		subject = "The deletion of " + subject
 	}
-	err := w.print(cmd, result, func(p *cmdutil.Page) {
+	err := w.Print(cmd, result, func(p *cmdutil.Page) {
 		switch affected := result.GetAffectedNodes(); {
 		case result.GetDone() && affected == 0:
 			p.Line("%s affects no node.", subject)
@@ -210,7 +211,7 @@ func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 		case len(result.GetPending()) == 0:
 			p.Line("%s is not confirmed.", subject)
 		default:
-			p.Line("%s is not acknowledged by %d of %s:", subject, len(result.GetPending()), counted(affected, "affected node"))
+			p.Line("%s is not acknowledged by %d of %s:", subject, len(result.GetPending()), ask.Counted(affected, "affected node"))
 			var rows [][]string
 			for _, n := range result.GetPending() {
 				rows = append(rows, []string{n.GetNode(), pendingReason(n)})
@@ -229,15 +230,15 @@ func (w *waiter) finish(cmd *cobra.Command, result *ambitv1.WaitResult) error {
 
 func pendingReason(n *ambitv1.PendingNode) string {
 	c := n.GetClient()
-	who := fmt.Sprintf("%s %s on replica %s", inWords(c.GetKind(), "KIND_"), clientName(c), c.GetReplica())
+	who := fmt.Sprintf("%s %s on replica %s", ask.InWords(c.GetKind(), "KIND_"), ask.ClientName(c), c.GetReplica())
 	switch n.GetDelivery() {
 	case ambitv1.Delivery_DELIVERY_DISCONNECTED:
 		return "disconnected: no replica that answered has a proxy of this node"
 	case ambitv1.Delivery_DELIVERY_REJECTED:
-		return fmt.Sprintf("rejected: %s; its last NACK, %s", who, nackText(c.GetLastNack()))
+		return fmt.Sprintf("rejected: %s; its last NACK, %s", who, ask.NackText(c.GetLastNack()))
 	case ambitv1.Delivery_DELIVERY_SYNCING:
-		return fmt.Sprintf("stuck: %s has not answered its first config for %s", who, roughly(c.GetLag().AsDuration()))
+		return fmt.Sprintf("stuck: %s has not answered its first config for %s", who, ask.Roughly(c.GetLag().AsDuration()))
 	default:
-		return fmt.Sprintf("stuck: %s is %s behind", who, roughly(c.GetLag().AsDuration()))
+		return fmt.Sprintf("stuck: %s is %s behind", who, ask.Roughly(c.GetLag().AsDuration()))
 	}
 }
