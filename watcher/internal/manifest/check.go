@@ -99,6 +99,9 @@ func (d *decoder) eachKey(n *yaml.Node, parent field, visit func(*yaml.Node, fie
 			err = d.repeated(f, n.Content[j].Line, value.Kind == yaml.ScalarNode && value.Value == n.Content[j+1].Value)
 		case d.isPolicy() && d.lacksValue(f, value):
 			err = cmp.Or(d.refuse(f, "has no value, as in a file that was cut short or a template that lacked one", "Give it one, or remove it."), visit(value, f))
+		case d.isPolicy() && widensIfEmpty(f) && value.Kind == yaml.SequenceNode && len(value.Content) == 0:
+			d.reportEmptyList(f)
+			err = visit(value, f)
 		default:
 			err = visit(value, f)
 		}
@@ -110,6 +113,31 @@ func (d *decoder) eachKey(n *yaml.Node, parent field, visit func(*yaml.Node, fie
 func (d *decoder) lacksValue(f field, value *yaml.Node) bool {
 	return f.top == "spec" && isNull(value) && (value.Value == "" || !d.parser.reader.MatchIstiod) ||
 		f.path == "metadata.namespace" && textAt(value) == ""
+}
+
+// CodeEmptyList is for a list that seems to match nothing, and counts as left out.
+const CodeEmptyList = "empty-list"
+
+// widensIfEmpty reports whether a list of a policy matches more when it is empty than with any item.
+func widensIfEmpty(f field) bool {
+	return f.path == "spec.targetRefs" ||
+		f.typ != nil && strings.HasPrefix(f.path, "spec.rules[") && f.key != "when" && !strings.HasPrefix(f.key, "not")
+}
+
+func (d *decoder) reportEmptyList(f field) {
+	effect := "is empty, which counts as leaving it out: it limits nothing"
+	switch f.key {
+	case "from":
+		effect += ", so the rule matches every caller"
+	case "to":
+		effect += ", so the rule matches every port and request"
+	case "targetRefs":
+		effect += ", so the policy applies to workloads instead"
+	}
+	before := len(d.content.findings)
+	if d.report(f, effect, "Give it an item. To match nothing, remove the rule; to match everything, remove the key.", false); len(d.content.findings) > before {
+		d.content.findings[before].Code = CodeEmptyList
+	}
 }
 
 func (d *decoder) repeated(f field, lastLine int, sameValue bool) error {

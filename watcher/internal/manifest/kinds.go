@@ -14,17 +14,24 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
+// shortGroups are Kubernetes' own groups that have no dot, and what people write for the core group.
+var shortGroups = []string{"", "core", "api", "apps", "batch", "extensions", "policy"}
+
 // mayMean reports whether a group can be a typo for the kind's own, rather
 // than the group of another project that has a kind of the same name.
 func mayMean(k *kinds.Kind, group string) bool {
-	return !strings.Contains(group, ".") ||
+	short, _, _ := strings.Cut(k.Group, ".")
+	return slices.Contains(shortGroups, group) || short != "" && spell.Distance(group, short) <= 2 ||
+		!strings.Contains(group, ".") && isPolicyKind(k.Name) ||
 		k.IsIstio() && strings.Contains(group, "istio") ||
-		spell.Distance(group, k.Group) <= 3 && !strings.HasSuffix(group, ".x-k8s.io")
+		k.Group != "" && spell.Distance(group, k.Group) <= 3 && !strings.HasSuffix(group, ".x-k8s.io")
 }
 
 var typeSyntax = regexp.MustCompile(`^[\w./-]+ [\w-]+$`)
 
 type typeMeta struct{ apiVersion, kind string }
+
+var kubeconfig = typeMeta{"v1", "Config"}
 
 func typeOf(n *yaml.Node) typeMeta { return typeMeta{textAt(n, "apiVersion"), textAt(n, "kind")} }
 
@@ -58,7 +65,7 @@ func (t typeMeta) find() (*kinds.Kind, error) {
 		if name == t.kind {
 			return nil, fmt.Errorf("%s has no apiVersion %q; use %s", name, t.apiVersion, k.APIVersion())
 		}
-		if spell.Distance(name, t.kind) <= min(len(name)/3, 3) {
+		if t != kubeconfig && spell.Distance(name, t.kind) <= min(len(name)/3, 3) {
 			return nil, fmt.Errorf("there is no kind %q in %s; did you mean %s?", t.kind, t.apiVersion, name)
 		}
 	}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -114,7 +115,9 @@ func (m *merger) update(files map[string]*content) (changes state) {
 }
 
 func (m *merger) define(key fact.Key, all []definition, changes state) {
-	if len(all) > 1 {
+	if conflicts(all) {
+		changes.report(duplicateSubject+key.String(), conflictFinding(key, enumerate(all, definition.place)))
+	} else if len(all) > 1 {
 		changes.report(duplicateSubject+key.String(), fact.Finding{
 			Code:   fact.CodeDuplicateObject,
 			Object: key.String(),
@@ -130,6 +133,32 @@ func (m *merger) define(key fact.Key, all []definition, changes state) {
 		return
 	}
 	m.definitions[key], changes[key] = all, all[len(all)-1].object
+}
+
+// conflicts reports whether a policy has definitions that differ. To let the last win
+// would drop what another forbids.
+func conflicts(all []definition) bool {
+	return len(all) > 1 && isPolicyKind(all[0].Key.Kind) && slices.ContainsFunc(all, func(d definition) bool { return !d.Same(all[0].Item) })
+}
+
+func conflictFinding(key fact.Key, places string) fact.Finding {
+	return fact.Finding{
+		Code: fact.CodeDuplicateObject, Object: key.String(), Fix: "Remove or rename all but one.", Closed: true,
+		Effect: "It is defined in different ways at " + places + ". kubectl apply would keep only the last. " +
+			"A server that reads the files does not start, and one that runs keeps the version that is in force.",
+	}
+}
+
+// conflictErrors names the first few policies whose definitions differ.
+func (m *merger) conflictErrors() error {
+	var errs []error
+	for _, all := range m.definitions {
+		if conflicts(all) {
+			errs = append(errs, fmt.Errorf("%s is defined in different ways at %s; remove or rename all but one", all[0].Key, enumerate(all, definition.place)))
+		}
+	}
+	slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return errors.Join(errs[:min(len(errs), maxNamed)]...)
 }
 
 func (m *merger) claim(c claim, keys []fact.Key, changes state) {

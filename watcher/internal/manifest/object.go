@@ -87,10 +87,16 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	if err != nil {
 		return errorAt(n.Line, "%v", err)
 	}
+	if p.survey && isPatch(n) {
+		return nil
+	}
 	key := fact.Key{
 		Kind:      fact.Kind(t.kind),
-		Namespace: cmp.Or(textAt(n, "metadata", "namespace"), "default"),
+		Namespace: cmp.Or(p.setting.namespace, textAt(n, "metadata", "namespace"), p.namespace, "default"),
 		Name:      textAt(n, "metadata", "name"),
+	}
+	if k != nil && key.Kind == fact.KindNamespace {
+		key.Name = cmp.Or(p.setting.namespace, key.Name)
 	}
 	if t == (typeMeta{"v1", "Secret"}) && textAt(n, "metadata", "labels", "istio/multiCluster") == "true" {
 		c.findings = append(c.findings, fact.Finding{
@@ -102,23 +108,25 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	}
 	if key.Kind == store.KindWebhooks {
 		if item := readWebhooks(n); item.Notes != nil {
-			p.keep(c, n, item)
+			p.keep(c, n, item, nil)
 			return p.repeatedKeys(n, t, c)
 		}
 	}
 	// A mesh ConfigMap is decoded whatever its namespace and revision, since those may be mistaken.
 	otherMesh := fact.IsMeshName(key.Name) && textAt(n, "data", "mesh") != ""
 	if k == nil || key.Kind == fact.KindMesh && key.Name != p.reader.MeshKey().Name && !otherMesh {
-		if key.Namespace = textAt(n, "metadata", "namespace"); p.describe && key.Name != "" {
-			c.unread = append(c.unread, Document{Item: store.Item{Key: key}, Unread: true})
-		}
-		return p.repeatedKeys(n, t, c)
+		return cmp.Or(p.repeatedKeys(n, t, c), p.keepUnread(c, n, data, key))
 	}
 	if k.ClusterScoped {
 		key.Namespace = ""
 	}
 	if err := checkName(key); err != nil {
 		return errorAt(n.Line, "%v", err)
+	}
+	if p.survey && k.IsIstio() {
+		if at := findPlaceholder(lookup(n, "spec")); at != nil {
+			return errorAt(at.Line, "%s: %.100q is a placeholder", key, at.Value)
+		}
 	}
 	d := decoder{parser: p, content: c, object: key.String(), kind: k}
 	obj, err := d.decode(n, data)
@@ -132,6 +140,8 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 		c.incomplete = append(c.incomplete, key)
 	}
 	obj.SetNamespace(key.Namespace)
+	obj.SetName(key.Name)
+	p.setting.label(obj)
 	k.Default(obj)
 	if err := validate(obj); err != nil {
 		return errorAt(n.Line, "%s: %v", key, err)
@@ -142,7 +152,20 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	if item.Err != nil && key.Kind != fact.KindMesh && key.Kind != fact.KindGateway {
 		return errorAt(n.Line, "%s: %v", key, item.Err)
 	}
-	p.keep(c, n, item)
+	p.keep(c, n, item, obj)
+	return nil
+}
+
+// findPlaceholder returns the first value that a template has left unrendered, or nil.
+func findPlaceholder(n *yaml.Node) *yaml.Node {
+	if n == nil || n.Kind == yaml.ScalarNode && placeholder.MatchString(n.Value) {
+		return n
+	}
+	for _, child := range n.Content {
+		if at := findPlaceholder(child); at != nil {
+			return at
+		}
+	}
 	return nil
 }
 

@@ -75,12 +75,20 @@ type content struct {
 	kubernetes bool
 	// foreign is the line of the first document that is not one, or 0.
 	foreign int
+	// faults are the chunks that a survey could not read.
+	faults []fault
+}
+
+type fault struct {
+	err  error
+	text []byte
 }
 
 func (c *content) add(more *content) {
 	c.objects = append(c.objects, more.objects...)
 	c.unread, c.incomplete = append(c.unread, more.unread...), append(c.incomplete, more.incomplete...)
 	c.findings = append(c.findings, more.findings[:min(len(more.findings), maxFindings-len(c.findings))]...)
+	c.faults = append(c.faults, more.faults[:min(len(more.faults), maxFindings-len(c.faults))]...)
 	c.kubernetes = c.kubernetes || more.kubernetes
 	c.foreign = cmp.Or(c.foreign, more.foreign)
 }
@@ -93,6 +101,11 @@ type parser struct {
 	describe bool
 	// inspect says that nothing is served from what is read.
 	inspect bool
+	// survey says to read workloads too, and to go on after a broken chunk.
+	survey bool
+	// namespace is for objects that state none, and setting is what kustomizations do to the file.
+	namespace string
+	setting   setting
 	// aliased counts the bytes that aliases have expanded to.
 	aliased atomic.Int64
 }
@@ -114,6 +127,9 @@ func (p *parser) parse(text []byte, expected bool) (*content, error) {
 			err := p.readChunk(next, &c)
 			if err != nil {
 				err = cmp.Or(p.blameSlip(next), err)
+			}
+			if err != nil && p.survey {
+				c.faults, err = []fault{{err, next.text}}, nil
 			}
 			err = cmp.Or(<-before, err)
 			all.add(&c)

@@ -102,6 +102,9 @@ func Open(path string, reader fact.Reader, st *store.Store, log *slog.Logger) (*
 		return nil, err
 	}
 	s.publish(time.Now())
+	if err := s.merger.conflictErrors(); err != nil {
+		return nil, err
+	}
 	return s, nil
 }
 
@@ -219,6 +222,7 @@ func (s *Source) publish(now time.Time) {
 				delete(s.published, key)
 				removals = append(removals, store.Item{Key: key})
 			}
+		case old != nil && conflicts(s.merger.definitions[key]):
 		case isReport && old != nil && fact.Equal(o.Fact, old.Fact):
 		case changing && isReport && strings.HasPrefix(key.Name, duplicateSubject) && delay(key):
 			// An object on its way between two files is in both for a moment.

@@ -259,6 +259,20 @@ func TestMovesAndDuplicates(t *testing.T) {
 	r.counts(writeDelay, "-duplicate a")
 }
 
+func TestAPolicyWithTwoMeaningsKeepsTheOneInForce(t *testing.T) {
+	t.Chdir(t.TempDir())
+	write(t, "1.yaml", policy)
+	r := open(t, ".", "p")
+	replace(t, "2.yaml", policyHead+"spec: {rules: [{}]}")
+	r.counts(renameDelay, "duplicate")
+	_, err := Open(".", fact.Reader{}, store.New(store.Options{}), nil)
+	if err == nil || !strings.Contains(err.Error(), "default/p is defined in different ways at 1.yaml:1 and 2.yaml:1") {
+		t.Errorf("a server that starts: got %v", err)
+	}
+	replace(t, "1.yaml", "")
+	r.counts(renameDelay, "-duplicate p")
+}
+
 func TestARenameWaitsOnlyForFilesThatMayHaveTheObject(t *testing.T) {
 	t.Chdir(t.TempDir())
 	write(t, "1.yaml", policy+node("moves")+node("slow"))

@@ -37,10 +37,15 @@ type listing struct {
 
 	root    string
 	visited map[string]bool
+	skip    func(path string) bool
 }
 
-func list(root string) *listing {
+func list(root string) *listing { return listWithout(root, func(string) bool { return false }) }
+
+// listWithout leaves out the files and folders below root for which skip is true.
+func listWithout(root string, skip func(path string) bool) *listing {
 	l := &listing{
+		skip:  skip,
 		files: map[string]version{}, faults: map[string]error{},
 		folders: map[string]bool{}, visited: map[string]bool{},
 	}
@@ -109,7 +114,7 @@ func (l *listing) visit(path string, v version) {
 	for _, e := range entries {
 		// Hidden names include a mounted ConfigMap's ..data, which its visible links lead into.
 		name, isLink := e.Name(), e.Type()&fs.ModeSymlink != 0
-		if strings.HasPrefix(name, ".") || name == "lost+found" || !isLink && !e.IsDir() && !isManifest(name) {
+		if strings.HasPrefix(name, ".") || name == "lost+found" || !isLink && !e.IsDir() && !isManifest(name) || l.skip(filepath.Join(path, name)) {
 			continue
 		}
 		child := version{target: filepath.Join(v.target, name)}

@@ -1,0 +1,55 @@
+package watcher
+
+import (
+	"io"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+type (
+	// A File is the text of one manifest.
+	File = manifest.File
+	// Manifests are what some files hold, read once in order to judge them.
+	Manifests = manifest.Survey
+	// An UnreadFile is a file, or a document in one, that could not be read.
+	UnreadFile = manifest.UnreadFile
+	// A Workload is a Deployment, or any other object that has a template for pods.
+	Workload = manifest.Workload
+)
+
+// Codes of findings that only manifests raise.
+const (
+	CodeAlternative = manifest.CodeAlternative
+	CodeEmptyList   = manifest.CodeEmptyList
+)
+
+// StandardInput is the name of the File that the path "-" gives.
+const StandardInput = manifest.StandardInput
+
+// ListManifests reads the text of files, pipes, folder trees and, for "-", stdin. It
+// leaves out the paths that match a glob of exclude.
+func ListManifests(paths, exclude []string, stdin io.Reader) []File {
+	return manifest.List(paths, exclude, stdin)
+}
+
+// ReadManifests does no I/O. It skips other tools' files, and lists what it cannot read.
+// namespace is that of the objects which state none; "" means default.
+func ReadManifests(files []File, reader fact.Reader, namespace string) *Manifests {
+	return manifest.NewSurvey(files, reader, namespace)
+}
+
+// FactsOf returns the facts that would be in force in a cluster that had nothing but the manifests.
+func FactsOf(m *Manifests, reader fact.Reader) []fact.Change {
+	items := append([]Object(nil), m.Reports...)
+	for _, d := range m.Documents {
+		if !d.Unread {
+			items = append(items, d.Item)
+		}
+	}
+	s := store.New(store.Options{Reader: reader, Inspect: true})
+	s.Put(items...)
+	s.MarkSynced()
+	return s.Facts()
+}
