@@ -11,6 +11,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/cli/agent"
 	"github.com/ambit-mesh/ambit/internal/cli/bench"
+	"github.com/ambit-mesh/ambit/internal/cli/check"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/demo"
 	"github.com/ambit-mesh/ambit/internal/cli/query"
@@ -43,7 +44,7 @@ func NewCommand() *cobra.Command {
 		demo.NewCommand(),
 		serve.NewCommand(),
 		agent.NewCommand("ambit agent"),
-		serve.NewCheckCommand(),
+		check.NewCommand(),
 		query.NewGetCommand(),
 		query.NewStatusCommand(),
 		query.NewExplainCommand(),

@@ -1,4 +1,4 @@
-// Package serve has the commands that read a cluster or manifests themselves: serve and check.
+// Package serve is "ambit serve".
 package serve
 
 import (
@@ -58,7 +58,7 @@ func NewCommand() *cobra.Command {
 				runtime.MemProfileRate = 0
 			}
 			config.Log = logs.Logger(cmd)
-			config.Pushgen, config.Cache.LogBytes = source.pushgen, history<<20
+			config.Pushgen, config.Cache.LogBytes = source.Pushgen, history<<20
 			config.Server.AllPolicies, config.Server.MaxDelay = scope == "mesh", watch.DebounceMax
 			watch.Log = config.Log
 			w, err := source.open(watch)

@@ -53,7 +53,7 @@ func (p *clusterFlags) apply(cmd *cobra.Command, source *sourceFlags, config *re
 		return err
 	}
 	if len(p.tls.Hosts) == 0 {
-		config.TLS.Hosts = []string{"ambit." + source.pushgen.SystemNamespace + ".svc"}
+		config.TLS.Hosts = []string{"ambit." + source.Pushgen.SystemNamespace + ".svc"}
 	}
 	if p.balance {
 		config.Balance.Group = p.group

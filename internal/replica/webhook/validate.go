@@ -10,7 +10,7 @@ import (
 
 	admissionv1 "k8s.io/api/admission/v1"
 
-	"github.com/ambit-mesh/ambit/internal/replica/webhook/internal/invalid"
+	"github.com/ambit-mesh/ambit/internal/analysis/invalid"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"

@@ -1,4 +1,4 @@
-package serve
+package check
 
 import (
 	"context"
@@ -62,7 +62,7 @@ func checkInstall(cmd *cobra.Command, source *sourceFlags, output string, timeou
 		defer cancel()
 	}
 	report, err := istioinstall.Read(ctx, config, istioinstall.Options{
-		SystemNamespace: source.reader.SystemNamespace, Search: !cmd.Flag("system-namespace").Changed, Revision: source.reader.Revision,
+		SystemNamespace: source.Reader.SystemNamespace, Search: !cmd.Flag("system-namespace").Changed, Revision: source.Reader.Revision,
 	})
 	if err != nil {
 		return err

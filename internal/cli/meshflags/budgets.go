@@ -1,4 +1,4 @@
-package serve
+package meshflags
 
 import (
 	"github.com/spf13/cobra"

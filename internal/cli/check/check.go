@@ -1,4 +1,5 @@
-package serve
+// Package check is "ambit check": it reads a cluster or manifests, and prints their findings.
+package check
 
 import (
 	"cmp"
@@ -41,8 +42,8 @@ func checkFacts(changes []fact.Change, opts pushgen.Options, proxies ztunnel.Rel
 	return all
 }
 
-// NewCheckCommand returns "ambit check".
-func NewCheckCommand() *cobra.Command {
+// NewCommand returns "ambit check".
+func NewCommand() *cobra.Command {
 	var (
 		source               sourceFlags
 		output, proxyVersion string
@@ -77,7 +78,7 @@ is 1 if there is any.`,
 			if err != nil {
 				return err
 			}
-			findings := checkFacts(changes, source.pushgen, proxies)
+			findings := checkFacts(changes, source.Pushgen, proxies)
 			if err := cmdutil.Print(cmd.OutOrStdout(), output, findings, func(p *cmdutil.Page) { printFindings(p, findings) }); err != nil {
 				return err
 			}
