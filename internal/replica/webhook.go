@@ -3,6 +3,7 @@ package replica
 import (
 	"cmp"
 	"context"
+	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -58,8 +59,12 @@ func (r *Replica) setUpWebhook(config Config) {
 // runWebhook starts the webhook's parts, if it is on, to run until ctx ends.
 func (r *Replica) runWebhook(ctx context.Context, group *errgroup.Group) {
 	if r.admissions != nil {
+		var handler http.Handler = r.Webhook
+		if r.bundleWriter != nil {
+			handler = r.bundleWriter.Protect(handler)
+		}
 		group.Go(func() error {
-			return httpserver.ServeTLS(ctx, r.admissions, r.tlsConfig(), webhook.MaxBody, r.Webhook, r.log)
+			return httpserver.ServeTLS(ctx, r.admissions, r.tlsConfig(), webhook.MaxBody, handler, r.log)
 		})
 	}
 	if r.bundleWriter != nil {

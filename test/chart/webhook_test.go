@@ -1,8 +1,10 @@
 package chart_test
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"regexp"
 	"strings"
 	"syscall"
@@ -65,9 +67,25 @@ func TestWebhooks(t *testing.T) {
 	// There is no kube-proxy, so the API server is given the replica's address in place of the Service.
 	r := w.startServer(system)
 	for _, config := range []string{validating, mutating} {
-		path := w.kubectl("get", config, "-o", "jsonpath={.webhooks[0].clientConfig.service.path}")
+		w.eventually(func() error {
+			path, uid, _ := strings.Cut(w.kubectl("get", config, "-o", "jsonpath={.webhooks[0].clientConfig.service.path} {.metadata.uid}"), " ")
+			if !strings.HasSuffix(path, "/"+uid) {
+				return fmt.Errorf("%s has the path %q", config, path)
+			}
+			return nil
+		})
 		w.kubectl("patch", config, "--type=json", "-p",
-			`[{"op": "replace", "path": "/webhooks/0/clientConfig", "value": {"url": "https://`+r.addrs["--webhook-addr"]+path+`"}}]`)
+			`[{"op": "replace", "path": "/webhooks/0/clientConfig", "value": {"url": "https://`+r.addrs["--webhook-addr"]+`"}}]`)
+	}
+	stranger := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	for _, path := range []string{"/validate", "/pods", "/validate/", "/pods/0"} {
+		resp, err := stranger.Post("https://"+r.addrs["--webhook-addr"]+path, "application/json", strings.NewReader("{}"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _ = resp.Body.Close(); resp.StatusCode != http.StatusForbidden {
+			t.Errorf("any caller gets %s for %s", resp.Status, path)
+		}
 	}
 	hostNetwork := manifest("Deployment", "shop/probe", "{selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {hostNetwork: true, containers: [{name: a, image: none}]}}}")
 	w.eventually(func() error { // both have their caBundle again

@@ -31,7 +31,14 @@ annotations:
 admissionReviewVersions: [v1]
 sideEffects: None
 clientConfig:
-  service: {name: {{ $root.Values.name }}, namespace: {{ quote $root.Release.Namespace }}, port: 15017, path: {{ last . }}}
+  service:
+    name: {{ $root.Values.name }}
+    namespace: {{ quote $root.Release.Namespace }}
+    port: 15017
+    {{- /* Otherwise ambit writes one that only the API server knows, with the caBundle. */}}
+    {{- if not (include "ambit.writesCABundle" $root) }}
+    path: {{ last . }}
+    {{- end }}
   {{- with dig "caBundle" "" ($root.Values.webhook | default dict) }}
   caBundle: {{ b64enc . }}
   {{- end }}
