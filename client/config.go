@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -25,6 +26,8 @@ type Config struct {
 	// Server is a host and port. The default is [DefaultServer]. Proxy
 	// environment variables such as HTTPS_PROXY are ignored.
 	Server string
+	// Dial, if set, opens each connection in place of a TCP dial to Server.
+	Dial func(context.Context) (net.Conn, error)
 	// Types are the types to subscribe to. The default is Address and Authorization.
 	Types []Type
 	// Node asks for the view of one Kubernetes node, with its Enrollments.

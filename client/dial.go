@@ -40,6 +40,9 @@ func (c Config) open(ctx context.Context) (*grpc.ClientConn, discovery.Aggregate
 	// our own also bypasses proxies.
 	var dialErr atomic.Pointer[net.OpError]
 	dial := func(ctx context.Context, _ string) (net.Conn, error) {
+		if c.Dial != nil {
+			return c.Dial(ctx)
+		}
 		conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", c.Server)
 		if op, ok := errors.AsType[*net.OpError](err); ok {
 			dialErr.Store(op)

@@ -206,9 +206,13 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 		}
 	}
 
+	var rejection *Rejection
+	if msg.Rejected {
+		rejection = &Rejection{TypeURL: string(msg.TypeURL), Reason: clip(msg.Reason), Cut: max(0, len(msg.Reason)-maxReason), At: time.Now()}
+	}
 	r.mu.Lock()
 	wasFull := r.window.full()
-	owed := r.window.answer(msg.Nonce, msg.Rejected, r.delivered)
+	owed := r.window.answer(msg.Nonce, rejection, msg.Reason, r.delivered)
 	queued, cost := false, 0
 	switch {
 	case !known:
@@ -225,12 +229,10 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 		r.inbox.footprint += n
 		r.keep(r.kept + n)
 	}
-	// The sender may release a retained message as soon as the lock is free.
-	var rejection *Rejection
-	if msg.Rejected {
-		rejection = &Rejection{TypeURL: string(msg.TypeURL), Reason: clip(msg.Reason), At: time.Now()}
+	if rejection != nil {
 		r.rejection = rejection
 	}
+	// The sender may release a retained message as soon as the lock is free.
 	r.mu.Unlock()
 
 	if err != nil {
@@ -256,7 +258,12 @@ func (r *receiver) delivered(d Delivery) {
 	if len(d.Changes) > 0 {
 		r.latency = d.Answered.Sub(d.Changes[0].Observed)
 	}
-	r.server.delivered(d)
+	if !r.onlyReads() {
+		r.server.countAnswer(r.who.node, d)
+	}
+	if r.server.opts.OnDelivery != nil {
+		r.server.opts.OnDelivery(d)
+	}
 }
 
 func clip(text []byte) string {

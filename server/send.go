@@ -156,7 +156,7 @@ func (s *sender) step(in inbox) bool {
 				r.Type, record.size>>20, maxResponse>>20)
 			return false
 		}
-		if i == len(step.Responses)-1 {
+		if record.typ, record.parts = r.Type, r.Parts; i == len(step.Responses)-1 {
 			record.last, record.permit = true, permit
 		}
 		s.server.counts.resources.Add(uint64(r.Items))

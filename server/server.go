@@ -123,6 +123,7 @@ type Server struct {
 	refusalLog *rate.Limiter
 
 	stopping atomic.Bool
+	answers  answerLog
 	counts   struct{ responses, resources, bytes, rejections, evictions, refusedResumes atomic.Uint64 }
 
 	mu      sync.Mutex

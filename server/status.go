@@ -19,8 +19,8 @@ type Delivery struct {
 	Rejected bool
 }
 
-// delivered is called under the stream's lock.
-func (s *Server) delivered(d Delivery) {
+// countAnswer is called under the stream's lock.
+func (s *Server) countAnswer(node string, d Delivery) {
 	for _, change := range d.Changes {
 		if d.Rejected {
 			change.Rejected.Add(1)
@@ -32,8 +32,8 @@ func (s *Server) delivered(d Delivery) {
 		}
 		change.LastAnswered.Store(int64(d.Answered.Sub(change.Committed)))
 	}
-	if s.opts.OnDelivery != nil {
-		s.opts.OnDelivery(d)
+	if node != "" {
+		s.answers.note(node, d)
 	}
 }
 
@@ -42,7 +42,9 @@ type Rejection struct {
 	TypeURL string
 	// Reason is the client's own text. ztunnel names each resource and its fault.
 	Reason string
-	At     time.Time
+	// Cut is how many bytes of it were not kept.
+	Cut int
+	At  time.Time
 }
 
 // A Stream describes one open stream.
@@ -69,6 +71,8 @@ type Stream struct {
 	Latency time.Duration
 	// Rejection is the latest, or nil.
 	Rejection *Rejection
+	// Standing are those that are not made good yet, oldest first.
+	Standing []Standing
 
 	// unanswered is the oldest revision that it may have yet to answer.
 	unanswered uint64
@@ -83,6 +87,11 @@ func (s Stream) Answered(revision uint64) bool { return s.Synced && revision < s
 // brought it a revision.
 func (s Stream) Rejected(revision uint64) bool {
 	return slices.ContainsFunc(s.rejected, func(span Span) bool { return span.First <= revision && revision <= span.Last })
+}
+
+// RejectedPush is Rejected, but does not count a first state, which brings every revision before it.
+func (s Stream) RejectedPush(revision uint64) bool {
+	return slices.ContainsFunc(s.rejected, func(span Span) bool { return 0 < span.First && span.First <= revision && revision <= span.Last })
 }
 
 // Streams describes the open streams, in no order.
@@ -127,7 +136,7 @@ func (st *stream) describe() Stream {
 	defer st.mu.Unlock()
 	d.ID, d.Node, d.Latency, d.Rejection, d.rejected = st.who.id, st.who.node, st.latency, st.rejection, slices.Clone(st.window.rejected)
 	d.Ztunnel, d.Version, d.Release = st.who.isZtunnel(), st.who.version, st.who.release
-	d.ReadOnly = st.who.readOnly || st.caller != nil && st.caller.Role == Reader
+	d.ReadOnly, d.Standing = st.onlyReads(), st.window.rejections.standing()
 	for t := cache.Address; t <= cache.Workload; t++ {
 		if st.inbox.opened.has(t) {
 			d.Types = append(d.Types, t)
@@ -147,6 +156,11 @@ func (st *stream) describe() Stream {
 		d.Waiting = st.opened
 	}
 	return d
+}
+
+// onlyReads reports whether the client serves no node, by its own word or by its role. The caller holds st.mu.
+func (st *stream) onlyReads() bool {
+	return st.who.readOnly || st.caller != nil && st.caller.Role == Reader
 }
 
 // Stats are a server's totals.

@@ -34,6 +34,8 @@ type window struct {
 	rejected []Span
 	// nacked says that it has rejected a part of the step that it is answering.
 	nacked bool
+	// rejections are those that still stand.
+	rejections rejections
 }
 
 // A Span is the revisions from First to Last. First is 0 for a first state.
@@ -46,6 +48,9 @@ type sent struct {
 	at       time.Time
 	span     Span // of its step; the zero Span if that brought no revision
 	stamps   []*cache.Stamp
+	// parts is its content, or nil if that is not kept.
+	parts [][]byte
+	typ   cache.Type
 	// last marks the last response of its step, and permit, if not nil, is the one under which
 	// the step is sent.
 	last   bool
@@ -61,12 +66,26 @@ func (w *window) bytes() (n int) {
 	return n
 }
 
+// retained returns the size of the responses whose content is kept.
+func (w *window) retained() (n int) {
+	for i := range w.sent {
+		if w.sent[i].parts != nil {
+			n += w.sent[i].size
+		}
+	}
+	return n
+}
+
 // add records a response and appends its nonce, "<revision>.<sequence>".
 func (w *window) add(nonce []byte, revision uint64, s sent) []byte {
 	w.sequence++
 	s.sequence = w.sequence
 	if len(w.sent) == maxRemembered {
 		w.sent = slices.Delete(w.sent, 1, 2) // the oldest stays, to show the lag
+	}
+	// Any response may end a rejection, and a client that has sent one does answer.
+	if w.retained()+s.size > maxRetained && (len(w.rejections.byName) == 0 || len(w.sent) > maxUnacked) {
+		s.parts = nil
 	}
 	w.sent = append(w.sent, s)
 	nonce = strconv.AppendUint(nonce, revision, 10)
@@ -75,8 +94,8 @@ func (w *window) add(nonce []byte, revision uint64, s sent) []byte {
 
 // answer takes an ACK or a NACK as settling its response and all before it, and
 // calls done for each step that is now answered in full. It reports whether the
-// nonce settled any response.
-func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
+// nonce settled any response. nack is nil for an ACK, and reason is its whole text.
+func (w *window) answer(nonce []byte, nack *Rejection, reason []byte, done func(Delivery)) bool {
 	_, digits, found := bytes.Cut(nonce, []byte{'.'})
 	if !found {
 		return false
@@ -88,7 +107,12 @@ func (w *window) answer(nonce []byte, rejected bool, done func(Delivery)) bool {
 	n, now := 0, time.Now()
 	for ; n < len(w.sent) && w.sent[n].sequence <= sequence; n++ {
 		s := &w.sent[n]
-		w.nacked = w.nacked || rejected && s.sequence == sequence
+		if nack != nil && s.sequence == sequence {
+			w.nacked = true
+			w.rejections.settle(s, nack, reason)
+		} else {
+			w.rejections.settle(s, nil, nil)
+		}
 		if !s.last {
 			continue
 		}

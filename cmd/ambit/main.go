@@ -20,5 +20,6 @@ func main() {
 	if filepath.Base(os.Args[0]) == "ambit-agent" {
 		root = agent.NewCommand("ambit-agent")
 	}
+	os.Args = append(os.Args[:1:1], cli.AdaptToName(root, os.Args[0], os.Args[1:])...)
 	cmdutil.Main(root)
 }

@@ -32,8 +32,8 @@ func TestGetPrints(t *testing.T) {
 		node           string
 	}{
 		{line: "workloads -A", stdout: `NAMESPACE   NAME   ADDRESSES   NODE         STATUS    PROTOCOL   WAYPOINT   SERVICES    POLICIES
-shop        cart   10.0.0.1    <none>       HEALTHY   HBONE      <none>     shop/cart   <none>
-web         cart   <none>      a\x1b[2J\n   HEALTHY   TCP        <none>     <none>      <none>
+shop        cart   10.0.0.1    <none>       HEALTHY   HBONE      <none>     shop/cart   shop/deny
+web         cart   <none>      a\x1b[2J\n   HEALTHY   TCP        <none>     <none>      shop/deny (not enforced by ztunnel)
 `},
 		{line: "service cart", stdout: `NAMESPACE   NAME   HOSTNAME   ADDRESSES      PORTS     WAYPOINT
 shop        cart   h          10.96.0.0/24   80:8080   <none>
@@ -41,8 +41,8 @@ shop        cart   h          10.96.0.0/24   80:8080   <none>
 		{line: "svc h", stdout: `NAMESPACE   NAME   HOSTNAME   ADDRESSES      PORTS     WAYPOINT
 shop        cart   h          10.96.0.0/24   80:8080   <none>
 `},
-		{line: "policy --node n1", node: "n1", stdout: `NAMESPACE   NAME   ACTION          SCOPE    RULES
-shop        deny   DENY(dry-run)   GLOBAL   0
+		{line: "policy --node n1", node: "n1", stdout: `NAMESPACE   NAME   ACTION                  SCOPE    RULES
+shop        deny   DENY(nothing,dry-run)   GLOBAL   0
 `},
 		{line: "enrollments -o json", node: "*", stdout: `[
   {

@@ -122,7 +122,8 @@ func TestQueriesOnACluster(t *testing.T) {
 
 	cluster.SyncYAML(state + denyManifest("shop/deny", "cart", 1))
 	says(t, "wait ap shop/deny --timeout 1m"+admin, 0, "every affected node (1)", "could not ask replica ambit-c: connection refused in the pod")
-	says(t, "status"+admin, 0, "ztunnel-worker-1.istio-system ambit-b", "ztunnel-worker-2.istio-system ambit-a", "worker-1 1 connected")
+	says(t, "get pods -n shop -l app=cart"+admin, 0, "10.128.0.5", "asking the replicas in the namespace mesh of https://")
+	says(t, "status"+admin, 1, "Replicas that do not answer: ambit-c", "ztunnel-worker-1.istio-system ambit-b", "ztunnel-worker-2.istio-system ambit-a", "worker-1 1 connected")
 	says(t, "explain pod shop/cart"+admin, 0, "says the agent", "shop/deny DENY yes")
 	says(t, "preview -f "+saved(t, denyManifest("shop/deny", "cart", 2))+admin, 0, "gained on port 1", "ambit-c")
 	cluster.SyncYAML(state + denyManifest("shop/deny", "web", 1))
@@ -150,7 +151,7 @@ func TestQueriesOnACluster(t *testing.T) {
 		}
 		return " --token-file " + saved(t, cluster.Token("default", account, spec))
 	}
-	says(t, secure+token("oncall", ""), 0, "worker-1 proxy")
+	says(t, secure+token("oncall", ""), 1, "worker-1 proxy")
 	says(t, secure, 1, "no ambit server answered", "!worker-1")
 	cluster.SyncYAML(state + podManifest("default/ztunnel", "worker-1", 8, ""))
 	proxy := secure + token("ztunnel", "ztunnel")

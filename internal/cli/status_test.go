@@ -41,16 +41,17 @@ func TestStatusMergesReplicasAndAgents(t *testing.T) {
 		b.XDSAddr() + " rejected", `ago: bad \x1b[31maddress`, "!\x1b",
 		"worker-4 other ambit-cli",
 		"worker-4 0 disconnected shop/cart (pending)", "!shop/fine",
-		"Nodes more than 1s behind: worker-1, worker-2", "Nodes that have sent a NACK: worker-3",
-		"Nodes with no proxy: worker-4 (1 ambient pod), worker-5 (0 ambient pods)",
-		"Nodes with no agent: worker-2, worker-3, worker-4, worker-5",
+		"worker-3 Address Kubernetes//Pod/shop/web",
+		"1 of 3 replicas and 4 of 5 nodes need attention",
+		"Nodes more than 1s behind: worker-1, worker-2", "Nodes that reject their config: worker-3",
+		"Nodes with meshed pods and no proxy: worker-4", "Nodes with no proxy and no meshed pod: worker-5",
+		"Nodes with meshed pods and no agent: worker-4",
 		"could not ask replica " + down,
 	}
-	xdstest.Eventually(t, func() error { return invoke(t, "status"+flags).said(0, want...) })
-	says(t, "status"+flags, 0)
+	xdstest.Eventually(t, func() error { return invoke(t, "status"+flags).said(1, want...) })
 
 	// Only one replica knows this node, through its proxy.
-	s := decoded(t, says(t, "status worker-2 -o json"+flags, 0), &ambitv1.StatusResponse{})
+	s := decoded(t, says(t, "status worker-2 -o json"+flags, 1), &ambitv1.StatusResponse{})
 	if len(s.GetClients()) != 1 || s.GetClients()[0].GetLag().AsDuration() <= 0 || len(s.GetNodes()) != 1 || len(s.GetUnreachable()) != 1 {
 		t.Errorf("got %v, want one lagging client, its node and the replica that is down", s)
 	}
@@ -81,6 +82,7 @@ spec: {hosts: [single.example], addresses: [198.51.100.1], ports: [{name: tcp, n
 	if p := connect(a, "worker-1", 30); len(p.Services) != 2 {
 		t.Errorf("1.30 has %v", p.Services)
 	}
+	awaitSynced(t, a, "worker-1", cache.Address)
 	says(t, "status"+f.flag, 0, "worker-1 proxy ztunnel-worker-1.istio-system 1.30.0", "!needs-newer-proxy")
 	wantMetrics(t, a, `ambit_proxies{version="1.30"} 1`, "ambit_closed_findings 0")
 
@@ -100,7 +102,7 @@ kind: AuthorizationPolicy
 metadata: {name: ext, namespace: shop}
 spec: {action: CUSTOM, provider: {name: p}, rules: [{}]}
 `)
-	says(t, "status"+f.flag, 0, "Failing closed: AuthorizationPolicy shop/ext (custom-action)")
+	says(t, "status"+f.flag, 1, "Failing closed: AuthorizationPolicy shop/ext (custom-action)")
 	wantMetrics(t, f.replicas[0], "ambit_closed_findings 1")
 }
 
@@ -136,6 +138,6 @@ func TestAProgramThatReadsANodesViewIsNotItsProxyOrAgent(t *testing.T) {
 		}
 		return nil
 	})
-	says(t, "status"+f.flag, 0, "worker-1 other inventory", "Nodes with no proxy: worker-1", "Nodes with no agent: worker-1")
+	says(t, "status"+f.flag, 1, "worker-1 other inventory", "meshed pods and no proxy: worker-1", "No agent is connected")
 	says(t, "wait pod shop/cart --timeout 1s"+f.flag, 1, "worker-1 disconnected")
 }

@@ -87,6 +87,7 @@ type Replica struct {
 	auth           *auth.Authenticator
 	certificate    func() (*tls.Certificate, error)
 	balance        balance.Options
+	peers          peers
 	pprof          bool
 	synced         chan struct{}
 
@@ -119,6 +120,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	}
 	r.Admin = admin.New(admin.Parts{
 		Watcher: w, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
+		Pushes: r.Telemetry.Pushes, Peers: r.peers.describe, Log: log,
 		View: func(read func(*pushgen.Generator)) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -219,6 +221,7 @@ func (r *Replica) Run(ctx context.Context) error {
 		background.Go(func() { r.Controllers.Run(ctx) })
 	}
 	if r.balance.Group != "" {
+		r.balance.OnPeers = r.peers.balancing.Store
 		background.Go(func() { balance.Run(ctx, r.api, r.Server, r.balance) })
 	}
 	if r.http != nil {

@@ -31,6 +31,8 @@ var update = flag.Bool("update", false, "write "+released)
 // changed are the defaults that have been changed on purpose since the release: the end
 // of each one's line in testdata, and words from its upgrade step in the changelog.
 var changed = map[string]string{
+	"ambit get --server = 127.0.0.1:15010":          "--server 127.0.0.1:15010",
+	"ambit diff --server = 127.0.0.1:15010":         "--server 127.0.0.1:15010",
 	"agent.cniConfDir = /etc/cni/net.d":             "agent.cniConfDir",
 	"agent.cniBinDir = /opt/cni/bin":                "agent.cniBinDir",
 	"agent.resources.requests.cpu = 100m":           "agent.resources.requests",

@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -9,31 +10,48 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
+// maxNamed bounds the names of a problem.
+const maxNamed = 10_000
+
 // NodeHealth is the worst state among a node's proxies and agents.
 type NodeHealth struct {
-	Name         string
+	*ambitv1.Node
 	Lag, Latency time.Duration
 	// Syncing means that one has not answered its first state.
 	Syncing bool
-	// LastNack is zero if none has sent a NACK.
-	LastNack time.Time
+	// Rejections are those that still stand.
+	Rejections []*ambitv1.Nack
+	// Replica serves its proxy, or else its agent.
+	Replica string
 }
 
-// Health returns that of each node with a client, sorted by name. The clients that
-// serve no node are under the name "".
-func Health(clients []*ambitv1.Client) []NodeHealth {
-	nodes := map[string]NodeHealth{}
-	for _, c := range clients {
-		name := ServedNode(c)
-		h := nodes[name]
-		h.Name, h.Lag, h.Latency = name, max(h.Lag, c.GetLag().AsDuration()), max(h.Latency, c.GetLatency().AsDuration())
-		h.Syncing = h.Syncing || c.GetDelivery() == ambitv1.Delivery_DELIVERY_SYNCING
-		if nack := c.GetLastNack(); nack != nil && nack.GetTime().AsTime().After(h.LastNack) {
-			h.LastNack = nack.GetTime().AsTime()
-		}
-		nodes[name] = h
+// NoProxy reports whether it has meshed pods, and nothing to serve them.
+func (h NodeHealth) NoProxy() bool { return h.GetAmbientPods() > 0 && h.GetProxies() == 0 }
+
+// Behind reports whether it has owed an answer for too long.
+func (h NodeHealth) Behind() bool { return h.Lag > LaggingAfter }
+
+// Rejecting reports whether a rejection still stands.
+func (h NodeHealth) Rejecting() bool { return len(h.Rejections) > 0 }
+
+// Nodes returns the health of each node of a status, sorted by name. A client that only
+// reads is no part of any.
+func Nodes(s *ambitv1.StatusResponse) []NodeHealth {
+	nodes := make(map[string]NodeHealth, len(s.GetNodes()))
+	for _, n := range s.GetNodes() {
+		nodes[n.GetName()] = NodeHealth{Node: n}
 	}
-	return slices.SortedFunc(maps.Values(nodes), func(a, b NodeHealth) int { return cmp.Compare(a.Name, b.Name) })
+	for i, c := range s.GetClients() {
+		h, known := nodes[ServedNode(c)]
+		if !known || superseded(s.GetClients(), i) {
+			continue
+		}
+		h.Lag, h.Latency = max(h.Lag, c.GetLag().AsDuration()), max(h.Latency, c.GetLatency().AsDuration())
+		h.Syncing = h.Syncing || c.GetDelivery() == ambitv1.Delivery_DELIVERY_SYNCING
+		h.Rejections, h.Replica = append(h.Rejections, c.GetRejections()...), cmp.Or(h.Replica, c.GetReplica())
+		nodes[c.GetNode()] = h
+	}
+	return slices.SortedFunc(maps.Values(nodes), func(a, b NodeHealth) int { return CompareNodes(a.Node, b.Node) })
 }
 
 // ServedNode returns the node of a proxy or an agent, and "" for any other client.
@@ -42,4 +60,131 @@ func ServedNode(c *ambitv1.Client) string {
 		return ""
 	}
 	return c.GetNode()
+}
+
+// The codes of problems.
+const (
+	CodeReplicaUnreachable = "replica-unreachable"
+	CodeReplicaUnready     = "replica-unready"
+	CodeReplicaStale       = "replica-stale"
+	CodeNoProxy            = "no-proxy"
+	CodeRejected           = "rejected"
+	CodeBehind             = "behind"
+	CodeNoAgent            = "no-agent"
+	CodeBrokenCapture      = "broken-capture"
+	CodeFailingClosed      = "failing-closed"
+)
+
+// problemKinds are in the order in which they are listed.
+var problemKinds = []struct {
+	code, summary   string
+	critical, nodes bool
+}{
+	{CodeReplicaUnready, "Replicas that are not ready", true, false},
+	{CodeReplicaStale, "Replicas that may be out of date", true, false},
+	{CodeNoProxy, "Nodes with meshed pods and no proxy", true, true},
+	{CodeBrokenCapture, "Nodes with pods whose capture is broken", true, true},
+	{CodeReplicaUnreachable, "Replicas that do not answer", false, false},
+	{CodeRejected, "Nodes that reject their config", false, true},
+	{CodeBehind, fmt.Sprintf("Nodes more than %v behind", LaggingAfter), false, true},
+	{CodeNoAgent, "Nodes with meshed pods and no agent", false, true},
+	{CodeFailingClosed, "Failing closed", false, false},
+}
+
+// Codes returns those of a node's problems. agents says that the fleet uses ambit's agent.
+func (h NodeHealth) Codes(agents bool) (codes []string) {
+	add := func(code string, has bool) {
+		if has {
+			codes = append(codes, code)
+		}
+	}
+	add(CodeNoProxy, h.NoProxy())
+	add(CodeBrokenCapture, slices.ContainsFunc(h.GetObserved().GetPods(), func(p *ambitv1.ObservedPod) bool { return p.GetState() == ambitv1.ObservedPod_BROKEN }))
+	add(CodeRejected, h.Rejecting())
+	add(CodeBehind, h.Behind())
+	add(CodeNoAgent, agents && h.GetAmbientPods() > 0 && h.GetAgents() == 0)
+	return codes
+}
+
+// UsesAgents reports whether any node has an agent connected. With istio-cni none does.
+func UsesAgents(s *ambitv1.StatusResponse) bool {
+	return slices.ContainsFunc(s.GetNodes(), func(n *ambitv1.Node) bool { return n.GetAgents() > 0 })
+}
+
+// Judge gives the verdict on a merged status. "ambit status" and the dashboard both show it.
+func Judge(s *ambitv1.StatusResponse) *ambitv1.Health {
+	names := replicaProblems(s)
+	troubled, proxies, agents := 0, uint32(0), UsesAgents(s)
+	for _, h := range Nodes(s) {
+		codes := h.Codes(agents)
+		for _, code := range codes {
+			names[code] = append(names[code], h.GetName())
+		}
+		troubled, proxies = troubled+min(len(codes), 1), proxies+h.GetProxies()
+	}
+
+	out := &ambitv1.Health{State: ambitv1.Health_STATE_OK, Summary: "Config is reaching every node that needs it"}
+	for _, kind := range problemKinds {
+		if len(names[kind.code]) == 0 {
+			continue
+		}
+		p := &ambitv1.Health_Problem{Code: kind.code, State: ambitv1.Health_STATE_WARNING, Summary: kind.summary, Names: FirstNames(names[kind.code], maxNamed), Nodes: kind.nodes}
+		if kind.critical {
+			p.State = ambitv1.Health_STATE_CRITICAL
+		}
+		out.State, out.Problems = max(out.GetState(), p.GetState()), append(out.Problems, p)
+	}
+	ailing := FirstNames(slices.Concat(names[CodeReplicaUnready], names[CodeReplicaStale], names[CodeReplicaUnreachable]), 0).GetTotal()
+	switch {
+	case len(s.GetReplicas()) == 0:
+		out.State, out.Summary = ambitv1.Health_STATE_CRITICAL, "No replica answers"
+	case ailing > 0 && troubled > 0:
+		out.Summary = fmt.Sprintf("%s and %s need attention", outOf(int(ailing), len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica"), outOf(troubled, len(s.GetNodes()), "node"))
+	case ailing > 0:
+		out.Summary = needAttention(int(ailing), len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica")
+	case troubled > 0:
+		out.Summary = needAttention(troubled, len(s.GetNodes()), "node")
+	case len(out.GetProblems()) > 0:
+		out.Summary = "Some config is held back or refused"
+	case proxies == 0:
+		out.State, out.Summary = ambitv1.Health_STATE_IDLE, "No proxy is connected, and no pod needs one"
+	}
+	return out
+}
+
+// replicaProblems returns the names that have each problem, by its code.
+func replicaProblems(s *ambitv1.StatusResponse) map[string][]string {
+	names := map[string][]string{}
+	for _, u := range s.GetUnreachable() {
+		if u.GetKind() == "replica" {
+			names[CodeReplicaUnreachable] = append(names[CodeReplicaUnreachable], u.GetName())
+		}
+	}
+	for _, r := range s.GetReplicas() {
+		if r.GetUnready() != "" {
+			names[CodeReplicaUnready] = append(names[CodeReplicaUnready], r.GetName())
+		} else if r.GetDegraded() != "" {
+			names[CodeReplicaStale] = append(names[CodeReplicaStale], r.GetName())
+		}
+		for _, f := range r.GetFindings() {
+			if f.GetClosed() && f.GetCode() != CodeReplicaUnready {
+				names[CodeFailingClosed] = append(names[CodeFailingClosed], f.GetObject())
+			}
+		}
+	}
+	return names
+}
+
+func outOf(n, all int, noun string) string {
+	if all != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d of %d %s", n, all, noun)
+}
+
+func needAttention(n, all int, noun string) string {
+	if n == 1 {
+		return outOf(n, all, noun) + " needs attention"
+	}
+	return outOf(n, all, noun) + " need attention"
 }

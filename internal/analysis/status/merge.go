@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -65,16 +66,18 @@ func MergeExplanations(answers []Answer[*ambitv1.ExplainPodResponse]) *ambitv1.E
 // not done while a replica is catching up, since a node could move to that one.
 func MergeWaits(answers []Answer[*ambitv1.WaitResponse]) *ambitv1.WaitResult {
 	out := &ambitv1.WaitResult{}
-	var known, guessed []string
+	// These have the affected nodes, and whether each must have a proxy.
+	known, guessed := map[string]bool{}, map[string]bool{}
 	byNode := map[string][]*ambitv1.Client{}
 	present, remembered := false, false
 	for _, a := range answers {
 		switch phase := a.Value.GetPhase(); phase {
 		case ambitv1.WaitResponse_PHASE_PRESENT, ambitv1.WaitResponse_PHASE_DELETED:
 			present, remembered = present || phase == ambitv1.WaitResponse_PHASE_PRESENT, true
-			known = append(known, a.Value.GetNodes()...)
+			addAffected(known, a.Value)
+			out.Coverage = cmp.Or(out.GetCoverage(), a.Value.GetCoverage())
 		case ambitv1.WaitResponse_PHASE_UNKNOWN:
-			guessed = append(guessed, a.Value.GetNodes()...)
+			addAffected(guessed, a.Value)
 		default:
 			out.Unreachable = append(out.Unreachable, &ambitv1.Unreachable{Kind: "replica", Name: a.Replica, Error: a.Value.GetDetail()})
 		}
@@ -85,15 +88,24 @@ func MergeWaits(answers []Answer[*ambitv1.WaitResponse]) *ambitv1.WaitResult {
 	if !remembered {
 		known = guessed
 	}
-	slices.Sort(known)
-	for _, node := range slices.Compact(known) {
-		out.AffectedNodes++
+	for _, node := range slices.Sorted(maps.Keys(known)) {
 		slices.SortFunc(byNode[node], CompareClients)
-		if delivery, client := NodeDelivery(byNode[node]); delivery != ambitv1.Delivery_DELIVERY_ACKNOWLEDGED {
+		delivery, client := NodeDelivery(byNode[node])
+		if delivery == ambitv1.Delivery_DELIVERY_DISCONNECTED && !known[node] {
+			continue
+		}
+		if out.AffectedNodes++; delivery != ambitv1.Delivery_DELIVERY_ACKNOWLEDGED {
 			out.Pending = append(out.Pending, &ambitv1.PendingNode{Node: node, Delivery: delivery, Client: client})
 		}
 	}
 	out.Deleted = !present && len(answers) > len(out.GetUnreachable())
 	out.Done = len(answers) > 0 && len(out.GetPending()) == 0 && len(out.GetUnreachable()) == 0
 	return out
+}
+
+func addAffected(nodes map[string]bool, r *ambitv1.WaitResponse) {
+	for _, node := range r.GetNodes() {
+		_, unmeshed := slices.BinarySearch(r.GetUnmeshedNodes(), node)
+		nodes[node] = nodes[node] || !unmeshed
+	}
 }

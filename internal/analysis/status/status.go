@@ -62,8 +62,7 @@ func ProxiesOf(clients []*ambitv1.Client) []*ambitv1.Client {
 func NodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client) {
 	var worst *ambitv1.Client
 	for i, c := range clients {
-		superseded := i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind()
-		if !superseded && c.GetDelivery() > worst.GetDelivery() {
+		if !superseded(clients, i) && c.GetDelivery() > worst.GetDelivery() {
 			worst = c
 		}
 	}
@@ -71,6 +70,29 @@ func NodeDelivery(clients []*ambitv1.Client) (ambitv1.Delivery, *ambitv1.Client)
 		return ambitv1.Delivery_DELIVERY_DISCONNECTED, nil
 	}
 	return worst.GetDelivery(), worst
+}
+
+// superseded reports whether one of some sorted clients has a newer stream.
+func superseded(clients []*ambitv1.Client, i int) bool {
+	c := clients[i]
+	return i+1 < len(clients) && clients[i+1].GetId() == c.GetId() && clients[i+1].GetKind() == c.GetKind() && clients[i+1].GetNode() == c.GetNode()
+}
+
+// A client's description has its newest maxRejections standing rejections, each with up to maxResources names.
+const maxRejections, maxResources = 10, 20
+
+func nackOf(r *server.Rejection) *ambitv1.Nack {
+	return &ambitv1.Nack{TypeUrl: sanitize.UTF8(r.TypeURL), Reason: sanitize.UTF8(r.Reason), ReasonCut: uint32(r.Cut), Time: timestamppb.New(r.At)}
+}
+
+// DescribeLatest judges a stream's delivery of all revisions up to head. It is rejected for as
+// long as any rejection stands.
+func DescribeLatest(st server.Stream, head uint64) *ambitv1.Client {
+	c := Describe(st, head)
+	if len(st.Standing) > 0 {
+		c.Delivery = ambitv1.Delivery_DELIVERY_REJECTED
+	}
+	return c
 }
 
 // Describe judges a stream's delivery: it must have answered the revision required,
@@ -81,7 +103,17 @@ func Describe(st server.Stream, required uint64, accepted ...uint64) *ambitv1.Cl
 		Lag: durationpb.New(Lag(st, time.Now())), Latency: durationpb.New(st.Latency), Delivery: ambitv1.Delivery_DELIVERY_ACKNOWLEDGED,
 	}
 	if r := st.Rejection; r != nil {
-		c.LastNack = &ambitv1.Nack{TypeUrl: sanitize.UTF8(r.TypeURL), Reason: sanitize.UTF8(r.Reason), Time: timestamppb.New(r.At)}
+		c.LastNack = nackOf(r)
+	}
+	for _, r := range st.Standing[max(0, len(st.Standing)-maxRejections):] {
+		nack := nackOf(r.Rejection)
+		if len(r.Resources) > 0 {
+			nack.Resources = &ambitv1.Names{Total: uint32(len(r.Resources))}
+			for _, name := range r.Resources[:min(len(r.Resources), maxResources)] {
+				nack.Resources.Names = append(nack.Resources.Names, sanitize.UTF8(name))
+			}
+		}
+		c.Rejections = append(c.Rejections, nack)
 	}
 	switch {
 	case !st.Synced:

@@ -2,28 +2,9 @@ package status
 
 import (
 	"testing"
-	"time"
-
-	"github.com/google/go-cmp/cmp"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
-
-func TestHealthIsTheWorstOfANodesProxiesAndAgents(t *testing.T) {
-	nack := func(second int64) *ambitv1.Nack { return &ambitv1.Nack{Time: timestamppb.New(time.Unix(second, 0))} }
-	got := Health([]*ambitv1.Client{
-		{Node: "b", Kind: ambitv1.Client_KIND_PROXY},
-		{Node: "a", Kind: ambitv1.Client_KIND_PROXY, Lag: durationpb.New(3), Latency: durationpb.New(1), LastNack: nack(9), Delivery: ambitv1.Delivery_DELIVERY_SYNCING},
-		{Node: "a", Kind: ambitv1.Client_KIND_AGENT, Lag: durationpb.New(1), Latency: durationpb.New(2), LastNack: nack(5)},
-		{Node: "b", Kind: ambitv1.Client_KIND_OTHER, Lag: durationpb.New(7)},
-	})
-	want := []NodeHealth{{Lag: 7}, {Name: "a", Lag: 3, Latency: 2, Syncing: true, LastNack: time.Unix(9, 0)}, {Name: "b"}}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
-	}
-}
 
 func TestCaptureOf(t *testing.T) {
 	const (

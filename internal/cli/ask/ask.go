@@ -40,6 +40,11 @@ func All[Req, Resp any](cmd *cobra.Command, q *Querier, method locate.Method[Req
 	if err != nil {
 		return nil, err
 	}
+	return Some(cmd, q, targets, method, req)
+}
+
+// Some is All for some of the replicas.
+func Some[Req, Resp any](cmd *cobra.Command, q *Querier, targets []locate.Target, method locate.Method[Req, Resp], req Req) (answers []status.Answer[Resp], err error) {
 	values, errs := Gather(targets, func(t locate.Target) (Resp, error) { return locate.Call(cmd.Context(), t, q.Timeout, method, req) })
 	var unknown error
 	for i, t := range targets {
@@ -96,7 +101,7 @@ func (c candidate) warn(cmd *cobra.Command) {
 // healthiest returns the replicas that answer, those with no problem first.
 func (q *Querier) healthiest(ctx context.Context, targets []locate.Target) []candidate {
 	statuses, errs := Gather(targets, func(t locate.Target) (*ambitv1.StatusResponse, error) {
-		return locate.Call(ctx, t, q.Timeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{})
+		return locate.Call(ctx, t, q.Timeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Brief: true})
 	})
 	var healthy, degraded []candidate
 	for i, t := range targets {

@@ -67,6 +67,7 @@ func (q *Querier) AddAgents(cmd *cobra.Command) {
 // AddNamespace adds -n.
 func (q *Querier) AddNamespace(cmd *cobra.Command, usage string) {
 	cmd.Flags().StringVarP(&q.Namespace, "namespace", "n", "", usage)
+	q.CompleteFlag(cmd, "namespace", fact.KindNamespace)
 }
 
 // Named reports whether a flag names a server or a cluster.
@@ -139,6 +140,9 @@ func (q *Querier) validate(cmd *cobra.Command) error {
 func (q *Querier) Replicas(cmd *cobra.Command) ([]locate.Target, error) {
 	first := q.Finder == nil
 	targets, err := q.find(cmd)
+	if err == nil && first {
+		targets = q.Finder.WithLocalPeers(cmd.Context(), targets)
+	}
 	if err != nil || !first || q.Finder.Found() == "" {
 		return targets, err
 	}

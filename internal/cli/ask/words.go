@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
@@ -67,13 +68,9 @@ func Join[T any](items []T, text func(T) string) string {
 func ClientRows(clients []*ambitv1.Client, inFull bool) [][]string {
 	rows := [][]string{{"NODE", "KIND", "CLIENT", "VERSION", "REPLICA", "STATE", "LAG", "LAST NACK"}}
 	for _, c := range clients {
-		nack := NackText(c.GetLastNack())
-		if short := fmt.Sprintf("%.100s", nack); !inFull && short != nack {
-			nack = short + "..."
-		}
 		rows = append(rows, []string{
 			c.GetNode(), InWords(c.GetKind(), "KIND_"), ClientName(c), c.GetVersion(), c.GetReplica(),
-			InWords(c.GetDelivery(), "DELIVERY_"), Roughly(c.GetLag().AsDuration()), nack,
+			InWords(c.GetDelivery(), "DELIVERY_"), Roughly(c.GetLag().AsDuration()), ShortNackText(c.GetLastNack(), inFull),
 		})
 	}
 	if !slices.ContainsFunc(clients, func(c *ambitv1.Client) bool { return c.GetVersion() != "" }) {
@@ -97,5 +94,14 @@ func NackText(n *ambitv1.Nack) string {
 	if n == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s ago: %s", max(time.Since(n.GetTime().AsTime()), 0).Round(time.Second), n.GetReason())
+	return fmt.Sprintf("%s ago: %s", max(time.Since(n.GetTime().AsTime()), 0).Round(time.Second), status.Reason(n))
+}
+
+// ShortNackText is NackText, cut to fit a table unless inFull is set.
+func ShortNackText(n *ambitv1.Nack, inFull bool) string {
+	text := NackText(n)
+	if short := fmt.Sprintf("%.100s", text); !inFull && short != text {
+		return short + "..."
+	}
+	return text
 }

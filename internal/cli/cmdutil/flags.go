@@ -17,7 +17,7 @@ import (
 // DefaultTimeout is how long a command waits for a server.
 const DefaultTimeout = 30 * time.Second
 
-// AddServerFlags adds the flags with which every client command finds ambit.
+// AddServerFlags adds the flags of a client that is given one address, as the agent is.
 func AddServerFlags(cmd *cobra.Command, config *client.Config) {
 	cmd.Flags().StringVar(&config.Server, "server", client.DefaultServer, "xDS address of the ambit server, as `HOST:PORT`")
 	AddTLSFlags(cmd, config, "", "the server")

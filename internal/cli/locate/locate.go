@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,7 +20,9 @@ import (
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
 const (
@@ -108,6 +111,19 @@ func (f *Finder) localAnswers(ctx context.Context) bool {
 func (f *Finder) useLocal(ctx context.Context, why string) ([]Target, error) {
 	f.opts.Servers, f.found = []string{f.opts.Local}, "the server at "+f.opts.Local+why
 	return f.Replicas(ctx)
+}
+
+// WithLocalPeers adds to a lone replica on this machine the others of its process, as the
+// demo has. Later calls of Replicas return them too.
+func (f *Finder) WithLocalPeers(ctx context.Context, found []Target) []Target {
+	if len(f.opts.Servers) != 1 || !loopback.Host(f.opts.Servers[0]) || f.opts.Security.CAFile != "" {
+		return found
+	}
+	answer, _ := Call(ctx, found[0], localDialTimeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Brief: true}) // the question itself will report a failure
+	for _, r := range answer.GetReplicas() {
+		f.opts.Servers = slices.Concat(f.opts.Servers, slices.DeleteFunc(r.GetLocalPeers(), func(address string) bool { return !loopback.Host(address) }))
+	}
+	return distinct(f.opts.Servers, f.opts.Security)
 }
 
 // Found says where Replicas found them, or is "" if their addresses were given.

@@ -78,6 +78,9 @@ func (d *dialer) dial(ctx context.Context, _ string) (net.Conn, error) {
 
 func (d *dialer) causeOr(err error) error { return *cmp.Or(d.cause.Load(), &err) }
 
+// Address returns the one that it was given by, or the one inside its pod.
+func (t Target) Address() string { return t.address }
+
 // Dial opens a connection to the target's port.
 func (t Target) Dial(ctx context.Context) (net.Conn, error) { return t.dial(ctx, func(error) {}) }
 

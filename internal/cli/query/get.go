@@ -11,38 +11,53 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/cli/locate"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 type getOptions struct {
 	printer
-	config        client.Config
-	name          string
-	namespace     string
+	filter
+	q             ask.Querier
 	allNamespaces bool
-	timeout       time.Duration
+	replica       *locate.Conn
 }
 
 // NewGetCommand returns "ambit get".
 func NewGetCommand() *cobra.Command {
 	var o getOptions
 	cmd := &cobra.Command{
-		Use:   "get workloads|services|policies|enrollments [NAME]",
+		Use:   "get workloads|services|policies|enrollments [NAME...]",
 		Short: "Show what a client is given",
 		Long: `Show what a client of the server is given, in all namespaces unless -n names one.
 
-NAME is an object's name, NAMESPACE/NAME, its xDS resource name, or a service's hostname.
+kubectl's kinds pick what is made from them: pods and workloadentries among the
+workloads, serviceentries among the services, and authorizationpolicies and
+peerauthentications among the policies. Their short names work too. A policy that
+only a waypoint enforces is given to no client here.
+
+NAME is an object's name, NAMESPACE/NAME, an IP, an xDS resource name, or a service's
+hostname. A bare name is looked up in the context's namespace, and then in all.
 
 --node shows what that node's proxy and agent are given: every workload and
 service, but only the policies and enrollments of that node.
 
-JSON is an array of protobuf JSON objects. With --watch it is one line for each
-event: {"type":"ADDED|MODIFIED|DELETED","object":{...}}.`,
+JSON is an array of protobuf JSON objects, with IP addresses as text. With --watch
+it is one line for each event: {"type":"ADDED|MODIFIED|DELETED","object":{...}}.`,
 		Example: `  # List every workload
   ambit get workloads
+
+  # Some pods, with their identities
+  ambit get pods -n shop -l app=cart -o wide
 
   # Show one service in full
   ambit get service shop/cart -o yaml
@@ -52,93 +67,133 @@ event: {"type":"ADDED|MODIFIED|DELETED","object":{...}}.`,
 
   # See which pods are captured, and why others are not
   ambit get enrollments -n shop`,
-		Args: func(_ *cobra.Command, args []string) error { return o.parseArgs(args) },
-		ValidArgsFunction: func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-			if len(args) > 0 {
-				return nil, cobra.ShellCompDirectiveNoFileComp
-			}
-			return kindNames(), cobra.ShellCompDirectiveNoFileComp
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			o.out = cmd.OutOrStdout()
-			return o.run(cmd.Context(), cmd.ErrOrStderr())
-		},
+		Args:              func(_ *cobra.Command, args []string) error { return o.parseArgs(args) },
+		ValidArgsFunction: o.complete,
+		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	flags := cmd.Flags()
-	flags.StringVarP(&o.namespace, "namespace", "n", "", "show only the namespace `NAME`")
+	o.q.AddNamespace(cmd, "show only the namespace `NAME`")
 	flags.BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "show all namespaces, which is the default")
-	flags.StringVar(&o.config.Node, "node", "", "show the view of the node `NAME` instead of the full view")
+	flags.StringVarP(&o.selector, "selector", "l", "", "show only what is made from objects with these `LABELS`, such as app=cart,tier!=db")
+	flags.StringVar(&o.node, "node", "", "show the view of the node `NAME` instead of the full view")
+	o.q.CompleteFlag(cmd, "node", fact.KindNode)
 	flags.BoolVarP(&o.watch, "watch", "w", false, "after the current state, print each change")
-	cmdutil.AddOutputFlag(cmd, &o.format, "table", "json", "yaml")
-	cmdutil.AddDurationFlag(cmd, &o.timeout, "timeout", cmdutil.DefaultTimeout, "how long to wait for the current state; 0 waits for ever")
-	cmdutil.AddServerFlags(cmd, &o.config)
+	flags.BoolVar(&o.noHeaders, "no-headers", false, "leave out the table's headings")
+	cmdutil.AddOutputFlag(cmd, &o.format, "table", "json", "yaml", "wide", "name")
+	cmdutil.AddDurationFlag(cmd, &o.q.Timeout, "timeout", cmdutil.DefaultTimeout, "how long to wait for the current state; 0 waits for ever")
+	o.q.AddFlags(cmd)
 	return cmd
 }
 
-func kindNames() []string {
-	var names []string
-	for _, k := range resourceKinds {
-		names = append(names, k.plural)
+// parseArgs reads "KIND NAME..." or "KIND/NAME...".
+func (o *getOptions) parseArgs(args []string) error {
+	if len(args) == 0 {
+		return cmdutil.Usagef("say what to get: %s", strings.Join(kindNames(), ", "))
 	}
-	return names
+	word, _, slashed := strings.Cut(args[0], "/")
+	if o.kind = kindNamed(word); o.kind == nil {
+		return cmdutil.Usagef("cannot get %q: choose from %s", word, strings.Join(kindNames(), ", "))
+	}
+	if o.names = args[1:]; slashed {
+		o.names = nil
+		for _, arg := range args {
+			word, name, _ := strings.Cut(arg, "/")
+			if o.names = append(o.names, name); kindNamed(word) != o.kind {
+				return cmdutil.Usagef("%q is not of the same kind as %q", arg, args[0])
+			}
+		}
+	}
+	if slices.Contains(o.names, "") {
+		return cmdutil.Usagef("NAME is empty")
+	}
+	if _, err := labels.Parse(o.selector); err != nil {
+		return cmdutil.Usagef("--selector %q: %w", o.selector, err)
+	}
+	return nil
 }
 
-func (o *getOptions) parseArgs(args []string) error {
-	choices := strings.Join(kindNames(), ", ")
-	if len(args) == 0 {
-		return cmdutil.Usagef("say what to get: %s", choices)
+func (o *getOptions) complete(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		if k := kindNamed(args[0]); k != nil {
+			return o.q.CompleteNames(cmd, prefix, k.sources...)
+		}
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	word := strings.ToLower(args[0])
-	if word == "svc" { // as in kubectl
-		word = "services"
+	return slices.DeleteFunc(kindNames(), func(name string) bool { return !strings.HasPrefix(name, prefix) }), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (o *getOptions) run(cmd *cobra.Command) error {
+	if err := cmdutil.NotEmpty(cmd, "node"); err != nil {
+		return err
 	}
-	i := slices.IndexFunc(resourceKinds, func(k kind) bool { return word == k.plural || word == k.singular })
-	switch {
-	case i < 0:
-		return cmdutil.Usagef("cannot get %q: choose from %s", args[0], choices)
-	case len(args) > 2:
-		return cmdutil.Usagef("unexpected argument %q: give at most one NAME", args[2])
-	case len(args) == 2 && args[1] == "":
-		return cmdutil.Usagef("NAME is empty")
-	case len(args) == 2:
-		o.name = args[1]
+	config, target, err := o.q.Subscription(cmd)
+	if err != nil {
+		return err
 	}
-	o.kind = resourceKinds[i]
+	if o.replica, err = target.Connect(); err != nil {
+		return errors.New(grpcstatus.Convert(err).Message())
+	}
+	defer o.replica.Close()
+	if err := o.checkNode(cmd.Context()); err != nil {
+		return err
+	}
+	if o.out = cmd.OutOrStdout(); !o.allNamespaces {
+		o.namespace, o.preferred = o.q.Namespace, o.q.DefaultNamespace()
+	}
+	o.bareNames = o.namespace != ""
+
+	config.Node, config.Types = o.node, []client.Type{o.kind.xdsType}
+	if o.kind.xdsType == client.Enrollment {
+		config.Node = cmp.Or(o.node, client.AllNodes)
+	} else if o.isTable() && o.kind.showsPolicies {
+		config.Types = append(config.Types, client.Authorization)
+	}
+	c, err := cmdutil.NewClient(config, "--server")
+	if err != nil {
+		return err
+	}
+	return o.follow(cmd.Context(), c, target.Name, cmd.ErrOrStderr())
+}
+
+// checkNode refuses a node that does not exist, whose view would look like any other's. A server
+// whose admin API is closed to the caller may still serve it.
+func (o *getOptions) checkNode(ctx context.Context) error {
+	if o.node == "" || o.node == client.AllNodes {
+		return nil
+	}
+	ctx, cancel := locate.WithTimeout(ctx, o.q.Timeout)
+	defer cancel()
+	err := o.replica.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
+		_, err := c.Status(ctx, &ambitv1.StatusRequest{Node: o.node})
+		return err
+	})
+	if grpcstatus.Code(err) == codes.NotFound {
+		return errors.New(grpcstatus.Convert(err).Message())
+	}
 	return nil
 }
 
 // errStatePrinted stops the client of a get that does not watch.
 var errStatePrinted = errors.New("state printed")
 
-func (o *getOptions) run(parent context.Context, stderr io.Writer) error {
-	if o.allNamespaces {
-		o.namespace = ""
-	}
-	o.config.Types = []client.Type{o.kind.xdsType}
-	if o.kind.xdsType == client.Enrollment {
-		o.config.Node = cmp.Or(o.config.Node, client.AllNodes)
-	}
-	c, err := cmdutil.NewClient(o.config, "--server")
-	if err != nil {
-		return err
-	}
+func (o *getOptions) follow(parent context.Context, c *client.Client, server string, stderr io.Writer) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
 	answered := func() bool { return true }
-	if o.timeout > 0 {
-		timer := time.AfterFunc(o.timeout, func() {
-			stop(fmt.Errorf("no answer from %s within %s: the server may not be ready", o.config.Server, o.timeout))
+	if o.q.Timeout > 0 {
+		timer := time.AfterFunc(o.q.Timeout, func() {
+			stop(fmt.Errorf("no answer from %s within %s: the server may not be ready", server, o.q.Timeout))
 		})
 		defer timer.Stop()
 		answered = timer.Stop
 	}
 
 	var listed, connected bool
-	err = c.Run(ctx, client.Handler{
+	err := c.Run(ctx, client.Handler{
 		OnUpdate: func(u client.Update) {
 			err := u.Rejected
 			if listed && err == nil {
-				err = o.print(slices.Concat(o.pick(eventDeleted, u.Removed), o.pick(eventAdded, u.Added), o.pick(eventModified, u.Changed)))
+				err = o.update(ctx, c, u)
 			}
 			if err != nil {
 				stop(err)
@@ -147,9 +202,9 @@ func (o *getOptions) run(parent context.Context, stderr io.Writer) error {
 		OnSync: func() {
 			connected = true
 			if listed {
-				fmt.Fprintf(stderr, "ambit: reconnected to %s\n", o.config.Server)
+				fmt.Fprintln(stderr, "ambit: reconnected")
 			} else if listed = answered(); listed {
-				if err := o.list(c.Resources(o.kind.xdsType), stderr); err != nil || !o.watch {
+				if err := o.list(ctx, c, stderr); err != nil || !o.watch {
 					stop(cmp.Or(err, errStatePrinted))
 				}
 			}
@@ -170,37 +225,71 @@ func (o *getOptions) run(parent context.Context, stderr io.Writer) error {
 }
 
 // list prints the current state.
-func (o *getOptions) list(all []client.Resource, stderr io.Writer) error {
-	found := o.pick(eventAdded, all)
+func (o *getOptions) list(ctx context.Context, c *client.Client, stderr io.Writer) error {
+	if err := o.selectObjects(ctx); err != nil {
+		return err
+	}
+	all := c.Resources(o.kind.xdsType)
+	o.view = newView(c, o.node, o.format == "wide")
+	missing := o.resolveNames(o.kind, all)
+	found := o.pick(o.kind, eventAdded, all)
 	where := ""
 	if o.namespace != "" {
 		where = fmt.Sprintf(" in namespace %q", o.namespace)
 	}
+	var notFound error
+	if len(missing) > 0 && !o.watch {
+		notFound = fmt.Errorf("%s %s not found%s", o.kind.singular, ask.Join(missing, func(name string) string { return fmt.Sprintf("%q", name) }), where)
+	}
 	switch {
 	case len(found) > 0:
-	case o.name != "" && !o.watch:
-		return fmt.Errorf("%s %q not found%s", o.kind.singular, o.name, where)
+	case notFound != nil:
+		return notFound
 	case o.watch:
 		fmt.Fprintf(stderr, "No %s found%s yet; watching.\n", o.kind.plural, where)
-	case o.format == "table":
+	case o.isTable():
 		fmt.Fprintf(stderr, "No %s found%s.\n", o.kind.plural, where)
 	}
-	return o.print(found)
+	return cmp.Or(o.print(found), notFound)
 }
 
-// pick returns the resources that were asked for, ordered by namespace and name.
-func (o *getOptions) pick(event string, resources []client.Resource) []change {
-	var picked []change
-	for _, r := range resources {
-		namespace, name := objectOf(r).GetNamespace(), objectOf(r).GetName()
-		if o.kind.has(r) && (o.namespace == "" || o.namespace == namespace) &&
-			(o.name == "" || o.name == name || o.name == r.Name || o.name == namespace+"/"+name || o.name == r.Service.GetHostname()) {
-			picked = append(picked, change{event, r})
+// update prints the events of a watch.
+func (o *getOptions) update(ctx context.Context, c *client.Client, u client.Update) error {
+	o.view = newView(c, o.node, o.format == "wide")
+	if u.Type != o.kind.xdsType { // a policy that no workload names still shows in their rows
+		policies := slices.Concat(u.Added, u.Changed, u.Removed)
+		u = client.Update{Changed: slices.DeleteFunc(c.Resources(client.Address), func(r client.Resource) bool { return !coveredByScope(r, policies) })}
+	}
+	deleted := o.pick(o.kind, eventDeleted, u.Removed)
+	if len(u.Added)+len(u.Changed) > 0 {
+		if err := o.selectObjects(ctx); err != nil {
+			return err
 		}
 	}
-	slices.SortFunc(picked, func(a, b change) int {
-		x, y := objectOf(a.Resource), objectOf(b.Resource)
-		return cmp.Or(cmp.Compare(x.GetNamespace(), y.GetNamespace()), cmp.Compare(x.GetName(), y.GetName()), cmp.Compare(a.Name, b.Name))
+	return o.print(slices.Concat(deleted, o.pick(o.kind, eventAdded, u.Added), o.pick(o.kind, eventModified, u.Changed)))
+}
+
+// selectObjects asks which objects match, if that takes what xDS does not carry.
+func (o *getOptions) selectObjects(ctx context.Context) error {
+	if o.selector == "" && !o.kind.needsObjects {
+		return nil
+	}
+	ctx, cancel := locate.WithTimeout(ctx, o.q.Timeout)
+	defer cancel()
+	req := &ambitv1.ObjectsRequest{Namespace: o.namespace, Selector: o.selector}
+	for _, kind := range o.kind.sources {
+		req.Kinds = append(req.Kinds, string(kind))
+	}
+	err := o.replica.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
+		found, err := c.Objects(ctx, req)
+		o.selected = map[fact.Key]bool{}
+		for _, ref := range found.GetObjects() {
+			o.selected[fact.Key{Kind: fact.Kind(ref.GetKind()), Namespace: ref.GetNamespace(), Name: ref.GetName()}] = true
+		}
+		return err
 	})
-	return picked
+	if err != nil {
+		return fmt.Errorf("cannot ask the server which objects match: %s", grpcstatus.Convert(err).Message())
+	}
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // maxAgentsAsked bounds the port-forwards of one status.
@@ -26,10 +27,19 @@ func NewStatusCommand() *cobra.Command {
 		Use:   "status [NODE]",
 		Short: "Show whether config is reaching the nodes",
 		Long: `Show each replica's staleness and what it fails closed on, every proxy and agent with
-its version, its replica, its lag and its last NACK, and the nodes that have none.`,
+its version, its replica, its lag and its last NACK, and the nodes that have none.
+
+It ends with the verdict that the dashboard shows. The exit status is 1 if that names
+a problem, such as a node that has meshed pods and no proxy.`,
 		Example: `  ambit status
   ambit status worker-1 -o json`,
 		Args: cobra.MaximumNArgs(1),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
+			return q.CompleteNames(cmd, prefix, fact.KindNode)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			node := strings.Join(args, "")
 			if len(args) > 0 && node == "" {
@@ -42,7 +52,11 @@ its version, its replica, its lag and its last NACK, and the nodes that have non
 			s := status.MergeStatus(answers)
 			addObservations(cmd, &q, s, node)
 			s.Unreachable = q.Unreachable
-			return q.Print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") })
+			s.Health = status.Judge(s)
+			if err := q.Print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") }); err != nil || len(s.GetHealth().GetProblems()) == 0 {
+				return err
+			}
+			return cmdutil.ErrReported
 		},
 	}
 	q.AddFlags(cmd)
@@ -96,21 +110,14 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 		p.Table("", clientRows(s.GetClients(), inFull))
 	}
 
-	var noProxy, noAgent []string
 	rows = [][]string{{"NODE", "AGENT'S ZTUNNELS", "AGENT'S SERVER", "PODS IN TROUBLE"}}
 	for _, n := range s.GetNodes() {
-		if n.GetProxies() == 0 {
-			noProxy = append(noProxy, fmt.Sprintf("%s (%s)", n.GetName(), ask.Counted(n.GetAmbientPods(), "ambient pod")))
-		}
-		if n.GetAgents() == 0 {
-			noAgent = append(noAgent, n.GetName())
-		}
 		if o := n.GetObserved(); o != nil {
 			link := "disconnected"
 			if o.GetServerConnected() {
 				link = "connected"
 			}
-			rows = append(rows, []string{n.GetName(), strconv.Itoa(int(o.GetZtunnels())), link, join(o.GetPods(), func(pod *ambitv1.ObservedPod) string {
+			rows = append(rows, []string{n.GetName(), strconv.Itoa(int(o.GetZtunnels())), link, ask.Join(o.GetPods(), func(pod *ambitv1.ObservedPod) string {
 				return fmt.Sprintf("%s/%s (%s)", pod.GetNamespace(), pod.GetName(), ask.InWords(pod.GetState(), ""))
 			})})
 		}
@@ -119,31 +126,41 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 		p.Gap()
 		p.Table("", rows)
 	}
-	var behind, rejecting []string
-	for _, node := range status.Health(s.GetClients()) {
-		if node.Name != "" && node.Lag > status.LaggingAfter {
-			behind = append(behind, node.Name)
-		}
-		if node.Name != "" && !node.LastNack.IsZero() {
-			rejecting = append(rejecting, node.Name)
+	printRejections(p, s, inFull)
+	printHealth(p, s)
+}
+
+// printRejections lists those that still stand, with what they are about.
+func printRejections(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
+	rows := [][]string{{"NODE", "STILL REJECTS", "REASON"}}
+	for _, n := range status.Nodes(s) {
+		for _, nack := range n.Rejections {
+			rows = append(rows, []string{n.GetName(), status.Rejected(nack), ask.ShortNackText(nack, inFull)})
 		}
 	}
-	if len(behind)+len(rejecting)+len(noProxy)+len(noAgent) > 0 {
+	if len(rows) > 1 {
 		p.Gap()
+		p.Table("", rows)
 	}
-	if len(behind) > 0 {
-		p.Line("Nodes more than %v behind: %s", status.LaggingAfter, strings.Join(behind, ", "))
+}
+
+func printHealth(p *cmdutil.Page, s *ambitv1.StatusResponse) {
+	const most = 50
+	var idle []string
+	for _, n := range s.GetNodes() {
+		if n.GetProxies() == 0 && n.GetAmbientPods() == 0 {
+			idle = append(idle, n.GetName())
+		}
 	}
-	if len(rejecting) > 0 {
-		p.Line("Nodes that have sent a NACK: %s", strings.Join(rejecting, ", "))
+	if p.Gap(); len(idle) > 0 {
+		p.Line("Nodes with no proxy and no meshed pod: %s", ask.SomeOf(status.FirstNames(idle, most), most))
 	}
-	if len(noProxy) > 0 {
-		p.Line("Nodes with no proxy: %s", strings.Join(noProxy, ", "))
-	}
-	if len(noAgent) > 1 && len(noAgent) == len(s.GetNodes()) {
+	if !status.UsesAgents(s) && len(s.GetNodes()) > 0 {
 		p.Line("No agent is connected.")
-	} else if len(noAgent) > 0 {
-		p.Line("Nodes with no agent: %s", strings.Join(noAgent, ", "))
+	}
+	p.Line("%s.", s.GetHealth().GetSummary())
+	for _, problem := range s.GetHealth().GetProblems() {
+		p.Line("  %s: %s", problem.GetSummary(), ask.SomeOf(problem.GetNames(), most))
 	}
 }
 

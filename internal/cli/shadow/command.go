@@ -15,6 +15,7 @@ import (
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/analysis/diff"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -27,7 +28,8 @@ const defaultGrace = 15 * time.Second
 func NewCommand() *cobra.Command {
 	var (
 		shadow          comparison
-		ours, theirs    client.Config
+		q               ask.Querier
+		theirs          client.Config
 		format, release string
 	)
 	cmd := &cobra.Command{
@@ -68,9 +70,6 @@ could not be reached.`,
     --against-ca-file root-cert.pem --against-token-file istio-token`,
 		Args: cmdutil.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if shadow.Ours, err = cmdutil.NewClient(ours, "--server"); err != nil {
-				return err
-			}
 			if shadow.Theirs, err = cmdutil.NewClient(theirs, "--against"); err != nil {
 				return err
 			}
@@ -82,10 +81,20 @@ could not be reached.`,
 				}
 				req.IstiodMinor = uint32(istiod)
 			}
-			shadow.Ask = func(ctx context.Context) (diff.Expected, error) { return askExpected(ctx, ours, shadow.Timeout, &req) }
+			q.Timeout = shadow.Timeout
+			ours, replica, err := q.Subscription(cmd)
+			if err != nil {
+				return err
+			}
+			if shadow.Ours, err = cmdutil.NewClient(ours, "--server"); err != nil {
+				return err
+			}
+			shadow.Ask = func(ctx context.Context) (diff.Expected, error) {
+				return askExpected(ctx, replica, shadow.Timeout, &req)
+			}
 			shadow.report = &report{
 				out: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr(), json: format == "json", watch: shadow.Watch,
-				address: map[diff.Side]string{diff.Ours: ours.Server, diff.Theirs: theirs.Server},
+				address: map[diff.Side]string{diff.Ours: replica.Name, diff.Theirs: theirs.Server},
 			}
 			return shadow.Run(cmd.Context())
 		},
@@ -94,7 +103,7 @@ could not be reached.`,
 	_ = cmd.MarkFlagRequired("against")
 	cmd.Flags().StringVar(&release, "against-version", "", "the other server is istiod of this `VERSION`, such as 1.28 (default: the newest)")
 	cmdutil.AddTLSFlags(cmd, &theirs, "against-", "the other server")
-	cmdutil.AddServerFlags(cmd, &ours)
+	q.AddFlags(cmd)
 	cmd.Flags().BoolVarP(&shadow.Watch, "watch", "w", false, "keep comparing, and time each change")
 	cmdutil.AddDurationFlag(cmd, &shadow.Grace, "grace", defaultGrace, "ignore a difference that passes within this time")
 	cmdutil.AddDurationFlag(cmd, &shadow.Timeout, "timeout", cmdutil.DefaultTimeout, "how long to wait for each server's state; 0 waits for ever")
@@ -103,10 +112,10 @@ could not be reached.`,
 }
 
 // askExpected asks ambit where istiod would serve otherwise.
-func askExpected(ctx context.Context, server client.Config, timeout time.Duration, req *ambitv1.DeparturesRequest) (diff.Expected, error) {
-	answer, err := locate.Call(ctx, locate.Direct(server.Server, server), timeout, ambitv1.AdminServiceClient.Departures, req)
+func askExpected(ctx context.Context, replica locate.Target, timeout time.Duration, req *ambitv1.DeparturesRequest) (diff.Expected, error) {
+	answer, err := locate.Call(ctx, replica, timeout, ambitv1.AdminServiceClient.Departures, req)
 	if err != nil {
-		return diff.Expected{}, fmt.Errorf("%s: %s", server.Server, status.Convert(err).Message())
+		return diff.Expected{}, fmt.Errorf("%s: %s", replica.Name, status.Convert(err).Message())
 	}
 	return diff.NewExpected(answer)
 }

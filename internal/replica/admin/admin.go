@@ -9,8 +9,10 @@ package admin
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -47,6 +49,11 @@ type Parts struct {
 	History *History
 	// Findings returns the replica's current findings.
 	Findings func() []fact.Finding
+	Pushes   func() *ambitv1.PushesResponse
+	// Log, if set, is told of each change to a policy.
+	Log *slog.Logger
+	// Peers, if set, returns how many other replicas there are, and the xDS addresses of those in this process.
+	Peers func() (uint32, []string)
 }
 
 // A Service is safe for concurrent use. Its methods answer any caller in the
@@ -57,11 +64,17 @@ type Service struct {
 	// Each pacer gives its calls one at a time a part of one core: those that read the live mesh,
 	// the reports of Wait, those that ask the API server, and those that build the mesh again.
 	reads, reports, surveys, rebuilds *fair.Pacer
+	// judged has the access that some batches of the journal moved.
+	judged *lru.Cache[uint64, *ambitv1.MovedAccess]
 }
 
 // New returns the service of a replica, and registers it with that replica's server.
 func New(parts Parts) *Service {
 	s := &Service{parts: parts, reads: fair.NewPacer(4), reports: fair.NewPacer(4), surveys: fair.NewPacer(4), rebuilds: fair.NewPacer(2)}
+	s.judged, _ = lru.New[uint64, *ambitv1.MovedAccess](64) // fails only for a size of 0
+	j := &parts.History.journal
+	j.authors, j.log = parts.Watcher.Authors, parts.Log
+	j.follow = func() { parts.Server.Follow(parts.Cache.Stats().Revision + 1) }
 	parts.Server.Register(authorized(ambitv1.AdminService_ServiceDesc), s, server.Reader)
 	for _, m := range ambitv1.AdminService_ServiceDesc.Methods {
 		parts.Server.LimitCalls("/"+ambitv1.AdminService_ServiceDesc.ServiceName+"/"+m.MethodName, maxCalls)

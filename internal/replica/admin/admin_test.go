@@ -58,7 +58,7 @@ func TestRequestsAreBounded(t *testing.T) {
 
 func TestNodePodsAndRevisionsOfAMemory(t *testing.T) {
 	_, r, memory := connect(t, "localhost")
-	if pods, err := r.Admin.NodePods(t.Context(), "worker"); err != nil || len(pods) != 2 || pods[0].GetName() != "a" {
+	if pods, err := r.Admin.NodePods(t.Context(), &ambitv1.NodePodsRequest{Node: "worker"}); err != nil || len(pods.GetPods()) != 2 || pods.GetPods()[0].GetName() != "a" {
 		t.Errorf("got %v, want a and b", pods)
 	}
 	istiod := fixture.Service("istio-system/istiod-canary", "10.96.0.1", "")

@@ -3,6 +3,7 @@ package admin
 import (
 	"container/list"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/ambit-mesh/ambit/cache"
@@ -35,6 +36,8 @@ type History struct {
 
 	// before has the nodes of the policies of the batch at hand, for as many as can be remembered.
 	before map[fact.Key][]string
+
+	journal journal
 }
 
 // A change has the revision 0 if it altered no resource.
@@ -60,6 +63,7 @@ func isPolicy(key fact.Key) bool {
 
 // Before is called before the generator is given a batch.
 func (h *History) Before(gen *pushgen.Generator, changes []fact.Change) {
+	h.journal.before(gen, changes)
 	weight := 0
 	for _, c := range changes {
 		if !isPolicy(c.Key) || weight > maxPolicyWeight {
@@ -78,6 +82,7 @@ func (h *History) Before(gen *pushgen.Generator, changes []fact.Change) {
 // After is called once that batch has been committed.
 func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit cache.Commit) {
 	if h.policies == nil { // the first state is no change
+		h.journal.after(changes, commit, nil)
 		h.policies, h.before = map[fact.Key]*list.Element{}, nil
 		return
 	}
@@ -92,6 +97,7 @@ func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit ca
 			nodes, known := h.before[c.Key]
 			if !known || weight > maxPolicyWeight { // it would only push out others of this batch
 				h.forgetPolicy(change{c.Key, revision})
+				delete(h.before, c.Key)
 				continue
 			}
 			if c.Fact != nil {
@@ -99,6 +105,7 @@ func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit ca
 				nodes, weight = append(nodes, after...), weight+len(after)
 			}
 			h.notePolicy(change{c.Key, revision}, nodes)
+			h.before[c.Key] = nodes
 		case len(h.changes) < maxChanges:
 			h.changes = append(h.changes, change{c.Key, revision})
 		default:
@@ -106,6 +113,11 @@ func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit ca
 			h.changes[h.next], h.next = change{c.Key, revision}, (h.next+1)%maxChanges
 		}
 	}
+	h.journal.after(changes, commit, func(policy fact.Key) ([]string, bool) {
+		nodes, known := h.before[policy]
+		slices.Sort(nodes)
+		return slices.Clone(slices.Compact(nodes)), known
+	})
 	h.before = nil
 }
 

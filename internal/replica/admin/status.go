@@ -31,7 +31,8 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 		return nil, err
 	}
 	defer done()
-	streams, source, head := s.parts.Server.Streams(), s.parts.Watcher.Status(), s.parts.Cache.Stats().Revision
+	streams, source, stored := s.parts.Server.Streams(), s.parts.Watcher.Status(), s.parts.Cache.Stats()
+	head := stored.Revision
 	out := &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{
 		Version:   version.String(),
 		Revision:  head,
@@ -41,13 +42,25 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 		Streams:   uint32(len(streams)),
 	}}}
 
-	for _, f := range s.parts.Findings() {
-		switch r := out.GetReplicas()[0]; {
-		case !f.Closed && f.Code != ztunnel.CodeUnsupported && f.Code != ztunnel.CodeNeedsNewer:
-		case len(r.GetFindings()) == maxFindings:
-			r.MoreFindings++
-		default:
-			r.Findings = append(r.Findings, pushgen.FindingMessage(f))
+	replica := out.GetReplicas()[0]
+	replica.Addresses, replica.Policies = uint32(stored.Resources[cache.Address]), uint32(stored.Resources[cache.Authorization])
+	if s.parts.Peers != nil {
+		replica.Peers, replica.LocalPeers = s.parts.Peers()
+	}
+	if req.GetBrief() {
+		return out, nil
+	}
+	findings := s.parts.Findings()
+	for _, closed := range []bool{true, false} {
+		for _, f := range findings {
+			switch {
+			case f.Closed != closed:
+			case !closed && !req.GetAllFindings() && f.Code != ztunnel.CodeUnsupported && f.Code != ztunnel.CodeNeedsNewer:
+			case len(replica.GetFindings()) == maxFindings:
+				replica.MoreFindings++
+			default:
+				replica.Findings = append(replica.Findings, pushgen.FindingMessage(f))
+			}
 		}
 	}
 
@@ -73,7 +86,7 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 			node(st.Node).Agents++
 		}
 		if req.GetNode() == "" || req.GetNode() == st.Node {
-			out.Clients = append(out.Clients, status.Describe(st, head, head))
+			out.Clients = append(out.Clients, status.DescribeLatest(st, head))
 		}
 	}
 	slices.SortFunc(out.Clients, status.CompareClients)
@@ -91,20 +104,21 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 	return out, nil
 }
 
-// NodePods returns the Enrollments of a node's pods, sorted by namespace and name.
-func (s *Service) NodePods(ctx context.Context, node string) (pods []*ambitv1.Enrollment, err error) {
+// NodePods gives no pods for a node that is not known.
+func (s *Service) NodePods(ctx context.Context, req *ambitv1.NodePodsRequest) (*ambitv1.NodePodsResponse, error) {
 	done, err := begin(ctx, s.reads)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	if node != "" {
-		s.parts.View(func(gen *pushgen.Generator) { pods = gen.NodePods(node) })
+	out := &ambitv1.NodePodsResponse{}
+	if req.GetNode() != "" {
+		s.parts.View(func(gen *pushgen.Generator) { out.Pods = gen.NodePods(req.GetNode()) })
 	}
-	slices.SortFunc(pods, func(a, b *ambitv1.Enrollment) int {
+	slices.SortFunc(out.Pods, func(a, b *ambitv1.Enrollment) int {
 		return cmp.Or(cmp.Compare(a.GetNamespace(), b.GetNamespace()), cmp.Compare(a.GetName(), b.GetName()))
 	})
-	return pods, nil
+	return out, nil
 }
 
 // ExplainPod gives the capture that the pod's annotation claims.

@@ -19,30 +19,39 @@ func (s *Service) suggestObjects(key fact.Key) string {
 	return suggest(pathOf(key), paths)
 }
 
-// suggest returns "; did you mean a or b?", or "" if no name is near. Near are
-// typos, names that start with the word, and the same name in
-// another namespace.
+// longestSuggested bounds a word for which near names are looked for.
+const longestSuggested = 320
+
+// nearness says whether a name is near a word in lower case, and how far. Near are typos,
+// names that start with the word, and the same name in another namespace.
+func nearness(word, name string) (cost int, near bool) {
+	base := func(path string) string { return path[strings.IndexByte(path, '/')+1:] }
+	limit := min(1+len(base(word))/4, 3)
+	switch {
+	case strings.HasPrefix(name, word), base(name) == base(word):
+		return 1, true
+	case max(len(name)-len(word), len(word)-len(name)) <= limit && distance(word, name) <= limit:
+		return distance(word, name), true
+	default:
+		return limit + 1, strings.Contains(base(name), base(word)) || len(name) > len(word) && len(base(word)) > 3 && distance(word, name[:len(word)]) <= 1
+	}
+}
+
+// suggest returns "; did you mean a or b?", or "" if no name is near.
 func suggest(word string, names []string) string {
-	const most, longest = 5, 320
-	if len(word) > longest {
+	const most = 5
+	if len(word) > longestSuggested {
 		return ""
 	}
 	word = strings.ToLower(word)
-	base := func(path string) string { return path[strings.IndexByte(path, '/')+1:] }
 	type match struct {
 		name string
 		cost int
 	}
 	var near []match
-	limit := min(1+len(base(word))/4, 3)
 	for _, name := range names {
-		switch {
-		case strings.HasPrefix(name, word), base(name) == base(word):
-			near = append(near, match{name, 1})
-		case max(len(name)-len(word), len(word)-len(name)) <= limit && distance(word, name) <= limit:
-			near = append(near, match{name, distance(word, name)})
-		case strings.Contains(base(name), base(word)), len(name) > len(word) && len(base(word)) > 3 && distance(word, name[:len(word)]) <= 1:
-			near = append(near, match{name, limit + 1})
+		if cost, ok := nearness(word, name); ok {
+			near = append(near, match{name, cost})
 		}
 	}
 	if len(near) == 0 {

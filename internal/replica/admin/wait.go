@@ -38,7 +38,9 @@ type target struct {
 	changedAt, required uint64
 	// affectedAt has, by node, the revision of the policy's last change that affected it.
 	affectedAt map[string]uint64
-	nodes      []string
+	// nodes are the affected ones, and unmeshed those of them that need no proxy for it.
+	nodes, unmeshed []string
+	coverage        *ambitv1.Coverage
 	// withPods caches rejectedWithPods by node, since it is too slow to call for every report.
 	withPods map[string][]uint64
 }
@@ -118,8 +120,10 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 	}
 	defer done()
 	t := &target{phase: ambitv1.WaitResponse_PHASE_PRESENT, affectedAt: map[string]uint64{}, withPods: map[string][]uint64{}}
+	var meshed, enforcing map[string]bool
 	s.parts.View(func(gen *pushgen.Generator) {
 		var remembered bool
+		meshed = gen.MeshedNodes()
 		t.changedAt, remembered = s.parts.History.revisionOf(key)
 		if !exists && remembered {
 			t.phase = ambitv1.WaitResponse_PHASE_DELETED
@@ -135,6 +139,9 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 		t.required = s.parts.Cache.Stats().Revision
 		if gen.Has(key) || t.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
 			t.nodes = gen.NodesOf(key)
+			if enforcing, t.coverage = gen.Enforcers(key); !gen.Has(key) {
+				t.coverage = nil
+			}
 		}
 		affected := s.parts.History.affectedNodes(key)
 		for _, node := range gen.NodesOf(fact.Key{}) { // one with no workload left may well be gone
@@ -147,10 +154,14 @@ func (s *Service) newTarget(ctx context.Context, key fact.Key, wantGone bool) (*
 		if t.affectedAt[node] < t.changedAt {
 			delete(t.affectedAt, node)
 		}
+		if isPolicy(key) {
+			meshed[node] = enforcing[node]
+		}
 	}
 	t.nodes = slices.AppendSeq(t.nodes, maps.Keys(t.affectedAt))
 	slices.Sort(t.nodes)
 	t.nodes = slices.Compact(t.nodes)
+	t.unmeshed = slices.DeleteFunc(slices.Clone(t.nodes), func(node string) bool { return meshed[node] })
 	if t.phase == ambitv1.WaitResponse_PHASE_UNKNOWN {
 		t.detail = s.suggestObjects(key)
 	}
@@ -163,7 +174,7 @@ func (s *Service) progress(ctx context.Context, key fact.Key, t *target) (*ambit
 		return nil, err
 	}
 	defer done()
-	out := &ambitv1.WaitResponse{Phase: t.phase, Detail: t.detail, Nodes: t.nodes}
+	out := &ambitv1.WaitResponse{Phase: t.phase, Detail: t.detail, Nodes: t.nodes, UnmeshedNodes: t.unmeshed, Coverage: t.coverage}
 	enrolls := key.Kind == fact.KindPod || key.Kind == fact.KindNamespace || key.Kind == fact.KindRuntimeClass
 	for _, st := range s.parts.Server.Streams() {
 		kind := status.KindOf(st)

@@ -55,7 +55,9 @@ type Options struct {
 	Round time.Duration
 	// Unconfirmed, if set, says why the replica refuses clients that hold a state.
 	Unconfirmed func() error
-	Log         *slog.Logger
+	// OnPeers, if set, is told in each round how many other replicas are live.
+	OnPeers func(uint32)
+	Log     *slog.Logger
 }
 
 type balancer struct {
@@ -198,6 +200,9 @@ func (b *balancer) listPeers(ctx context.Context) (counts []int, err error) {
 				b.Log.Debug("cannot delete an expired Lease", "lease", lease.Name, "error", err)
 			}
 		}
+	}
+	if b.OnPeers != nil {
+		b.OnPeers(uint32(len(counts)))
 	}
 	return counts, nil
 }

@@ -66,10 +66,11 @@ func (d *dashboard) node(ctx context.Context, name string) ([]section, error) {
 	if name == "" {
 		return sections, nil
 	}
-	pods, err := d.admin.NodePods(ctx, name)
+	found, err := d.admin.NodePods(ctx, &ambitv1.NodePodsRequest{Node: name})
 	if err != nil {
 		return nil, err
 	}
+	pods := found.GetPods()
 	list := section{Title: fmt.Sprintf("Pods (%d)", len(pods)), Empty: "It has no unfinished pod."}
 	for _, pod := range pods[:min(len(pods), maxRows)] {
 		path := pod.GetNamespace() + "/" + pod.GetName()

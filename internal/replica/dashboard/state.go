@@ -3,7 +3,6 @@ package dashboard
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -21,8 +20,6 @@ const (
 	// smoothing is how many samples make one point of a chart, and summary how many make the headline figures.
 	smoothing = 5
 	summary   = 60
-	// rejectionFades is for how long a NACK marks its node.
-	rejectionFades = 15 * time.Minute
 )
 
 // millis is a duration in milliseconds, to the microsecond.
@@ -112,7 +109,7 @@ func stateOf(r *telemetry.Recorder, fleet *ambitv1.StatusResponse) state {
 		Unready: replica.GetUnready(), Degraded: replica.GetDegraded(), Staleness: millisOf(replica.GetStaleness().AsDuration()),
 		Addresses: stored.Resources[cache.Address], Policies: stored.Resources[cache.Authorization],
 		Minute: pointOf(last(history, summary), now), Series: []point{}, Changes: []change{}, Rejections: []rejection{},
-		Nodes:    nodesOf(fleet, now),
+		Nodes:    nodesOf(fleet),
 		Findings: append([]fact.Finding{}, findings[:min(len(findings), maxFindings)]...), FindingCount: len(findings),
 	}
 	for i := range history {
@@ -169,17 +166,13 @@ func pointOf(samples []telemetry.Sample, now time.Time) point {
 }
 
 // nodesOf orders by length and then by name, so that node-9 comes before node-10.
-func nodesOf(fleet *ambitv1.StatusResponse, now time.Time) []node {
-	nodes := map[string]node{}
-	for _, h := range status.Health(fleet.GetClients()) {
-		nodes[h.Name] = node{Name: h.Name, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Rejecting: now.Sub(h.LastNack) < rejectionFades}
+func nodesOf(fleet *ambitv1.StatusResponse) []node {
+	sorted := []node{}
+	for _, h := range status.Nodes(fleet) {
+		sorted = append(sorted, node{
+			Name: h.GetName(), Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Rejecting: h.Rejecting(), NoProxy: h.GetProxies() == 0,
+		})
 	}
-	for _, n := range fleet.GetNodes() {
-		view := nodes[n.GetName()]
-		view.Name, view.NoProxy = n.GetName(), n.GetProxies() == 0
-		nodes[view.Name] = view
-	}
-	sorted := slices.AppendSeq(make([]node, 0, len(nodes)), maps.Values(nodes))
 	slices.SortFunc(sorted, func(a, b node) int {
 		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
 	})

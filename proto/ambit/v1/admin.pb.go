@@ -141,6 +141,114 @@ func (Client_Kind) EnumDescriptor() ([]byte, []int) {
 	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{0, 0}
 }
 
+type Health_State int32
+
+const (
+	Health_STATE_UNSPECIFIED Health_State = 0
+	Health_STATE_OK          Health_State = 1
+	// Nothing is wrong, no pod is in the mesh, and no proxy is connected.
+	Health_STATE_IDLE     Health_State = 2
+	Health_STATE_WARNING  Health_State = 3
+	Health_STATE_CRITICAL Health_State = 4
+)
+
+// Enum value maps for Health_State.
+var (
+	Health_State_name = map[int32]string{
+		0: "STATE_UNSPECIFIED",
+		1: "STATE_OK",
+		2: "STATE_IDLE",
+		3: "STATE_WARNING",
+		4: "STATE_CRITICAL",
+	}
+	Health_State_value = map[string]int32{
+		"STATE_UNSPECIFIED": 0,
+		"STATE_OK":          1,
+		"STATE_IDLE":        2,
+		"STATE_WARNING":     3,
+		"STATE_CRITICAL":    4,
+	}
+)
+
+func (x Health_State) Enum() *Health_State {
+	p := new(Health_State)
+	*p = x
+	return p
+}
+
+func (x Health_State) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Health_State) Descriptor() protoreflect.EnumDescriptor {
+	return file_ambit_v1_admin_proto_enumTypes[2].Descriptor()
+}
+
+func (Health_State) Type() protoreflect.EnumType {
+	return &file_ambit_v1_admin_proto_enumTypes[2]
+}
+
+func (x Health_State) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Health_State.Descriptor instead.
+func (Health_State) EnumDescriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{6, 0}
+}
+
+type Change_Type int32
+
+const (
+	Change_TYPE_UNSPECIFIED Change_Type = 0
+	Change_TYPE_CREATED     Change_Type = 1
+	Change_TYPE_CHANGED     Change_Type = 2
+	Change_TYPE_DELETED     Change_Type = 3
+)
+
+// Enum value maps for Change_Type.
+var (
+	Change_Type_name = map[int32]string{
+		0: "TYPE_UNSPECIFIED",
+		1: "TYPE_CREATED",
+		2: "TYPE_CHANGED",
+		3: "TYPE_DELETED",
+	}
+	Change_Type_value = map[string]int32{
+		"TYPE_UNSPECIFIED": 0,
+		"TYPE_CREATED":     1,
+		"TYPE_CHANGED":     2,
+		"TYPE_DELETED":     3,
+	}
+)
+
+func (x Change_Type) Enum() *Change_Type {
+	p := new(Change_Type)
+	*p = x
+	return p
+}
+
+func (x Change_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Change_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_ambit_v1_admin_proto_enumTypes[3].Descriptor()
+}
+
+func (Change_Type) Type() protoreflect.EnumType {
+	return &file_ambit_v1_admin_proto_enumTypes[3]
+}
+
+func (x Change_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Change_Type.Descriptor instead.
+func (Change_Type) EnumDescriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16, 0}
+}
+
 type Capture_Source int32
 
 const (
@@ -176,11 +284,11 @@ func (x Capture_Source) String() string {
 }
 
 func (Capture_Source) Descriptor() protoreflect.EnumDescriptor {
-	return file_ambit_v1_admin_proto_enumTypes[2].Descriptor()
+	return file_ambit_v1_admin_proto_enumTypes[4].Descriptor()
 }
 
 func (Capture_Source) Type() protoreflect.EnumType {
-	return &file_ambit_v1_admin_proto_enumTypes[2]
+	return &file_ambit_v1_admin_proto_enumTypes[4]
 }
 
 func (x Capture_Source) Number() protoreflect.EnumNumber {
@@ -189,7 +297,7 @@ func (x Capture_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Source.Descriptor instead.
 func (Capture_Source) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{10, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23, 0}
 }
 
 type WaitResponse_Phase int32
@@ -235,11 +343,11 @@ func (x WaitResponse_Phase) String() string {
 }
 
 func (WaitResponse_Phase) Descriptor() protoreflect.EnumDescriptor {
-	return file_ambit_v1_admin_proto_enumTypes[3].Descriptor()
+	return file_ambit_v1_admin_proto_enumTypes[5].Descriptor()
 }
 
 func (WaitResponse_Phase) Type() protoreflect.EnumType {
-	return &file_ambit_v1_admin_proto_enumTypes[3]
+	return &file_ambit_v1_admin_proto_enumTypes[5]
 }
 
 func (x WaitResponse_Phase) Number() protoreflect.EnumNumber {
@@ -248,7 +356,7 @@ func (x WaitResponse_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WaitResponse_Phase.Descriptor instead.
 func (WaitResponse_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{15, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28, 0}
 }
 
 // A Client is an open xDS stream.
@@ -270,7 +378,9 @@ type Client struct {
 	// Merged.
 	Replica string `protobuf:"bytes,10,opt,name=replica,proto3" json:"replica,omitempty"`
 	// The ISTIO_VERSION in its node metadata, if there is one.
-	Version       string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
+	// The NACKs that still stand, oldest first: it has accepted no later version of their resources.
+	Rejections    []*Nack `protobuf:"bytes,12,rep,name=rejections,proto3" json:"rejections,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,13 +492,25 @@ func (x *Client) GetVersion() string {
 	return ""
 }
 
+func (x *Client) GetRejections() []*Nack {
+	if x != nil {
+		return x.Rejections
+	}
+	return nil
+}
+
 // A Nack is a client's rejection of a response.
 type Nack struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	TypeUrl string                 `protobuf:"bytes,1,opt,name=type_url,json=typeUrl,proto3" json:"type_url,omitempty"`
 	// The client's own text.
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	Reason string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Time   *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
+	// How many bytes were cut from the end of the reason.
+	ReasonCut uint32 `protobuf:"varint,4,opt,name=reason_cut,json=reasonCut,proto3" json:"reason_cut,omitempty"`
+	// For one that still stands: the resources that the reason names, or else all in
+	// the response. Unset if they are not known, and then it stands until the client reconnects.
+	Resources     *Names `protobuf:"bytes,5,opt,name=resources,proto3" json:"resources,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -440,6 +562,20 @@ func (x *Nack) GetReason() string {
 func (x *Nack) GetTime() *timestamppb.Timestamp {
 	if x != nil {
 		return x.Time
+	}
+	return nil
+}
+
+func (x *Nack) GetReasonCut() uint32 {
+	if x != nil {
+		return x.ReasonCut
+	}
+	return 0
+}
+
+func (x *Nack) GetResources() *Names {
+	if x != nil {
+		return x.Resources
 	}
 	return nil
 }
@@ -588,7 +724,11 @@ func (x *Unreachable) GetError() string {
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If set, only this node is reported, or NOT_FOUND with near matches.
-	Node          string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	Node string `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// Leave out the clients, the nodes and the findings.
+	Brief bool `protobuf:"varint,2,opt,name=brief,proto3" json:"brief,omitempty"`
+	// List every kind of finding, those that are closed first.
+	AllFindings   bool `protobuf:"varint,3,opt,name=all_findings,json=allFindings,proto3" json:"all_findings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -630,6 +770,20 @@ func (x *StatusRequest) GetNode() string {
 	return ""
 }
 
+func (x *StatusRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
+func (x *StatusRequest) GetAllFindings() bool {
+	if x != nil {
+		return x.AllFindings
+	}
+	return false
+}
+
 type StatusResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One, unless merged.
@@ -639,7 +793,9 @@ type StatusResponse struct {
 	// Every node that exists, has a pod or is named by a proxy or an agent, sorted.
 	Nodes []*Node `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Merged.
-	Unreachable   []*Unreachable `protobuf:"bytes,4,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []*Unreachable `protobuf:"bytes,4,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// Merged.
+	Health        *Health `protobuf:"bytes,5,opt,name=health,proto3" json:"health,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -702,6 +858,75 @@ func (x *StatusResponse) GetUnreachable() []*Unreachable {
 	return nil
 }
 
+func (x *StatusResponse) GetHealth() *Health {
+	if x != nil {
+		return x.Health
+	}
+	return nil
+}
+
+// Health is the verdict on a fleet.
+type Health struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	State   Health_State           `protobuf:"varint,1,opt,name=state,proto3,enum=ambit.v1.Health_State" json:"state,omitempty"`
+	Summary string                 `protobuf:"bytes,2,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The worst first.
+	Problems      []*Health_Problem `protobuf:"bytes,3,rep,name=problems,proto3" json:"problems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Health) Reset() {
+	*x = Health{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health) ProtoMessage() {}
+
+func (x *Health) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health.ProtoReflect.Descriptor instead.
+func (*Health) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Health) GetState() Health_State {
+	if x != nil {
+		return x.State
+	}
+	return Health_STATE_UNSPECIFIED
+}
+
+func (x *Health) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Health) GetProblems() []*Health_Problem {
+	if x != nil {
+		return x.Problems
+	}
+	return nil
+}
+
 // A Replica is one server.
 type Replica struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -719,15 +944,22 @@ type Replica struct {
 	Streams   uint32               `protobuf:"varint,7,opt,name=streams,proto3" json:"streams,omitempty"`
 	// The first 100 findings that are closed or that are about its proxies' versions,
 	// and how many more of those there are.
-	Findings      []*Finding `protobuf:"bytes,8,rep,name=findings,proto3" json:"findings,omitempty"`
-	MoreFindings  uint32     `protobuf:"varint,9,opt,name=more_findings,json=moreFindings,proto3" json:"more_findings,omitempty"`
+	Findings     []*Finding `protobuf:"bytes,8,rep,name=findings,proto3" json:"findings,omitempty"`
+	MoreFindings uint32     `protobuf:"varint,9,opt,name=more_findings,json=moreFindings,proto3" json:"more_findings,omitempty"`
+	// How many resources of these types it serves.
+	Addresses uint32 `protobuf:"varint,20,opt,name=addresses,proto3" json:"addresses,omitempty"`
+	Policies  uint32 `protobuf:"varint,21,opt,name=policies,proto3" json:"policies,omitempty"`
+	// How many other replicas it knows to share the nodes with.
+	Peers uint32 `protobuf:"varint,22,opt,name=peers,proto3" json:"peers,omitempty"`
+	// The xDS addresses of those in the same process, as in the demo.
+	LocalPeers    []string `protobuf:"bytes,23,rep,name=local_peers,json=localPeers,proto3" json:"local_peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Replica) Reset() {
 	*x = Replica{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[6]
+	mi := &file_ambit_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +971,7 @@ func (x *Replica) String() string {
 func (*Replica) ProtoMessage() {}
 
 func (x *Replica) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[6]
+	mi := &file_ambit_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +984,7 @@ func (x *Replica) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Replica.ProtoReflect.Descriptor instead.
 func (*Replica) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Replica) GetName() string {
@@ -818,6 +1050,34 @@ func (x *Replica) GetMoreFindings() uint32 {
 	return 0
 }
 
+func (x *Replica) GetAddresses() uint32 {
+	if x != nil {
+		return x.Addresses
+	}
+	return 0
+}
+
+func (x *Replica) GetPolicies() uint32 {
+	if x != nil {
+		return x.Policies
+	}
+	return 0
+}
+
+func (x *Replica) GetPeers() uint32 {
+	if x != nil {
+		return x.Peers
+	}
+	return 0
+}
+
+func (x *Replica) GetLocalPeers() []string {
+	if x != nil {
+		return x.LocalPeers
+	}
+	return nil
+}
+
 // A Node counts a node's unfinished pods and its clients.
 type Node struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -835,7 +1095,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[7]
+	mi := &file_ambit_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +1107,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[7]
+	mi := &file_ambit_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +1120,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Node) GetName() string {
@@ -905,6 +1165,932 @@ func (x *Node) GetObserved() *ObservedPods {
 	return nil
 }
 
+type NodePodsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Node          string                 `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePodsRequest) Reset() {
+	*x = NodePodsRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePodsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePodsRequest) ProtoMessage() {}
+
+func (x *NodePodsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePodsRequest.ProtoReflect.Descriptor instead.
+func (*NodePodsRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *NodePodsRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+type NodePodsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sorted by namespace and name.
+	Pods          []*Enrollment `protobuf:"bytes,1,rep,name=pods,proto3" json:"pods,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodePodsResponse) Reset() {
+	*x = NodePodsResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodePodsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodePodsResponse) ProtoMessage() {}
+
+func (x *NodePodsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodePodsResponse.ProtoReflect.Descriptor instead.
+func (*NodePodsResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *NodePodsResponse) GetPods() []*Enrollment {
+	if x != nil {
+		return x.Pods
+	}
+	return nil
+}
+
+// An ObjectRef names a Kubernetes object.
+type ObjectRef struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As Kubernetes spells it, such as "AuthorizationPolicy".
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// Empty for a cluster-wide kind.
+	Namespace     string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectRef) Reset() {
+	*x = ObjectRef{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectRef) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectRef) ProtoMessage() {}
+
+func (x *ObjectRef) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectRef.ProtoReflect.Descriptor instead.
+func (*ObjectRef) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ObjectRef) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ObjectRef) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ObjectRef) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// An empty field matches every object.
+type ObjectsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Kinds     []string               `protobuf:"bytes,1,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Words that "namespace/name" must all contain, in any case. A pod's or a service's IP matches too.
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// What the name, or "namespace/name" if this has a slash, must begin with.
+	Prefix string `protobuf:"bytes,4,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// A label selector, as kubectl takes it. Nodes and classes have no labels here.
+	Selector string `protobuf:"bytes,5,opt,name=selector,proto3" json:"selector,omitempty"`
+	// The most to list. 0 lists all.
+	Limit         uint32 `protobuf:"varint,6,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectsRequest) Reset() {
+	*x = ObjectsRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectsRequest) ProtoMessage() {}
+
+func (x *ObjectsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectsRequest.ProtoReflect.Descriptor instead.
+func (*ObjectsRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ObjectsRequest) GetKinds() []string {
+	if x != nil {
+		return x.Kinds
+	}
+	return nil
+}
+
+func (x *ObjectsRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ObjectsRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ObjectsRequest) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
+func (x *ObjectsRequest) GetSelector() string {
+	if x != nil {
+		return x.Selector
+	}
+	return ""
+}
+
+func (x *ObjectsRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ObjectsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The best matches of the text first, and otherwise sorted.
+	Objects []*ObjectRef `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
+	Total   uint32       `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	// The text matched nothing, and these are the names that are nearest to it.
+	Near          bool `protobuf:"varint,3,opt,name=near,proto3" json:"near,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ObjectsResponse) Reset() {
+	*x = ObjectsResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ObjectsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ObjectsResponse) ProtoMessage() {}
+
+func (x *ObjectsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ObjectsResponse.ProtoReflect.Descriptor instead.
+func (*ObjectsResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ObjectsResponse) GetObjects() []*ObjectRef {
+	if x != nil {
+		return x.Objects
+	}
+	return nil
+}
+
+func (x *ObjectsResponse) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *ObjectsResponse) GetNear() bool {
+	if x != nil {
+		return x.Near
+	}
+	return false
+}
+
+// An empty field matches every change.
+type ChangesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From since, and up to but not including until.
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	Kind  string                 `protobuf:"bytes,3,opt,name=kind,proto3" json:"kind,omitempty"`
+	// It matches the Namespace itself too.
+	Namespace string `protobuf:"bytes,4,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Only the changes that bear on this node.
+	Node string `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
+	// Leave out the routine ones, and only count them.
+	SkipRoutine bool `protobuf:"varint,7,opt,name=skip_routine,json=skipRoutine,proto3" json:"skip_routine,omitempty"`
+	// The most to list: 50 by default, and at most 1,000.
+	Limit uint32 `protobuf:"varint,8,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Work out the access that moved. That builds the mesh once more.
+	Access bool `protobuf:"varint,9,opt,name=access,proto3" json:"access,omitempty"`
+	// The nodes that have meshed pods and no proxy on any replica.
+	AbsentNodes   []string `protobuf:"bytes,10,rep,name=absent_nodes,json=absentNodes,proto3" json:"absent_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangesRequest) Reset() {
+	*x = ChangesRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangesRequest) ProtoMessage() {}
+
+func (x *ChangesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangesRequest.ProtoReflect.Descriptor instead.
+func (*ChangesRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ChangesRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ChangesRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *ChangesRequest) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetNode() string {
+	if x != nil {
+		return x.Node
+	}
+	return ""
+}
+
+func (x *ChangesRequest) GetSkipRoutine() bool {
+	if x != nil {
+		return x.SkipRoutine
+	}
+	return false
+}
+
+func (x *ChangesRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *ChangesRequest) GetAccess() bool {
+	if x != nil {
+		return x.Access
+	}
+	return false
+}
+
+func (x *ChangesRequest) GetAbsentNodes() []string {
+	if x != nil {
+		return x.AbsentNodes
+	}
+	return nil
+}
+
+type ChangesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Changes []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// How many match, listed or not.
+	Total uint32 `protobuf:"varint,2,opt,name=total,proto3" json:"total,omitempty"`
+	// How many routine ones match. They are in the total unless they were skipped.
+	Routine uint32 `protobuf:"varint,3,opt,name=routine,proto3" json:"routine,omitempty"`
+	// Every change from then on is remembered, other than the routine ones.
+	HistorySince *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=history_since,json=historySince,proto3" json:"history_since,omitempty"`
+	// The same, for those.
+	RoutineSince *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=routine_since,json=routineSince,proto3" json:"routine_since,omitempty"`
+	// Merged.
+	Unreachable   []*Unreachable `protobuf:"bytes,6,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangesResponse) Reset() {
+	*x = ChangesResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangesResponse) ProtoMessage() {}
+
+func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangesResponse.ProtoReflect.Descriptor instead.
+func (*ChangesResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ChangesResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *ChangesResponse) GetRoutine() uint32 {
+	if x != nil {
+		return x.Routine
+	}
+	return 0
+}
+
+func (x *ChangesResponse) GetHistorySince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.HistorySince
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetRoutineSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RoutineSince
+	}
+	return nil
+}
+
+func (x *ChangesResponse) GetUnreachable() []*Unreachable {
+	if x != nil {
+		return x.Unreachable
+	}
+	return nil
+}
+
+// A Change is a change to what ambit reads of one object.
+type Change struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it reached the replica. Merged, the earliest.
+	Time   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Object *ObjectRef             `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
+	Type   Change_Type            `protobuf:"varint,3,opt,name=type,proto3,enum=ambit.v1.Change_Type" json:"type,omitempty"`
+	// It comes with the life of a pod, an endpoint or a node, and is no edit of configuration.
+	Routine bool `protobuf:"varint,4,opt,name=routine,proto3" json:"routine,omitempty"`
+	// The field managers that wrote the object in that second. Kubernetes records none for
+	// a deletion, and often none for the removal of a field.
+	Managers []string        `protobuf:"bytes,5,rep,name=managers,proto3" json:"managers,omitempty"`
+	Fields   []*Change_Field `protobuf:"bytes,6,rep,name=fields,proto3" json:"fields,omitempty"`
+	// Some fields or values were left out to bound the answer.
+	FieldsCut bool `protobuf:"varint,7,opt,name=fields_cut,json=fieldsCut,proto3" json:"fields_cut,omitempty"`
+	// A hash of the new version, which is the same on every replica.
+	Digest uint64 `protobuf:"fixed64,8,opt,name=digest,proto3" json:"digest,omitempty"`
+	// Unset if it altered nothing that a proxy or an agent is given.
+	Rollout *Rollout `protobuf:"bytes,9,opt,name=rollout,proto3" json:"rollout,omitempty"`
+	// Unset if it was not judged.
+	Access *MovedAccess `protobuf:"bytes,10,opt,name=access,proto3" json:"access,omitempty"`
+	// Merged: the replicas that saw it, and those that should have and did not.
+	Replicas      []string `protobuf:"bytes,11,rep,name=replicas,proto3" json:"replicas,omitempty"`
+	NotSeenBy     []string `protobuf:"bytes,12,rep,name=not_seen_by,json=notSeenBy,proto3" json:"not_seen_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Change) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Change) GetObject() *ObjectRef {
+	if x != nil {
+		return x.Object
+	}
+	return nil
+}
+
+func (x *Change) GetType() Change_Type {
+	if x != nil {
+		return x.Type
+	}
+	return Change_TYPE_UNSPECIFIED
+}
+
+func (x *Change) GetRoutine() bool {
+	if x != nil {
+		return x.Routine
+	}
+	return false
+}
+
+func (x *Change) GetManagers() []string {
+	if x != nil {
+		return x.Managers
+	}
+	return nil
+}
+
+func (x *Change) GetFields() []*Change_Field {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *Change) GetFieldsCut() bool {
+	if x != nil {
+		return x.FieldsCut
+	}
+	return false
+}
+
+func (x *Change) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
+}
+
+func (x *Change) GetRollout() *Rollout {
+	if x != nil {
+		return x.Rollout
+	}
+	return nil
+}
+
+func (x *Change) GetAccess() *MovedAccess {
+	if x != nil {
+		return x.Access
+	}
+	return nil
+}
+
+func (x *Change) GetReplicas() []string {
+	if x != nil {
+		return x.Replicas
+	}
+	return nil
+}
+
+func (x *Change) GetNotSeenBy() []string {
+	if x != nil {
+		return x.NotSeenBy
+	}
+	return nil
+}
+
+// A Rollout says how the push that carried a change fared.
+type Rollout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The proxies and agents that accepted it, and that rejected it.
+	Acks  uint32 `protobuf:"varint,1,opt,name=acks,proto3" json:"acks,omitempty"`
+	Nacks uint32 `protobuf:"varint,2,opt,name=nacks,proto3" json:"nacks,omitempty"`
+	// From the change to the latest answer, and the node of that answer if it is remembered.
+	Took        *durationpb.Duration `protobuf:"bytes,3,opt,name=took,proto3" json:"took,omitempty"`
+	SlowestNode string               `protobuf:"bytes,4,opt,name=slowest_node,json=slowestNode,proto3" json:"slowest_node,omitempty"`
+	// Nodes that still owe an answer to it or to an earlier change.
+	Behind   *Names `protobuf:"bytes,5,opt,name=behind,proto3" json:"behind,omitempty"`
+	Rejected *Names `protobuf:"bytes,6,opt,name=rejected,proto3" json:"rejected,omitempty"`
+	// Nodes that it bears on, and that have no proxy now.
+	Absent *Names `protobuf:"bytes,7,opt,name=absent,proto3" json:"absent,omitempty"`
+	// From the change to the answer of the node that was asked about, if that is remembered.
+	NodeTook      *durationpb.Duration `protobuf:"bytes,8,opt,name=node_took,json=nodeTook,proto3" json:"node_took,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout) Reset() {
+	*x = Rollout{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout) ProtoMessage() {}
+
+func (x *Rollout) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
+func (*Rollout) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Rollout) GetAcks() uint32 {
+	if x != nil {
+		return x.Acks
+	}
+	return 0
+}
+
+func (x *Rollout) GetNacks() uint32 {
+	if x != nil {
+		return x.Nacks
+	}
+	return 0
+}
+
+func (x *Rollout) GetTook() *durationpb.Duration {
+	if x != nil {
+		return x.Took
+	}
+	return nil
+}
+
+func (x *Rollout) GetSlowestNode() string {
+	if x != nil {
+		return x.SlowestNode
+	}
+	return ""
+}
+
+func (x *Rollout) GetBehind() *Names {
+	if x != nil {
+		return x.Behind
+	}
+	return nil
+}
+
+func (x *Rollout) GetRejected() *Names {
+	if x != nil {
+		return x.Rejected
+	}
+	return nil
+}
+
+func (x *Rollout) GetAbsent() *Names {
+	if x != nil {
+		return x.Absent
+	}
+	return nil
+}
+
+func (x *Rollout) GetNodeTook() *durationpb.Duration {
+	if x != nil {
+		return x.NodeTook
+	}
+	return nil
+}
+
+// MovedAccess is the access that was gained and lost by one batch of changes.
+type MovedAccess struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Changes []*AccessChange        `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	// The other objects that changed in the same instant, and share in the effect.
+	TogetherWith *Names `protobuf:"bytes,2,opt,name=together_with,json=togetherWith,proto3" json:"together_with,omitempty"`
+	// The pods of that time are forgotten, so it was judged on later ones.
+	LaterPods     bool `protobuf:"varint,3,opt,name=later_pods,json=laterPods,proto3" json:"later_pods,omitempty"`
+	Truncated     bool `protobuf:"varint,4,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MovedAccess) Reset() {
+	*x = MovedAccess{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MovedAccess) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MovedAccess) ProtoMessage() {}
+
+func (x *MovedAccess) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MovedAccess.ProtoReflect.Descriptor instead.
+func (*MovedAccess) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *MovedAccess) GetChanges() []*AccessChange {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *MovedAccess) GetTogetherWith() *Names {
+	if x != nil {
+		return x.TogetherWith
+	}
+	return nil
+}
+
+func (x *MovedAccess) GetLaterPods() bool {
+	if x != nil {
+		return x.LaterPods
+	}
+	return false
+}
+
+func (x *MovedAccess) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+type PushesRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushesRequest) Reset() {
+	*x = PushesRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushesRequest) ProtoMessage() {}
+
+func (x *PushesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushesRequest.ProtoReflect.Descriptor instead.
+func (*PushesRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+type PushesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Samples []*PushesResponse_Sample `protobuf:"bytes,1,rep,name=samples,proto3" json:"samples,omitempty"`
+	// The upper bound of each bucket but the last, in nanoseconds.
+	Bounds        []int64 `protobuf:"varint,2,rep,packed,name=bounds,proto3" json:"bounds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushesResponse) Reset() {
+	*x = PushesResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushesResponse) ProtoMessage() {}
+
+func (x *PushesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushesResponse.ProtoReflect.Descriptor instead.
+func (*PushesResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *PushesResponse) GetSamples() []*PushesResponse_Sample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+func (x *PushesResponse) GetBounds() []int64 {
+	if x != nil {
+		return x.Bounds
+	}
+	return nil
+}
+
 type ExplainPodRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -915,7 +2101,7 @@ type ExplainPodRequest struct {
 
 func (x *ExplainPodRequest) Reset() {
 	*x = ExplainPodRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[8]
+	mi := &file_ambit_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +2113,7 @@ func (x *ExplainPodRequest) String() string {
 func (*ExplainPodRequest) ProtoMessage() {}
 
 func (x *ExplainPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[8]
+	mi := &file_ambit_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +2126,7 @@ func (x *ExplainPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainPodRequest.ProtoReflect.Descriptor instead.
 func (*ExplainPodRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExplainPodRequest) GetNamespace() string {
@@ -986,7 +2172,7 @@ type ExplainPodResponse struct {
 
 func (x *ExplainPodResponse) Reset() {
 	*x = ExplainPodResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[9]
+	mi := &file_ambit_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +2184,7 @@ func (x *ExplainPodResponse) String() string {
 func (*ExplainPodResponse) ProtoMessage() {}
 
 func (x *ExplainPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[9]
+	mi := &file_ambit_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +2197,7 @@ func (x *ExplainPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainPodResponse.ProtoReflect.Descriptor instead.
 func (*ExplainPodResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExplainPodResponse) GetEnrollment() *Enrollment {
@@ -1110,7 +2296,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[10]
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +2308,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[10]
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +2321,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Capture) GetState() ObservedPod_State {
@@ -1174,7 +2360,7 @@ type PodService struct {
 
 func (x *PodService) Reset() {
 	*x = PodService{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[11]
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1186,7 +2372,7 @@ func (x *PodService) String() string {
 func (*PodService) ProtoMessage() {}
 
 func (x *PodService) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[11]
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1199,7 +2385,7 @@ func (x *PodService) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodService.ProtoReflect.Descriptor instead.
 func (*PodService) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PodService) GetObject() string {
@@ -1246,7 +2432,7 @@ type Waypoint struct {
 
 func (x *Waypoint) Reset() {
 	*x = Waypoint{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[12]
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1258,7 +2444,7 @@ func (x *Waypoint) String() string {
 func (*Waypoint) ProtoMessage() {}
 
 func (x *Waypoint) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[12]
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1271,7 +2457,7 @@ func (x *Waypoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waypoint.ProtoReflect.Descriptor instead.
 func (*Waypoint) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Waypoint) GetGateway() string {
@@ -1318,7 +2504,7 @@ type PodPolicy struct {
 
 func (x *PodPolicy) Reset() {
 	*x = PodPolicy{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[13]
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +2516,7 @@ func (x *PodPolicy) String() string {
 func (*PodPolicy) ProtoMessage() {}
 
 func (x *PodPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[13]
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +2529,7 @@ func (x *PodPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodPolicy.ProtoReflect.Descriptor instead.
 func (*PodPolicy) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PodPolicy) GetObject() string {
@@ -1389,7 +2575,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[14]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +2587,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[14]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +2600,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WaitRequest) GetKind() string {
@@ -1452,14 +2638,19 @@ type WaitResponse struct {
 	// The affected nodes, sorted.
 	Nodes []string `protobuf:"bytes,3,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// The replica's proxies, and for a Pod, a Namespace or a RuntimeClass its agents too.
-	Clients       []*Client `protobuf:"bytes,4,rep,name=clients,proto3" json:"clients,omitempty"`
+	Clients []*Client `protobuf:"bytes,4,rep,name=clients,proto3" json:"clients,omitempty"`
+	// Those of the nodes that have no meshed pod that the object bears on. They
+	// count only while they have a proxy.
+	UnmeshedNodes []string `protobuf:"bytes,5,rep,name=unmeshed_nodes,json=unmeshedNodes,proto3" json:"unmeshed_nodes,omitempty"`
+	// For a policy that exists and is not a waypoint's.
+	Coverage      *Coverage `protobuf:"bytes,6,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +2662,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +2675,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WaitResponse) GetPhase() WaitResponse_Phase {
@@ -1515,6 +2706,135 @@ func (x *WaitResponse) GetClients() []*Client {
 	return nil
 }
 
+func (x *WaitResponse) GetUnmeshedNodes() []string {
+	if x != nil {
+		return x.UnmeshedNodes
+	}
+	return nil
+}
+
+func (x *WaitResponse) GetCoverage() *Coverage {
+	if x != nil {
+		return x.Coverage
+	}
+	return nil
+}
+
+// Coverage counts the workloads that a policy covers, by what enforces it for them.
+type Coverage struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Ztunnel uint32                 `protobuf:"varint,1,opt,name=ztunnel,proto3" json:"ztunnel,omitempty"`
+	// Sidecars, gateways and the proxies of other machines, which istiod serves.
+	Others        uint32 `protobuf:"varint,2,opt,name=others,proto3" json:"others,omitempty"`
+	Nothing       uint32 `protobuf:"varint,3,opt,name=nothing,proto3" json:"nothing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Coverage) Reset() {
+	*x = Coverage{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Coverage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Coverage) ProtoMessage() {}
+
+func (x *Coverage) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
+func (*Coverage) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Coverage) GetZtunnel() uint32 {
+	if x != nil {
+		return x.Ztunnel
+	}
+	return 0
+}
+
+func (x *Coverage) GetOthers() uint32 {
+	if x != nil {
+		return x.Others
+	}
+	return 0
+}
+
+func (x *Coverage) GetNothing() uint32 {
+	if x != nil {
+		return x.Nothing
+	}
+	return 0
+}
+
+// WaitResults is the output of "ambit wait" for several objects, or for files.
+type WaitResults struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Done          bool                   `protobuf:"varint,1,opt,name=done,proto3" json:"done,omitempty"`
+	Results       []*WaitResult          `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WaitResults) Reset() {
+	*x = WaitResults{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WaitResults) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WaitResults) ProtoMessage() {}
+
+func (x *WaitResults) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WaitResults.ProtoReflect.Descriptor instead.
+func (*WaitResults) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *WaitResults) GetDone() bool {
+	if x != nil {
+		return x.Done
+	}
+	return false
+}
+
+func (x *WaitResults) GetResults() []*WaitResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
 // A WaitResult is the output of "ambit wait".
 type WaitResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1525,14 +2845,17 @@ type WaitResult struct {
 	AffectedNodes uint32         `protobuf:"varint,4,opt,name=affected_nodes,json=affectedNodes,proto3" json:"affected_nodes,omitempty"`
 	Pending       []*PendingNode `protobuf:"bytes,5,rep,name=pending,proto3" json:"pending,omitempty"`
 	// Replicas that could not be asked, or have not caught up.
-	Unreachable   []*Unreachable `protobuf:"bytes,6,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []*Unreachable `protobuf:"bytes,6,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Coverage    *Coverage      `protobuf:"bytes,7,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	// Why it cannot be waited for. Only WaitResults has such a result.
+	Error         string `protobuf:"bytes,8,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WaitResult) Reset() {
 	*x = WaitResult{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +2867,7 @@ func (x *WaitResult) String() string {
 func (*WaitResult) ProtoMessage() {}
 
 func (x *WaitResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +2880,7 @@ func (x *WaitResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResult.ProtoReflect.Descriptor instead.
 func (*WaitResult) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WaitResult) GetObject() string {
@@ -1602,6 +2925,20 @@ func (x *WaitResult) GetUnreachable() []*Unreachable {
 	return nil
 }
 
+func (x *WaitResult) GetCoverage() *Coverage {
+	if x != nil {
+		return x.Coverage
+	}
+	return nil
+}
+
+func (x *WaitResult) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 // A PendingNode has not acknowledged an object.
 type PendingNode struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1615,7 +2952,7 @@ type PendingNode struct {
 
 func (x *PendingNode) Reset() {
 	*x = PendingNode{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1627,7 +2964,7 @@ func (x *PendingNode) String() string {
 func (*PendingNode) ProtoMessage() {}
 
 func (x *PendingNode) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1640,7 +2977,7 @@ func (x *PendingNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingNode.ProtoReflect.Descriptor instead.
 func (*PendingNode) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *PendingNode) GetNode() string {
@@ -1678,7 +3015,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1690,7 +3027,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1703,7 +3040,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *PreviewRequest) GetName() string {
@@ -1751,7 +3088,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +3100,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +3113,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *PreviewResponse) GetObjects() []*PreviewObject {
@@ -1860,7 +3197,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +3209,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +3222,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Names) GetNames() []string {
@@ -1914,7 +3251,7 @@ type PreviewObject struct {
 
 func (x *PreviewObject) Reset() {
 	*x = PreviewObject{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[21]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1926,7 +3263,7 @@ func (x *PreviewObject) String() string {
 func (*PreviewObject) ProtoMessage() {}
 
 func (x *PreviewObject) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[21]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1939,7 +3276,7 @@ func (x *PreviewObject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewObject.ProtoReflect.Descriptor instead.
 func (*PreviewObject) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PreviewObject) GetObject() string {
@@ -1969,7 +3306,7 @@ type ModeChange struct {
 
 func (x *ModeChange) Reset() {
 	*x = ModeChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[22]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +3318,7 @@ func (x *ModeChange) String() string {
 func (*ModeChange) ProtoMessage() {}
 
 func (x *ModeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[22]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1994,7 +3331,7 @@ func (x *ModeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModeChange.ProtoReflect.Descriptor instead.
 func (*ModeChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ModeChange) GetFrom() Enrollment_Mode {
@@ -2037,7 +3374,7 @@ type AccessChange struct {
 
 func (x *AccessChange) Reset() {
 	*x = AccessChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +3386,7 @@ func (x *AccessChange) String() string {
 func (*AccessChange) ProtoMessage() {}
 
 func (x *AccessChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +3399,7 @@ func (x *AccessChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccessChange.ProtoReflect.Descriptor instead.
 func (*AccessChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *AccessChange) GetWorkloads() *Names {
@@ -2104,7 +3441,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2116,7 +3453,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2129,7 +3466,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Access) GetCallers() *Names {
@@ -2168,7 +3505,7 @@ type RevisionsRequest struct {
 
 func (x *RevisionsRequest) Reset() {
 	*x = RevisionsRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2180,7 +3517,7 @@ func (x *RevisionsRequest) String() string {
 func (*RevisionsRequest) ProtoMessage() {}
 
 func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2193,7 +3530,7 @@ func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsRequest.ProtoReflect.Descriptor instead.
 func (*RevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 type RevisionsResponse struct {
@@ -2209,7 +3546,7 @@ type RevisionsResponse struct {
 
 func (x *RevisionsResponse) Reset() {
 	*x = RevisionsResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2221,7 +3558,7 @@ func (x *RevisionsResponse) String() string {
 func (*RevisionsResponse) ProtoMessage() {}
 
 func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2234,7 +3571,7 @@ func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsResponse.ProtoReflect.Descriptor instead.
 func (*RevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RevisionsResponse) GetRevisions() []*Revision {
@@ -2277,7 +3614,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +3626,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +3639,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Revision) GetName() string {
@@ -2359,7 +3696,7 @@ type StalePods struct {
 
 func (x *StalePods) Reset() {
 	*x = StalePods{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +3708,7 @@ func (x *StalePods) String() string {
 func (*StalePods) ProtoMessage() {}
 
 func (x *StalePods) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +3721,7 @@ func (x *StalePods) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StalePods.ProtoReflect.Descriptor instead.
 func (*StalePods) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *StalePods) GetOwner() string {
@@ -2411,7 +3748,7 @@ type DeparturesRequest struct {
 
 func (x *DeparturesRequest) Reset() {
 	*x = DeparturesRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2423,7 +3760,7 @@ func (x *DeparturesRequest) String() string {
 func (*DeparturesRequest) ProtoMessage() {}
 
 func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2436,7 +3773,7 @@ func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesRequest.ProtoReflect.Descriptor instead.
 func (*DeparturesRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *DeparturesRequest) GetIstiodMinor() uint32 {
@@ -2458,7 +3795,7 @@ type DeparturesResponse struct {
 
 func (x *DeparturesResponse) Reset() {
 	*x = DeparturesResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2470,7 +3807,7 @@ func (x *DeparturesResponse) String() string {
 func (*DeparturesResponse) ProtoMessage() {}
 
 func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2483,7 +3820,7 @@ func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesResponse.ProtoReflect.Descriptor instead.
 func (*DeparturesResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *DeparturesResponse) GetDepartures() []*Departure {
@@ -2515,7 +3852,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2527,7 +3864,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2540,7 +3877,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Departure) GetName() string {
@@ -2571,11 +3908,292 @@ func (x *Departure) GetStrictPolicy() bool {
 	return false
 }
 
+// A Problem is one thing that is wrong, with the nodes, replicas or objects that have it.
+type Health_Problem struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "no-proxy". docs/operating.md lists them.
+	Code  string       `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
+	State Health_State `protobuf:"varint,2,opt,name=state,proto3,enum=ambit.v1.Health_State" json:"state,omitempty"`
+	// It reads well before a colon and the names.
+	Summary string `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
+	Names   *Names `protobuf:"bytes,4,opt,name=names,proto3" json:"names,omitempty"`
+	// The names are those of nodes.
+	Nodes         bool `protobuf:"varint,5,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Health_Problem) Reset() {
+	*x = Health_Problem{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Health_Problem) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Health_Problem) ProtoMessage() {}
+
+func (x *Health_Problem) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Health_Problem.ProtoReflect.Descriptor instead.
+func (*Health_Problem) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{6, 0}
+}
+
+func (x *Health_Problem) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *Health_Problem) GetState() Health_State {
+	if x != nil {
+		return x.State
+	}
+	return Health_STATE_UNSPECIFIED
+}
+
+func (x *Health_Problem) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Health_Problem) GetNames() *Names {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+func (x *Health_Problem) GetNodes() bool {
+	if x != nil {
+		return x.Nodes
+	}
+	return false
+}
+
+// A Field has the values that it lost and those that it gained.
+type Change_Field struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Removed       []string               `protobuf:"bytes,2,rep,name=removed,proto3" json:"removed,omitempty"`
+	Added         []string               `protobuf:"bytes,3,rep,name=added,proto3" json:"added,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change_Field) Reset() {
+	*x = Change_Field{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change_Field) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change_Field) ProtoMessage() {}
+
+func (x *Change_Field) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change_Field.ProtoReflect.Descriptor instead.
+func (*Change_Field) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16, 0}
+}
+
+func (x *Change_Field) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Change_Field) GetRemoved() []string {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *Change_Field) GetAdded() []string {
+	if x != nil {
+		return x.Added
+	}
+	return nil
+}
+
+// A Sample is what happened in about a second.
+type PushesResponse_Sample struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How long ago it ended, and how long it lasted.
+	Age              *durationpb.Duration `protobuf:"bytes,1,opt,name=age,proto3" json:"age,omitempty"`
+	Span             *durationpb.Duration `protobuf:"bytes,2,opt,name=span,proto3" json:"span,omitempty"`
+	Events           uint64               `protobuf:"varint,3,opt,name=events,proto3" json:"events,omitempty"`
+	IrrelevantEvents uint64               `protobuf:"varint,4,opt,name=irrelevant_events,json=irrelevantEvents,proto3" json:"irrelevant_events,omitempty"`
+	Responses        uint64               `protobuf:"varint,5,opt,name=responses,proto3" json:"responses,omitempty"`
+	Bytes            uint64               `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// One for each stage: debounce, compute, queue, ack and total.
+	Latency       []*PushesResponse_Histogram `protobuf:"bytes,7,rep,name=latency,proto3" json:"latency,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushesResponse_Sample) Reset() {
+	*x = PushesResponse_Sample{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushesResponse_Sample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushesResponse_Sample) ProtoMessage() {}
+
+func (x *PushesResponse_Sample) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushesResponse_Sample.ProtoReflect.Descriptor instead.
+func (*PushesResponse_Sample) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20, 0}
+}
+
+func (x *PushesResponse_Sample) GetAge() *durationpb.Duration {
+	if x != nil {
+		return x.Age
+	}
+	return nil
+}
+
+func (x *PushesResponse_Sample) GetSpan() *durationpb.Duration {
+	if x != nil {
+		return x.Span
+	}
+	return nil
+}
+
+func (x *PushesResponse_Sample) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *PushesResponse_Sample) GetIrrelevantEvents() uint64 {
+	if x != nil {
+		return x.IrrelevantEvents
+	}
+	return 0
+}
+
+func (x *PushesResponse_Sample) GetResponses() uint64 {
+	if x != nil {
+		return x.Responses
+	}
+	return 0
+}
+
+func (x *PushesResponse_Sample) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *PushesResponse_Sample) GetLatency() []*PushesResponse_Histogram {
+	if x != nil {
+		return x.Latency
+	}
+	return nil
+}
+
+// A Histogram has the counts of the first buckets. The others are empty.
+type PushesResponse_Histogram struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Counts        []uint32               `protobuf:"varint,1,rep,packed,name=counts,proto3" json:"counts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushesResponse_Histogram) Reset() {
+	*x = PushesResponse_Histogram{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushesResponse_Histogram) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushesResponse_Histogram) ProtoMessage() {}
+
+func (x *PushesResponse_Histogram) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushesResponse_Histogram.ProtoReflect.Descriptor instead.
+func (*PushesResponse_Histogram) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20, 1}
+}
+
+func (x *PushesResponse_Histogram) GetCounts() []uint32 {
+	if x != nil {
+		return x.Counts
+	}
+	return nil
+}
+
 var File_ambit_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x03\n" +
+	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x04\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12)\n" +
@@ -2588,7 +4206,10 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\tlast_nack\x18\t \x01(\v2\x0e.ambit.v1.NackR\blastNack\x12\x18\n" +
 	"\areplica\x18\n" +
 	" \x01(\tR\areplica\x12\x18\n" +
-	"\aversion\x18\v \x01(\tR\aversion\"L\n" +
+	"\aversion\x18\v \x01(\tR\aversion\x12.\n" +
+	"\n" +
+	"rejections\x18\f \x03(\v2\x0e.ambit.v1.NackR\n" +
+	"rejections\"L\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -2596,11 +4217,14 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"KIND_AGENT\x10\x02\x12\x0e\n" +
 	"\n" +
-	"KIND_OTHER\x10\x03\"i\n" +
+	"KIND_OTHER\x10\x03\"\xb7\x01\n" +
 	"\x04Nack\x12\x19\n" +
 	"\btype_url\x18\x01 \x01(\tR\atypeUrl\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12.\n" +
-	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"w\n" +
+	"\x04time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1d\n" +
+	"\n" +
+	"reason_cut\x18\x04 \x01(\rR\treasonCut\x12-\n" +
+	"\tresources\x18\x05 \x01(\v2\x0f.ambit.v1.NamesR\tresources\"w\n" +
 	"\aFinding\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x16\n" +
 	"\x06object\x18\x02 \x01(\tR\x06object\x12\x16\n" +
@@ -2610,14 +4234,34 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\vUnreachable\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05error\"#\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\\\n" +
 	"\rStatusRequest\x12\x12\n" +
-	"\x04node\x18\x01 \x01(\tR\x04node\"\xca\x01\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\x12\x14\n" +
+	"\x05brief\x18\x02 \x01(\bR\x05brief\x12!\n" +
+	"\fall_findings\x18\x03 \x01(\bR\vallFindings\"\xf4\x01\n" +
 	"\x0eStatusResponse\x12-\n" +
 	"\breplicas\x18\x01 \x03(\v2\x11.ambit.v1.ReplicaR\breplicas\x12*\n" +
 	"\aclients\x18\x02 \x03(\v2\x10.ambit.v1.ClientR\aclients\x12$\n" +
 	"\x05nodes\x18\x03 \x03(\v2\x0e.ambit.v1.NodeR\x05nodes\x127\n" +
-	"\vunreachable\x18\x04 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xb0\x02\n" +
+	"\vunreachable\x18\x04 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12(\n" +
+	"\x06health\x18\x05 \x01(\v2\x10.ambit.v1.HealthR\x06health\"\x90\x03\n" +
+	"\x06Health\x12,\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x16.ambit.v1.Health.StateR\x05state\x12\x18\n" +
+	"\asummary\x18\x02 \x01(\tR\asummary\x124\n" +
+	"\bproblems\x18\x03 \x03(\v2\x18.ambit.v1.Health.ProblemR\bproblems\x1a\xa2\x01\n" +
+	"\aProblem\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\tR\x04code\x12,\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x16.ambit.v1.Health.StateR\x05state\x12\x18\n" +
+	"\asummary\x18\x03 \x01(\tR\asummary\x12%\n" +
+	"\x05names\x18\x04 \x01(\v2\x0f.ambit.v1.NamesR\x05names\x12\x14\n" +
+	"\x05nodes\x18\x05 \x01(\bR\x05nodes\"c\n" +
+	"\x05State\x12\x15\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bSTATE_OK\x10\x01\x12\x0e\n" +
+	"\n" +
+	"STATE_IDLE\x10\x02\x12\x11\n" +
+	"\rSTATE_WARNING\x10\x03\x12\x12\n" +
+	"\x0eSTATE_CRITICAL\x10\x04\"\xa1\x03\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
@@ -2627,14 +4271,110 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\tstaleness\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\tstaleness\x12\x18\n" +
 	"\astreams\x18\a \x01(\rR\astreams\x12-\n" +
 	"\bfindings\x18\b \x03(\v2\x11.ambit.v1.FindingR\bfindings\x12#\n" +
-	"\rmore_findings\x18\t \x01(\rR\fmoreFindings\"\xb7\x01\n" +
+	"\rmore_findings\x18\t \x01(\rR\fmoreFindings\x12\x1c\n" +
+	"\taddresses\x18\x14 \x01(\rR\taddresses\x12\x1a\n" +
+	"\bpolicies\x18\x15 \x01(\rR\bpolicies\x12\x14\n" +
+	"\x05peers\x18\x16 \x01(\rR\x05peers\x12\x1f\n" +
+	"\vlocal_peers\x18\x17 \x03(\tR\n" +
+	"localPeers\"\xb7\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pods\x18\x02 \x01(\rR\x04pods\x12!\n" +
 	"\fambient_pods\x18\x03 \x01(\rR\vambientPods\x12\x18\n" +
 	"\aproxies\x18\x04 \x01(\rR\aproxies\x12\x16\n" +
 	"\x06agents\x18\x05 \x01(\rR\x06agents\x122\n" +
-	"\bobserved\x18\x06 \x01(\v2\x16.ambit.v1.ObservedPodsR\bobserved\"E\n" +
+	"\bobserved\x18\x06 \x01(\v2\x16.ambit.v1.ObservedPodsR\bobserved\"%\n" +
+	"\x0fNodePodsRequest\x12\x12\n" +
+	"\x04node\x18\x01 \x01(\tR\x04node\"<\n" +
+	"\x10NodePodsResponse\x12(\n" +
+	"\x04pods\x18\x01 \x03(\v2\x14.ambit.v1.EnrollmentR\x04pods\"Q\n" +
+	"\tObjectRef\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xa2\x01\n" +
+	"\x0eObjectsRequest\x12\x14\n" +
+	"\x05kinds\x18\x01 \x03(\tR\x05kinds\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x16\n" +
+	"\x06prefix\x18\x04 \x01(\tR\x06prefix\x12\x1a\n" +
+	"\bselector\x18\x05 \x01(\tR\bselector\x12\x14\n" +
+	"\x05limit\x18\x06 \x01(\rR\x05limit\"j\n" +
+	"\x0fObjectsResponse\x12-\n" +
+	"\aobjects\x18\x01 \x03(\v2\x13.ambit.v1.ObjectRefR\aobjects\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\x12\x12\n" +
+	"\x04near\x18\x03 \x01(\bR\x04near\"\xc2\x02\n" +
+	"\x0eChangesRequest\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x12\n" +
+	"\x04kind\x18\x03 \x01(\tR\x04kind\x12\x1c\n" +
+	"\tnamespace\x18\x04 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x12\n" +
+	"\x04node\x18\x06 \x01(\tR\x04node\x12!\n" +
+	"\fskip_routine\x18\a \x01(\bR\vskipRoutine\x12\x14\n" +
+	"\x05limit\x18\b \x01(\rR\x05limit\x12\x16\n" +
+	"\x06access\x18\t \x01(\bR\x06access\x12!\n" +
+	"\fabsent_nodes\x18\n" +
+	" \x03(\tR\vabsentNodes\"\xa8\x02\n" +
+	"\x0fChangesResponse\x12*\n" +
+	"\achanges\x18\x01 \x03(\v2\x10.ambit.v1.ChangeR\achanges\x12\x14\n" +
+	"\x05total\x18\x02 \x01(\rR\x05total\x12\x18\n" +
+	"\aroutine\x18\x03 \x01(\rR\aroutine\x12?\n" +
+	"\rhistory_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fhistorySince\x12?\n" +
+	"\rroutine_since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\froutineSince\x127\n" +
+	"\vunreachable\x18\x06 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xe6\x04\n" +
+	"\x06Change\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12+\n" +
+	"\x06object\x18\x02 \x01(\v2\x13.ambit.v1.ObjectRefR\x06object\x12)\n" +
+	"\x04type\x18\x03 \x01(\x0e2\x15.ambit.v1.Change.TypeR\x04type\x12\x18\n" +
+	"\aroutine\x18\x04 \x01(\bR\aroutine\x12\x1a\n" +
+	"\bmanagers\x18\x05 \x03(\tR\bmanagers\x12.\n" +
+	"\x06fields\x18\x06 \x03(\v2\x16.ambit.v1.Change.FieldR\x06fields\x12\x1d\n" +
+	"\n" +
+	"fields_cut\x18\a \x01(\bR\tfieldsCut\x12\x16\n" +
+	"\x06digest\x18\b \x01(\x06R\x06digest\x12+\n" +
+	"\arollout\x18\t \x01(\v2\x11.ambit.v1.RolloutR\arollout\x12-\n" +
+	"\x06access\x18\n" +
+	" \x01(\v2\x15.ambit.v1.MovedAccessR\x06access\x12\x1a\n" +
+	"\breplicas\x18\v \x03(\tR\breplicas\x12\x1e\n" +
+	"\vnot_seen_by\x18\f \x03(\tR\tnotSeenBy\x1aK\n" +
+	"\x05Field\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x18\n" +
+	"\aremoved\x18\x02 \x03(\tR\aremoved\x12\x14\n" +
+	"\x05added\x18\x03 \x03(\tR\x05added\"R\n" +
+	"\x04Type\x12\x14\n" +
+	"\x10TYPE_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fTYPE_CREATED\x10\x01\x12\x10\n" +
+	"\fTYPE_CHANGED\x10\x02\x12\x10\n" +
+	"\fTYPE_DELETED\x10\x03\"\xbc\x02\n" +
+	"\aRollout\x12\x12\n" +
+	"\x04acks\x18\x01 \x01(\rR\x04acks\x12\x14\n" +
+	"\x05nacks\x18\x02 \x01(\rR\x05nacks\x12-\n" +
+	"\x04took\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04took\x12!\n" +
+	"\fslowest_node\x18\x04 \x01(\tR\vslowestNode\x12'\n" +
+	"\x06behind\x18\x05 \x01(\v2\x0f.ambit.v1.NamesR\x06behind\x12+\n" +
+	"\brejected\x18\x06 \x01(\v2\x0f.ambit.v1.NamesR\brejected\x12'\n" +
+	"\x06absent\x18\a \x01(\v2\x0f.ambit.v1.NamesR\x06absent\x126\n" +
+	"\tnode_took\x18\b \x01(\v2\x19.google.protobuf.DurationR\bnodeTook\"\xb2\x01\n" +
+	"\vMovedAccess\x120\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.ambit.v1.AccessChangeR\achanges\x124\n" +
+	"\rtogether_with\x18\x02 \x01(\v2\x0f.ambit.v1.NamesR\ftogetherWith\x12\x1d\n" +
+	"\n" +
+	"later_pods\x18\x03 \x01(\bR\tlaterPods\x12\x1c\n" +
+	"\ttruncated\x18\x04 \x01(\bR\ttruncated\"\x0f\n" +
+	"\rPushesRequest\"\xa6\x03\n" +
+	"\x0ePushesResponse\x129\n" +
+	"\asamples\x18\x01 \x03(\v2\x1f.ambit.v1.PushesResponse.SampleR\asamples\x12\x16\n" +
+	"\x06bounds\x18\x02 \x03(\x03R\x06bounds\x1a\x9b\x02\n" +
+	"\x06Sample\x12+\n" +
+	"\x03age\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12-\n" +
+	"\x04span\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04span\x12\x16\n" +
+	"\x06events\x18\x03 \x01(\x04R\x06events\x12+\n" +
+	"\x11irrelevant_events\x18\x04 \x01(\x04R\x10irrelevantEvents\x12\x1c\n" +
+	"\tresponses\x18\x05 \x01(\x04R\tresponses\x12\x14\n" +
+	"\x05bytes\x18\x06 \x01(\x04R\x05bytes\x12<\n" +
+	"\alatency\x18\a \x03(\v2\".ambit.v1.PushesResponse.HistogramR\alatency\x1a#\n" +
+	"\tHistogram\x12\x16\n" +
+	"\x06counts\x18\x01 \x03(\rR\x06counts\"E\n" +
 	"\x11ExplainPodRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\x9c\x04\n" +
@@ -2682,18 +4422,27 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12\x18\n" +
-	"\adeleted\x18\x04 \x01(\bR\adeleted\"\x8c\x02\n" +
+	"\adeleted\x18\x04 \x01(\bR\adeleted\"\xe3\x02\n" +
 	"\fWaitResponse\x122\n" +
 	"\x05phase\x18\x01 \x01(\x0e2\x1c.ambit.v1.WaitResponse.PhaseR\x05phase\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x14\n" +
 	"\x05nodes\x18\x03 \x03(\tR\x05nodes\x12*\n" +
-	"\aclients\x18\x04 \x03(\v2\x10.ambit.v1.ClientR\aclients\"n\n" +
+	"\aclients\x18\x04 \x03(\v2\x10.ambit.v1.ClientR\aclients\x12%\n" +
+	"\x0eunmeshed_nodes\x18\x05 \x03(\tR\runmeshedNodes\x12.\n" +
+	"\bcoverage\x18\x06 \x01(\v2\x12.ambit.v1.CoverageR\bcoverage\"n\n" +
 	"\x05Phase\x12\x15\n" +
 	"\x11PHASE_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PHASE_CATCHING_UP\x10\x01\x12\x11\n" +
 	"\rPHASE_PRESENT\x10\x02\x12\x11\n" +
 	"\rPHASE_DELETED\x10\x03\x12\x11\n" +
-	"\rPHASE_UNKNOWN\x10\x04\"\xe3\x01\n" +
+	"\rPHASE_UNKNOWN\x10\x04\"V\n" +
+	"\bCoverage\x12\x18\n" +
+	"\aztunnel\x18\x01 \x01(\rR\aztunnel\x12\x16\n" +
+	"\x06others\x18\x02 \x01(\rR\x06others\x12\x18\n" +
+	"\anothing\x18\x03 \x01(\rR\anothing\"Q\n" +
+	"\vWaitResults\x12\x12\n" +
+	"\x04done\x18\x01 \x01(\bR\x04done\x12.\n" +
+	"\aresults\x18\x02 \x03(\v2\x14.ambit.v1.WaitResultR\aresults\"\xa9\x02\n" +
 	"\n" +
 	"WaitResult\x12\x16\n" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x12\n" +
@@ -2701,7 +4450,9 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\adeleted\x18\x03 \x01(\bR\adeleted\x12%\n" +
 	"\x0eaffected_nodes\x18\x04 \x01(\rR\raffectedNodes\x12/\n" +
 	"\apending\x18\x05 \x03(\v2\x15.ambit.v1.PendingNodeR\apending\x127\n" +
-	"\vunreachable\x18\x06 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"{\n" +
+	"\vunreachable\x18\x06 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12.\n" +
+	"\bcoverage\x18\a \x01(\v2\x12.ambit.v1.CoverageR\bcoverage\x12\x14\n" +
+	"\x05error\x18\b \x01(\tR\x05error\"{\n" +
 	"\vPendingNode\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\bdelivery\x18\x02 \x01(\x0e2\x12.ambit.v1.DeliveryR\bdelivery\x12(\n" +
@@ -2780,9 +4531,13 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x10DELIVERY_SYNCING\x10\x02\x12\x13\n" +
 	"\x0fDELIVERY_BEHIND\x10\x03\x12\x15\n" +
 	"\x11DELIVERY_REJECTED\x10\x04\x12\x19\n" +
-	"\x15DELIVERY_DISCONNECTED\x10\x052\x9c\x03\n" +
+	"\x15DELIVERY_DISCONNECTED\x10\x052\x9c\x05\n" +
 	"\fAdminService\x12;\n" +
-	"\x06Status\x12\x17.ambit.v1.StatusRequest\x1a\x18.ambit.v1.StatusResponse\x12G\n" +
+	"\x06Status\x12\x17.ambit.v1.StatusRequest\x1a\x18.ambit.v1.StatusResponse\x12A\n" +
+	"\bNodePods\x12\x19.ambit.v1.NodePodsRequest\x1a\x1a.ambit.v1.NodePodsResponse\x12>\n" +
+	"\aObjects\x12\x18.ambit.v1.ObjectsRequest\x1a\x19.ambit.v1.ObjectsResponse\x12>\n" +
+	"\aChanges\x12\x18.ambit.v1.ChangesRequest\x1a\x19.ambit.v1.ChangesResponse\x12;\n" +
+	"\x06Pushes\x12\x17.ambit.v1.PushesRequest\x1a\x18.ambit.v1.PushesResponse\x12G\n" +
 	"\n" +
 	"ExplainPod\x12\x1b.ambit.v1.ExplainPodRequest\x1a\x1c.ambit.v1.ExplainPodResponse\x127\n" +
 	"\x04Wait\x12\x15.ambit.v1.WaitRequest\x1a\x16.ambit.v1.WaitResponse0\x01\x12>\n" +
@@ -2803,127 +4558,191 @@ func file_ambit_v1_admin_proto_rawDescGZIP() []byte {
 	return file_ambit_v1_admin_proto_rawDescData
 }
 
-var file_ambit_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_ambit_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_ambit_v1_admin_proto_goTypes = []any{
-	(Delivery)(0),                 // 0: ambit.v1.Delivery
-	(Client_Kind)(0),              // 1: ambit.v1.Client.Kind
-	(Capture_Source)(0),           // 2: ambit.v1.Capture.Source
-	(WaitResponse_Phase)(0),       // 3: ambit.v1.WaitResponse.Phase
-	(*Client)(nil),                // 4: ambit.v1.Client
-	(*Nack)(nil),                  // 5: ambit.v1.Nack
-	(*Finding)(nil),               // 6: ambit.v1.Finding
-	(*Unreachable)(nil),           // 7: ambit.v1.Unreachable
-	(*StatusRequest)(nil),         // 8: ambit.v1.StatusRequest
-	(*StatusResponse)(nil),        // 9: ambit.v1.StatusResponse
-	(*Replica)(nil),               // 10: ambit.v1.Replica
-	(*Node)(nil),                  // 11: ambit.v1.Node
-	(*ExplainPodRequest)(nil),     // 12: ambit.v1.ExplainPodRequest
-	(*ExplainPodResponse)(nil),    // 13: ambit.v1.ExplainPodResponse
-	(*Capture)(nil),               // 14: ambit.v1.Capture
-	(*PodService)(nil),            // 15: ambit.v1.PodService
-	(*Waypoint)(nil),              // 16: ambit.v1.Waypoint
-	(*PodPolicy)(nil),             // 17: ambit.v1.PodPolicy
-	(*WaitRequest)(nil),           // 18: ambit.v1.WaitRequest
-	(*WaitResponse)(nil),          // 19: ambit.v1.WaitResponse
-	(*WaitResult)(nil),            // 20: ambit.v1.WaitResult
-	(*PendingNode)(nil),           // 21: ambit.v1.PendingNode
-	(*PreviewRequest)(nil),        // 22: ambit.v1.PreviewRequest
-	(*PreviewResponse)(nil),       // 23: ambit.v1.PreviewResponse
-	(*Names)(nil),                 // 24: ambit.v1.Names
-	(*PreviewObject)(nil),         // 25: ambit.v1.PreviewObject
-	(*ModeChange)(nil),            // 26: ambit.v1.ModeChange
-	(*AccessChange)(nil),          // 27: ambit.v1.AccessChange
-	(*Access)(nil),                // 28: ambit.v1.Access
-	(*RevisionsRequest)(nil),      // 29: ambit.v1.RevisionsRequest
-	(*RevisionsResponse)(nil),     // 30: ambit.v1.RevisionsResponse
-	(*Revision)(nil),              // 31: ambit.v1.Revision
-	(*StalePods)(nil),             // 32: ambit.v1.StalePods
-	(*DeparturesRequest)(nil),     // 33: ambit.v1.DeparturesRequest
-	(*DeparturesResponse)(nil),    // 34: ambit.v1.DeparturesResponse
-	(*Departure)(nil),             // 35: ambit.v1.Departure
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 37: google.protobuf.Duration
-	(*ObservedPods)(nil),          // 38: ambit.v1.ObservedPods
-	(*Enrollment)(nil),            // 39: ambit.v1.Enrollment
-	(ObservedPod_State)(0),        // 40: ambit.v1.ObservedPod.State
-	(Enrollment_Mode)(0),          // 41: ambit.v1.Enrollment.Mode
-	(*anypb.Any)(nil),             // 42: google.protobuf.Any
+	(Delivery)(0),                    // 0: ambit.v1.Delivery
+	(Client_Kind)(0),                 // 1: ambit.v1.Client.Kind
+	(Health_State)(0),                // 2: ambit.v1.Health.State
+	(Change_Type)(0),                 // 3: ambit.v1.Change.Type
+	(Capture_Source)(0),              // 4: ambit.v1.Capture.Source
+	(WaitResponse_Phase)(0),          // 5: ambit.v1.WaitResponse.Phase
+	(*Client)(nil),                   // 6: ambit.v1.Client
+	(*Nack)(nil),                     // 7: ambit.v1.Nack
+	(*Finding)(nil),                  // 8: ambit.v1.Finding
+	(*Unreachable)(nil),              // 9: ambit.v1.Unreachable
+	(*StatusRequest)(nil),            // 10: ambit.v1.StatusRequest
+	(*StatusResponse)(nil),           // 11: ambit.v1.StatusResponse
+	(*Health)(nil),                   // 12: ambit.v1.Health
+	(*Replica)(nil),                  // 13: ambit.v1.Replica
+	(*Node)(nil),                     // 14: ambit.v1.Node
+	(*NodePodsRequest)(nil),          // 15: ambit.v1.NodePodsRequest
+	(*NodePodsResponse)(nil),         // 16: ambit.v1.NodePodsResponse
+	(*ObjectRef)(nil),                // 17: ambit.v1.ObjectRef
+	(*ObjectsRequest)(nil),           // 18: ambit.v1.ObjectsRequest
+	(*ObjectsResponse)(nil),          // 19: ambit.v1.ObjectsResponse
+	(*ChangesRequest)(nil),           // 20: ambit.v1.ChangesRequest
+	(*ChangesResponse)(nil),          // 21: ambit.v1.ChangesResponse
+	(*Change)(nil),                   // 22: ambit.v1.Change
+	(*Rollout)(nil),                  // 23: ambit.v1.Rollout
+	(*MovedAccess)(nil),              // 24: ambit.v1.MovedAccess
+	(*PushesRequest)(nil),            // 25: ambit.v1.PushesRequest
+	(*PushesResponse)(nil),           // 26: ambit.v1.PushesResponse
+	(*ExplainPodRequest)(nil),        // 27: ambit.v1.ExplainPodRequest
+	(*ExplainPodResponse)(nil),       // 28: ambit.v1.ExplainPodResponse
+	(*Capture)(nil),                  // 29: ambit.v1.Capture
+	(*PodService)(nil),               // 30: ambit.v1.PodService
+	(*Waypoint)(nil),                 // 31: ambit.v1.Waypoint
+	(*PodPolicy)(nil),                // 32: ambit.v1.PodPolicy
+	(*WaitRequest)(nil),              // 33: ambit.v1.WaitRequest
+	(*WaitResponse)(nil),             // 34: ambit.v1.WaitResponse
+	(*Coverage)(nil),                 // 35: ambit.v1.Coverage
+	(*WaitResults)(nil),              // 36: ambit.v1.WaitResults
+	(*WaitResult)(nil),               // 37: ambit.v1.WaitResult
+	(*PendingNode)(nil),              // 38: ambit.v1.PendingNode
+	(*PreviewRequest)(nil),           // 39: ambit.v1.PreviewRequest
+	(*PreviewResponse)(nil),          // 40: ambit.v1.PreviewResponse
+	(*Names)(nil),                    // 41: ambit.v1.Names
+	(*PreviewObject)(nil),            // 42: ambit.v1.PreviewObject
+	(*ModeChange)(nil),               // 43: ambit.v1.ModeChange
+	(*AccessChange)(nil),             // 44: ambit.v1.AccessChange
+	(*Access)(nil),                   // 45: ambit.v1.Access
+	(*RevisionsRequest)(nil),         // 46: ambit.v1.RevisionsRequest
+	(*RevisionsResponse)(nil),        // 47: ambit.v1.RevisionsResponse
+	(*Revision)(nil),                 // 48: ambit.v1.Revision
+	(*StalePods)(nil),                // 49: ambit.v1.StalePods
+	(*DeparturesRequest)(nil),        // 50: ambit.v1.DeparturesRequest
+	(*DeparturesResponse)(nil),       // 51: ambit.v1.DeparturesResponse
+	(*Departure)(nil),                // 52: ambit.v1.Departure
+	(*Health_Problem)(nil),           // 53: ambit.v1.Health.Problem
+	(*Change_Field)(nil),             // 54: ambit.v1.Change.Field
+	(*PushesResponse_Sample)(nil),    // 55: ambit.v1.PushesResponse.Sample
+	(*PushesResponse_Histogram)(nil), // 56: ambit.v1.PushesResponse.Histogram
+	(*timestamppb.Timestamp)(nil),    // 57: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
+	(*ObservedPods)(nil),             // 59: ambit.v1.ObservedPods
+	(*Enrollment)(nil),               // 60: ambit.v1.Enrollment
+	(ObservedPod_State)(0),           // 61: ambit.v1.ObservedPod.State
+	(Enrollment_Mode)(0),             // 62: ambit.v1.Enrollment.Mode
+	(*anypb.Any)(nil),                // 63: google.protobuf.Any
 }
 var file_ambit_v1_admin_proto_depIdxs = []int32{
-	1,  // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
-	36, // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
-	0,  // 2: ambit.v1.Client.delivery:type_name -> ambit.v1.Delivery
-	37, // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
-	37, // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
-	5,  // 5: ambit.v1.Client.last_nack:type_name -> ambit.v1.Nack
-	36, // 6: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
-	10, // 7: ambit.v1.StatusResponse.replicas:type_name -> ambit.v1.Replica
-	4,  // 8: ambit.v1.StatusResponse.clients:type_name -> ambit.v1.Client
-	11, // 9: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
-	7,  // 10: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
-	37, // 11: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
-	6,  // 12: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
-	38, // 13: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	39, // 14: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
-	14, // 15: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
-	15, // 16: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
-	16, // 17: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
-	17, // 18: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
-	6,  // 19: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
-	4,  // 20: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
-	0,  // 21: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
-	7,  // 22: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	40, // 23: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
-	2,  // 24: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
-	16, // 25: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
-	3,  // 26: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
-	4,  // 27: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
-	21, // 28: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
-	7,  // 29: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
-	0,  // 30: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
-	4,  // 31: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
-	25, // 32: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
-	24, // 33: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
-	24, // 34: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
-	24, // 35: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
-	26, // 36: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
-	6,  // 37: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
-	27, // 38: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
-	7,  // 39: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	41, // 40: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	41, // 41: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
-	24, // 42: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
-	24, // 43: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
-	28, // 44: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
-	28, // 45: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
-	24, // 46: ambit.v1.Access.callers:type_name -> ambit.v1.Names
-	31, // 47: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
-	7,  // 48: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
-	24, // 49: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
-	24, // 50: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
-	32, // 51: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
-	24, // 52: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	35, // 53: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
-	42, // 54: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
-	42, // 55: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
-	8,  // 56: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	12, // 57: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	18, // 58: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	22, // 59: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	29, // 60: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	33, // 61: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
-	9,  // 62: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	13, // 63: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	19, // 64: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	23, // 65: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	30, // 66: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	34, // 67: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
-	62, // [62:68] is the sub-list for method output_type
-	56, // [56:62] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	1,   // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
+	57,  // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
+	0,   // 2: ambit.v1.Client.delivery:type_name -> ambit.v1.Delivery
+	58,  // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
+	58,  // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
+	7,   // 5: ambit.v1.Client.last_nack:type_name -> ambit.v1.Nack
+	7,   // 6: ambit.v1.Client.rejections:type_name -> ambit.v1.Nack
+	57,  // 7: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
+	41,  // 8: ambit.v1.Nack.resources:type_name -> ambit.v1.Names
+	13,  // 9: ambit.v1.StatusResponse.replicas:type_name -> ambit.v1.Replica
+	6,   // 10: ambit.v1.StatusResponse.clients:type_name -> ambit.v1.Client
+	14,  // 11: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
+	9,   // 12: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
+	12,  // 13: ambit.v1.StatusResponse.health:type_name -> ambit.v1.Health
+	2,   // 14: ambit.v1.Health.state:type_name -> ambit.v1.Health.State
+	53,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
+	58,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
+	8,   // 17: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
+	59,  // 18: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	60,  // 19: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
+	17,  // 20: ambit.v1.ObjectsResponse.objects:type_name -> ambit.v1.ObjectRef
+	57,  // 21: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
+	57,  // 22: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
+	22,  // 23: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
+	57,  // 24: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
+	57,  // 25: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
+	9,   // 26: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
+	57,  // 27: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
+	17,  // 28: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
+	3,   // 29: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
+	54,  // 30: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
+	23,  // 31: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
+	24,  // 32: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
+	58,  // 33: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
+	41,  // 34: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
+	41,  // 35: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
+	41,  // 36: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
+	58,  // 37: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
+	44,  // 38: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
+	41,  // 39: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
+	55,  // 40: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
+	60,  // 41: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	29,  // 42: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
+	30,  // 43: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
+	31,  // 44: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
+	32,  // 45: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
+	8,   // 46: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
+	6,   // 47: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
+	0,   // 48: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
+	9,   // 49: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
+	61,  // 50: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	4,   // 51: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
+	31,  // 52: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
+	5,   // 53: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
+	6,   // 54: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
+	35,  // 55: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
+	37,  // 56: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
+	38,  // 57: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
+	9,   // 58: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
+	35,  // 59: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
+	0,   // 60: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
+	6,   // 61: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
+	42,  // 62: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
+	41,  // 63: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
+	41,  // 64: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
+	41,  // 65: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
+	43,  // 66: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
+	8,   // 67: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
+	44,  // 68: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
+	9,   // 69: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
+	62,  // 70: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	62,  // 71: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	41,  // 72: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
+	41,  // 73: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
+	45,  // 74: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
+	45,  // 75: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
+	41,  // 76: ambit.v1.Access.callers:type_name -> ambit.v1.Names
+	48,  // 77: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
+	9,   // 78: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
+	41,  // 79: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
+	41,  // 80: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
+	49,  // 81: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
+	41,  // 82: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
+	52,  // 83: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
+	63,  // 84: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
+	63,  // 85: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
+	2,   // 86: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
+	41,  // 87: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
+	58,  // 88: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
+	58,  // 89: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
+	56,  // 90: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
+	10,  // 91: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	15,  // 92: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
+	18,  // 93: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
+	20,  // 94: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
+	25,  // 95: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
+	27,  // 96: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	33,  // 97: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	39,  // 98: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	46,  // 99: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	50,  // 100: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
+	11,  // 101: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	16,  // 102: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
+	19,  // 103: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
+	21,  // 104: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
+	26,  // 105: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
+	28,  // 106: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	34,  // 107: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	40,  // 108: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	47,  // 109: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	51,  // 110: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
+	101, // [101:111] is the sub-list for method output_type
+	91,  // [91:101] is the sub-list for method input_type
+	91,  // [91:91] is the sub-list for extension type_name
+	91,  // [91:91] is the sub-list for extension extendee
+	0,   // [0:91] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }
@@ -2938,8 +4757,8 @@ func file_ambit_v1_admin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ambit_v1_admin_proto_rawDesc), len(file_ambit_v1_admin_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   32,
+			NumEnums:      6,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

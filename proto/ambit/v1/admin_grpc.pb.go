@@ -22,6 +22,10 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	AdminService_Status_FullMethodName     = "/ambit.v1.AdminService/Status"
+	AdminService_NodePods_FullMethodName   = "/ambit.v1.AdminService/NodePods"
+	AdminService_Objects_FullMethodName    = "/ambit.v1.AdminService/Objects"
+	AdminService_Changes_FullMethodName    = "/ambit.v1.AdminService/Changes"
+	AdminService_Pushes_FullMethodName     = "/ambit.v1.AdminService/Pushes"
 	AdminService_ExplainPod_FullMethodName = "/ambit.v1.AdminService/ExplainPod"
 	AdminService_Wait_FullMethodName       = "/ambit.v1.AdminService/Wait"
 	AdminService_Preview_FullMethodName    = "/ambit.v1.AdminService/Preview"
@@ -40,6 +44,14 @@ const (
 type AdminServiceClient interface {
 	// Status lists the replica's clients and the cluster's nodes.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// NodePods lists the unfinished pods of a node.
+	NodePods(ctx context.Context, in *NodePodsRequest, opts ...grpc.CallOption) (*NodePodsResponse, error)
+	// Objects finds the objects that ambit holds, by name or by label.
+	Objects(ctx context.Context, in *ObjectsRequest, opts ...grpc.CallOption) (*ObjectsResponse, error)
+	// Changes lists the changes that the replica remembers.
+	Changes(ctx context.Context, in *ChangesRequest, opts ...grpc.CallOption) (*ChangesResponse, error)
+	// Pushes gives the counts and latencies of each second of the last five minutes.
+	Pushes(ctx context.Context, in *PushesRequest, opts ...grpc.CallOption) (*PushesResponse, error)
 	// ExplainPod gives NOT_FOUND, with near matches, for a pod that is unknown or has finished.
 	ExplainPod(ctx context.Context, in *ExplainPodRequest, opts ...grpc.CallOption) (*ExplainPodResponse, error)
 	// Wait reports on the delivery of an object, a few times a second, until it is cancelled.
@@ -64,6 +76,46 @@ func (c *adminServiceClient) Status(ctx context.Context, in *StatusRequest, opts
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StatusResponse)
 	err := c.cc.Invoke(ctx, AdminService_Status_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) NodePods(ctx context.Context, in *NodePodsRequest, opts ...grpc.CallOption) (*NodePodsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NodePodsResponse)
+	err := c.cc.Invoke(ctx, AdminService_NodePods_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Objects(ctx context.Context, in *ObjectsRequest, opts ...grpc.CallOption) (*ObjectsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ObjectsResponse)
+	err := c.cc.Invoke(ctx, AdminService_Objects_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Changes(ctx context.Context, in *ChangesRequest, opts ...grpc.CallOption) (*ChangesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ChangesResponse)
+	err := c.cc.Invoke(ctx, AdminService_Changes_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Pushes(ctx context.Context, in *PushesRequest, opts ...grpc.CallOption) (*PushesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PushesResponse)
+	err := c.cc.Invoke(ctx, AdminService_Pushes_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +192,14 @@ func (c *adminServiceClient) Departures(ctx context.Context, in *DeparturesReque
 type AdminServiceServer interface {
 	// Status lists the replica's clients and the cluster's nodes.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// NodePods lists the unfinished pods of a node.
+	NodePods(context.Context, *NodePodsRequest) (*NodePodsResponse, error)
+	// Objects finds the objects that ambit holds, by name or by label.
+	Objects(context.Context, *ObjectsRequest) (*ObjectsResponse, error)
+	// Changes lists the changes that the replica remembers.
+	Changes(context.Context, *ChangesRequest) (*ChangesResponse, error)
+	// Pushes gives the counts and latencies of each second of the last five minutes.
+	Pushes(context.Context, *PushesRequest) (*PushesResponse, error)
 	// ExplainPod gives NOT_FOUND, with near matches, for a pod that is unknown or has finished.
 	ExplainPod(context.Context, *ExplainPodRequest) (*ExplainPodResponse, error)
 	// Wait reports on the delivery of an object, a few times a second, until it is cancelled.
@@ -162,6 +222,18 @@ type UnimplementedAdminServiceServer struct{}
 
 func (UnimplementedAdminServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedAdminServiceServer) NodePods(context.Context, *NodePodsRequest) (*NodePodsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method NodePods not implemented")
+}
+func (UnimplementedAdminServiceServer) Objects(context.Context, *ObjectsRequest) (*ObjectsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Objects not implemented")
+}
+func (UnimplementedAdminServiceServer) Changes(context.Context, *ChangesRequest) (*ChangesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Changes not implemented")
+}
+func (UnimplementedAdminServiceServer) Pushes(context.Context, *PushesRequest) (*PushesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pushes not implemented")
 }
 func (UnimplementedAdminServiceServer) ExplainPod(context.Context, *ExplainPodRequest) (*ExplainPodResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExplainPod not implemented")
@@ -213,6 +285,78 @@ func _AdminService_Status_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).Status(ctx, req.(*StatusRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_NodePods_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NodePodsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).NodePods(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_NodePods_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).NodePods(ctx, req.(*NodePodsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Objects_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ObjectsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Objects(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Objects_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Objects(ctx, req.(*ObjectsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Changes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ChangesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Changes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Changes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Changes(ctx, req.(*ChangesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Pushes_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PushesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Pushes(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Pushes_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Pushes(ctx, req.(*PushesRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -310,6 +454,22 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Status",
 			Handler:    _AdminService_Status_Handler,
+		},
+		{
+			MethodName: "NodePods",
+			Handler:    _AdminService_NodePods_Handler,
+		},
+		{
+			MethodName: "Objects",
+			Handler:    _AdminService_Objects_Handler,
+		},
+		{
+			MethodName: "Changes",
+			Handler:    _AdminService_Changes_Handler,
+		},
+		{
+			MethodName: "Pushes",
+			Handler:    _AdminService_Pushes_Handler,
 		},
 		{
 			MethodName: "ExplainPod",

@@ -23,6 +23,8 @@ type mask struct {
 	fields []*mask
 	// wholeIf keeps the whole of a value that contains any of these.
 	wholeIf [][]byte
+	// unless, if set, must be absent from such a value.
+	unless []byte
 	// orNothing drops a value that contains none of them.
 	orNothing bool
 }
@@ -73,6 +75,11 @@ func (m *mask) keepWholeIf(texts ...string) *mask {
 	return m
 }
 
+func (m *mask) keepsWhole(value []byte) bool {
+	return slices.ContainsFunc(m.wholeIf, func(text []byte) bool { return bytes.Contains(value, text) }) &&
+		(m.unless == nil || !bytes.Contains(value, m.unless))
+}
+
 // lengthSize is the room left for the length of a message that is being pruned.
 // Decoders take a varint that is longer than it need be.
 const lengthSize = 4
@@ -92,7 +99,7 @@ func (m *mask) prune(dst, message []byte) ([]byte, error) {
 			continue
 		}
 		switch sub := m.fields[f.number]; {
-		case f.value == nil, slices.ContainsFunc(sub.wholeIf, func(text []byte) bool { return bytes.Contains(f.value, text) }):
+		case f.value == nil, sub.keepsWhole(f.value):
 			dst = append(dst, f.encoded...)
 		case sub.orNothing:
 		case sub.fields == nil:

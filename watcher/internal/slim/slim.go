@@ -9,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // A Decoder decodes one kind. It is safe for concurrent use.
@@ -47,6 +49,8 @@ var Pods = sync.OnceValue(func() *Decoder {
 		"spec.nodeName", "spec.serviceAccountName", "spec.hostNetwork", "spec.runtimeClassName",
 		"status.phase", "status.podIP", "status.podIPs")
 	m.at(t, "status.conditions").keepWholeIf(string(corev1.PodReady)).orNothing = true
+	authors := m.at(t, "metadata.managedFields").keepWholeIf(fact.PodLabels)
+	authors.unless, authors.orNothing = []byte(fact.PodOwner), true
 	for _, list := range []string{"spec.containers", "spec.initContainers"} {
 		m.at(t, list).keepWholeIf("istio-proxy")
 		for _, name := range []string{".name", ".ports", ".restartPolicy"} {

@@ -23,6 +23,8 @@ type Item struct {
 	Err error
 	// Notes is nil for most objects.
 	Notes *Notes
+	// Meta is nil for most pods.
+	Meta *fact.Meta
 }
 
 // Notes are what the store must know of an object besides its fact.
@@ -66,7 +68,7 @@ func Read(r fact.Reader, obj metav1.Object) Item {
 
 // ReadKind is Read for a caller that knows the object's kind.
 func ReadKind(r fact.Reader, k *kinds.Kind, obj metav1.Object) Item {
-	item := Item{Key: k.Key(obj)}
+	item := Item{Key: k.Key(obj), Meta: fact.MetaOf(k.Name, obj)}
 	item.Fact, item.Err = k.Fact(r, obj)
 	if revision, other := k.OtherRevision(r, obj); other {
 		item.Notes = &Notes{Labelled: true, Revision: revision}

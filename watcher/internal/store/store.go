@@ -38,6 +38,7 @@ type Store struct {
 	mu sync.Mutex
 	// facts are those in force.
 	facts table
+	metas metas
 	// invalid has a key for each object whose latest version could not be read in full. The
 	// value is true if no good version of it is in force.
 	invalid map[fact.Key]bool
@@ -147,6 +148,7 @@ func (s *Store) Counts() (events, irrelevant uint64) {
 
 func (s *Store) put(item Item) {
 	s.events++
+	s.noteMeta(item)
 	if item.Key.Kind == fact.KindMesh {
 		if s.resolveAll = true; !s.putMesh(item) && item.Err == nil {
 			s.irrelevant++
@@ -220,6 +222,7 @@ func (s *Store) Ready() <-chan struct{} { return s.ready }
 func (s *Store) Take() ([]fact.Change, time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.metas.taken, s.metas.pending = s.metas.pending, nil
 	if s.taken++; s.pending == nil {
 		s.pending = map[fact.Key]fact.Fact{}
 		return s.facts.list(maps.Keys(s.facts)), s.since

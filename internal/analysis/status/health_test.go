@@ -1,0 +1,57 @@
+package status
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+)
+
+func TestJudge(t *testing.T) {
+	type fleet = ambitv1.StatusResponse
+	late, old := durationpb.New(time.Minute), &ambitv1.Nack{Time: timestamppb.New(time.Now().Add(-24 * time.Hour))}
+	for name, c := range map[string]struct {
+		change func(*fleet)
+		want   string
+	}{
+		"well":                 {func(*fleet) {}, "STATE_OK"},
+		"a NACK made good":     {func(s *fleet) { s.Clients[0].LastNack = old }, "STATE_OK"},
+		"an old NACK stands":   {func(s *fleet) { s.Clients[0].Rejections = []*ambitv1.Nack{old} }, "STATE_WARNING rejected[a]"},
+		"behind":               {func(s *fleet) { s.Clients[0].Lag = late }, "STATE_WARNING behind[a]"},
+		"a meshed node alone":  {func(s *fleet) { s.Nodes[1].AmbientPods = 1 }, "STATE_CRITICAL no-proxy[b]"},
+		"no proxy at all":      {func(s *fleet) { s.Clients, s.Nodes[0].Proxies = nil, 0 }, "STATE_CRITICAL no-proxy[a]"},
+		"nothing to serve":     {func(s *fleet) { s.Clients, s.Nodes = nil, s.Nodes[1:] }, "STATE_IDLE"},
+		"an agent is missing":  {func(s *fleet) { s.Nodes[1].Agents = 1 }, "STATE_WARNING no-agent[a]"},
+		"a stale replica":      {func(s *fleet) { s.Replicas[0].Degraded = "x" }, "STATE_CRITICAL replica-stale[r]"},
+		"no replica":           {func(s *fleet) { s.Replicas = nil }, "STATE_CRITICAL"},
+		"a replica is missing": {func(s *fleet) { s.Unreachable = []*ambitv1.Unreachable{{Kind: "replica", Name: "q"}} }, "STATE_WARNING replica-unreachable[q]"},
+		"failing closed": {func(s *fleet) {
+			s.Replicas[0].Findings = []*ambitv1.Finding{{Object: "o", Closed: true}, {Object: "p"}}
+		}, "STATE_WARNING failing-closed[o]"},
+		"a slow reader": {func(s *fleet) {
+			s.Clients = append(s.Clients, &ambitv1.Client{Node: "a", Kind: ambitv1.Client_KIND_OTHER, Lag: late, Rejections: []*ambitv1.Nack{old}})
+		}, "STATE_OK"},
+		"a dead stream left behind": {func(s *fleet) {
+			s.Clients[0].Lag, s.Clients = late, append(s.Clients, &ambitv1.Client{Node: "a", Kind: ambitv1.Client_KIND_PROXY})
+		}, "STATE_OK"},
+	} {
+		s := &fleet{
+			Replicas: []*ambitv1.Replica{{Name: "r"}},
+			Nodes:    []*ambitv1.Node{{Name: "a", AmbientPods: 1, Proxies: 1}, {Name: "b", Pods: 1}},
+			Clients:  []*ambitv1.Client{{Node: "a", Kind: ambitv1.Client_KIND_PROXY}},
+		}
+		c.change(s)
+		health := Judge(s)
+		got := health.GetState().String()
+		for _, p := range health.GetProblems() {
+			got += fmt.Sprint(" ", p.GetCode(), p.GetNames().GetNames())
+		}
+		if got != c.want {
+			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
