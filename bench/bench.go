@@ -19,7 +19,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/bench/churn"
@@ -66,6 +65,8 @@ type Config struct {
 	Runs int
 	// Max has thresholds such as "storm.p99=200ms".
 	Max []string
+	// Baseline has the earlier results that a threshold such as "storm.p99=1.2x" is a ratio to.
+	Baseline *Report
 	// Timeout bounds each wait for a server. The default is five minutes.
 	Timeout time.Duration
 
@@ -145,12 +146,7 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 		return nil, err
 	}
 	b := &Bench{config: config, notes: script.Notes}
-	pods := 0
-	for _, obj := range script.Initial {
-		if _, ok := obj.(*corev1.Pod); ok {
-			pods++
-		}
-	}
+	pods := script.Pods()
 	if config.TLS {
 		script = b.secure(script)
 	}
@@ -158,12 +154,12 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 	if err != nil {
 		return nil, err
 	}
-	for _, text := range config.Max {
-		check, err := report.ParseCheck(text, measured)
-		if err != nil {
-			return nil, ConfigError{err}
+	if err := b.parseChecks(measured); err != nil {
+		return nil, err
+	} else if config.Baseline == nil {
+		if err := b.checkBaseline(); err != nil {
+			return nil, err
 		}
-		b.checks = append(b.checks, check)
 	}
 	if config.LogDir != "" {
 		if err := os.MkdirAll(config.LogDir, 0o755); err != nil {
@@ -190,10 +186,32 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 	return b, nil
 }
 
+func (b *Bench) parseChecks(phases []string) error {
+	for _, text := range b.config.Max {
+		check, err := report.ParseCheck(text, phases)
+		if err != nil {
+			return ConfigError{err}
+		}
+		b.checks = append(b.checks, check)
+	}
+	return nil
+}
+
+// checkBaseline finds out before a long run whether its thresholds can be judged.
+func (b *Bench) checkBaseline() error {
+	judged := b.config.Servers[max(0, slices.Index(b.config.Servers, Ambit))]
+	if b.config.Baseline != nil && !slices.ContainsFunc(b.checks, func(c report.Check) bool { return c.Ratio > 0 }) {
+		return configErrorf("--baseline needs a threshold that is a ratio, such as --max any.peak=1.2x; to see all differences, use 'ambit bench compare'")
+	} else if err := b.config.Baseline.CanJudge(b.workload, judged, b.checks); err != nil {
+		return ConfigError{err}
+	}
+	return nil
+}
+
 func (b *Bench) sizeFleet() error {
 	w := &b.workload
 	if w.Nodes, w.Proxies = len(b.plan.Nodes), b.config.Proxies; w.Nodes == 0 {
-		return errors.New("the script has no nodes to put proxies on")
+		return errors.New("there are no nodes to put proxies on")
 	} else if w.Proxies < 0 {
 		w.Proxies = w.Nodes
 	}
@@ -215,7 +233,7 @@ func (b *Bench) sizeFleet() error {
 			return configErrorf("phase %s has %d changes, too many to time at %d proxies: use at most %d", p.name, changes, w.Proxies, maxReceipts/changes)
 		}
 	}
-	return nil
+	return b.checkBaseline()
 }
 
 func (b *Bench) progressf(format string, args ...any) {
@@ -228,42 +246,52 @@ type Report = report.Report
 // Run measures each server. One that fails, or is running when ctx ends, is in
 // the report with the phases that it finished.
 func (b *Bench) Run(ctx context.Context) *Report {
+	defer b.encoded.Close()
+	return b.repeat(ctx, func(n int) []report.Server { return b.runEach(ctx, n) })
+}
+
+// repeat makes a report of the runs, which count from 1.
+func (b *Bench) repeat(ctx context.Context, run func(n int) []report.Server) *Report {
 	cpu, memory := proc.Hardware()
 	r := report.Report{
 		Version: report.Version, Started: time.Now().UTC().Truncate(time.Second), Ambit: version.String(), Command: b.config.Command,
 		Hardware: report.Hardware{CPU: cpu, Cores: runtime.NumCPU(), MemoryMiB: memory >> 20, Platform: runtime.GOOS + "/" + runtime.GOARCH},
 		Workload: b.workload, Notes: b.notes,
 	}
-	defer b.encoded.Close()
 	var runs [][]report.Server
 	for len(runs) == 0 || len(runs) < b.config.Runs && ctx.Err() == nil {
-		runs = append(runs, b.runEach(ctx, len(runs)+1))
+		if b.config.Runs > 1 {
+			b.progressf("run %d of %d", len(runs)+1, b.config.Runs)
+		}
+		runs = append(runs, run(len(runs)+1))
 	}
 	r.Summarize(runs)
-	r.Judge(b.checks)
+	r.Judge(b.checks, b.config.Baseline)
 	return &r
 }
 
 // runEach is the n-th run.
 func (b *Bench) runEach(ctx context.Context, n int) (results []report.Server) {
-	if b.config.Runs > 1 {
-		b.progressf("run %d of %d", n, b.config.Runs)
-	}
 	for _, name := range b.config.Servers {
 		t := trial{Bench: b, result: report.Server{Name: name, Phases: []report.Phase{}}, logName: name + ".log"}
 		if b.config.Runs > 1 {
 			t.logName = fmt.Sprintf("%s-%d.log", name, n)
 		}
-		if err := t.run(ctx); err != nil && ctx.Err() != nil {
-			t.result.Failure = "the run was interrupted"
-		} else if err != nil {
-			t.result.Failure = err.Error()
-		}
+		t.result.Failure = failure(ctx, t.run(ctx))
 		if results = append(results, t.result); ctx.Err() != nil && t.result.Failure != "" {
 			break
 		}
 	}
 	return results
+}
+
+func failure(ctx context.Context, err error) string {
+	if err == nil {
+		return ""
+	} else if ctx.Err() != nil {
+		return "the run was interrupted"
+	}
+	return err.Error()
 }
 
 // ServeBaseline is the server Baseline. It serves a cluster until ctx ends.

@@ -1,10 +1,12 @@
 package security_test
 
 import (
+	"errors"
 	"io"
 	"regexp"
 	"strings"
 
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
@@ -37,4 +39,18 @@ func commandLine(w world) {
 			return out.has("shop")
 		})
 	}
+
+	// A reader's token is enough for a whole simulated fleet.
+	pod := kubeapi.Core("shop", "pods/"+w.addPod("shop", "running", "web", "node-1").Name)
+	if err := kubeapi.Patch(w.t.Context(), w.admin, pod+"/status", []byte(`{"status": {"phase": "Running", "podIP": "10.1.0.9"}}`)); err != nil {
+		w.t.Fatal(err)
+	}
+	fleet := append([]string{"bench", "fleet", "--token-file", w.file(w.reader), "--proxies=20", "--duration=0s", "--json", w.file("")}, get[2:]...)
+	xdstest.Eventually(w.t, func() error {
+		out := &logBuffer{}
+		if cli.Run(w.t.Context(), fleet, out, out) != 0 {
+			return errors.New(out.text.String())
+		}
+		return out.has("20 proxies, over TLS")
+	})
 }

@@ -95,9 +95,13 @@ func newClient(f *Fleet, view *plan.View, serial int, slow bool) *client {
 
 // node returns the client's Node message.
 func (c *client) node() []byte {
-	metadata := map[string]*structpb.Value{}
+	metadata, namespace := map[string]*structpb.Value{}, "istio-system"
+	if c.fleet.config.ReadOnly {
+		// A server holds any namespace that is named to the token's.
+		metadata["AMBIT_READ_ONLY"], namespace = structpb.NewStringValue("true"), ""
+	}
 	for key, value := range map[string]string{
-		"NAME": c.pod, "NAMESPACE": "istio-system", "INSTANCE_IPS": c.ip, "NODE_NAME": strings.ToValidUTF8(c.view.Node, "?"), "CLUSTER_ID": clusterID,
+		"NAME": c.pod, "NAMESPACE": namespace, "INSTANCE_IPS": c.ip, "NODE_NAME": strings.ToValidUTF8(c.view.Node, "?"), "CLUSTER_ID": c.fleet.config.ClusterID,
 	} {
 		metadata[key] = structpb.NewStringValue(value)
 	}
@@ -105,7 +109,7 @@ func (c *client) node() []byte {
 		metadata["ISTIO_VERSION"] = structpb.NewStringValue(string(c.fleet.release))
 	}
 	node, _ := proto.Marshal(&core.Node{ // all of its text is UTF-8
-		Id:       c.kind + "~" + c.ip + "~" + c.pod + ".istio-system~istio-system.svc.cluster.local",
+		Id:       c.kind + "~" + c.ip + "~" + c.pod + "." + namespace + "~" + namespace + ".svc.cluster.local",
 		Metadata: &structpb.Struct{Fields: metadata},
 	})
 	return node
@@ -118,7 +122,9 @@ func (c *client) run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if _, fatal := errors.AsType[protocolError](err); fatal {
+		// The credentials of a deployed server are the user's, and no retry would make them right.
+		refused := c.fleet.config.ReadOnly && (status.Code(err) == codes.PermissionDenied || status.Code(err) == codes.Unauthenticated)
+		if _, fatal := errors.AsType[protocolError](err); fatal || refused {
 			c.fleet.config.Fail(fmt.Errorf("%s cannot read the server: %w", c.name, err))
 			return
 		}
@@ -150,8 +156,7 @@ func graceful(err error) bool {
 
 func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	c.awaitAnswers()
-	addr := c.fleet.config.Addr
-	conn, err := dial(ctx, addr, c.view.NodeIndex())
+	conn, err := dial(ctx, c.fleet.config.Addr, c.view.NodeIndex())
 	if err != nil {
 		return false, err
 	}
@@ -159,7 +164,7 @@ func (c *client) attempt(ctx context.Context) (accepted bool, err error) {
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 
 	s := newStream(c.socket.attach(conn, c.fleet.config.TLS))
-	if err := s.open(addr, c.token); err != nil {
+	if err := s.open(&c.fleet.config, c.token); err != nil {
 		return false, err
 	}
 	c.subscribe(s)

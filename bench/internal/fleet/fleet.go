@@ -31,6 +31,10 @@ type Config struct {
 	// TLS, if set, secures each connection, and Token gives the n-th token of an account on a node.
 	TLS   *tls.Config
 	Token func(account, node string, n int) string
+	// ClusterID is what clients say that they are in. The default is "Kubernetes".
+	ClusterID string
+	// ReadOnly asks the server not to take a client for the proxy of its node.
+	ReadOnly bool
 	// Slow is the share of each role that is slow to read. Those are checked, but not timed.
 	Slow float64
 	// Barrier is a resource that every proxy is given, and that is left out of Traffic.
@@ -70,6 +74,7 @@ func New(p *plan.Plan, config Config) *Fleet {
 func (f *Fleet) Successor(config Config) *Fleet { return newFleet(f.catalog, f.ignored, config) }
 
 func newFleet(c *catalog, ignored plan.ID, config Config) *Fleet {
+	config.ClusterID = cmp.Or(config.ClusterID, clusterID)
 	f := &Fleet{config: config, catalog: c, ignored: ignored, epoch: time.Now(), stop: func() {}}
 	var barrier []plan.ID
 	if config.Barrier != NoBarrier {

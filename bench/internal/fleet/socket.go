@@ -7,17 +7,18 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"runtime"
 	"time"
 )
 
 const dialTimeout = 5 * time.Second
 
-// dial connects from an address of the node's own, since servers limit what one
-// address may do. Only Linux has more than one on loopback.
+// dial connects to loopback from an address of the node's own, since servers limit
+// what one address may do. Only Linux has more than one there.
 func dial(ctx context.Context, addr string, node int) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: dialTimeout, KeepAlive: -1}
-	if runtime.GOOS == "linux" {
+	if to, _ := netip.ParseAddrPort(addr); runtime.GOOS == "linux" && to.Addr().Is4() && to.Addr().IsLoopback() {
 		dialer.LocalAddr = &net.TCPAddr{IP: net.IPv4(127, 1+byte(node>>16), byte(node>>8), byte(node))}
 	}
 	return dialer.DialContext(ctx, "tcp", addr)

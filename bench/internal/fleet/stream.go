@@ -62,16 +62,19 @@ func newStream(t transport) *stream {
 	return s
 }
 
-// open starts the call. A token means that the connection is TLS.
-func (s *stream) open(authority, token string) error {
+// open starts the call.
+func (s *stream) open(config *Config, token string) error {
 	scheme, credentials := "http", [][2]string(nil)
+	if config.TLS != nil {
+		scheme = "https"
+	}
 	if token != "" {
-		scheme, credentials = "https", [][2]string{{"authorization", "Bearer " + token}, {"clusterid", clusterID}}
+		credentials = [][2]string{{"authorization", "Bearer " + token}, {"clusterid", config.ClusterID}}
 	}
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
 	for _, h := range append([][2]string{
-		{":method", "POST"}, {":scheme", scheme}, {":authority", authority},
+		{":method", "POST"}, {":scheme", scheme}, {":authority", config.Addr},
 		{":path", discovery.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName},
 		{"content-type", "application/grpc"}, {"te", "trailers"},
 	}, credentials...) {

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -22,9 +23,9 @@ var metrics = slices.Concat(
 	latencyMetrics("home-", func(p *Phase) *Latency { return p.Home }),
 	latencyMetrics("agent-", func(p *Phase) *Latency { return p.Agents }),
 	[]metric{
-		{"cpu", "s", func(p *Phase) (float64, bool) { return p.CPUSeconds, true }},
-		{"resident", "MiB", func(p *Phase) (float64, bool) { return p.ResidentMiB, true }},
-		{"peak", "MiB", func(p *Phase) (float64, bool) { return p.PeakMiB, true }},
+		{"cpu", "s", func(p *Phase) (float64, bool) { return p.CPUSeconds, !p.Unmetered }},
+		{"resident", "MiB", func(p *Phase) (float64, bool) { return p.ResidentMiB, !p.Unmetered }},
+		{"peak", "MiB", func(p *Phase) (float64, bool) { return p.PeakMiB, p.PeakMiB > 0 }},
 		{"sent", "MiB", func(p *Phase) (float64, bool) { return float64(p.Bytes) / mib, true }},
 		{"pushes", "", func(p *Phase) (float64, bool) { return float64(p.Pushes), true }},
 		{"retries", "", func(p *Phase) (float64, bool) { return float64(p.Retries), true }},
@@ -158,12 +159,18 @@ type Check struct {
 	Limit  float64 `json:"limit"`
 	Unit   string  `json:"unit"`
 	Server string  `json:"server"`
+	// Ratio, if set, makes Limit that many times the figure of earlier results, which is Baseline.
+	Ratio    float64  `json:"ratio,omitempty"`
+	Baseline *float64 `json:"baseline,omitempty"`
+	Verdict  Verdict  `json:"verdict,omitempty"`
+	// Mismatch says why the baseline does not apply, and the check then fails.
+	Mismatch string `json:"mismatch,omitempty"`
 	// Value is nil if the figure was not measured, and the check then fails.
 	Value *float64 `json:"value"`
 	Holds bool     `json:"holds"`
 }
 
-// ParseCheck reads a threshold such as "storm.p99=200ms", for a run with the given phases.
+// ParseCheck reads a threshold such as "storm.p99=200ms" or "storm.p99=1.2x", for a run with the given phases.
 func ParseCheck(text string, phases []string) (Check, error) {
 	name, limit, _ := strings.Cut(text, "=")
 	dot := strings.LastIndexByte(name, '.')
@@ -183,9 +190,15 @@ func ParseCheck(text string, phases []string) (Check, error) {
 		return c, fmt.Errorf("threshold %q names no figure: those are %s", text, strings.Join(names, ", "))
 	}
 	c.Unit = m.unit
-	if c.Limit, ok = parseLimit(limit, m.unit); !ok {
+	if times, isRatio := strings.CutSuffix(limit, "x"); isRatio {
+		c.Ratio, _ = strconv.ParseFloat(times, 64)
+		ok = c.Ratio > 0 && c.Ratio <= 1e6
+	} else {
+		c.Limit, ok = parseLimit(limit, m.unit)
+	}
+	if !ok {
 		example := map[string]string{"s": "1.5s", "ms": "200ms", "MiB": "300MiB", "": "1000"}[m.unit]
-		return c, fmt.Errorf("threshold %q needs a limit such as %s", text, example)
+		return c, fmt.Errorf("threshold %q needs a limit such as %s, or a ratio such as 1.2x", text, example)
 	}
 	return c, nil
 }
@@ -212,12 +225,26 @@ func parseLimit(text, unit string) (float64, bool) {
 	}
 }
 
-// Judge applies thresholds to ambit or, in a run without it, to the first server.
-func (r *Report) Judge(checks []Check) {
-	s := &r.Servers[max(0, slices.IndexFunc(r.Servers, func(s Server) bool { return s.Name == "ambit" }))]
+// judged returns the server that thresholds apply to: ambit or, in a run without it, the first.
+func (r *Report) judged() *Server { return cmp.Or(findServer(r.Servers, "ambit"), &r.Servers[0]) }
+
+// Judge applies thresholds. Those with a ratio need a baseline that CanJudge them.
+func (r *Report) Judge(checks []Check, baseline *Report) {
+	s := r.judged()
 	for _, c := range checks {
 		c.Server, c.Value = s.Name, s.figure(c.Phase, c.Metric)
-		c.Holds = c.Value != nil && *c.Value <= c.Limit
+		if c.Ratio > 0 && c.Value != nil {
+			before, after := baseline.values(s.Name, c.Phase, c.Metric), r.values(s.Name, c.Phase, c.Metric)
+			if c.Baseline = new(median(before)); len(after) > 0 {
+				c.Value = new(median(after))
+			}
+			c.Limit = c.Ratio * *c.Baseline
+			c.Verdict, _ = judgeNoise(before, after)
+			if old := findServer(baseline.Servers, s.Name); old != nil {
+				c.Mismatch = otherEvents(old, s, c.Phase)
+			}
+		}
+		c.Holds = c.Value != nil && *c.Value <= c.Limit && c.Mismatch == ""
 		r.Thresholds = append(r.Thresholds, c)
 	}
 }
@@ -232,6 +259,11 @@ func (r *Report) Failures() (lines []string) {
 	for _, c := range r.Thresholds {
 		if name := c.Server + "'s " + c.Phase + "." + c.Metric; c.Value == nil {
 			lines = append(lines, name+" was not measured, so its threshold does not hold")
+		} else if c.Mismatch != "" {
+			lines = append(lines, name+" cannot be held to its baseline: "+c.Mismatch)
+		} else if !c.Holds && c.Baseline != nil {
+			doubt := map[Verdict]string{Noise: "; the runs vary too much to rule out noise", Unknown: "; there are too few runs to rule out noise"}[c.Verdict]
+			lines = append(lines, fmt.Sprintf("%s is %.6g%s, above its threshold of %g times the baseline's %.6g%s%s", name, *c.Value, c.Unit, c.Ratio, *c.Baseline, c.Unit, doubt))
 		} else if !c.Holds {
 			lines = append(lines, fmt.Sprintf("%s is %.6g%s, above its threshold of %.6g%s", name, *c.Value, c.Unit, c.Limit, c.Unit))
 		}

@@ -35,6 +35,9 @@ type Hardware struct {
 	Platform  string `json:"platform"`
 }
 
+// Deployed is the name of the workload of a server that the bench did not start.
+const Deployed = "deployed"
+
 // A Workload says what was played, and to whom.
 type Workload struct {
 	Name      string  `json:"name"`
@@ -79,6 +82,8 @@ type Phase struct {
 	Retries      int64   `json:"retries"`
 	RetryCause   string  `json:"retryCause,omitempty"`
 	Transient    int     `json:"transient"`
+	// Unmetered says that the server's CPU and memory are not known.
+	Unmetered bool `json:"unmetered,omitempty"`
 	// Certificates is how many were issued in Seconds, for CPUSeconds.
 	Certificates int `json:"certificates,omitempty"`
 
@@ -119,8 +124,10 @@ func (p *Phase) FindBottlenecks(cores int) {
 }
 
 // WriteJSON writes the report as one JSON object.
-func (r *Report) WriteJSON(w io.Writer) error {
+func (r *Report) WriteJSON(w io.Writer) error { return writeJSON(w, r) }
+
+func writeJSON[T Report | Diff](w io.Writer, value *T) error {
 	encoder := json.NewEncoder(w)
 	encoder.SetIndent("", "  ")
-	return encoder.Encode(r)
+	return encoder.Encode(value)
 }

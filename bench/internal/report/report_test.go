@@ -152,7 +152,7 @@ func TestThresholds(t *testing.T) {
 		}
 		r, _ := fixture(t)
 		r.Servers = r.Servers[:1]
-		if r.Judge([]Check{check}); (len(r.Failures()) == 0) != want {
+		if r.Judge([]Check{check}, nil); (len(r.Failures()) == 0) != want {
 			t.Errorf("%s gives %q, want it to hold: %v", text, r.Failures(), want)
 		}
 	}

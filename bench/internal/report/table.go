@@ -72,8 +72,15 @@ func (s *Server) table(agents bool) table {
 		if p.Lateness != nil {
 			late = number(p.Lateness.P99)
 		}
+		cell := func(name string) string {
+			m, _ := findMetric(name)
+			if value, ok := m.get(&p); ok {
+				return number(value)
+			}
+			return missing
+		}
 		t.Rows = append(t.Rows, []string{
-			p.Name, number(p.Seconds), p.Latency.cell(), p.Home.cell(), p.Agents.cell(), number(p.CPUSeconds), number(p.ResidentMiB), number(p.PeakMiB),
+			p.Name, number(p.Seconds), p.Latency.cell(), p.Home.cell(), p.Agents.cell(), cell("cpu"), cell("resident"), cell("peak"),
 			number(float64(p.Bytes) / mib), number(float64(p.Pushes)), number(float64(p.Retries)), late, number(p.FleetCPUSeconds),
 		})
 	}
@@ -123,8 +130,8 @@ func (r *Report) comparisonTable() table {
 	return t
 }
 
-func (r *Report) headline() string {
-	w := r.Workload
+// String describes the workload in one line.
+func (w Workload) String() string {
 	text := fmt.Sprintf("%s: %d pods on %d nodes, %d proxies", w.Name, w.Pods, w.Nodes, w.Proxies)
 	if w.OnDemand > 0 {
 		text += fmt.Sprintf(", %d on-demand proxies", w.OnDemand)
@@ -141,6 +148,11 @@ func (r *Report) headline() string {
 	if w.APIServer {
 		text += ", with a real API server"
 	}
+	return text
+}
+
+func (r *Report) headline() string {
+	text := r.Workload.String()
 	if len(r.Runs) > 0 {
 		text += fmt.Sprintf("; medians of %d runs, with the lowest and highest", len(r.Runs))
 	}
@@ -184,9 +196,13 @@ func (r *Report) remarks() []string {
 
 // WriteTable writes the report for a terminal.
 func (r *Report) WriteTable(w io.Writer) error {
+	return writeTables(w, r.headline(), r.tables(), legend, r.remarks())
+}
+
+func writeTables(w io.Writer, headline string, tables []table, legend string, notes []string) error {
 	out := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(out, sanitize.Printable(r.headline()))
-	for _, t := range r.tables() {
+	fmt.Fprintln(out, sanitize.Printable(headline))
+	for _, t := range tables {
 		fmt.Fprintf(out, "\n%s\n", sanitize.Printable(t.Title))
 		for _, row := range t.Rows {
 			for i := range row {
@@ -196,7 +212,7 @@ func (r *Report) WriteTable(w io.Writer) error {
 		}
 	}
 	fmt.Fprintf(out, "\n%s\n", legend)
-	for _, line := range r.remarks() {
+	for _, line := range notes {
 		fmt.Fprintln(out, "Note:", sanitize.Printable(line))
 	}
 	return out.Flush()

@@ -16,8 +16,19 @@ import (
 
 // Transport returns TLS that trusts the PEM roots in caFile or, if that is "", plaintext.
 func Transport(caFile, serverName string) (credentials.TransportCredentials, error) {
-	if caFile == "" {
+	config, err := TLSConfig(caFile, serverName)
+	if err != nil {
+		return nil, err
+	} else if config == nil {
 		return insecure.NewCredentials(), nil
+	}
+	return credentials.NewTLS(config), nil
+}
+
+// TLSConfig trusts the PEM roots in caFile. It is nil if that is "".
+func TLSConfig(caFile, serverName string) (*tls.Config, error) {
+	if caFile == "" {
+		return nil, nil
 	}
 	pem, err := os.ReadFile(caFile)
 	if err != nil {
@@ -27,7 +38,7 @@ func Transport(caFile, serverName string) (credentials.TransportCredentials, err
 	if !roots.AppendCertsFromPEM(pem) {
 		return nil, fmt.Errorf("CA file %s holds no PEM certificate", caFile)
 	}
-	return credentials.NewTLS(&tls.Config{RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12}), nil
+	return &tls.Config{RootCAs: roots, ServerName: serverName, MinVersion: tls.VersionTLS12}, nil
 }
 
 // WithToken adds the bearer token in tokenFile, unless that is "", to the outgoing metadata.
@@ -35,13 +46,25 @@ func WithToken(ctx context.Context, tokenFile, clusterID string) (context.Contex
 	if tokenFile == "" {
 		return ctx, nil
 	}
+	token, err := ReadToken(tokenFile)
+	if err != nil {
+		return nil, err
+	}
+	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "clusterid", clusterID), nil
+}
+
+// ReadToken returns the bearer token in tokenFile, or "" if that is "".
+func ReadToken(tokenFile string) (string, error) {
+	if tokenFile == "" {
+		return "", nil
+	}
 	content, err := os.ReadFile(tokenFile)
 	if err != nil {
-		return nil, fmt.Errorf("reading the token file: %w", err)
+		return "", fmt.Errorf("reading the token file: %w", err)
 	}
 	token := strings.TrimSpace(string(content))
 	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("token file %s does not hold one token", tokenFile)
+		return "", fmt.Errorf("token file %s does not hold one token", tokenFile)
 	}
-	return metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token, "clusterid", clusterID), nil
+	return token, nil
 }

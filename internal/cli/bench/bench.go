@@ -22,7 +22,7 @@ func NewCommand() *cobra.Command {
   ambit bench record --output churn.jsonl.gz
   ambit bench run --replay churn.jsonl.gz --speed 10`,
 	}
-	cmd.AddCommand(newBenchRunCommand(), newBenchRecordCommand(), newBenchBaselineCommand())
+	cmd.AddCommand(newBenchRunCommand(), newBenchFleetCommand(), newBenchCompareCommand(), newBenchRecordCommand(), newBenchBaselineCommand())
 	return cmd
 }
 

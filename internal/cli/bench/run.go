@@ -1,23 +1,17 @@
 package bench
 
 import (
-	"bytes"
-	"cmp"
-	"errors"
 	"fmt"
-	"io"
+	"math"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/bench"
 	"github.com/ambit-mesh/ambit/bench/churn"
-	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/lab/apiserver"
 	"github.com/ambit-mesh/ambit/internal/lab/istiod"
@@ -35,9 +29,9 @@ type benchRun struct {
 	scenario, replay string
 	size             churn.Size
 	full             bool
-	speed, slow      float64
-	output           string
-	json, html       string
+	speed, scale     float64
+	slow             float64
+	results          resultFlags
 }
 
 func newBenchRunCommand() *cobra.Command {
@@ -61,7 +55,10 @@ func newBenchRunCommand() *cobra.Command {
   ambit bench run --full --servers all --tls --runs 3
 
   # Fail a CI job when the storm is slow or the server grows
-  ambit bench run --pods 10000 --max storm.p99=200ms --max any.peak=300MiB`,
+  ambit bench run --pods 10000 --max storm.p99=200ms --max any.peak=300MiB
+
+  # A recording at three times its pods, held to a fifth above earlier results
+  ambit bench run --replay prod.jsonl.gz --scale 3 --baseline old.json --max replay.cpu=1.2x`,
 		Args: cmdutil.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return r.run(cmd) },
 	}
@@ -70,7 +67,7 @@ func newBenchRunCommand() *cobra.Command {
 	r.scenario = churn.Names()[0]
 	flags.Var(cmdutil.Choice(&r.scenario, churn.Names()...), "scenario", "`NAME` of the scenario to play")
 	flags.BoolVar(&r.full, "full", false, "default to the full size: 20000 pods, and a main phase of 15s")
-	flags.IntVar(&r.size.Pods, "pods", quickPods, "`NUMBER` of pods at the start")
+	flags.IntVar(&r.size.Pods, "pods", quickPods, "`NUMBER` of pods at the start; a recording is scaled only if this is given")
 	flags.IntVar(&r.size.Nodes, "nodes", 0, "`NUMBER` of nodes (default one for every 40 pods)")
 	flags.IntVar(&r.size.Namespaces, "namespaces", 0, "`NUMBER` of namespaces (default one for every 200 pods)")
 	flags.Float64Var(&r.size.Rate, "rate", churn.Size{}.WithDefaults().Rate, "`CHANGES` a second in the main phase")
@@ -78,9 +75,7 @@ func newBenchRunCommand() *cobra.Command {
 	flags.Uint64Var(&r.size.Seed, "seed", 0, "`NUMBER` that decides every name, placement and event")
 	flags.StringVar(&r.replay, "replay", "", "play the recording in `FILE` instead of a scenario")
 	flags.Float64Var(&r.speed, "speed", 1, "play the recording `N` times as fast")
-	for _, name := range []string{"scenario", "full", "pods", "nodes", "namespaces", "rate", "duration", "seed"} {
-		cmd.MarkFlagsMutuallyExclusive("replay", name)
-	}
+	flags.Float64Var(&r.scale, "scale", 1, "play the recording with `N` times its pods and nodes")
 	flags.StringSliceVar(&r.config.Phases, "phases", nil, "measure only these `PHASES`, such as connect,storm")
 
 	flags.IntVar(&r.config.Proxies, "proxies", 0, "`NUMBER` of wildcard proxies (default one for each node)")
@@ -96,10 +91,7 @@ func newBenchRunCommand() *cobra.Command {
 	flags.StringVar(&r.config.LogDir, "logs", "", "save each server's log in `FOLDER`")
 	cmdutil.AddDurationFlag(cmd, &r.config.Timeout, "timeout", 5*time.Minute, "fail a server that leaves a client waiting this long")
 
-	flags.StringArrayVar(&r.config.Max, "max", nil, "fail if a figure is above its limit, as `PHASE.FIGURE=LIMIT`; repeatable")
-	cmdutil.AddOutputFlag(cmd, &r.output, "table", "json")
-	flags.StringVar(&r.json, "json", "", "write the results as JSON to `FILE` (with neither file named, both go to a new temporary folder)")
-	flags.StringVar(&r.html, "html", "", "write a report with plots to `FILE`")
+	r.results.add(cmd, &r.config)
 	return cmd
 }
 
@@ -111,31 +103,31 @@ func (r *benchRun) run(cmd *cobra.Command) error {
 		return err
 	}
 	b, err := r.prepare(cmd)
-	if _, wrong := errors.AsType[bench.ConfigError](err); wrong {
-		return cmdutil.Usagef("%w", err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return asUsage(err)
 	}
-	report := b.Run(cmd.Context())
-	write := report.WriteTable
-	if r.output == "json" {
-		write = report.WriteJSON
-	}
-	err = errors.Join(r.save(cmd, report), write(cmd.OutOrStdout()))
-	for _, failure := range report.Failures() {
-		err = errors.Join(err, errors.New(failure))
-	}
-	return err
+	return r.results.finish(cmd, b.Run(cmd.Context()))
 }
 
 // complete checks the flags, and fills in the defaults that depend on others.
 func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 	given := cmd.Flags().Changed
+	for _, name := range []string{"scenario", "full", "nodes", "namespaces", "rate", "duration", "seed"} {
+		if given("replay") && given(name) {
+			return cmdutil.Usagef("--%s is for a scenario; give a recording its size with --pods or --scale, and its pace with --speed", name)
+		}
+	}
 	switch {
 	case given("replay") && r.replay == "":
 		return cmdutil.Usagef("--replay is empty")
 	case given("speed") && r.replay == "":
 		return cmdutil.Usagef("--speed needs --replay; a scenario has --rate")
+	case given("scale") && r.replay == "":
+		return cmdutil.Usagef("--scale needs --replay; a scenario has --pods")
+	case given("scale") && given("pods"):
+		return cmdutil.Usagef("give --scale or --pods, not both")
+	case !(r.scale > 0 && r.scale <= 1e6):
+		return cmdutil.Usagef("--scale must be above 0 and at most 1000000")
 	case !(r.speed >= 0.001 && r.speed <= 1e6):
 		return cmdutil.Usagef("--speed must be from 0.001 to 1000000")
 	case !(r.slow >= 0 && r.slow <= 1):
@@ -144,8 +136,6 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 		return cmdutil.Usagef("--proxies must not be negative")
 	case r.size.Pods == 0 || r.size.Rate == 0 || r.size.Duration == 0 || r.config.Timeout == 0 || r.config.Runs == 0:
 		return cmdutil.Usagef("--pods, --rate, --duration, --runs and --timeout must be above zero")
-	case r.json != "" && r.json == r.html:
-		return cmdutil.Usagef("--json and --html name the same file")
 	}
 	if !given("proxies") {
 		r.config.Proxies = -1
@@ -159,32 +149,12 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 	if err := r.size.Validate(); err != nil {
 		return cmdutil.Usagef("%w", err)
 	}
-	for _, path := range []string{r.json, r.html} {
-		if err := checkWritable(path); err != nil {
-			return fmt.Errorf("cannot write the report: %w", err)
-		}
-	}
-	r.config.Reference = r.replay == "" && r.scenario == churn.Names()[0] && r.size.WithDefaults() == churn.Size{Seed: r.size.Seed}.WithDefaults()
-	r.config.Command, r.config.Progress = append([]string{"ambit"}, os.Args[1:]...), cmd.ErrOrStderr()
-	r.config.Executable, err = os.Executable()
-	return err
-}
-
-// checkWritable finds out before a long run whether its results can be kept, and changes nothing.
-func checkWritable(path string) error {
-	if path == "" {
-		return nil
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if err == nil {
-		defer os.Remove(path)
-	} else if errors.Is(err, os.ErrExist) {
-		f, err = os.OpenFile(path, os.O_WRONLY, 0)
-	}
-	if err != nil {
+	if err := r.results.complete(cmd, &r.config); err != nil {
 		return err
 	}
-	return f.Close()
+	r.config.Reference = r.replay == "" && r.scenario == churn.Names()[0] && r.size.WithDefaults() == churn.Size{Seed: r.size.Seed}.WithDefaults()
+	r.config.Executable, err = os.Executable()
+	return err
 }
 
 // findServers checks that the servers' programs exist. If istiod takes part,
@@ -228,7 +198,7 @@ func (r *benchRun) prepare(cmd *cobra.Command) (*bench.Bench, error) {
 	var script *churn.Script
 	var err error
 	if r.replay != "" {
-		script, err = churn.Open(r.replay, r.speed)
+		script, err = r.open(cmd)
 	} else if script, err = churn.New(r.scenario, r.size); err != nil {
 		err = cmdutil.Usagef("%w", err)
 	}
@@ -241,31 +211,20 @@ func (r *benchRun) prepare(cmd *cobra.Command) (*bench.Bench, error) {
 	return bench.Prepare(cmd.Context(), script, r.config)
 }
 
-// save writes the files that were asked for or, if none was, both in a new folder.
-func (r *benchRun) save(cmd *cobra.Command, report *bench.Report) error {
-	if cmp.Or(r.json, r.html) == "" {
-		dir, err := os.MkdirTemp("", "ambit-report-")
-		if err != nil {
-			return err
-		}
-		r.json, r.html = filepath.Join(dir, "report.json"), filepath.Join(dir, "report.html")
+// open reads the recording, at the size that was asked for.
+func (r *benchRun) open(cmd *cobra.Command) (*churn.Script, error) {
+	script, err := churn.Open(r.replay, r.speed)
+	if err != nil {
+		return nil, err
 	}
-	var written []string
-	save := func(path string, write func(io.Writer) error) error {
-		var content bytes.Buffer
-		if path == "" {
-			return nil
-		} else if err := write(&content); err != nil {
-			return err
-		} else if err := os.WriteFile(path, content.Bytes(), 0o644); err != nil {
-			return err
-		}
-		written = append(written, path)
-		return nil
+	pods := r.size.Pods
+	if !cmd.Flags().Changed("pods") {
+		pods = int(math.Round(r.scale * float64(script.Pods())))
 	}
-	err := errors.Join(save(r.json, report.WriteJSON), save(r.html, report.WriteHTML))
-	if len(written) > 0 {
-		fmt.Fprintln(cmd.ErrOrStderr(), "wrote", sanitize.Printable(strings.Join(written, " and ")))
+	if pods == script.Pods() && (pods > 0 || r.scale == 1) {
+		return script, nil
+	} else if script, err = script.Scale(pods); err != nil {
+		return nil, cmdutil.Usagef("cannot scale %s: %w", r.replay, err)
 	}
-	return err
+	return script, nil
 }
