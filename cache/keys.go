@@ -48,6 +48,9 @@ type typeSub struct {
 	cursor       uint64
 	localChanged bool
 
+	// spared is nil for most clients.
+	spared *spared
+
 	partial
 }
 

@@ -87,6 +87,9 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 			ts.keys.add(name)
 		}
 		switch {
+		case !r.hasVersion(ts.seen(r), version) && ts.spares(name, true):
+			ts.hold(name, r)
+			delete(asked, name)
 		case len(version) == 0:
 			// Or it is a lookup that was never answered. An alias can only be that.
 			if onDemand {

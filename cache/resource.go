@@ -166,7 +166,8 @@ func (r *Resource) same(o *Resource) bool {
 	if r == nil || o == nil {
 		return r == o
 	}
-	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.NodeOnly == o.traits.NodeOnly
+	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.NodeOnly == o.traits.NodeOnly &&
+		r.traits.IsGlobal == o.traits.IsGlobal
 }
 
 // isOn reports whether r, which may be nil, is on a node.

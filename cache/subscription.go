@@ -85,6 +85,9 @@ type Subscription struct {
 	// touches are the revisions that have marked the subscription since the last Next, under
 	// the same lock.
 	touches []*Stamp
+	// spare is asked when the client resumes, and again if reviewDue, which is under the same lock.
+	spare     Spare
+	reviewDue bool
 	// scratch is empty between two calls of Next, and spares each an allocation.
 	scratch stepBuilder
 }
@@ -179,6 +182,12 @@ func (s *Subscription) planStep(sb *stepBuilder, requests []Request) (uint64, er
 			}
 		}
 	}
+	for _, ts := range s.typeSubs {
+		if ts != nil && s.reviewDue {
+			ts.review(sb)
+		}
+	}
+	s.reviewDue = false
 	sb.noAddresses = s.typeSubs[Address] == nil && s.typeSubs[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
 	sb.unversionedPolicies = !sb.noAddresses && s.typeSubs[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
 	for _, req := range requests {

@@ -31,6 +31,8 @@ type Traits struct {
 	// IsService marks an Address that holds a service. Its Aliases are its VIPs, and its name
 	// has exactly one slash.
 	IsService bool
+	// IsGlobal marks a service that other clusters may have a part in.
+	IsGlobal bool
 	// SharesVIP marks a service that has a VIP in common with another.
 	SharesVIP bool
 	// Uses are the Features without which a client cannot take a service. Such a client is
@@ -102,13 +104,13 @@ func (s sharedTraits) remove(own *traits) {
 
 // scalars are the fields of shared Traits that are not lists.
 type scalars struct {
-	scope                                                 string
-	scopeWide, nodeOnly, isWorkload, isService, sharesVIP bool
-	uses                                                  Features
+	scope                                                           string
+	scopeWide, nodeOnly, isWorkload, isService, isGlobal, sharesVIP bool
+	uses                                                            Features
 }
 
 func (t *Traits) scalars() scalars {
-	return scalars{t.Scope, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.SharesVIP, t.Uses}
+	return scalars{t.Scope, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.IsGlobal, t.SharesVIP, t.Uses}
 }
 
 func (t *Traits) lists() [3][]string { return [3][]string{t.Policies, t.Services, t.Waypoints} }

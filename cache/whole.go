@@ -39,6 +39,7 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 	var r resume
 	if versions != nil {
 		r.compare(ts, versions)
+		r.spare(ts)
 	}
 	edits := make([]edit, 0, len(r.gone))
 	for _, name := range r.gone {

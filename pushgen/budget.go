@@ -50,6 +50,8 @@ const (
 	podPool pool = iota
 	smallPool
 	largePool
+	// remotePool has all objects of remote clusters. It comes after the others, so they never give way to it.
+	remotePool
 	// standInPool has the addresses of refused objects.
 	standInPool
 	numPools
@@ -64,6 +66,7 @@ var pools = [numPools]struct {
 	podPool:     {16, 24, 8, "pods"},
 	smallPool:   {8, 16, 3, "small objects"},
 	largePool:   {4, 10, 1, "large objects"},
+	remotePool:  {16, 24, 1, "remote objects"},
 	standInPool: {1, 1, 0, "stand-ins"},
 }
 
@@ -182,6 +185,8 @@ func (g *Generator) charge(o *object) {
 		free = freePerWorkload * g.selected(o)
 	}
 	switch {
+	case o.key.Cluster != "":
+		p = remotePool
 	case o.key.Kind == fact.KindPod:
 		p = podPool
 	case cost-free <= b.small():
@@ -190,7 +195,7 @@ func (g *Generator) charge(o *object) {
 	if cost == 0 && o.key.Kind == fact.KindAuthorizationPolicy {
 		delete(l.policySizes, o)
 	}
-	overMatching := (cost > 0 || o.key.Kind == fact.KindPeerAuthentication && o.policy() != nil) && g.selectorRefused(o)
+	overMatching := (cost > 0 || o.key.Kind == fact.KindPeerAuthentication && o.policy() != nil) && (g.selectorRefused(o) || o.overMatched())
 	if overObject := cost-free > b.Object; overMatching || overObject || cost > min(b.share(p), math.MaxUint32) {
 		r := l.refusalOf(o)
 		r.tooLarge, r.overObject, cost = max(cost, 1), overObject, 0
@@ -372,12 +377,12 @@ func (g *Generator) settleStandIn(o *object) {
 // markOutcome marks what depends on whether an object is refused.
 func (g *Generator) markOutcome(o *object) {
 	g.markObject(o)
-	switch f := o.fact.(type) {
+	switch o.fact.(type) {
 	case *fact.EndpointSlice:
-		g.markLinked(f)
+		g.markLinked(o)
 	case *fact.PeerAuthentication:
 		if s := g.selectionOf(o); s != nil && s.peerAuth == o {
-			g.markSelected(o.ns, s.selector)
+			g.markCovered(o.ns, s.selector)
 		}
 	}
 }
@@ -387,6 +392,9 @@ func (g *Generator) refusalFinding(o *object, r *refusal) fact.Finding {
 	f := fact.Finding{Code: fact.CodeOverBudget, Object: o.title(), Closed: true}
 	if g.selectorRefused(o) {
 		f.Effect, f.Fix = g.overMatching()
+	} else if o.overMatched() {
+		f.Effect = "The selectors of its namespace in this cluster, and the workloads of its namespace in that one, need more comparisons than a namespace's budget."
+		f.Fix = "Add a rarer label to the selectors, or raise --namespace-budget-mib."
 	} else {
 		f.Effect, f.Fix = g.overBytes(o, r)
 	}
@@ -420,13 +428,13 @@ func (g *Generator) reportFullMesh(ns *namespace, p pool, applies bool) {
 	var list []fact.Finding
 	if applies {
 		list = append(list, fact.Finding{
-			Code: fact.CodeOverBudget, Object: fact.Key{Kind: fact.KindNamespace, Name: ns.name}.String(), Closed: true,
+			Code: fact.CodeOverBudget, Object: fact.Key{Kind: fact.KindNamespace, Name: ns.name, Cluster: ns.cluster.key}.String(), Closed: true,
 			Effect: fmt.Sprintf("The %s of all namespaces pass their part of the mesh's budget of %s. This namespace is among those with the most, so it gets less than its own budget.",
 				pools[p].name, sizeText(g.opts.Budgets.Mesh)),
 			Fix: "Delete or shrink objects of the largest namespaces, or raise --mesh-budget-mib and the replicas' memory.",
 		})
 	}
-	g.findings.set(subject{fact.Key{Kind: fact.KindNamespace, Namespace: pools[p].name, Name: ns.name}, costs}, list)
+	g.findings.set(subject{fact.Key{Kind: fact.KindNamespace, Namespace: pools[p].name, Name: ns.name, Cluster: ns.cluster.key}, costs}, list)
 }
 
 // sizeText rounds up, to a KiB or a tenth of a MiB.

@@ -64,7 +64,7 @@ func (g *Generator) Conditions(key fact.Key) (list []fact.StatusCondition, ours 
 func (g *Generator) rebuilt() (keys []fact.Key) {
 	for _, objects := range g.dirty {
 		for _, o := range objects {
-			if slices.Contains(fact.StatusKinds, o.key.Kind) || o.key.Kind == fact.KindGateway {
+			if o.key.Cluster == "" && (slices.Contains(fact.StatusKinds, o.key.Kind) || o.key.Kind == fact.KindGateway) {
 				keys = append(keys, o.key)
 			}
 		}

@@ -45,6 +45,11 @@ func listingCost(key fact.Key) int { return texts(key.Namespace, key.Name) }
 
 // costOf returns what an object would add if it were served.
 func (g *Generator) costOf(o *object) int {
+	if o.key.Cluster != "" {
+		if cost, decided := g.remoteCost(o); decided {
+			return cost
+		}
+	}
 	switch f := o.inMesh().(type) {
 	case *fact.Pod:
 		return g.podCost(o, f)
@@ -95,9 +100,10 @@ func (g *Generator) policySize(o *object, p *fact.AuthorizationPolicy) int {
 // workloadCost is what any workload of an object has. Its UID is in it, and is its name too.
 func (g *Generator) workloadCost(o *object, workloadName string, labels fact.Labels) int {
 	name, revision := canonical(workloadName, labels)
-	uid := len(g.opts.ClusterID) + len(o.key.Kind) + len(o.key.Namespace) + len(o.key.Name) + 2*textCost
+	c := o.ns.cluster
+	uid := len(c.id) + len(o.key.Kind) + len(o.key.Namespace) + len(o.key.Name) + 2*textCost
 	return workloadCost + 2*uid + 2*len(g.mesh.RootNamespace) + len(o.key.Name) + len(o.key.Namespace) + len(workloadName) +
-		len(name) + len(revision) + len(g.opts.ClusterID) + len(g.network) + len(g.mesh.TrustDomain)
+		len(name) + len(revision) + len(c.id) + len(c.key) + len(c.network) + len(g.mesh.TrustDomain) + g.gatewayCost(o)
 }
 
 func localityCost(l fact.Locality) int { return len(l.Region) + len(l.Zone) + len(l.Subzone) }
@@ -120,7 +126,7 @@ func (g *Generator) podCost(o *object, pod *fact.Pod) int {
 		return 0
 	}
 	return resourceCost + g.workloadCost(o, pod.WorkloadName, pod.Labels) + len(pod.Node) + len(pod.ServiceAccount) + ipCost*len(pod.IPs) +
-		localityCost(g.localities[pod.Node]) + waypointCost(pod.Labels, o.ns) + g.listCost(o.ns, pod.Labels, false)
+		localityCost(o.ns.cluster.localities[pod.Node]) + waypointCost(pod.Labels, o.ns) + g.listCost(o.ns, pod.Labels, false)
 }
 
 // specCost counts the address three times, since an endpoint's UID has it.
@@ -146,7 +152,7 @@ func (g *Generator) hostCost(o *object, meta fact.ServiceMeta) int {
 
 // serviceCost is for a Service with neither ports nor members.
 func (g *Generator) serviceCost(o *object, s *fact.Service) int {
-	return resourceCost + g.hostCost(o, s.Meta) + 2*g.hostLength(o) + len(s.IPs)*(ipCost+len(g.network))
+	return resourceCost + g.hostCost(o, s.Meta) + 2*g.hostLength(o) + len(s.IPs)*(ipCost+len(o.ns.cluster.network))
 }
 
 // memberCost is for one workload's membership of a Service.
@@ -170,7 +176,7 @@ func (g *Generator) sliceCost(o *object, slice *fact.EndpointSlice) (cost int) {
 		return 0
 	}
 	for _, ref := range slice.Pods {
-		if pod := g.pod(ref); pod != nil && addsMember(service, pod.ns, as[fact.Pod](pod.fact)) {
+		if pod := o.ns.cluster.pod(ref); pod != nil && addsMember(service, pod.ns, as[fact.Pod](pod.fact)) {
 			cost += g.memberCost(service, len(as[fact.Service](service.fact).Ports))
 		}
 	}

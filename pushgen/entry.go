@@ -21,21 +21,26 @@ func (g *Generator) fileEntry(o *object, old *fact.ServiceEntry) {
 // setSpec sets what a WorkloadEntry and an inline endpoint have in common.
 func (d *draft) setSpec(spec *fact.WorkloadSpec, defaultNetwork string) {
 	d.Network, d.ServiceAccount = cmp.Or(spec.Network, defaultNetwork), spec.ServiceAccount
-	if ip, err := netip.ParseAddr(spec.Address); err == nil {
-		d.setIPs(ip)
-	} else {
-		d.Hostname = spec.Address
-	}
-	if spec.Weight > 0 {
+	if d.setAddress(spec.Address); spec.Weight > 0 {
 		d.Capacity = wrapperspb.UInt32(spec.Weight)
 	}
 	d.setLocality(spec.Locality)
 }
 
+// setAddress takes an IP or a hostname.
+func (d *draft) setAddress(text string) {
+	if ip, err := netip.ParseAddr(text); err == nil {
+		d.setIPs(ip)
+	} else {
+		d.Hostname = text
+	}
+}
+
 func (g *Generator) entryWorkload(r *run, e *fact.WorkloadEntry) {
 	labels := e.Spec.Labels
-	d := g.newDraft(r.object, g.opts.ClusterID+"/networking.istio.io/WorkloadEntry/"+r.ref().String())
-	d.setSpec(&e.Spec, g.network)
+	d := g.newDraft(r.object, r.ns.cluster.id+"/networking.istio.io/WorkloadEntry/"+r.ref().String())
+	d.setSpec(&e.Spec, r.ns.cluster.network)
+	d.setGateway(g.networks.declared[d.Network])
 	d.describe(e.WorkloadName, labels, e.Redirection)
 	d.AuthorizationPolicies = g.attachedPolicies(r, labels, labels.Empty() && !e.HasLabels)
 	g.bindWorkload(r, d.Workload, labels)
@@ -69,6 +74,7 @@ func (g *Generator) inlineWorkloads(r *run, e *fact.ServiceEntry) {
 	add := func(spec *fact.WorkloadSpec, members ...*service) *draft {
 		d := g.newDraft(r.object, g.opts.ClusterID+"/networking.istio.io/ServiceEntry/"+r.ref().String()+"/"+spec.Address)
 		d.setSpec(spec, network)
+		d.setGateway(g.networks.declared[d.Network])
 		d.describe(r.key.Name, e.Labels, e.Redirection)
 		d.AuthorizationPolicies = attached
 		ports := members[0].offer.targets(newPortFinder(spec.Ports), true) // they have one offer

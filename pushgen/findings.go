@@ -109,7 +109,7 @@ func (r *run) reportInvalid(effect string) {
 // are named together, so that their churn raises nothing new.
 func (o *object) title() string {
 	if pod, ok := o.fact.(*fact.Pod); ok && pod.WorkloadName != pod.Name {
-		return "Pods of " + pod.Namespace + "/" + pod.WorkloadName
+		return "Pods of " + pod.Namespace + "/" + pod.WorkloadName + fact.InCluster(o.key.Cluster)
 	}
 	return o.key.String()
 }

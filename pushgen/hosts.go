@@ -3,6 +3,7 @@ package pushgen
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,7 +36,15 @@ func (s *service) vips() (vips []string) {
 	return vips
 }
 
-// compareOffers puts the winner first: a Kubernetes Service, then the oldest entry.
+// servedAlone returns s, which may be nil, unless it is only a copy of a global Service.
+func (s *service) servedAlone() *service {
+	if s == nil || s.offer.global {
+		return nil
+	}
+	return s
+}
+
+// compareOffers puts the winner first: a Kubernetes Service, then the oldest entry. Remote copies come last.
 func compareOffers(a, b *offer) int {
 	if a.entry == nil || b.entry == nil {
 		return a.owner.key.Compare(b.owner.key) // "Service" sorts before "ServiceEntry"
@@ -45,7 +54,6 @@ func compareOffers(a, b *offer) int {
 
 // resolveHosts settles each hostname whose claims have changed.
 func (g *Generator) resolveHosts() {
-	var changed map[*service]struct{}
 	var contested map[*offer]struct{}
 	for host := range g.dirtyHosts {
 		var vacated []*namespace
@@ -59,6 +67,9 @@ func (g *Generator) resolveHosts() {
 				continue
 			}
 			winner := winners[ns]
+			if local := winners[g.namespaces[ns.name]]; ns.cluster.remote() && local != nil && !local.global && !g.opts.MatchIstiod {
+				winner, vacated = local, append(vacated, ns)
+			}
 			if o.setWinner(host, winner) {
 				include(&contested, o)
 			}
@@ -66,22 +77,21 @@ func (g *Generator) resolveHosts() {
 				continue
 			}
 			winners[ns] = o
-			canonical := !canonicalTaken && !o.confined
+			canonical := o.global || !canonicalTaken && !o.confined
 			canonicalTaken = canonicalTaken || canonical
 			if s := ns.services[host]; s == nil || s.offer != o || s.canonical != canonical {
-				g.replaceService(ns, host, g.newService(o, host, canonical), &changed)
+				g.replaceService(ns, host, g.newService(o, host, canonical))
 			}
 		}
 		for _, ns := range vacated {
 			if winners[ns] == nil {
-				g.replaceService(ns, host, nil, &changed)
+				g.replaceService(ns, host, nil)
 			}
 		}
 	}
 	for o := range contested {
 		g.findings.set(subject{o.owner.key, conflicts}, o.lostHosts())
 	}
-	g.emitServices(changed)
 }
 
 // setWinner records to whom the offer loses a host, or nil if it wins, and reports whether that is news.
@@ -98,6 +108,10 @@ func (o *offer) setWinner(host string, winner *offer) bool {
 func (o *offer) lostHosts() []fact.Finding {
 	r := runOf(o.owner)
 	for _, host := range slices.Sorted(maps.Keys(o.lost)) {
+		if o.owner.ns.cluster.remote() {
+			o.reportKeptLocal(r, o.lost[host])
+			continue
+		}
 		r.report("conflict", r.title(),
 			fmt.Sprintf("%s wins the host %.253q, so this entry's ports and endpoints are not served for it.", o.lost[host].key, host),
 			"Merge the two, or remove the host from one.")
@@ -108,11 +122,31 @@ func (o *offer) lostHosts() []fact.Finding {
 func (g *Generator) newService(o *offer, host string, canonical bool) *service {
 	s := &service{name: o.owner.ns.name + "/" + host, host: host, offer: o, canonical: canonical}
 	message := g.serviceMessage(o, host)
-	message.Canonical = canonical
+	if message.Canonical = canonical; o.global { // only the merged service is encoded
+		s.traits.Aliases = aliasesOf(message)
+	} else {
+		g.encodeService(s, message)
+	}
+	return s
+}
+
+func aliasesOf(message *workload.Service) (keys []string) {
+	for _, a := range message.GetAddresses() {
+		ip, _ := netip.AddrFromSlice(a.GetAddress())
+		key := alias(a.GetNetwork(), ip)
+		if a.Length != nil {
+			key += "/" + strconv.Itoa(int(a.GetLength()))
+		}
+		keys = append(keys, key)
+	}
+	return keys
+}
+
+func (g *Generator) encodeService(s *service, message *workload.Service) {
 	// makeOffer has encoded the same text already.
 	address := &workload.Address{Type: &workload.Address_Service{Service: message}}
 	s.content.Body, _ = deterministic.Marshal(address)
-	s.traits = cache.Traits{IsService: true, Uses: o.uses(), Waypoints: appendWaypointKey(nil, message.GetWaypoint())}
+	s.traits = cache.Traits{IsService: true, IsGlobal: s.offer.global, Uses: s.offer.uses(), Aliases: aliasesOf(message), Waypoints: appendWaypointKey(nil, message.GetWaypoint())}
 	if s.traits.Uses == cache.Passthrough {
 		message.LoadBalancing = nil
 		s.content.ReducedBody, _ = deterministic.Marshal(address)
@@ -120,49 +154,50 @@ func (g *Generator) newService(o *offer, host string, canonical bool) *service {
 	for _, w := range message.GetWeightedWaypoints() {
 		s.traits.Waypoints = appendWaypointKey(s.traits.Waypoints, w.GetDestination())
 	}
-	for _, prefix := range o.addresses(host) {
-		key := alias(g.network, prefix.Addr())
-		if !prefix.IsSingleIP() {
-			key += "/" + strconv.Itoa(prefix.Bits())
-		}
-		s.traits.Aliases = append(s.traits.Aliases, key)
-	}
 	g.built.Services++
-	return s
 }
 
 // replaceService puts next, which may be nil, in the place of a namespace's
-// service. It marks the workloads that are affected, and adds the services that
-// must be emitted to changed.
-func (g *Generator) replaceService(ns *namespace, host string, next *service, changed *map[*service]struct{}) {
+// service, and marks the workloads that are affected.
+func (g *Generator) replaceService(ns *namespace, host string, next *service) {
 	prev := ns.services[host]
 	update(ns.services, host, next)
 	sameMembers := prev != nil && next != nil && prev.offer.sameMembership(next.offer)
 	if prev != nil {
-		delete(*changed, prev)
-		ns.servicesBySelector.Remove(prev.offer.selector, prev)
+		if ns.servicesBySelector.Remove(prev.offer.selector, prev); !sameMembers {
+			g.markMembers(prev.offer)
+		}
+	}
+	if next != nil {
+		if !next.offer.selector.Empty() {
+			ns.servicesBySelector.Add(next.offer.selector, next)
+		}
+		if !sameMembers {
+			g.markMembers(next.offer)
+		}
+	}
+	g.replaceServed(prev.servedAlone(), next.servedAlone())
+	g.fileCopy(prev, false)
+	g.fileCopy(next, true)
+}
+
+// replaceServed has next emitted in the place of prev. Either may be nil.
+func (g *Generator) replaceServed(prev, next *service) {
+	if prev != nil {
+		delete(g.changedServices, prev)
 		for _, v := range prev.vips() {
 			g.vipHolders.Remove(v, prev)
 			for other := range g.vipHolders.All(v) {
-				include(changed, other)
+				include(&g.changedServices, other)
 				break // emitServices finds the rest from any one
 			}
-		}
-		if !sameMembers {
-			g.markMembers(prev.offer)
 		}
 		g.emit(cache.Change{Type: cache.Address, Name: prev.name})
 	}
 	if next != nil {
-		include(changed, next)
-		if !next.offer.selector.Empty() {
-			ns.servicesBySelector.Add(next.offer.selector, next)
-		}
+		include(&g.changedServices, next)
 		for _, v := range next.vips() {
 			g.vipHolders.Add(v, next)
-		}
-		if !sameMembers {
-			g.markMembers(next.offer)
 		}
 	}
 }
@@ -182,14 +217,14 @@ func (g *Generator) markMembers(o *offer) {
 	}
 	for slice := range ns.slices.All(o.owner.key.Name) {
 		g.mark(slice, workloads)
-		g.markLinked(as[fact.EndpointSlice](slice.fact))
+		g.markLinked(slice)
 	}
 }
 
 // markLinked marks the pods that a slice lists.
-func (g *Generator) markLinked(slice *fact.EndpointSlice) {
-	for _, pod := range slice.Pods {
-		if linked := g.pod(pod); linked != nil {
+func (g *Generator) markLinked(slice *object) {
+	for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {
+		if linked := slice.ns.cluster.pod(pod); linked != nil {
 			g.mark(linked, workloads)
 		}
 	}
@@ -200,7 +235,8 @@ func (g *Generator) markLinked(slice *fact.EndpointSlice) {
 // ztunnel keeps one service for a VIP, up to 1.29 in the whole mesh, and a change
 // to any that names the VIP evicts it. So services that share VIPs are versioned together,
 // and a change to one sends them all again.
-func (g *Generator) emitServices(changed map[*service]struct{}) {
+func (g *Generator) emitServices() {
+	changed := g.changedServices
 	for start := range changed {
 		group := map[*service]struct{}{start: {}}
 		visited := map[string]bool{}

@@ -23,7 +23,7 @@ type ignored struct {
 func (g *Generator) noteIgnored(key fact.Key, list []fact.Finding) {
 	x := &g.ignored
 	switch {
-	case slices.Equal(x.by[key], list):
+	case key.Cluster != "", slices.Equal(x.by[key], list):
 		return
 	case len(list) == 0:
 		delete(x.by, key)
@@ -36,6 +36,10 @@ func (g *Generator) noteIgnored(key fact.Key, list []fact.Finding) {
 }
 
 func (g *Generator) setCapture(pod *object, c capture) {
+	if pod.ns.cluster.remote() {
+		pod.capture = c
+		return
+	}
 	if pod.capture != uncaptured {
 		g.ignored.pods--
 	}

@@ -38,6 +38,9 @@ type matching struct {
 	demand  int
 	// strict counts the refused ones that have a PeerAuthentication.
 	strict int
+	// overMatched says that a remote namespace's workloads are refused, for what comparing them
+	// with the selectors of the local one would take.
+	overMatched bool
 }
 
 // A matchingBatch is what a batch has done to the matching of one namespace.
@@ -68,7 +71,9 @@ func (g *Generator) fileLabels(o *object, old fact.Fact) {
 	ns, moved := o.ns, before != after || was != is
 	if moved || o.key.Kind == fact.KindServiceEntry {
 		g.countCrowds(ns, old, -1)
-		g.countCrowds(ns, o.fact, 1)
+		if g.countCrowds(ns, o.fact, 1); ns.cluster.remote() {
+			include(&g.rematch, ns)
+		}
 	}
 	unlabelled := ns.labelled.groups.Len(fact.Labels{})
 	if moved && was {
@@ -226,7 +231,7 @@ func (g *Generator) settleSelector(s *selection) {
 	if refused := s.comparisons > 0 && s.ns.matching.queue.Waits(s); refused != s.refused {
 		s.refused = refused
 		include(&g.dirtySelections, s)
-		g.markSelected(s.ns, s.selector)
+		g.markCovered(s.ns, s.selector)
 		for o := range s.owners() {
 			g.markObject(o)
 		}
@@ -256,7 +261,7 @@ func (g *Generator) noteStrict(s *selection) {
 		x.strict--
 	}
 	if was == 0 || x.strict == 0 {
-		g.markSelected(s.ns, fact.Labels{})
+		g.markCovered(s.ns, fact.Labels{})
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
@@ -14,8 +15,9 @@ import (
 // A namespace holds the objects of one namespace, and exists while there is
 // either a Namespace or any object in it.
 type namespace struct {
-	name string
-	fact *fact.Namespace // nil while there is no such Namespace
+	name    string
+	cluster *cluster
+	fact    *fact.Namespace // nil while there is no such Namespace
 	settings
 
 	objects  map[fact.Kind]map[string]*object
@@ -61,21 +63,26 @@ func (g *Generator) settingsOf(ns *namespace) settings {
 	} else {
 		s.allLabels = fact.NewLabels(map[string]string{"kubernetes.io/metadata.name": ns.name})
 	}
-	s.labels = s.allLabels.Only(fact.LabelDataplaneMode, fact.LabelGuard, fact.LabelNetwork, fact.LabelUseWaypoint, fact.LabelWaypointNamespace,
+	s.labels = s.allLabels.Only(fact.LabelDataplaneMode, fact.LabelGuard, fact.LabelUseWaypoint, fact.LabelWaypointNamespace,
 		fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint)
 	s.discovered, s.entryVisibility = g.mesh.Discovers(s.allLabels), g.mesh.EntryVisibility(s.allLabels)
 	s.policiesCount = s.discovered || ns.name == g.mesh.RootNamespace && !g.opts.MatchIstiod
+	if ns.cluster.remote() && !s.discovered {
+		s.labels = fact.Labels{} // a mirrored WorkloadEntry would read them
+	}
 	return s
 }
 
-// namespace returns the namespace of a name, making it if need be.
-func (g *Generator) namespace(name string) *namespace {
-	ns := g.namespaces[name]
+// namespace returns the local namespace of a name, making it if need be.
+func (g *Generator) namespace(name string) *namespace { return g.namespaceIn(g.cluster, name) }
+
+func (g *Generator) namespaceIn(c *cluster, name string) *namespace {
+	ns := c.namespaces[name]
 	if ns == nil {
-		ns = &namespace{name: name, objects: map[fact.Kind]map[string]*object{}, services: map[string]*service{}}
+		ns = &namespace{name: name, cluster: c, objects: map[fact.Kind]map[string]*object{}, services: map[string]*service{}}
 		ns.settings = g.settingsOf(ns)
-		g.namespaces[name] = ns
-		g.noteNearRoot(name)
+		c.namespaces[name] = ns
+		g.noteNearRoot(ns)
 	}
 	return ns
 }
@@ -131,22 +138,20 @@ func (ns *namespace) servicesSelecting(labels fact.Labels) iter.Seq[*service] {
 
 // reach returns the namespaces whose workloads the policies of one can cover.
 func (g *Generator) reach(name string) []*namespace {
-	if name == g.mesh.RootNamespace {
-		return slices.Collect(maps.Values(g.namespaces))
-	} else if ns := g.namespaces[name]; ns != nil {
-		return []*namespace{ns}
-	}
-	return nil
+	return g.appendReach(g.remoteReach(name), name, g.mesh.RootNamespace)
+}
+
+// localReach is reach within the local cluster.
+func (g *Generator) localReach(name string) []*namespace {
+	return g.appendReach(nil, name, g.mesh.RootNamespace)
 }
 
 func (g *Generator) fileNamespace(ns *namespace, f *fact.Namespace) {
 	if ns.fact = f; f == nil {
 		include(&g.maybeEmpty, ns)
 	}
-	g.resettle(ns)
-	if network := ns.labels.Get(fact.LabelNetwork); ns.name == g.opts.SystemNamespace && network != g.network {
-		g.network = network
-		g.markAll()
+	if g.resettle(ns); ns.name == g.opts.SystemNamespace {
+		g.setNetwork(ns.cluster, ns.allLabels.Get(fact.LabelNetwork))
 	}
 }
 
@@ -160,9 +165,12 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	g.noteIgnored(key, ignoredInMesh(key, mesh))
 	old := g.mesh
 	g.mesh, g.nearRoot = mesh, nil
-	for _, ns := range g.namespaces {
-		g.noteNearRoot(ns.name)
-		g.resettle(ns)
+	rescoped := g.opts.Multicluster && !reflect.DeepEqual(mesh.GlobalScopes, old.GlobalScopes)
+	for ns := range g.allNamespaces() {
+		g.noteNearRoot(ns)
+		if g.resettle(ns); rescoped {
+			g.markScoped(ns)
+		}
 	}
 	if mesh.TrustDomain != old.TrustDomain || mesh.RootNamespace != old.RootNamespace {
 		g.markAll()
@@ -173,9 +181,9 @@ func (g *Generator) fileMesh(key fact.Key, mesh *fact.Mesh) {
 	}
 }
 
-func (g *Generator) noteNearRoot(name string) {
-	if root := g.mesh.RootNamespace; root != "" && root != fact.DefaultMesh().RootNamespace && spell.Distance(root, name) <= 2 {
-		include(&g.nearRoot, name)
+func (g *Generator) noteNearRoot(ns *namespace) {
+	if root := g.mesh.RootNamespace; root != "" && root != fact.DefaultMesh().RootNamespace && !ns.cluster.remote() && spell.Distance(root, ns.name) <= 2 {
+		include(&g.nearRoot, ns.name)
 	}
 }
 
@@ -195,8 +203,14 @@ func (g *Generator) resettle(ns *namespace) {
 	old := ns.settings
 	ns.settings = g.settingsOf(ns)
 	if ns.discovered != old.discovered {
-		if g.markNamespace(ns); ns.name == g.mesh.RootNamespace {
+		switch g.markNamespace(ns); {
+		case ns.cluster.remote():
+		case ns.name == g.mesh.RootNamespace:
 			g.markAll()
+		default:
+			for _, governed := range g.remoteReach(ns.name) {
+				g.markNamespace(governed)
+			}
 		}
 		return
 	}
@@ -215,7 +229,17 @@ func (g *Generator) resettle(ns *namespace) {
 		differ(fact.LabelCanary, fact.LabelCanaryNamespace, fact.LabelIngressUseWaypoint) {
 		g.markKinds(ns, services, fact.KindService, fact.KindServiceEntry)
 	}
+	if g.opts.Multicluster && (old.allLabels != ns.allLabels || old.exists != ns.exists) {
+		g.markScoped(ns)
+	}
 	g.markReadmitted(ns, old.allLabels)
+}
+
+// markScoped marks what depends on which Services of a namespace are global.
+func (g *Generator) markScoped(ns *namespace) {
+	if g.markKinds(ns, services, fact.KindService); ns.cluster.remote() {
+		g.markKinds(ns, costs, fact.KindEndpointSlice)
+	}
 }
 
 func (g *Generator) markKinds(ns *namespace, a aspect, kinds ...fact.Kind) {
@@ -225,7 +249,11 @@ func (g *Generator) markKinds(ns *namespace, a aspect, kinds ...fact.Kind) {
 }
 
 func (g *Generator) markNamespace(ns *namespace) {
-	include(&g.dirtyDefaults, ns)
+	if ns.cluster.remote() {
+		include(&g.rematch, ns)
+	} else {
+		include(&g.dirtyDefaults, ns)
+	}
 	for _, s := range ns.selections.bySelector {
 		include(&g.dirtySelections, s)
 	}
@@ -237,7 +265,7 @@ func (g *Generator) markNamespace(ns *namespace) {
 }
 
 func (g *Generator) markAll() {
-	for _, ns := range g.namespaces {
+	for ns := range g.allNamespaces() {
 		g.markNamespace(ns)
 	}
 }

@@ -45,9 +45,18 @@ func (o *object) isMarked(a aspect) bool { return o.marks&(1<<a) != 0 }
 
 func (o *object) ref() ref { return ref{o.key.Namespace, o.key.Name} }
 
+// localKey is how a policy names the object, in whatever cluster.
+func (o *object) localKey() fact.Key {
+	return fact.Key{Kind: o.key.Kind, Namespace: o.key.Namespace, Name: o.key.Name}
+}
+
 // inMesh returns the object's fact, or nil if its namespace is not discovered.
 func (o *object) inMesh() fact.Fact {
-	if !o.ns.discovered {
+	ns := o.ns
+	if o.key.Cluster != "" && o.key.Kind == fact.KindWorkloadEntry { // see mirror
+		ns = cmp.Or(ns.cluster.local.namespaces[ns.name], ns)
+	}
+	if !ns.discovered {
 		return nil
 	}
 	return o.fact
@@ -116,21 +125,25 @@ func (g *Generator) file(c fact.Change) {
 			g.meshKey = c.Key
 			g.fileMesh(c.Key, cmp.Or(as[fact.Mesh](c.Fact), fact.DefaultMesh()))
 		}
+	case fact.KindCluster:
+		g.fileCluster(g.clusterOf(c.Key), as[fact.Cluster](c.Fact))
 	case fact.KindNamespace:
-		g.fileNamespace(g.namespace(c.Key.Name), as[fact.Namespace](c.Fact))
+		g.fileNamespace(g.namespaceIn(g.clusterOf(c.Key), c.Key.Name), as[fact.Namespace](c.Fact))
 	case fact.KindNode:
-		if update(g.localities, c.Key.Name, cmp.Or(as[fact.Node](c.Fact), &fact.Node{}).Locality) {
-			g.markEach(g.podsOnNode.All(c.Key.Name), workloads)
+		if in := g.clusterOf(c.Key); update(in.localities, c.Key.Name, cmp.Or(as[fact.Node](c.Fact), &fact.Node{}).Locality) {
+			g.markEach(in.podsOnNode.All(c.Key.Name), workloads)
 		}
 	case fact.KindRuntimeClass:
-		if update(g.handlers, c.Key.Name, cmp.Or(as[fact.RuntimeClass](c.Fact), &fact.RuntimeClass{}).Handler) {
-			g.markEach(g.podsOfRuntime.All(c.Key.Name), enrollments)
+		if in := g.clusterOf(c.Key); update(in.handlers, c.Key.Name, cmp.Or(as[fact.RuntimeClass](c.Fact), &fact.RuntimeClass{}).Handler) {
+			g.markEach(in.podsOfRuntime.All(c.Key.Name), enrollments)
 		}
 	case fact.KindGatewayClass:
 		update(g.classes, c.Key.Name, as[fact.GatewayClass](c.Fact))
-		for _, o := range g.gateways {
-			if as[fact.Gateway](o.fact).Class == c.Key.Name {
-				g.markObject(o)
+		for in := range g.clusters() {
+			for _, o := range in.gateways {
+				if as[fact.Gateway](o.fact).Class == c.Key.Name {
+					g.markObject(o)
+				}
 			}
 		}
 	default:
@@ -151,7 +164,7 @@ func update[K, V comparable](m map[K]V, key K, value V) bool {
 }
 
 func (g *Generator) fileObject(c fact.Change) {
-	ns := g.namespace(c.Key.Namespace)
+	ns := g.namespaceIn(g.clusterOf(c.Key), c.Key.Namespace)
 	o := ns.objects[c.Key.Kind][c.Key.Name]
 	if o == nil {
 		o = &object{ns: ns}
@@ -181,10 +194,14 @@ func (g *Generator) fileObject(c fact.Change) {
 	case fact.KindPeerAuthentication:
 		g.filePeerAuthentication(o, as[fact.PeerAuthentication](old))
 	case fact.KindGateway:
-		if g.gateways[o.ref()] = o; o.fact == nil {
-			delete(g.gateways, o.ref())
-		}
+		g.fileGateway(o)
+	case fact.KindWorkloadEntry:
 		g.markObject(o)
+		for _, in := range g.remotes {
+			if g.opts.MatchIstiod && !ns.cluster.remote() {
+				g.mirror(in, o)
+			}
+		}
 	default:
 		g.markObject(o)
 	}
@@ -207,9 +224,16 @@ func (g *Generator) markObject(o *object) {
 	case fact.KindPeerAuthentication:
 		g.mark(o, policies)
 	case fact.KindGateway:
-		g.mark(o, workloads) // it has none, but a network gateway would, and is reported
-		g.markUsers(o.ref())
-		for p := range g.waypointPolicies.All(o.key) { // it may make them count for a misspelt label
+		g.mark(o, workloads) // for its findings
+		if _, is := g.networks.objects[o]; is {
+			g.gatewaysChanged = true
+		}
+		for ns := range g.waypointUsers.All(o.ref()) {
+			if ns.cluster == o.ns.cluster {
+				g.markUsersIn(ns, o.ref())
+			}
+		}
+		for p := range g.waypointPolicies.All(o.localKey()) { // it may make them count for a misspelt label
 			g.markLostUsers(as[fact.AuthorizationPolicy](p.fact).Targets)
 		}
 	default:

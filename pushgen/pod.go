@@ -12,29 +12,31 @@ import (
 )
 
 func (g *Generator) filePod(o *object, old *fact.Pod) {
+	c := o.ns.cluster
 	if old != nil {
-		g.podsOnNode.Remove(old.Node, o)
-		g.podsOfRuntime.Remove(old.RuntimeClass, o)
+		c.podsOnNode.Remove(old.Node, o)
+		c.podsOfRuntime.Remove(old.RuntimeClass, o)
 	}
 	if pod := as[fact.Pod](o.fact); pod != nil {
-		g.podsOnNode.Add(pod.Node, o)
+		c.podsOnNode.Add(pod.Node, o)
 		if pod.RuntimeClass != "" {
-			g.podsOfRuntime.Add(pod.RuntimeClass, o)
+			c.podsOfRuntime.Add(pod.RuntimeClass, o)
 		}
 	}
 	g.markObject(o)
+	g.markTwins(o, old)
 	g.relinkPod(o, old)
 	if o.workload != "" {
 		o.ns.place(old, as[fact.Pod](o.fact))
 	}
-	if g.manualSlices.Keys() > 0 {
-		g.markEach(g.manualSlices.All(o.ref()), workloads)
+	if c.manualSlices.Keys() > 0 {
+		g.markEach(c.manualSlices.All(o.ref()), workloads)
 	}
 }
 
 // pod returns the pod that a reference means, or nil if it has gone or been replaced.
-func (g *Generator) pod(r fact.PodRef) *object {
-	if ns := g.namespaces[r.Namespace]; ns != nil {
+func (c *cluster) pod(r fact.PodRef) *object {
+	if ns := c.namespaces[r.Namespace]; ns != nil {
 		if o := ns.objects[fact.KindPod][r.Name]; o != nil && as[fact.Pod](o.fact).UID == r.UID {
 			return o
 		}
@@ -45,13 +47,13 @@ func (g *Generator) pod(r fact.PodRef) *object {
 func (g *Generator) enrollmentOf(o *object) *ambitv1.Enrollment {
 	pod := as[fact.Pod](o.fact)
 	return g.opts.Enrollment.Decide(enroll.Input{
-		Pod: pod, NamespaceLabels: o.ns.labels, Discovered: o.ns.discovered, RuntimeHandler: g.handlers[pod.RuntimeClass],
+		Pod: pod, NamespaceLabels: o.ns.labels, Discovered: o.ns.discovered, RuntimeHandler: o.ns.cluster.handlers[pod.RuntimeClass],
 	})
 }
 
 func (g *Generator) buildEnrollment(r *run) {
 	pod := as[fact.Pod](r.fact)
-	if pod == nil || pod.Node == "" {
+	if pod == nil || pod.Node == "" || !r.ns.cluster.near() {
 		g.setCapture(r.object, uncaptured)
 		g.rename(cache.Enrollment, &r.served, "")
 		return
@@ -77,8 +79,12 @@ func (g *Generator) buildEnrollment(r *run) {
 		r.reportNotEnrolled(pod, e)
 	}
 	if body, ok := r.marshal(e); ok {
-		g.rename(cache.Enrollment, &r.served, pod.UID)
-		g.emit(g.encoder.Encode(cache.Enrollment, pod.UID, cache.Content{Body: body}, cache.Traits{Node: pod.Node}))
+		name := pod.UID
+		if r.key.Cluster != "" { // nothing keeps two clusters from having the same UID
+			name = r.key.Cluster + "/" + name
+		}
+		g.rename(cache.Enrollment, &r.served, name)
+		g.emit(g.encoder.Encode(cache.Enrollment, name, cache.Content{Body: body}, cache.Traits{Node: NodeIn(r.key.Cluster, pod.Node)}))
 		g.built.Enrollments++
 	}
 }
@@ -97,7 +103,8 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 	if early && r.capture != ambient {
 		return
 	}
-	d := g.newDraft(r.object, g.opts.ClusterID+"//Pod/"+pod.Namespace+"/"+pod.Name)
+	c := r.ns.cluster
+	d := g.newDraft(r.object, c.id+"//Pod/"+pod.Namespace+"/"+pod.Name)
 	d.Node, d.ServiceAccount, d.traits.NodeOnly = pod.Node, pod.ServiceAccount, early
 	if !pod.Ready || early {
 		d.Status = workload.WorkloadStatus_UNHEALTHY
@@ -105,11 +112,15 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 	if pod.HostNetwork {
 		d.NetworkMode = workload.NetworkMode_HOST_NETWORK
 	}
-	d.setIPs(pod.IPs...)
-	d.setLocality(g.localities[pod.Node])
-	d.describe(pod.WorkloadName, pod.Labels, pod.Annotations.Get(fact.AnnotationRedirection))
-	d.AuthorizationPolicies = g.attachedPolicies(r, pod.Labels, pod.Labels.Empty())
-	g.bindWorkload(r, d.Workload, pod.Labels)
+	if c.near() { // the rest is lost when it is folded
+		d.Name = g.podName(r.object, pod)
+		d.setIPs(pod.IPs...)
+		d.setLocality(c.localities[pod.Node])
+		d.setGateway(g.networks.declared[d.Network])
+		d.describe(pod.WorkloadName, pod.Labels, pod.Annotations.Get(fact.AnnotationRedirection))
+		d.AuthorizationPolicies = g.attachedPolicies(r, pod.Labels, pod.Labels.Empty())
+		g.bindWorkload(r, d.Workload, pod.Labels)
+	}
 	if !early {
 		own := newPortFinder(pod.Ports)
 		for _, s := range g.servicesOf(r.object, pod) {

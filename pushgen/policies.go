@@ -114,6 +114,7 @@ func (g *Generator) meshDefaults(ns *namespace) defaults {
 
 // inherited returns the defaults that are served.
 func (g *Generator) inherited(ns *namespace) policy.Parents {
+	ns = ns.governing()
 	return policy.Parents{Namespace: ns.defaults.mode, Mesh: g.meshDefaults(ns).mode}
 }
 
@@ -214,7 +215,7 @@ func (g *Generator) servePolicy(r *run, served *string, p *security.Authorizatio
 func (g *Generator) attachedPolicies(r *run, labels fact.Labels, unlabelled bool) (names []string) {
 	var unrelated []string
 	var peerAuths []*selection
-	for _, ns := range slices.Compact([]*namespace{r.ns, g.root()}) {
+	for _, ns := range slices.Compact([]*namespace{r.ns.governing(), g.root()}) {
 		if ns == nil {
 			continue
 		}
@@ -274,6 +275,7 @@ func (g *Generator) reportUnlabelled(r *run, unrelated []string) {
 // mtlsPolicy returns the name of the policy for a workload's mTLS mode, given the selections
 // of the PeerAuthentications that select it, oldest first. A refused one counts as STRICT.
 func (g *Generator) mtlsPolicy(ns *namespace, matches []*selection) string {
+	ns = ns.governing()
 	switch parentStrict := g.inherited(ns).Strict(); {
 	case len(matches) == 0 && !parentStrict && ns.matching.strict == 0:
 		return ""

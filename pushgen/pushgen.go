@@ -4,7 +4,10 @@
 // Applying a batch has two halves. First each fact is filed in the indexes, which
 // mark what depends on it. Then the marked things are built, in an order in which
 // each can only mark later ones: namespace defaults, budgets, services, policies,
-// enrollments, workloads.
+// enrollments, workloads, global Services.
+//
+// The objects of a remote cluster are filed and built as local ones are, in namespaces of that
+// cluster. They meet the others only in policies, global Services and network gateways.
 //
 // It is synchronous, with no I/O, clock or locks, and its output depends only on
 // the current facts, so every replica builds the same bytes.
@@ -31,6 +34,9 @@ type Options struct {
 	// MatchIstiod serves exactly what istiod serves, even where that lets in traffic
 	// which a policy forbids. It is --strict-policy=false.
 	MatchIstiod bool
+	// Multicluster merges global Services, and folds the workloads of other networks. The facts
+	// must come from a Reader that has it too.
+	Multicluster bool
 	// CheckTakeover reports the captured pods that ambit would not enroll. A running
 	// server leaves it off, since every pod that leaves the mesh is one for a moment.
 	CheckTakeover bool
@@ -47,23 +53,18 @@ type Generator struct {
 	opts    Options
 	mesh    *fact.Mesh
 	meshKey fact.Key // of the ConfigMap that it came from
-	network string
 
-	namespaces map[string]*namespace
+	// cluster is the local one, and remotes has the others by their ID.
+	*cluster
+	remotes map[string]*cluster
+
 	// nearRoot has the namespaces that the mesh's rootNamespace could be a misspelling of.
-	nearRoot   map[string]struct{}
-	localities map[string]fact.Locality // by node
-	handlers   map[string]string        // by RuntimeClass
-	classes    map[string]*fact.GatewayClass
-	gateways   map[ref]*object
+	nearRoot map[string]struct{}
+	classes  map[string]*fact.GatewayClass
 
-	podsOnNode    multimap.Map[string, *object]
-	podsOfRuntime multimap.Map[string, *object]
 	waypointUsers multimap.Map[ref, *namespace] // by Gateway, which need not exist
 	waypointsUsed map[job][]ref
 	moreWorkloads map[*object][]string
-	// unlinked has the EndpointSlices that list each pod which does not exist.
-	unlinked multimap.Map[fact.PodRef, *object]
 
 	offers     map[*object]*offer
 	claims     multimap.Map[string, *offer] // by hostname
@@ -71,6 +72,12 @@ type Generator struct {
 	// needNewerProxy has the Services and ServiceEntries that use something which older
 	// ztunnels do not support.
 	needNewerProxy map[*object]struct{}
+
+	networks networks
+	globals  map[string]*global // by the name of their service
+	// vipClaims has the copies of global Services, and shares the parts of each object in their tallies.
+	vipClaims multimap.Map[string, *service]
+	shares    map[*object][]share
 
 	peerAuths  map[*object]struct{} // those in the mesh
 	staticName string               // of the shared policy for STRICT mTLS, while it is served
@@ -83,7 +90,6 @@ type Generator struct {
 	// waypointPolicies has each policy that waypoints enforce under its targets. One that
 	// targets a Gateway is also under that key with no name, and with no namespace.
 	waypointPolicies multimap.Map[fact.Key, *object]
-	manualSlices     multimap.Map[ref, *object] // hand-written EndpointSlices, by the pod that they list
 	ignored          ignored
 
 	findings findings
@@ -106,6 +112,16 @@ type batch struct {
 	// These have the answers of admits and firstTargeting.
 	admissions    map[admission]bool
 	firstPolicies map[targetQuery]*object
+	// changedServices are to be emitted, and dirtyGlobals to be settled.
+	changedServices map[*service]struct{}
+	dirtyGlobals    map[*global]struct{}
+	// gatewaysChanged has the network gateways resolved again, and formerGateways has those from before.
+	gatewaysChanged bool
+	formerGateways  map[string]gateway
+	// rematch has the remote namespaces whose workloads may need other comparisons with local selectors.
+	rematch map[*namespace]struct{}
+	// membersChanged is for Result.MembersChanged.
+	membersChanged bool
 	// first says that there was no object before, so that all are marked and none need be looked for.
 	first   bool
 	scratch scratch
@@ -122,6 +138,8 @@ type Result struct {
 	Built    Counts
 	// Rebuilt has the objects whose Conditions may have changed, and the Gateways that have. It may repeat one.
 	Rebuilt []fact.Key
+	// MembersChanged says that WhyNotAgents and WhyNotProxy may answer otherwise than before.
+	MembersChanged bool
 }
 
 // Counts are numbers of resources built and encoded.
@@ -141,11 +159,11 @@ func New(opts Options) *Generator {
 		standInUsers:  map[policyStandIn]int{},
 		opts:          opts,
 		mesh:          fact.DefaultMesh(),
-		namespaces:    map[string]*namespace{},
-		localities:    map[string]fact.Locality{},
-		handlers:      map[string]string{},
+		cluster:       newCluster("", opts.ClusterID, nil),
+		remotes:       map[string]*cluster{},
+		globals:       map[string]*global{},
+		shares:        map[*object][]share{},
 		classes:       map[string]*fact.GatewayClass{},
-		gateways:      map[ref]*object{},
 		waypointsUsed: map[job][]ref{},
 		moreWorkloads: map[*object][]string{},
 		offers:        map[*object]*offer{},
@@ -156,12 +174,14 @@ func New(opts Options) *Generator {
 
 // Apply takes in changes, at most one for each key, in any order.
 func (g *Generator) Apply(changes []fact.Change) Result {
-	g.batch = batch{first: len(g.namespaces) == 0} // ExplainPod may have left answers in it
+	g.batch = batch{first: len(g.namespaces)+len(g.remotes) == 0} // ExplainPod may have left answers in it
 	g.fileAll(changes)
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)
 	}
+	g.resolveGateways()
 	g.settleMatching()
+	g.settleRemoteMatching()
 	g.countSelections()
 	g.applyBudgets()
 	g.reserve(len(g.dirty[workloads])+len(g.dirty[services]), len(g.dirty[policies]), len(g.dirty[enrollments]))
@@ -172,15 +192,20 @@ func (g *Generator) Apply(changes []fact.Change) Result {
 	g.listSelections()
 	g.build(enrollments, g.buildEnrollment)
 	g.build(workloads, g.buildWorkloads)
+	g.emitGateways()
+	g.settleGlobals()
+	g.emitServices()
 	g.settleIgnored()
 	for ns := range g.maybeEmpty {
 		if ns.fact == nil && len(ns.objects) == 0 {
-			delete(g.namespaces, ns.name)
-			delete(g.nearRoot, ns.name)
+			if delete(ns.cluster.namespaces, ns.name); !ns.cluster.remote() {
+				delete(g.nearRoot, ns.name)
+			}
 		}
 	}
+	g.settleClusters()
 	g.checkRootExists()
-	result := Result{Changes: g.changes, Findings: g.findings.settle(), Built: g.built}
+	result := Result{Changes: g.changes, Findings: g.findings.settle(), Built: g.built, MembersChanged: g.membersChanged}
 	if g.opts.ListRebuilt {
 		result.Rebuilt = g.rebuilt()
 	}
@@ -228,6 +253,7 @@ type run struct {
 	job
 	waypoints []ref
 	workloads []string
+	shares    []share
 	// lost says that the waypoint which the object asks for cannot take its traffic.
 	lost     bool
 	findings []fact.Finding
@@ -242,7 +268,9 @@ func (g *Generator) build(a aspect, build builder) {
 	for _, o := range g.dirty[a] {
 		r = run{job: job{o, a}, workloads: r.workloads[:0]}
 		build(&r)
-		g.setWaypointsUsed(r.job, r.waypoints)
+		if g.setWaypointsUsed(r.job, r.waypoints); o.key.Cluster != "" {
+			r.findings = aboutRemote(o.ns.cluster, r.findings)
+		}
 		g.findings.set(subject{o.key, a}, few(r.findings))
 	}
 }

@@ -40,7 +40,7 @@ func (g *Generator) NodesOf(key fact.Key) []string {
 		return g.nodesWithWorkloads()
 	}
 	nodes := map[string]struct{}{}
-	for _, ns := range g.reach(key.Namespace) {
+	for _, ns := range g.localReach(key.Namespace) {
 		for node := range ns.nodesOf(selector) {
 			nodes[node] = struct{}{}
 		}
@@ -75,7 +75,7 @@ func (g *Generator) coverage(key fact.Key) (selector fact.Labels, covers bool) {
 
 // covered returns the objects that a policy with a selector covers, some more than once.
 func (g *Generator) covered(key fact.Key, selector fact.Labels) (found []*object) {
-	for _, ns := range g.reach(key.Namespace) {
+	for _, ns := range g.localReach(key.Namespace) {
 		found = slices.AppendSeq(found, ns.selectedBy(selector))
 		if key.Kind == fact.KindAuthorizationPolicy && g.opts.MatchIstiod {
 			found = slices.AppendSeq(found, ns.labelled.groups.All(fact.Labels{})) // see attachedPolicies
@@ -95,10 +95,7 @@ func (g *Generator) factOf(key fact.Key) fact.Fact {
 }
 
 func (g *Generator) lookup(key fact.Key) *object {
-	if ns := g.namespaces[key.Namespace]; ns != nil {
-		return ns.objects[key.Kind][key.Name]
-	}
-	return nil
+	return g.clusterNamed(key.Cluster).lookup(key)
 }
 
 func (g *Generator) nodesWithWorkloads() (nodes []string) {

@@ -173,7 +173,7 @@ func (g *Generator) countSelections() {
 				p := as[fact.PeerAuthentication](oldest.fact)
 				s.mtls, s.mtlsUnderStrict = g.converter().Listed(oldest.key, p, false), g.converter().Listed(oldest.key, p, true)
 			}
-			g.markSelected(s.ns, s.selector)
+			g.markCovered(s.ns, s.selector)
 		}
 		g.noteStrict(s)
 	}
@@ -181,6 +181,11 @@ func (g *Generator) countSelections() {
 
 // markPayers marks the workloads that bear the cost of listing a selection's policies. See listCost.
 func (g *Generator) markPayers(s *selection) {
+	for _, ns := range g.remoteReach(s.ns.name) {
+		if g.markFound(ns, s.selector, ns.selectedBy(s.selector), costs); g.opts.MatchIstiod {
+			g.markUnlabelled(ns, costs)
+		}
+	}
 	if s.ns.name != g.mesh.RootNamespace {
 		g.markFound(s.ns, s.selector, s.ns.entries.selectedBy(s.selector), costs)
 		if g.opts.MatchIstiod {
@@ -199,15 +204,15 @@ func (g *Generator) markPayers(s *selection) {
 //
 // A policy pays for being listed by the pods and WorkloadEntries of its namespace. Workloads pay
 // for the policies of the root namespace, so that no other can take those over a budget. Inline
-// endpoints, which come by the thousand in one object, pay for all.
+// endpoints, which come by the thousand in one object, pay for all, and so do remote workloads.
 func (g *Generator) listCost(ns *namespace, labels fact.Labels, inline bool) (cost int) {
 	var oldest *object
 	root := g.root()
-	for _, from := range slices.Compact([]*namespace{ns, root}) {
-		if from == nil {
+	for _, from := range slices.Compact([]*namespace{ns.governing(), root}) {
+		if from == nil || ns.matching.overMatched {
 			continue
 		}
-		pays := inline || from == root
+		pays := inline || from == root || ns.cluster.remote()
 		if pays && labels.Empty() && g.opts.MatchIstiod {
 			cost += from.selections.listSize
 			continue
@@ -287,6 +292,15 @@ func (g *Generator) markOnce(m marking) bool {
 func (g *Generator) markSelected(ns *namespace, selector fact.Labels) {
 	if g.markOnce(marking{selectorIn: selectorIn{ns, selector}}) {
 		g.markFound(ns, selector, ns.selectedBy(selector), workloads)
+	}
+}
+
+// markCovered is markSelected for a policy, which covers the namespace in remote clusters too.
+func (g *Generator) markCovered(ns *namespace, selector fact.Labels) {
+	if g.markSelected(ns, selector); !ns.cluster.remote() {
+		for _, governed := range g.remoteReach(ns.name) {
+			g.markSelected(governed, selector)
+		}
 	}
 }
 

@@ -28,6 +28,8 @@ type offer struct {
 	balancing *workload.LoadBalancing
 	// confined says that only its own namespace may use it.
 	confined bool
+	// global says that it is one cluster's copy of a Service that clusters share.
+	global bool
 	// standIn says that its owner is refused, so that it has only addresses and a waypoint.
 	standIn bool
 	// withdrawn is set when its owner changes, until resolveHosts drops it.
@@ -57,8 +59,13 @@ func (g *Generator) serviceNamed(ns *namespace, name string) *service {
 
 func (g *Generator) fileService(o *object, old *fact.Service) {
 	g.markObject(o)
-	if s := as[fact.Service](o.fact); s == nil || old == nil || s.Selector != old.Selector || len(s.Ports) != len(old.Ports) {
+	if s := as[fact.Service](o.fact); s == nil || old == nil || s.Selector != old.Selector || s.Labels != old.Labels || len(s.Ports) != len(old.Ports) {
 		g.markEach(o.ns.slices.All(o.key.Name), costs)
+		for _, c := range g.remotes { // see remoteCost
+			if other := c.lookup(o.key); other != nil {
+				g.mark(other, costs)
+			}
+		}
 	}
 }
 
@@ -93,15 +100,20 @@ func (g *Generator) makeOffer(r *run) {
 		}
 	}
 	update(g.offers, r.object, next)
-	if delete(g.needNewerProxy, r.object); next != nil && len(next.findingsFor(0)) > 0 {
+	if delete(g.needNewerProxy, r.object); next != nil && r.key.Cluster == "" && len(next.findingsFor(0)) > 0 {
 		include(&g.needNewerProxy, r.object)
 	}
 }
 
 func (g *Generator) serviceOffer(r *run, s *fact.Service) *offer {
+	global := g.isGlobal(r.ns, s)
+	if !global && r.ns.cluster.remote() {
+		return nil
+	}
 	o := &offer{
 		owner:     r.object,
 		service:   s,
+		global:    global,
 		hosts:     []string{string(g.appendHostname(nil, r.key.Namespace, r.key.Name))},
 		selector:  s.Selector,
 		waypoints: g.bindService(r, s.Meta, false),
@@ -169,7 +181,7 @@ func (o *offer) keepsUnhealthy() bool {
 
 // sameMembership reports whether workloads come out the same under either offer.
 func (o *offer) sameMembership(p *offer) bool {
-	return o.owner == p.owner && o.standIn == p.standIn && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() && o.uses() == p.uses() &&
+	return o.owner == p.owner && o.standIn == p.standIn && o.global == p.global && o.selector == p.selector && o.keepsUnhealthy() == p.keepsUnhealthy() && o.uses() == p.uses() &&
 		slices.EqualFunc(o.ports, p.ports, func(a, b fact.ServicePort) bool {
 			a.AppProtocol, b.AppProtocol = nil, nil
 			return a == b
@@ -198,20 +210,18 @@ func (g *Generator) serviceMessage(o *offer, host string) *workload.Service {
 		Name:               o.owner.key.Name,
 		Namespace:          o.owner.key.Namespace,
 		Hostname:           host,
+		Ports:              o.portMessages(),
 		LoadBalancing:      o.balancing,
 		Waypoint:           o.waypoints.primary,
 		WeightedWaypoints:  o.waypoints.weighted,
 		IngressUseWaypoint: o.waypoints.ingress,
 	}
 	for _, prefix := range o.addresses(host) {
-		address := &workload.NetworkAddress{Network: g.network, Address: prefix.Addr().AsSlice()}
+		address := &workload.NetworkAddress{Network: o.owner.ns.cluster.network, Address: prefix.Addr().AsSlice()}
 		if !prefix.IsSingleIP() {
 			address.Length = new(uint32(prefix.Bits()))
 		}
 		s.Addresses = append(s.Addresses, address)
-	}
-	for _, p := range o.ports {
-		s.Ports = append(s.Ports, &workload.Port{ServicePort: p.Number, TargetPort: p.Target, AppProtocol: o.appProtocol(p)})
 	}
 	if o.confined {
 		s.Visibility = workload.Service_NAMESPACE
@@ -228,6 +238,13 @@ func (g *Generator) serviceMessage(o *offer, host string) *workload.Service {
 		s.IpFamilies = workload.IPFamilies_IPV6_ONLY
 	}
 	return s
+}
+
+func (o *offer) portMessages() (ports []*workload.Port) {
+	for _, p := range o.ports {
+		ports = append(ports, &workload.Port{ServicePort: p.Number, TargetPort: p.Target, AppProtocol: o.appProtocol(p)})
+	}
+	return ports
 }
 
 // checkSharedPorts reports ports that are given another's names to real effect.

@@ -16,7 +16,7 @@ import (
 // if its Service selects them anyway. So the slice updates that follow every pod
 // change in a cluster rebuild nothing.
 func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
-	none := &fact.EndpointSlice{}
+	none, c := &fact.EndpointSlice{}, o.ns.cluster
 	before, after := cmp.Or(old, none), cmp.Or(as[fact.EndpointSlice](o.fact), none)
 	moved := before.Service != after.Service
 	if moved {
@@ -31,10 +31,10 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 		g.mark(o, costs)
 	}
 	for _, e := range before.Written {
-		g.manualSlices.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
+		c.manualSlices.Remove(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 	for _, e := range after.Written {
-		g.manualSlices.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
+		c.manualSlices.Add(ref{e.Pod.Namespace, e.Pod.Name}, o)
 	}
 
 	relink := func(from, other *fact.EndpointSlice, listed bool) {
@@ -43,9 +43,9 @@ func (g *Generator) fileSlice(o *object, old *fact.EndpointSlice) {
 			if _, stays := slices.BinarySearchFunc(other.Pods, ref, fact.PodRef.Compare); stays && !moved {
 				continue
 			}
-			pod := g.pod(ref)
+			pod := c.pod(ref)
 			if pod == nil {
-				setMember(&g.unlinked, ref, o, listed)
+				setMember(&c.unlinked, ref, o, listed)
 			} else if setMember(&pod.ns.sliceLinks, pod, o, listed); !s.selects(pod) {
 				g.mark(pod, workloads)
 				g.mark(o, costs)
@@ -82,12 +82,12 @@ func (g *Generator) relinkPod(o *object, old *fact.Pod) {
 	}
 	if old != nil {
 		for _, slice := range links.Take(o) {
-			g.unlinked.Add(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: old.UID}, slice)
+			o.ns.cluster.unlinked.Add(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: old.UID}, slice)
 			markIfCostDiffers(slice, old, nil)
 		}
 	}
 	if pod != nil {
-		for _, slice := range g.unlinked.Take(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: pod.UID}) {
+		for _, slice := range o.ns.cluster.unlinked.Take(fact.PodRef{Namespace: o.ns.name, Name: o.key.Name, UID: pod.UID}) {
 			links.Add(o, slice)
 			markIfCostDiffers(slice, nil, pod)
 		}
@@ -115,13 +115,15 @@ func (g *Generator) sliceWorkloads(r *run, slice *fact.EndpointSlice) {
 		return
 	}
 	ports := s.offer.sliceTargets(slice.Ports)
-	g.checkWritten(r, slice, s, ports)
+	if !r.ns.cluster.remote() {
+		g.checkWritten(r, slice, s, ports)
+	}
 	for _, e := range slice.Endpoints {
 		if len(e.IPs) == 0 {
 			r.reportInvalid("Its endpoint " + e.ID + " has an address that does not parse, so that endpoint is not served.")
 			continue
 		}
-		d := g.newDraft(r.object, g.opts.ClusterID+"/discovery.k8s.io/EndpointSlice/"+r.ref().String()+"/"+e.ID)
+		d := g.newDraft(r.object, r.ns.cluster.id+"/discovery.k8s.io/EndpointSlice/"+r.ref().String()+"/"+e.ID)
 		d.NetworkMode = workload.NetworkMode_HOST_NETWORK
 		if !e.Ready {
 			d.Status = workload.WorkloadStatus_UNHEALTHY

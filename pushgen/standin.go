@@ -95,8 +95,8 @@ func (g *Generator) standInCost(o *object) (cost int) {
 		cost = g.hostsCost(o, e, 0)
 	}
 	for w := range guardedWorkloads(o) {
-		cost += listedResourceCost + 3*texts(g.opts.ClusterID, o.key.Namespace, o.key.Name, w.id) +
-			len(cmp.Or(w.network, g.network)) + ipCost*len(w.ips) + waypointCost(w.labels, o.ns)
+		cost += listedResourceCost + 3*texts(o.ns.cluster.id, o.key.Namespace, o.key.Name, w.id) +
+			len(cmp.Or(w.network, o.ns.cluster.network)) + ipCost*len(w.ips) + waypointCost(w.labels, o.ns)
 	}
 	return cost
 }
@@ -114,7 +114,10 @@ func (o *offer) standingIn(hasRoom bool) *offer {
 	if o == nil || !hasRoom || o.entry != nil && !asksForWaypoint(o.entry.Meta, o.owner.ns) {
 		return nil
 	}
-	return &offer{owner: o.owner, service: o.service, entry: o.entry, hosts: o.hosts, waypoints: o.waypoints, confined: o.confined, standIn: true}
+	return &offer{
+		owner: o.owner, service: o.service, entry: o.entry, hosts: o.hosts, waypoints: o.waypoints, confined: o.confined, standIn: true,
+		global: o.owner.ns.cluster.remote(), // a local one takes no other cluster's endpoints either
+	}
 }
 
 // A guardedWorkload is one with IPs of its own, which asks for a waypoint.
@@ -157,8 +160,8 @@ func (g *Generator) standInWorkloads(r *run) {
 		return
 	}
 	for w := range guardedWorkloads(r.object) {
-		d := g.newDraft(r.object, g.opts.ClusterID+"/ambit.invalid/Refused"+string(r.key.Kind)+"/"+r.ref().String()+w.id)
-		d.Name, d.Network = "refused:"+r.key.Name, cmp.Or(w.network, g.network)
+		d := g.newDraft(r.object, r.ns.cluster.id+"/ambit.invalid/Refused"+string(r.key.Kind)+"/"+r.ref().String()+w.id)
+		d.Name, d.Network = "refused:"+r.key.Name, cmp.Or(w.network, d.Network)
 		d.setIPs(w.ips...)
 		d.Waypoint = unresolvable(askedWaypoint(w.labels, r.ns).name)
 		g.emitWorkload(r, d)

@@ -77,7 +77,7 @@ func (g *Generator) FindingsInEffect() []fact.Finding {
 }
 
 func (g *Generator) reachesZtunnel(namespace string, selector fact.Labels) bool {
-	for _, ns := range g.reach(namespace) {
+	for _, ns := range g.localReach(namespace) {
 		for o := range ns.selectedBy(selector) {
 			if o.capture != uncaptured || o.key.Kind != fact.KindPod && g.enforcesFor(o) {
 				return true
@@ -129,7 +129,7 @@ func (g *Generator) behind(j job) (members []*object) {
 			members = append(members, slice)
 		}
 		for _, pod := range as[fact.EndpointSlice](slice.fact).Pods {
-			if linked := g.pod(pod); linked != nil {
+			if linked := j.ns.cluster.pod(pod); linked != nil {
 				members = append(members, linked)
 			}
 		}

@@ -52,7 +52,7 @@ func (g *Generator) Trial(c fact.Change) *Trial {
 	}
 	ns, old := g.namespaces[c.Key.Namespace], g.lookup(c.Key)
 	if ns == nil {
-		ns = &namespace{name: c.Key.Namespace}
+		ns = &namespace{name: c.Key.Namespace, cluster: g.cluster}
 	}
 	for p := range numPools {
 		t.room[p] = g.ledger.pools[p].limit - ns.accounts[p].demand

@@ -25,22 +25,25 @@ const (
 type waypoint struct {
 	ref
 	*fact.Gateway
+	network string // of its cluster
 	traffic string
 	// tunnel is how its own workloads are reached, or nil for the usual way.
 	tunnel *workload.ApplicationTunnel
 }
 
-// waypoint returns nil unless the Gateway is usable.
-func (g *Generator) waypoint(name ref) *waypoint {
-	if w := g.declared(name); w != nil && w.Programmed {
+// waypoint returns nil unless the local Gateway is usable.
+func (g *Generator) waypoint(name ref) *waypoint { return g.waypointIn(g.cluster, name) }
+
+func (g *Generator) waypointIn(c *cluster, name ref) *waypoint {
+	if w := g.declared(c, name); w != nil && w.Programmed {
 		return w
 	}
 	return nil
 }
 
 // declared returns nil unless the Gateway exists in the mesh.
-func (g *Generator) declared(name ref) *waypoint {
-	o := g.gateways[name]
+func (g *Generator) declared(c *cluster, name ref) *waypoint {
+	o := c.gateways[name]
 	if o == nil {
 		return nil
 	}
@@ -52,6 +55,7 @@ func (g *Generator) declared(name ref) *waypoint {
 	return &waypoint{
 		ref:     name,
 		Gateway: gateway,
+		network: c.network,
 		traffic: *cmp.Or(gateway.Settings.TrafficType, class.TrafficType, new(serviceTraffic)),
 		tunnel:  parseBinding(*cmp.Or(gateway.Settings.InboundBinding, class.InboundBinding, new(""))),
 	}
@@ -60,7 +64,7 @@ func (g *Generator) declared(name ref) *waypoint {
 // use is waypoint for a builder: the job is marked when that Gateway changes.
 func (g *Generator) use(r *run, name ref) *waypoint {
 	r.waypoints = append(r.waypoints, name)
-	return g.waypoint(name)
+	return g.waypointIn(r.ns.cluster, name)
 }
 
 func (g *Generator) setWaypointsUsed(j job, used []ref) {
@@ -87,7 +91,7 @@ func (g *Generator) setWaypointsUsed(j job, used []ref) {
 	}
 }
 
-// markUsers marks the jobs that use a Gateway.
+// markUsers marks the jobs, of any cluster, that use a Gateway of this name.
 func (g *Generator) markUsers(name ref) {
 	if _, done := g.markedUsers[name]; done || g.waypointUsers.Len(name) == 0 {
 		return
@@ -108,7 +112,7 @@ func (g *Generator) markUsersIn(ns *namespace, name ref) {
 // its old labels but not with its new ones, or the reverse.
 func (g *Generator) markReadmitted(ns *namespace, old fact.Labels) {
 	for name := range ns.waypointUsers.AllKeys() {
-		if w := g.waypoint(name); w != nil && w.admits(ns.name, old) != w.admits(ns.name, ns.allLabels) {
+		if w := g.waypointIn(ns.cluster, name); w != nil && w.admits(ns.name, old) != w.admits(ns.name, ns.allLabels) {
 			g.markUsersIn(ns, name)
 		}
 	}
@@ -175,7 +179,7 @@ func (g *Generator) address(w *waypoint) *workload.GatewayAddress {
 	case w != nil && w.Hostname != "":
 		address.Destination = &workload.GatewayAddress_Hostname{Hostname: &workload.NamespacedHostname{Namespace: w.namespace, Hostname: w.Hostname}}
 	case w != nil && w.IP.IsValid():
-		address.Destination = &workload.GatewayAddress_Address{Address: &workload.NetworkAddress{Network: g.network, Address: w.IP.AsSlice()}}
+		address.Destination = &workload.GatewayAddress_Address{Address: &workload.NetworkAddress{Network: w.network, Address: w.IP.AsSlice()}}
 	default:
 		return nil
 	}
@@ -280,7 +284,7 @@ func (g *Generator) bind(r *run, labels fact.Labels, traffic string, confined bo
 	title := r.title()
 	if namespaceAtFault {
 		// It is usual for a namespace's waypoint to serve only one of the two kinds.
-		if d := g.declared(b.name); d != nil && !d.serves(traffic) && (d.serves(serviceTraffic) || d.serves(workloadTraffic)) {
+		if d := g.declared(r.ns.cluster, b.name); d != nil && !d.serves(traffic) && (d.serves(serviceTraffic) || d.serves(workloadTraffic)) {
 			return b
 		}
 		title = fact.Key{Kind: fact.KindNamespace, Name: r.ns.name}.String()
@@ -405,14 +409,5 @@ func (g *Generator) split(r *run, meta fact.ServiceMeta, primary *waypoint) []*w
 	return []*workload.WeightedWaypoint{
 		{Destination: g.address(primary), Weight: uint32(100 - weight)},
 		{Destination: g.address(canary), Weight: uint32(weight)},
-	}
-}
-
-// checkGateway reports a Gateway that joins networks, which ambit does not serve.
-func checkGateway(r *run, gateway *fact.Gateway) {
-	if gateway.Class == "istio-remote" || gateway.Class == "istio-east-west" {
-		r.report("network-gateway", r.title(),
-			"It is a network gateway. ambit serves one network, so its proxies learn neither of this gateway nor of what lies behind it.",
-			"Keep the proxies that must reach other networks on istiod.")
 	}
 }

@@ -62,43 +62,45 @@ func (g *Generator) markLostUsers(targets []fact.Key) {
 // names, or nil if there is none. Traffic that one should judge is refused while its
 // waypoint cannot take it.
 func (g *Generator) skippedPolicy(r *run, name ref, traffic string) *object {
+	c := r.ns.cluster
 	r.lost = true
 	r.waypoints = append(r.waypoints, anyClass, ref{namespace: r.ns.name}, ref{namespace: name.namespace}, ref{name: name.name})
 	if traffic == serviceTraffic {
-		if o := g.firstTargeting(r.key, ""); o != nil {
+		if o := g.firstTargeting(c, r.localKey(), ""); o != nil {
 			return o
 		}
 	}
-	o := cmp.Or(g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: name.namespace, Name: name.name}, ""),
-		g.firstTargeting(fact.Key{Kind: fact.KindGatewayClass, Namespace: g.mesh.RootNamespace, Name: waypointClass}, ""))
-	if o != nil || g.declared(name) != nil {
+	o := cmp.Or(g.firstTargeting(c, fact.Key{Kind: fact.KindGateway, Namespace: name.namespace, Name: name.name}, ""),
+		g.firstTargeting(c, fact.Key{Kind: fact.KindGatewayClass, Namespace: g.mesh.RootNamespace, Name: waypointClass}, ""))
+	if o != nil || g.declared(c, name) != nil {
 		return o
 	}
 
 	// Either label may be misspelt, so the policies of any waypoint that could be meant count.
-	o = g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: r.ns.name}, traffic)
+	o = g.firstTargeting(c, fact.Key{Kind: fact.KindGateway, Namespace: r.ns.name}, traffic)
 	if name.namespace == r.ns.name {
 		return o
 	}
-	return cmp.Or(o, g.firstTargeting(fact.Key{Kind: fact.KindGateway, Namespace: name.namespace}, traffic),
-		g.firstTargeting(fact.Key{Kind: fact.KindGateway, Name: name.name}, traffic))
+	return cmp.Or(o, g.firstTargeting(c, fact.Key{Kind: fact.KindGateway, Namespace: name.namespace}, traffic),
+		g.firstTargeting(c, fact.Key{Kind: fact.KindGateway, Name: name.name}, traffic))
 }
 
 // A targetQuery is the arguments of firstTargeting.
 type targetQuery struct {
+	cluster *cluster
 	target  fact.Key
 	traffic string
 }
 
 // firstTargeting returns the first policy in force, in key order, that targets an object. If
-// traffic is set, the policy must also target some waypoint that serves it.
-func (g *Generator) firstTargeting(target fact.Key, traffic string) *object {
-	query := targetQuery{target, traffic}
+// traffic is set, the policy must also target some waypoint of the cluster that serves it.
+func (g *Generator) firstTargeting(c *cluster, target fact.Key, traffic string) *object {
+	query := targetQuery{c, target, traffic}
 	if o, known := g.firstPolicies[query]; known || g.waypointPolicies.Len(target) == 0 {
 		return o
 	}
 	couldBeMeant := func(target fact.Key) bool {
-		w := g.declared(ref{target.Namespace, target.Name})
+		w := g.declared(c, ref{target.Namespace, target.Name})
 		return target.Kind == fact.KindGateway && w != nil && w.serves(traffic) && slices.ContainsFunc(w.Listeners, isHBONE)
 	}
 	var first *object
@@ -151,7 +153,7 @@ func (g *Generator) checkReachesWaypoint(r *run) {
 	if o.service != nil {
 		// Calls go to the pods' addresses, and so to the pods' waypoint.
 		podsUse := askedWaypoint(fact.Labels{}, r.ns).name
-		if w := g.waypoint(name); o.service.Headless && (podsUse != name || w == nil || !w.serves(workloadTraffic)) {
+		if w := g.waypointIn(r.ns.cluster, name); o.service.Headless && (podsUse != name || w == nil || !w.serves(workloadTraffic)) {
 			r.reportNoAddress("It is headless", name,
 				"Give it a cluster IP, or give its pods a waypoint for workloads and label the Service "+fact.LabelUseWaypoint+"=none.")
 		}

@@ -19,6 +19,8 @@ type draft struct {
 	// keptBy are its services that keep unhealthy members, and withheld those that
 	// older proxies are not given.
 	keptBy, withheld []string
+	// globals are those that clusters share.
+	globals []*service
 }
 
 // A scratch is the memory in which each workload is built.
@@ -41,7 +43,7 @@ func alias(network string, ip netip.Addr) string {
 func (g *Generator) buildWorkloads(r *run) {
 	switch f := r.inMesh().(type) {
 	case *fact.Gateway:
-		checkGateway(r, f)
+		g.checkGateway(r, f)
 	case *fact.EndpointSlice:
 		g.sliceWorkloads(r, f)
 	case nil:
@@ -51,7 +53,9 @@ func (g *Generator) buildWorkloads(r *run) {
 	if r.key.Kind == fact.KindWorkloadEntry {
 		g.noteIgnored(r.key, ignoredInWorkloadEntry(r))
 	}
-	g.setWorkloads(r.object, r.workloads)
+	if g.setWorkloads(r.object, r.workloads); g.opts.Multicluster {
+		g.setShares(r.object, r.shares)
+	}
 }
 
 // setWorkloads records the names of an object's workloads, and removes those that it no longer has.
@@ -97,20 +101,19 @@ func (g *Generator) selectableWorkloads(r *run) {
 func (g *Generator) newDraft(o *object, uid string) *draft {
 	d := &g.scratch.draft
 	g.scratch.workload = workload.Workload{
-		Uid:       uid,
-		Name:      o.key.Name,
-		Namespace: o.ns.name,
-		ClusterId: g.opts.ClusterID,
-		Network:   g.network,
+		Uid:         uid,
+		Name:        o.key.Name,
+		Namespace:   o.ns.name,
+		ClusterId:   o.ns.cluster.id,
+		Network:     o.ns.cluster.network,
+		TrustDomain: g.sentTrustDomain(),
 	}
 	if len(g.scratch.services) > fewServices || g.scratch.services == nil {
 		g.scratch.services = map[string]*workload.PortList{}
 	}
 	clear(g.scratch.services)
 	*d = draft{Workload: &g.scratch.workload}
-	if d.Services = g.scratch.services; g.mesh.TrustDomain != "cluster.local" {
-		d.TrustDomain = g.mesh.TrustDomain
-	}
+	d.Services = g.scratch.services
 	return d
 }
 
@@ -135,12 +138,18 @@ func (d *draft) setLocality(l fact.Locality) {
 func (d *draft) describe(name string, labels fact.Labels, redirection string) {
 	d.WorkloadType, d.WorkloadName = workload.WorkloadType_POD, name
 	d.CanonicalName, d.CanonicalRevision = canonical(name, labels)
-	for tunnel := range strings.SplitSeq(labels.Get(fact.LabelTunnel), ",") {
-		d.NativeTunnel = d.NativeTunnel || tunnel == "http"
-	}
-	if d.NativeTunnel || redirection == "enabled" {
+	if d.NativeTunnel = hasNativeTunnel(labels); d.NativeTunnel || redirection == "enabled" {
 		d.TunnelProtocol = workload.TunnelProtocol_HBONE
 	}
+}
+
+func hasNativeTunnel(labels fact.Labels) bool {
+	for tunnel := range strings.SplitSeq(labels.Get(fact.LabelTunnel), ",") {
+		if tunnel == "http" {
+			return true
+		}
+	}
+	return false
 }
 
 // canonical returns a workload's canonical name and revision. Istio's label for each
@@ -170,13 +179,25 @@ func (d *draft) join(s *service, ports *workload.PortList) {
 	if s.offer.keepsUnhealthy() {
 		d.keptBy = append(d.keptBy, s.name)
 	}
+	if s.offer.global {
+		d.globals = append(d.globals, s)
+	}
 	if s.traits.Uses == cache.Ranges {
 		d.withheld = append(d.withheld, s.name)
 	}
 }
 
+// emitWorkload serves a workload of the run's object, or folds it if it is on another network.
 func (g *Generator) emitWorkload(r *run, d *draft) {
+	if g.opts.Multicluster && d.Network != g.network {
+		g.fold(r, d)
+		return
+	}
 	r.workloads = append(r.workloads, d.Uid)
+	g.encodeWorkload(r, d)
+}
+
+func (g *Generator) encodeWorkload(r *run, d *draft) {
 	encoded, ok := r.marshalAppend(g.scratch.encoded[:0], d.Workload)
 	if !ok {
 		return
@@ -185,7 +206,7 @@ func (g *Generator) emitWorkload(r *run, d *draft) {
 	content := cache.Content{Body: appendAddress(nil, encoded, nil)}
 	traits := d.traits
 	traits.IsWorkload, traits.Node, traits.Scope = true, d.Node, d.Namespace
-	traits.Policies, traits.Waypoints = d.AuthorizationPolicies, appendWaypointKey(nil, d.Waypoint)
+	traits.Policies, traits.Waypoints = d.AuthorizationPolicies, appendWaypointKey(traits.Waypoints, d.Waypoint)
 	if len(traits.Policies) > 0 {
 		head, tail := cutField(encoded, policiesField)
 		g.scratch.reduced = appendAddress(g.scratch.reduced[:0], head, tail)

@@ -28,6 +28,8 @@ type Caller struct {
 	Namespace, ServiceAccount string
 	// Node is where the pod of a Proxy or an Agent runs.
 	Node string
+	// Cluster is the ID of the remote cluster that has vouched for it, and empty for the local one.
+	Cluster string
 	// Recheck, if set, is called now and then while a stream is open. Its error ends the
 	// stream, as its status.
 	Recheck func(context.Context) error

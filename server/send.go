@@ -40,8 +40,11 @@ type sender struct {
 // startSender subscribes the stream to the cache until it ends.
 func (st *stream) startSender() *sender {
 	s := &sender{stream: st}
+	if remotes := st.server.opts.Remotes; remotes != nil {
+		st.admit(remotes.Admit)
+	}
 	st.sub.Store(st.server.cache.Subscribe(cache.View{
-		Node: st.who.node, AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound(), Lacks: st.who.release.Lacks(), Wake: s.wake,
+		Node: st.viewNode(), AllPolicies: st.server.opts.AllPolicies, Confined: st.caller.bound(), Lacks: st.who.release.Lacks(), Wake: s.wake,
 	}))
 	context.AfterFunc(st.ctx, s.nudge)
 	return s
@@ -141,6 +144,8 @@ func (s *sender) step(in inbox) bool {
 	}
 	if err != nil {
 		s.evict(codes.Unavailable, "%v; reconnect to resume", err)
+		return false
+	} else if s.caller.remote() && s.ctx.Err() != nil { // see Readmit
 		return false
 	}
 

@@ -86,6 +86,8 @@ type Options struct {
 	// Confirm, if set, returns nil once the cache is at least as new as its source was at
 	// since. A client that holds a state is sent nothing before, and an error ends its stream.
 	Confirm func(ctx context.Context, since time.Time) error
+	// Remotes is nil for a mesh of one cluster.
+	Remotes Remotes
 	// OnDelivery, if set, is told of each push that a client answers. It is on the
 	// path of every ACK, from many goroutines, and must not block.
 	OnDelivery func(Delivery)

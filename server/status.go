@@ -134,7 +134,7 @@ func (st *stream) describe() Stream {
 
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	d.ID, d.Node, d.Latency, d.Rejection, d.rejected = st.who.id, st.who.node, st.latency, st.rejection, slices.Clone(st.window.rejected)
+	d.ID, d.Node, d.Latency, d.Rejection, d.rejected = st.who.id, st.caller.Place(st.who.node), st.latency, st.rejection, slices.Clone(st.window.rejected)
 	d.Ztunnel, d.Version, d.Release = st.who.isZtunnel(), st.who.version, st.who.release
 	d.ReadOnly, d.Standing = st.onlyReads(), st.window.rejections.standing()
 	for t := cache.Address; t <= cache.Workload; t++ {

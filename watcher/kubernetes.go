@@ -17,7 +17,12 @@ func NewKubernetes(cfg *rest.Config, opts Options) (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Watcher{source: source, store: facts, opts: opts}, nil
+	w := &Watcher{source: source, store: facts, opts: opts}
+	if opts.Reader.Multicluster {
+		w.remotes = newRemotes(facts, opts)
+		source.WatchSecrets(w.remotes.secrets)
+	}
+	return w, nil
 }
 
 // A StatusSink is told of each version of the objects of fact.StatusKinds, before a batch has it.

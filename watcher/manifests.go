@@ -15,5 +15,5 @@ func NewManifests(path string, opts Options) (*Watcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Watcher{source, st, opts}, nil
+	return &Watcher{source: source, store: st, opts: opts}, nil
 }

@@ -23,7 +23,7 @@ type Memory struct {
 func NewMemory(opts Options) (*Watcher, *Memory) {
 	opts = opts.withDefaults()
 	m := &Memory{opts.newStore(), opts.Reader}
-	return &Watcher{memorySource{m.store}, m.store, opts}, m
+	return &Watcher{source: memorySource{m.store}, store: m.store, opts: opts}, m
 }
 
 // Apply creates or replaces objects, in one batch. They must carry the API's

@@ -6,12 +6,17 @@
 // and leaves only when every kind has been listed and the mesh ConfigMap is
 // readable, or absent and not required. While a source is failing,
 // its last facts stay in force and Status says what is wrong.
+//
+// With Reader.Multicluster, the batches of a cluster also have the facts of the remote clusters
+// that its Secrets name. Those never hold up the local ones, and no query but RemoteFacts has them.
 package watcher
 
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -30,6 +35,10 @@ type Options struct {
 	// before its kind is listed again. The default is two minutes, and the least
 	// is four seconds.
 	StaleAfter time.Duration
+	// ClusterID is the local cluster's, for which a remote Secret is skipped. The default is "Kubernetes".
+	ClusterID string
+	// RemoteTimeout is the longest that the first batch waits for remote clusters. The default is DefaultRemoteTimeout.
+	RemoteTimeout time.Duration
 	// Inspect delivers the first batch even while the mesh ConfigMap forbids serving
 	// it, for a caller that only reports its findings.
 	Inspect bool
@@ -37,7 +46,11 @@ type Options struct {
 	Log *slog.Logger
 }
 
+// DefaultRemoteTimeout is the default of Options.RemoteTimeout.
+const DefaultRemoteTimeout = 5 * time.Second
+
 func (o Options) withDefaults() Options {
+	o.ClusterID, o.RemoteTimeout = cmp.Or(o.ClusterID, "Kubernetes"), cmp.Or(o.RemoteTimeout, DefaultRemoteTimeout)
 	o.DebounceMax = cmp.Or(o.DebounceMax, 100*time.Millisecond)
 	o.StaleAfter = cmp.Or(o.StaleAfter, 2*time.Minute)
 	o.Log = cmp.Or(o.Log, slog.Default())
@@ -53,6 +66,8 @@ type Batch struct {
 	Changes []fact.Change
 	// Observed is when the oldest of the changes reached the watcher.
 	Observed time.Time
+	// Taken is when the batch began to be put together.
+	Taken time.Time
 }
 
 // Status is the health of a Watcher's source.
@@ -85,6 +100,8 @@ type Watcher struct {
 	source source
 	store  *store.Store
 	opts   Options
+	// remotes is nil unless remote Secrets are followed.
+	remotes *remotes
 }
 
 // Run calls handle with each batch, one at a time, until ctx ends. It may be
@@ -93,7 +110,15 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return w.source.Run(ctx) })
 	group.Go(func() error {
-		debounce(ctx, w.store, w.opts.DebounceMax, handle)
+		var batches batcher = w.store
+		if w.remotes != nil {
+			defer w.remotes.wait()
+			w.remotes.start(ctx)
+			batches = w.remotes
+		}
+		if ctx.Err() == nil {
+			debounce(ctx, batches, w.opts.DebounceMax, handle)
+		}
 		return nil
 	})
 	return group.Wait()
@@ -103,6 +128,11 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
 func (w *Watcher) Status() Status {
 	status := w.source.Status()
 	status.Unready = cmp.Or(status.Unready, w.store.Unready())
+	if status.Unready == nil && w.remotes != nil {
+		if ids := w.remotes.syncing(); len(ids) > 0 {
+			status.Unready = fmt.Errorf("waiting up to %v for the remote clusters %s", w.opts.RemoteTimeout, strings.Join(ids, ", "))
+		}
+	}
 	status.Events, status.Irrelevant = w.store.Counts()
 	return status
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -20,6 +22,7 @@ import (
 // This fails when ambit starts to read a field, or to know a word, that recordings lose.
 func TestScrubbingKeepsWhatIsServed(t *testing.T) {
 	steps, _ := filepath.Glob("../../testdata/conformance/*/*.yaml")
+	steps = slices.DeleteFunc(steps, func(step string) bool { return strings.Contains(step, "/multi-") }) // a recording is of one cluster
 	if len(steps) == 0 {
 		t.Fatal("found no conformance steps")
 	}

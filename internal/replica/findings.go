@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -19,7 +20,7 @@ const (
 
 // Findings returns the current findings, those about the replica itself first.
 func (r *Replica) Findings() []fact.Finding {
-	own := slices.Concat(r.ownFindings(), r.Controllers.Findings(), r.releaseFindings())
+	own := slices.Concat(r.ownFindings(), clusters.Findings(r.Watcher.Remotes()), r.Controllers.Findings(), r.releaseFindings())
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return append(own, r.gen.FindingsInEffect()...)

@@ -16,6 +16,9 @@ func (r *Replica) runPipeline(ctx context.Context) error {
 		r.mu.Lock()
 		r.history.Before(r.gen, batch.Changes)
 		result := r.gen.Apply(batch.Changes)
+		if r.remotes != nil && !first {
+			r.remotes.beforeCommit(result, batch.Taken)
+		}
 		commit := r.Cache.CommitTimed(result.Changes, batch.Observed, started)
 		r.history.After(r.gen, batch.Changes, commit)
 		r.mu.Unlock()
@@ -48,11 +51,15 @@ func (r *Replica) Pod(ref fact.PodRef) *fact.Pod {
 	return r.gen.Pod(ref)
 }
 
-// NodeRuns reports whether a node has an unfinished pod with this service account.
-func (r *Replica) NodeRuns(node, namespace, account string) bool {
+// NodeRuns reports whether a node has an unfinished pod with this service account. cluster is
+// the ID of a remote one, or "".
+func (r *Replica) NodeRuns(ctx context.Context, cluster, node, namespace, account string) bool {
+	if cluster != "" {
+		return r.remotes.nodeRuns(ctx, cluster, node, namespace, account)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.gen.NodeRuns(node, namespace, account)
+	return r.gen.NodeRuns("", node, namespace, account)
 }
 
 // TrustDomain returns the mesh's trust domain, or "" before the first state.

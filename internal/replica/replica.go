@@ -85,6 +85,7 @@ type Replica struct {
 	bundleWriter   *webhook.BundleWriter
 	api            *kubeapi.Client // nil without TLS, balancing and controllers
 	auth           *auth.Authenticator
+	remotes        *remoteClusters // nil for a mesh of one cluster
 	certificate    func() (*tls.Certificate, error)
 	balance        balance.Options
 	peers          peers
@@ -110,11 +111,15 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	if config.Server.Confirm == nil {
 		config.Server.Confirm = w.Confirm
 	}
+	if config.Pushgen.Multicluster {
+		r.remotes = newRemoteClusters(r, config.Pushgen)
+		config.Server.Remotes = r.remotes
+	}
 	r.Server = server.New(r.Cache, config.Server)
 	r.Telemetry.Source = telemetry.Source{
 		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
 		Admissions: func() webhook.Stats { return r.Webhook.Stats() },
-		Watch:      w.Status, Cache: r.Cache.Stats, Findings: r.Findings,
+		Watch:      w.Status, Remotes: w.Remotes, Cache: r.Cache.Stats, Findings: r.Findings,
 		ServingExpiry: r.ServingExpiry, CA: func() ca.Stats { return r.CA.Stats() }, // r.CA is set below
 		Controllers: func() []controllers.Stats { return r.Controllers.Stats() },
 	}
@@ -214,6 +219,10 @@ func (r *Replica) Run(ctx context.Context) error {
 		return r.Server.Serve(ctx, listeners...)
 	})
 	background.Go(func() { r.logOtherFindings(ctx) })
+	if r.remotes != nil {
+		defer r.remotes.close()
+		background.Go(func() { r.remotes.reviewSpared(drained) })
+	}
 	if r.CA != nil {
 		group.Go(func() error { return r.CA.Run(ctx) })
 	}

@@ -58,7 +58,10 @@ func (r *Replica) connect(config Config) (err error) {
 	if t.Addr == "" {
 		return nil
 	}
-	r.auth = auth.New(r.api, auth.Options{Accounts: t.Accounts, Audiences: t.Audiences, ClusterID: cluster, Pod: r.Pod, Log: r.log})
+	callers := auth.Options{Accounts: t.Accounts, Audiences: t.Audiences, ClusterID: cluster, Pod: r.Pod, Log: r.log}
+	if r.auth = auth.New(r.api, callers); r.remotes != nil {
+		r.remotes.authOptions = callers
+	}
 	if !t.CA {
 		files, err := ca.OpenFiles(t.CertFile, t.KeyFile, r.log)
 		if err != nil {
@@ -80,7 +83,11 @@ func (r *Replica) connect(config Config) (err error) {
 }
 
 func (r *Replica) tlsListener() server.Listener {
-	return server.Listener{Listener: r.tls, Authenticate: r.auth.Call, TLS: r.tlsConfig()}
+	l := server.Listener{Listener: r.tls, Authenticate: r.auth.Call, TLS: r.tlsConfig()}
+	if r.remotes != nil {
+		l.Authenticate = r.remotes.authenticate
+	}
+	return l
 }
 
 func (r *Replica) tlsConfig() *tls.Config {

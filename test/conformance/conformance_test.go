@@ -3,6 +3,8 @@ package conformance
 
 import (
 	"cmp"
+	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"testing"
@@ -23,7 +25,7 @@ var (
 )
 
 func TestFromManifests(t *testing.T) {
-	for _, s := range loadScenarios(t) {
+	for _, s := range loadScenarios(t, false) {
 		t.Run(s.name, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "cluster.yaml")
 			put := func(manifest []byte) {
@@ -36,7 +38,7 @@ func TestFromManifests(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			play(t, servetest.Start(t, w, serveAsIstiod).XDSAddr(), s, put)
+			play(t, servetest.Start(t, w, serveAsIstiod).XDSAddr(), s, func(st step) { put(st.manifest) })
 		})
 	}
 }
@@ -49,18 +51,18 @@ func TestFromAPIServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	addr := servetest.Start(t, w, serveAsIstiod).XDSAddr()
-	for _, s := range loadScenarios(t) {
+	for _, s := range loadScenarios(t, false) {
 		t.Run(s.name, func(t *testing.T) {
 			cluster := cluster.For(t)
 			cluster.Sync(nil)
-			play(t, addr, s, func(manifest []byte) { cluster.SyncYAML(string(manifest)) })
+			play(t, addr, s, func(st step) { cluster.SyncYAML(string(st.manifest)) })
 		})
 	}
 }
 
 // play checks each step in the full view and in each node's view, for a proxy
 // that stays connected throughout and for a new one.
-func play(t *testing.T, addr string, s scenario, put func([]byte)) {
+func play(t *testing.T, addr string, s scenario, put func(step)) {
 	proxies := map[string]*xdstest.Proxy{"": nil, "a-node-with-no-pods": nil}
 	for _, st := range s.steps {
 		for _, w := range st.want.Workloads {
@@ -72,7 +74,7 @@ func play(t *testing.T, addr string, s scenario, put func([]byte)) {
 	}
 	for _, st := range s.steps {
 		t.Log("step", st.name)
-		put(st.manifest)
+		put(st)
 		proxies[""].Await(func() error { return st.check(proxies[""], false) })
 		for node, p := range proxies {
 			p.Await(func() error { return st.check(p, true) })
@@ -94,4 +96,35 @@ func (st step) check(p *xdstest.Proxy, mayRetain bool) error {
 		}
 	}
 	return cmp.Or(p.Without("default/kubernetes.default.svc.cluster.local").Differences(want), p.CheckIndexes())
+}
+
+// TestSeveralClusters gives each cluster an API server. Only the hazards depend on --strict-policy.
+func TestSeveralClusters(t *testing.T) {
+	clusters := kubetest.StartSeveral(t, 3)
+	local, remotes := clusters[0], map[string]*kubetest.Cluster{"east": clusters[1], "west": clusters[2]}
+	for _, matchIstiod := range []bool{true, false} {
+		for _, s := range loadScenarios(t, true) {
+			if !matchIstiod && s.name == "multi-hazards" {
+				continue
+			}
+			t.Run(fmt.Sprintf("%s/strict=%t", s.name, !matchIstiod), func(t *testing.T) {
+				for _, c := range clusters {
+					c.For(t).Sync(nil)
+				}
+				w, err := watcher.NewKubernetes(local.Config(), watcher.Options{Reader: fact.Reader{MatchIstiod: matchIstiod, Multicluster: true}, Log: slog.New(slog.DiscardHandler)})
+				if err != nil {
+					t.Fatal(err)
+				}
+				r := servetest.Start(t, w, replica.Config{Pushgen: pushgen.Options{MatchIstiod: matchIstiod, Multicluster: true}})
+				play(t, r.XDSAddr(), s, func(st step) {
+					state := string(st.manifest)
+					for id, manifest := range st.remotes {
+						remotes[id].For(t).SyncYAML(string(manifest))
+						state += kubetest.RemoteSecret(t, "istio-remote-secret-"+id, id, remotes[id].Config())
+					}
+					local.For(t).SyncYAML(state)
+				})
+			})
+		}
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,8 +24,10 @@ import (
 type step struct {
 	name     string
 	manifest []byte
-	want     xdstest.State
-	root     string
+	// remotes has the manifest of each remote cluster that is a member, by its ID.
+	remotes map[string][]byte
+	want    xdstest.State
+	root    string
 }
 
 type scenario struct {
@@ -32,9 +35,19 @@ type scenario struct {
 	steps []step
 }
 
+// loadScenarios returns those of one cluster, or those of several.
+func loadScenarios(t *testing.T, multicluster bool) []scenario {
+	t.Helper()
+	all := slices.DeleteFunc(loadAll(t), func(s scenario) bool { return strings.HasPrefix(s.name, "multi-") != multicluster })
+	if least := map[bool]int{false: 24, true: 5}[multicluster]; len(all) < least {
+		t.Fatalf("found only %d scenarios", len(all))
+	}
+	return all
+}
+
 var rootNamespace = regexp.MustCompile(`(?m)^\s*rootNamespace:\s*"?([a-z0-9-]+)`)
 
-func loadScenarios(t *testing.T) (all []scenario) {
+func loadAll(t *testing.T) (all []scenario) {
 	t.Helper()
 	folders, _ := filepath.Glob("../../testdata/*/*") // the pattern is valid
 	for _, folder := range folders {
@@ -46,14 +59,16 @@ func loadScenarios(t *testing.T) (all []scenario) {
 			if m := rootNamespace.FindSubmatch(st.manifest); m != nil {
 				st.root = string(m[1])
 			}
+			remotes, _ := filepath.Glob(base + ".*.yaml")
+			st.remotes = map[string][]byte{}
+			for _, path := range remotes {
+				st.remotes[strings.TrimSuffix(strings.TrimPrefix(path, base+"."), ".yaml")] = readFile(t, path)
+			}
 			s.steps = append(s.steps, st)
 		}
 		if len(s.steps) > 0 {
 			all = append(all, s)
 		}
-	}
-	if len(all) < 24 {
-		t.Fatalf("found only %d scenarios", len(all))
 	}
 	return all
 }

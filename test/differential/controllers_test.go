@@ -103,6 +103,7 @@ func TestStatuses(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no scenario: %v", err)
 	}
+	files = slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, "/multi-") })
 	compared, before := 0, []*unstructured.Unstructured(nil)
 	for _, file := range files {
 		text, err := os.ReadFile(file)

@@ -40,19 +40,33 @@ type Key struct {
 	Kind      Kind
 	Namespace string
 	Name      string
+	// Cluster is the ID of a remote cluster, and empty for the local one.
+	Cluster string
 }
 
-// String gives "Kind namespace/name", or "Kind name".
+// String gives "Kind namespace/name", or "Kind name", and then a remote cluster.
 func (k Key) String() string {
-	if k.Namespace == "" {
+	switch {
+	case k.Kind == KindCluster:
 		return string(k.Kind) + " " + k.Name
+	case k.Namespace == "":
+		return string(k.Kind) + " " + k.Name + InCluster(k.Cluster)
+	default:
+		return string(k.Kind) + " " + k.Namespace + "/" + k.Name + InCluster(k.Cluster)
 	}
-	return string(k.Kind) + " " + k.Namespace + "/" + k.Name
 }
 
-// Compare orders keys by kind, namespace and name.
+// InCluster returns what follows the name of a remote cluster's object, and "" for a local one.
+func InCluster(id string) string {
+	if id == "" {
+		return ""
+	}
+	return " in cluster " + id
+}
+
+// Compare orders keys by cluster, the local one first, and then by kind, namespace and name.
 func (k Key) Compare(o Key) int {
-	return cmp.Or(cmp.Compare(k.Kind, o.Kind), cmp.Compare(k.Namespace, o.Namespace), cmp.Compare(k.Name, o.Name))
+	return cmp.Or(cmp.Compare(k.Cluster, o.Cluster), cmp.Compare(k.Kind, o.Kind), cmp.Compare(k.Namespace, o.Namespace), cmp.Compare(k.Name, o.Name))
 }
 
 // A Fact is a pointer to one of this package's summaries, such as *Pod.

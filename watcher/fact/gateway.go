@@ -11,7 +11,7 @@ import (
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 )
 
-// A Gateway is a possible waypoint.
+// A Gateway is a possible waypoint, or a way into a network.
 type Gateway struct {
 	Class string
 	// Settings has those of a GatewayClass that the Gateway overrides.
@@ -22,6 +22,8 @@ type Gateway struct {
 	Hostname  string
 	IP        netip.Addr
 	Listeners []Listener
+	// Network is nil unless it leads into one.
+	Network *NetworkGateway
 }
 
 // WaypointController is the controllerName of a class of waypoints.
@@ -63,7 +65,12 @@ func newGatewayClass(m *metav1.ObjectMeta) *GatewayClass {
 
 // ReadGateway returns a *Gateway.
 func (Reader) ReadGateway(g *gatewayv1.Gateway) (Fact, error) {
+	network, err := readNetworkGateway(g)
+	if err != nil {
+		return nil, err
+	}
 	f := &Gateway{
+		Network:    network,
 		Class:      string(g.Spec.GatewayClassName),
 		Settings:   *newGatewayClass(&g.ObjectMeta),
 		Programmed: len(g.Status.Addresses) > 0,

@@ -32,6 +32,8 @@ type Mesh struct {
 	DefaultVisibility Visibility
 	// SetsVisibility says that serviceEntryVisibility is given at all.
 	SetsVisibility bool
+	// GlobalScopes are alternatives. With none, no Service is global.
+	GlobalScopes []GlobalScope
 }
 
 // A Visibility says who may use a ServiceEntry.
@@ -84,6 +86,7 @@ func ParseMesh(text string) (*Mesh, error) {
 		TrustDomainAliases:     config.GetTrustDomainAliases(),
 		RootNamespace:          config.GetRootNamespace(),
 		DefaultServiceExportTo: config.GetDefaultServiceExportTo(),
+		GlobalScopes:           globalScopes(config),
 		CACertificates:         len(config.GetCaCertificates()) > 0,
 		RegistryOnly:           outbound != nil && outbound.GetMode() == meshapi.MeshConfig_OutboundTrafficPolicy_REGISTRY_ONLY,
 	}

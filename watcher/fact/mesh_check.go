@@ -22,10 +22,14 @@ var servedFields = []string{"trustDomain", "trustDomainAliases", "rootNamespace"
 
 // ReadMesh returns a *Mesh, or nil for any other ConfigMap and for one that has no text.
 func (r Reader) ReadMesh(c *corev1.ConfigMap) (Fact, error) {
-	if (Key{KindMesh, c.Namespace, c.Name}) != r.MeshKey() {
+	if (Key{Kind: KindMesh, Namespace: c.Namespace, Name: c.Name}) != r.MeshKey() {
 		return nil, nil
 	}
-	if err := CheckMesh(c); err != nil && !r.MatchIstiod {
+	fields := servedFields
+	if r.Multicluster { // a selector that is misspelt there would make every Service global
+		fields = append(slices.Clip(fields), "serviceScopeConfigs")
+	}
+	if err := checkMesh(c, fields); err != nil && !r.MatchIstiod {
 		return nil, err
 	}
 	mesh, err := ParseMesh(c.Data["mesh"])
@@ -37,7 +41,9 @@ func (r Reader) ReadMesh(c *corev1.ConfigMap) (Fact, error) {
 
 // CheckMesh reports a mistake that istiod passes over in a mesh ConfigMap, and
 // that may have been meant to set a field which decides what ambit serves.
-func CheckMesh(c *corev1.ConfigMap) error {
+func CheckMesh(c *corev1.ConfigMap) error { return checkMesh(c, servedFields) }
+
+func checkMesh(c *corev1.ConfigMap, fields []string) error {
 	documents := meshDocuments(c.Data["mesh"])
 	for _, key := range slices.Sorted(maps.Keys(c.Data)) {
 		if len(documents) == 0 && key != "mesh" && key != "meshNetworks" {
@@ -55,7 +61,7 @@ func CheckMesh(c *corev1.ConfigMap) error {
 		if i == 0 {
 			config = (*meshapi.MeshConfig)(nil).ProtoReflect().Descriptor()
 		}
-		if err := (meshCursor{message: config, top: i == 0}).check(doc); err != nil {
+		if err := (meshCursor{fields: fields, message: config, top: i == 0}).check(doc); err != nil {
 			return err
 		}
 	}
@@ -82,9 +88,11 @@ func meshDocuments(text string) (documents []*yaml.Node) {
 
 // A meshCursor is a position in the mesh text.
 type meshCursor struct {
+	// fields are those that decide what is served.
+	fields []string
 	// message is nil inside a map or an unknown field, where any key may stand.
 	message protoreflect.MessageDescriptor
-	// served says that the position is inside one of servedFields.
+	// served says that the position is inside one of fields.
 	top, served bool
 }
 
@@ -117,18 +125,18 @@ func (p meshCursor) check(n *yaml.Node) error {
 // enter returns the position of a key's value, the key's usual spelling, and what is wrong with it.
 func (p meshCursor) enter(key string, value *yaml.Node) (inner meshCursor, name, cause string) {
 	const misplaced = "is ignored where it stands: it belongs at the top level of the first document"
-	if key == "<<" || p.top && value.Anchor != "" && p.field(key) == nil && spell.Near(key, servedFields) == "" {
-		return meshCursor{message: p.message, top: p.top, served: p.served}, key, "" // what is merged stands here
+	if key == "<<" || p.top && value.Anchor != "" && p.field(key) == nil && spell.Near(key, p.fields) == "" {
+		return p, key, "" // what is merged stands here
 	}
 	if p.message == nil {
-		if !p.served && slices.Contains(servedFields, key) {
+		if !p.served && slices.Contains(p.fields, key) {
 			cause = misplaced
 		}
 		return p, key, cause
 	}
 	if f := p.field(key); f != nil {
-		name = f.JSONName()
-		if inner.served = p.served || p.top && slices.Contains(servedFields, name); !f.IsMap() {
+		name, inner.fields = f.JSONName(), p.fields
+		if inner.served = p.served || p.top && slices.Contains(p.fields, name); !f.IsMap() {
 			inner.message = f.Message()
 		}
 		switch isName := p.top && (name == "rootNamespace" || name == "trustDomain"); {
@@ -139,7 +147,7 @@ func (p meshCursor) enter(key string, value *yaml.Node) (inner meshCursor, name,
 		}
 		return inner, name, cause
 	}
-	switch near := spell.Near(key[strings.LastIndex(key, ".")+1:], servedFields); {
+	switch near := spell.Near(key[strings.LastIndex(key, ".")+1:], p.fields); {
 	case near != "" && p.top:
 		cause = fmt.Sprintf("is not a field; did you mean %q?", near)
 	case near != "":
@@ -149,7 +157,7 @@ func (p meshCursor) enter(key string, value *yaml.Node) (inner meshCursor, name,
 	case p.served && (strings.HasPrefix(string(p.message.Name()), "LabelSelector") || spell.Near(key, p.fieldNames()) != ""):
 		cause = fmt.Sprintf("is not a field; did you mean %q?", spell.Nearest(key, p.fieldNames()))
 	}
-	return meshCursor{}, key, cause
+	return meshCursor{fields: p.fields}, key, cause
 }
 
 // field takes either spelling, as istiod does.

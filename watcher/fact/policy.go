@@ -99,7 +99,7 @@ func (Reader) ReadAuthorizationPolicy(p *securityv1.AuthorizationPolicy) (Fact, 
 		refs = []*typeapi.PolicyTargetReference{ref}
 	}
 	for _, ref := range refs {
-		f.Targets = append(f.Targets, Key{Kind(ref.GetKind()), p.Namespace, ref.GetName()})
+		f.Targets = append(f.Targets, Key{Kind: Kind(ref.GetKind()), Namespace: p.Namespace, Name: ref.GetName()})
 	}
 	for _, r := range p.Spec.GetRules() {
 		var rule Rule

@@ -20,6 +20,8 @@ type Reader struct {
 	MatchIstiod bool
 	// RequireMesh says that the mesh ConfigMap must exist, so that its absence does not mean the defaults.
 	RequireMesh bool
+	// Multicluster keeps what decides whether a Service is global, and has a cluster's remote Secrets followed.
+	Multicluster bool
 }
 
 // DefaultRevision is the revision of an installation that was given no name.
@@ -30,7 +32,7 @@ func (r Reader) RevisionName() string { return cmp.Or(r.Revision, DefaultRevisio
 
 // MeshKey names the mesh ConfigMap.
 func (r Reader) MeshKey() Key {
-	key := Key{KindMesh, cmp.Or(r.SystemNamespace, "istio-system"), "istio"}
+	key := Key{Kind: KindMesh, Namespace: cmp.Or(r.SystemNamespace, "istio-system"), Name: "istio"}
 	if r.RevisionName() != DefaultRevision {
 		key.Name += "-" + r.Revision
 	}

@@ -50,6 +50,8 @@ type Service struct {
 	Age      Age
 	Meta     ServiceMeta
 	Selector Labels
+	// Labels are all of its own, for a Reader of several clusters, and otherwise none.
+	Labels Labels
 	// IPs is empty for a headless service, and in a manifest that leaves them to the cluster.
 	IPs      []netip.Addr
 	Headless bool
@@ -84,7 +86,7 @@ type ServicePort struct {
 }
 
 // ReadService returns a *Service, or nil for the type ExternalName.
-func (Reader) ReadService(s *corev1.Service) (Fact, error) {
+func (r Reader) ReadService(s *corev1.Service) (Fact, error) {
 	if s.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil, nil
 	}
@@ -98,6 +100,9 @@ func (Reader) ReadService(s *corev1.Service) (Fact, error) {
 		PublishNotReady: s.Spec.PublishNotReadyAddresses,
 		SessionAffinity: s.Spec.SessionAffinity == corev1.ServiceAffinityClientIP,
 		TopologyAware:   strings.EqualFold(cmp.Or(s.Annotations[corev1.DeprecatedAnnotationTopologyAwareHints], s.Annotations[corev1.AnnotationTopologyMode]), "auto"),
+	}
+	if r.Multicluster {
+		f.Labels = NewLabels(s.Labels)
 	}
 	if text := s.Annotations[AnnotationExportTo]; text != "" {
 		f.ExportTo = strings.Split(strings.ReplaceAll(text, " ", ""), ",")

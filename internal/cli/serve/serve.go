@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/cli/multicluster"
 	"github.com/ambit-mesh/ambit/internal/replica"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
@@ -21,6 +22,7 @@ func NewCommand() *cobra.Command {
 		logs    cmdutil.LogFlags
 		cluster clusterFlags
 		writers controllerFlags
+		remotes multicluster.Flag
 		config  replica.Config
 		watch   watcher.Options
 		scope   = "node"
@@ -45,6 +47,10 @@ func NewCommand() *cobra.Command {
 			if watch.DebounceMax == 0 || config.Server.StallTimeout == 0 || history < 1 || history > 1<<20 || config.Server.MaxStreams < 1 {
 				return cmdutil.Usagef("--debounce-max, --stall-timeout, --history-mib and --max-streams must be above zero")
 			}
+			if cmd.Flag("remote-timeout").Changed && (!remotes.On || watch.RemoteTimeout == 0) {
+				return cmdutil.Usagef("--remote-timeout needs --multicluster, and must be above zero")
+			}
+			remotes.Apply(&source.Reader, &source.Pushgen, &watch)
 			if err := cluster.apply(cmd, &source, &config); err != nil {
 				return err
 			}
@@ -80,6 +86,7 @@ func NewCommand() *cobra.Command {
 	logs.Add(cmd)
 	cluster.add(cmd)
 	writers.add(cmd)
+	remotes.Add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&config.XDSAddr, "xds-addr", replica.DefaultXDSAddr, "serve plaintext xDS on `HOST:PORT`; empty turns it off")
 	flags.StringVar(&config.HTTPAddr, "http-addr", replica.DefaultHTTPAddr, "serve the HTTP endpoints on `HOST:PORT`; empty turns them off")
@@ -92,6 +99,7 @@ func NewCommand() *cobra.Command {
 	flags.IntVar(&config.Server.MaxStreams, "max-streams", server.DefaultMaxStreams, "serve at most `N` xDS streams")
 	cmdutil.AddDurationFlag(cmd, &watch.DebounceMax, "debounce-max", 100*time.Millisecond, "longest wait for a batch, and for the tick that reaches other nodes")
 	cmdutil.AddDurationFlag(cmd, &watch.StaleAfter, "stale-after", 2*time.Minute, "list a kind again when its watch has been silent this long")
+	cmdutil.AddDurationFlag(cmd, &watch.RemoteTimeout, "remote-timeout", watcher.DefaultRemoteTimeout, "with --multicluster, longest that the first state waits for remote clusters")
 	cmdutil.AddDurationFlag(cmd, &config.Server.StallTimeout, "stall-timeout", 30*time.Second, "close a stream that neither reads nor acknowledges for this long")
 	cmdutil.AddDurationFlag(cmd, &config.Server.Drain, "drain", 5*time.Second, "on shutdown, close streams gradually over at most this long")
 	return cmd

@@ -57,6 +57,6 @@ func (s *Service) Departures(ctx context.Context, req *ambitv1.DeparturesRequest
 		return nil, err
 	}
 	defer done()
-	out, err := departures.Find(ctx, req.GetIstiodMinor(), s.parts.Watcher.Facts(), s.parts.Watcher.Reader(), s.parts.Pushgen)
+	out, err := departures.Find(ctx, req.GetIstiodMinor(), append(s.parts.Watcher.Facts(), s.parts.Watcher.RemoteFacts()...), s.parts.Watcher.Reader(), s.parts.Pushgen)
 	return out, status.FromContextError(err).Err()
 }

@@ -93,6 +93,7 @@ func (h *History) After(gen *pushgen.Generator, changes []fact.Change, commit ca
 	weight := 0
 	for _, c := range changes {
 		switch {
+		case c.Key.Cluster != "": // nobody asks about it, and it would push out what they do
 		case isPolicy(c.Key):
 			nodes, known := h.before[c.Key]
 			if !known || weight > maxPolicyWeight { // it would only push out others of this batch

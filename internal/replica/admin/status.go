@@ -13,6 +13,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
+	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/version"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -40,6 +41,7 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 		Degraded:  errorText(source.Degraded),
 		Staleness: durationpb.New(source.Staleness),
 		Streams:   uint32(len(streams)),
+		Remotes:   clusters.Messages(s.parts.Watcher.Remotes()),
 	}}}
 
 	replica := out.GetReplicas()[0]

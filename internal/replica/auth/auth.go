@@ -55,6 +55,8 @@ type Options struct {
 	Audiences []string
 	// ClusterID is the only value that the header clusterid may have.
 	ClusterID string
+	// Remote says that this is not the server's own cluster. It vouches for no reader.
+	Remote bool
 	// Pod returns a pod as the watch knows it, or nil.
 	Pod func(fact.PodRef) *fact.Pod
 	Log *slog.Logger

@@ -40,7 +40,13 @@ func (a *Authenticator) review(ctx context.Context, token string) (verdict, erro
 		return verdict{refusal: status.Errorf(codes.PermissionDenied,
 			"%s is not among --ztunnel-accounts, --agent-accounts or --reader-accounts", caller.Account())}, nil
 	case server.Reader:
+		if a.opts.Remote {
+			return verdict{refusal: status.Errorf(codes.PermissionDenied, "%s is a reader only in the server's own cluster", caller.Account())}, nil
+		}
 		return verdict{caller: caller}, nil
+	}
+	if a.opts.Remote {
+		caller.Cluster = a.opts.ClusterID
 	}
 	extra := func(key string) string {
 		return strings.Join(result.User.Extra["authentication.kubernetes.io/"+key], ",")

@@ -58,7 +58,8 @@ type Options struct {
 type Mesh interface {
 	// TrustDomain returns "" until the cluster has been read.
 	TrustDomain() string
-	NodeRuns(node, namespace, account string) bool
+	// NodeRuns takes the ID of a remote cluster, or "".
+	NodeRuns(ctx context.Context, cluster, node, namespace, account string) bool
 }
 
 // An Authority signs certificates. Its methods are safe for concurrent use.

@@ -71,7 +71,7 @@ func (s *service) issue(ctx context.Context, req *securityapi.IstioCertificateRe
 	}
 	wanted := req.GetMetadata().GetFields()["ImpersonatedIdentity"].GetStringValue()
 	req.Metadata = nil // decoded, it may be many times its size, and the request may wait
-	place, err := s.queue.enter(caller.Account() + " " + caller.Node)
+	place, err := s.queue.enter(caller.Account() + " " + caller.Place(caller.Node))
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (s *service) issue(ctx context.Context, req *securityapi.IstioCertificateRe
 	if wanted != "" {
 		if id, err = s.impersonate(ctx, caller, domain, wanted); err != nil {
 			if s.logged.Allow() {
-				s.opts.Log.Warn("refusing a certificate", "caller", caller.Account(), "node", caller.Node,
+				s.opts.Log.Warn("refusing a certificate", "caller", caller.Account(), "node", caller.Place(caller.Node),
 					"identity", fmt.Sprintf("%.600s", wanted), "reason", err)
 			}
 			// The reason would tell the caller what runs where.
@@ -121,15 +121,15 @@ func (s *service) impersonate(ctx context.Context, caller *server.Caller, domain
 	if caller.Role != server.Proxy {
 		return nil, errors.New("only a ztunnel may ask for another's identity")
 	}
-	if !slices.Equal(metadata.ValueFromIncomingContext(ctx, "clusterid"), []string{s.opts.ClusterID}) {
-		return nil, fmt.Errorf("the header clusterid is not %q", s.opts.ClusterID)
+	if id := cmp.Or(caller.Cluster, s.opts.ClusterID); !slices.Equal(metadata.ValueFromIncomingContext(ctx, "clusterid"), []string{id}) {
+		return nil, fmt.Errorf("the header clusterid is not %q", id)
 	}
 	rest, inDomain := strings.CutPrefix(wanted, "spiffe://"+domain+"/ns/")
 	namespace, account, complete := strings.Cut(rest, "/sa/")
 	if !inDomain || !complete {
 		return nil, fmt.Errorf("it is not an identity in the trust domain %s", domain)
 	}
-	for deadline := time.Now().Add(lagAllowance); !s.opts.Mesh.NodeRuns(caller.Node, namespace, account); time.Sleep(lagAllowance / 10) {
+	for deadline := time.Now().Add(lagAllowance); !s.opts.Mesh.NodeRuns(ctx, caller.Cluster, caller.Node, namespace, account); time.Sleep(lagAllowance / 10) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return nil, errors.New("no pod on the caller's node has it")
 		}

@@ -152,7 +152,7 @@ func targetsOf(s *fact.Status) (targets []fact.Key) {
 func (c *Controllers) Applied(changes []fact.Change, rebuilt []fact.Key) {
 	var mesh, namespaces bool
 	for _, change := range changes {
-		mesh, namespaces = mesh || change.Key.Kind == fact.KindMesh, namespaces || change.Key.Kind == fact.KindNamespace
+		mesh, namespaces = mesh || change.Key.Kind == fact.KindMesh, namespaces || change.Key.Kind == fact.KindNamespace && change.Key.Cluster == ""
 		if change.Key.Kind == fact.KindGatewayClass {
 			rebuilt = append(rebuilt, change.Key)
 		}

@@ -95,6 +95,7 @@ type cause struct {
 	Kind      fact.Kind `json:"kind"`
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
+	Cluster   string    `json:"cluster,omitempty"`
 }
 
 func stateOf(r *telemetry.Recorder, fleet *ambitv1.StatusResponse) state {

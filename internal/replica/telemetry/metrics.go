@@ -16,6 +16,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/base/metrics"
 	"github.com/ambit-mesh/ambit/internal/replica/webhook"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher"
 )
 
 // Metrics returns the handler for Prometheus.
@@ -40,6 +41,8 @@ func (r *Recorder) register(set *metrics.Set) error {
 		events     = set.Counter("ambit.watch.events", "{event}", "Objects received from the source.")
 		irrelevant = set.Counter("ambit.watch.irrelevant_events", "{event}", "Objects dropped because they changed nothing that ambit reads.")
 		staleness  = set.Gauge("ambit.watch.staleness", "s", "How far the replica may be behind its source.")
+		remotes    = set.Gauge("ambit.remote_cluster.state", "", "1 for the state that a remote cluster is in, and 0 for the others.")
+		remoteAge  = set.Gauge("ambit.remote_cluster.age", "s", "How far the replica may be behind a remote cluster, or the time since one that it has never read was added.")
 		held       = set.Gauge("ambit.resources", "{resource}", "Resources being served.")
 		logBytes   = set.Gauge("ambit.history", "By", "Changes kept for clients that are behind.")
 		findings   = set.Gauge("ambit.findings", "{finding}", "Current findings.")
@@ -95,6 +98,16 @@ func (r *Recorder) register(set *metrics.Set) error {
 		}
 		for result, n := range r.Source.Admissions() {
 			observe(admissions, float64(n), "result", webhook.Result(result).String())
+		}
+		for _, remote := range r.Source.Remotes() {
+			observe(remoteAge, remote.Age.Seconds(), "remote", remote.ID)
+			for _, state := range watcher.RemoteStates {
+				is := 0.0
+				if state == remote.State {
+					is = 1
+				}
+				observe(remotes, is, "remote", remote.ID, "state", string(state))
+			}
 		}
 		for release, n := range releases {
 			observe(proxies, n, "version", release.String())

@@ -44,6 +44,7 @@ func (s Stage) String() string {
 type Source struct {
 	Ready         func() error
 	Watch         func() watcher.Status
+	Remotes       func() []watcher.RemoteStatus
 	Cache         func() cache.Stats
 	Sent          func() server.Stats
 	Streams       func() []server.Stream

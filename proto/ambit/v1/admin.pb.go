@@ -952,7 +952,9 @@ type Replica struct {
 	// How many other replicas it knows to share the nodes with.
 	Peers uint32 `protobuf:"varint,22,opt,name=peers,proto3" json:"peers,omitempty"`
 	// The xDS addresses of those in the same process, as in the demo.
-	LocalPeers    []string `protobuf:"bytes,23,rep,name=local_peers,json=localPeers,proto3" json:"local_peers,omitempty"`
+	LocalPeers []string `protobuf:"bytes,23,rep,name=local_peers,json=localPeers,proto3" json:"local_peers,omitempty"`
+	// The other clusters of its mesh, sorted by ID.
+	Remotes       []*RemoteCluster `protobuf:"bytes,30,rep,name=remotes,proto3" json:"remotes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1074,6 +1076,13 @@ func (x *Replica) GetPeers() uint32 {
 func (x *Replica) GetLocalPeers() []string {
 	if x != nil {
 		return x.LocalPeers
+	}
+	return nil
+}
+
+func (x *Replica) GetRemotes() []*RemoteCluster {
+	if x != nil {
+		return x.Remotes
 	}
 	return nil
 }
@@ -4193,7 +4202,7 @@ var File_ambit_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x04\n" +
+	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x16ambit/v1/cluster.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x04\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12)\n" +
@@ -4261,7 +4270,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"STATE_IDLE\x10\x02\x12\x11\n" +
 	"\rSTATE_WARNING\x10\x03\x12\x12\n" +
-	"\x0eSTATE_CRITICAL\x10\x04\"\xa1\x03\n" +
+	"\x0eSTATE_CRITICAL\x10\x04\"\xd4\x03\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
@@ -4276,7 +4285,8 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\bpolicies\x18\x15 \x01(\rR\bpolicies\x12\x14\n" +
 	"\x05peers\x18\x16 \x01(\rR\x05peers\x12\x1f\n" +
 	"\vlocal_peers\x18\x17 \x03(\tR\n" +
-	"localPeers\"\xb7\x01\n" +
+	"localPeers\x121\n" +
+	"\aremotes\x18\x1e \x03(\v2\x17.ambit.v1.RemoteClusterR\aremotes\"\xb7\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04pods\x18\x02 \x01(\rR\x04pods\x12!\n" +
@@ -4620,11 +4630,12 @@ var file_ambit_v1_admin_proto_goTypes = []any{
 	(*PushesResponse_Histogram)(nil), // 56: ambit.v1.PushesResponse.Histogram
 	(*timestamppb.Timestamp)(nil),    // 57: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
-	(*ObservedPods)(nil),             // 59: ambit.v1.ObservedPods
-	(*Enrollment)(nil),               // 60: ambit.v1.Enrollment
-	(ObservedPod_State)(0),           // 61: ambit.v1.ObservedPod.State
-	(Enrollment_Mode)(0),             // 62: ambit.v1.Enrollment.Mode
-	(*anypb.Any)(nil),                // 63: google.protobuf.Any
+	(*RemoteCluster)(nil),            // 59: ambit.v1.RemoteCluster
+	(*ObservedPods)(nil),             // 60: ambit.v1.ObservedPods
+	(*Enrollment)(nil),               // 61: ambit.v1.Enrollment
+	(ObservedPod_State)(0),           // 62: ambit.v1.ObservedPod.State
+	(Enrollment_Mode)(0),             // 63: ambit.v1.Enrollment.Mode
+	(*anypb.Any)(nil),                // 64: google.protobuf.Any
 }
 var file_ambit_v1_admin_proto_depIdxs = []int32{
 	1,   // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
@@ -4645,104 +4656,105 @@ var file_ambit_v1_admin_proto_depIdxs = []int32{
 	53,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
 	58,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
 	8,   // 17: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
-	59,  // 18: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	60,  // 19: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
-	17,  // 20: ambit.v1.ObjectsResponse.objects:type_name -> ambit.v1.ObjectRef
-	57,  // 21: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
-	57,  // 22: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
-	22,  // 23: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
-	57,  // 24: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
-	57,  // 25: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
-	9,   // 26: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
-	57,  // 27: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
-	17,  // 28: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
-	3,   // 29: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
-	54,  // 30: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
-	23,  // 31: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
-	24,  // 32: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
-	58,  // 33: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
-	41,  // 34: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
-	41,  // 35: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
-	41,  // 36: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
-	58,  // 37: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
-	44,  // 38: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
-	41,  // 39: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
-	55,  // 40: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
-	60,  // 41: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
-	29,  // 42: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
-	30,  // 43: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
-	31,  // 44: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
-	32,  // 45: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
-	8,   // 46: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
-	6,   // 47: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
-	0,   // 48: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
-	9,   // 49: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	61,  // 50: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
-	4,   // 51: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
-	31,  // 52: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
-	5,   // 53: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
-	6,   // 54: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
-	35,  // 55: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
-	37,  // 56: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
-	38,  // 57: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
-	9,   // 58: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
-	35,  // 59: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
-	0,   // 60: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
-	6,   // 61: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
-	42,  // 62: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
-	41,  // 63: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
-	41,  // 64: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
-	41,  // 65: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
-	43,  // 66: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
-	8,   // 67: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
-	44,  // 68: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
-	9,   // 69: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	62,  // 70: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	62,  // 71: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
-	41,  // 72: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
-	41,  // 73: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
-	45,  // 74: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
-	45,  // 75: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
-	41,  // 76: ambit.v1.Access.callers:type_name -> ambit.v1.Names
-	48,  // 77: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
-	9,   // 78: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
-	41,  // 79: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
-	41,  // 80: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
-	49,  // 81: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
-	41,  // 82: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	52,  // 83: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
-	63,  // 84: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
-	63,  // 85: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
-	2,   // 86: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
-	41,  // 87: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
-	58,  // 88: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
-	58,  // 89: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
-	56,  // 90: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
-	10,  // 91: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	15,  // 92: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
-	18,  // 93: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
-	20,  // 94: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
-	25,  // 95: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
-	27,  // 96: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	33,  // 97: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	39,  // 98: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	46,  // 99: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	50,  // 100: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
-	11,  // 101: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	16,  // 102: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
-	19,  // 103: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
-	21,  // 104: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
-	26,  // 105: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
-	28,  // 106: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	34,  // 107: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	40,  // 108: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	47,  // 109: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	51,  // 110: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
-	101, // [101:111] is the sub-list for method output_type
-	91,  // [91:101] is the sub-list for method input_type
-	91,  // [91:91] is the sub-list for extension type_name
-	91,  // [91:91] is the sub-list for extension extendee
-	0,   // [0:91] is the sub-list for field type_name
+	59,  // 18: ambit.v1.Replica.remotes:type_name -> ambit.v1.RemoteCluster
+	60,  // 19: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	61,  // 20: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
+	17,  // 21: ambit.v1.ObjectsResponse.objects:type_name -> ambit.v1.ObjectRef
+	57,  // 22: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
+	57,  // 23: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
+	22,  // 24: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
+	57,  // 25: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
+	57,  // 26: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
+	9,   // 27: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
+	57,  // 28: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
+	17,  // 29: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
+	3,   // 30: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
+	54,  // 31: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
+	23,  // 32: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
+	24,  // 33: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
+	58,  // 34: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
+	41,  // 35: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
+	41,  // 36: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
+	41,  // 37: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
+	58,  // 38: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
+	44,  // 39: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
+	41,  // 40: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
+	55,  // 41: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
+	61,  // 42: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	29,  // 43: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
+	30,  // 44: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
+	31,  // 45: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
+	32,  // 46: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
+	8,   // 47: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
+	6,   // 48: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
+	0,   // 49: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
+	9,   // 50: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
+	62,  // 51: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	4,   // 52: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
+	31,  // 53: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
+	5,   // 54: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
+	6,   // 55: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
+	35,  // 56: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
+	37,  // 57: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
+	38,  // 58: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
+	9,   // 59: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
+	35,  // 60: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
+	0,   // 61: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
+	6,   // 62: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
+	42,  // 63: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
+	41,  // 64: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
+	41,  // 65: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
+	41,  // 66: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
+	43,  // 67: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
+	8,   // 68: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
+	44,  // 69: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
+	9,   // 70: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
+	63,  // 71: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	63,  // 72: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	41,  // 73: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
+	41,  // 74: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
+	45,  // 75: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
+	45,  // 76: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
+	41,  // 77: ambit.v1.Access.callers:type_name -> ambit.v1.Names
+	48,  // 78: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
+	9,   // 79: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
+	41,  // 80: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
+	41,  // 81: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
+	49,  // 82: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
+	41,  // 83: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
+	52,  // 84: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
+	64,  // 85: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
+	64,  // 86: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
+	2,   // 87: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
+	41,  // 88: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
+	58,  // 89: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
+	58,  // 90: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
+	56,  // 91: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
+	10,  // 92: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	15,  // 93: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
+	18,  // 94: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
+	20,  // 95: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
+	25,  // 96: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
+	27,  // 97: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	33,  // 98: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	39,  // 99: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	46,  // 100: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	50,  // 101: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
+	11,  // 102: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	16,  // 103: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
+	19,  // 104: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
+	21,  // 105: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
+	26,  // 106: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
+	28,  // 107: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	34,  // 108: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	40,  // 109: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	47,  // 110: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	51,  // 111: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
+	102, // [102:112] is the sub-list for method output_type
+	92,  // [92:102] is the sub-list for method input_type
+	92,  // [92:92] is the sub-list for extension type_name
+	92,  // [92:92] is the sub-list for extension extendee
+	0,   // [0:92] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }
@@ -4751,6 +4763,7 @@ func file_ambit_v1_admin_proto_init() {
 		return
 	}
 	file_ambit_v1_agent_proto_init()
+	file_ambit_v1_cluster_proto_init()
 	file_ambit_v1_enrollment_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -88,9 +88,17 @@ func (s *Source) Confirm(ctx context.Context, since time.Time) error {
 	case <-r.done:
 		return r.err
 	case <-ctx.Done():
+	}
+	select {
+	case <-r.done: // an answer that is there counts, however late it is asked for
+		return r.err
+	default:
 		return ctx.Err()
 	}
 }
+
+// Ask starts what Confirm would wait for.
+func (s *Source) Ask(since time.Time) { s.confirmer.after(since) }
 
 // Unconfirmed says why Confirm is failing, or is nil. It does no I/O.
 func (s *Source) Unconfirmed() error {
@@ -141,8 +149,12 @@ func (s *Source) confirmKinds(ctx context.Context) error {
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil || !s.store.NeedsInjectors() {
+	switch err := group.Wait(); {
+	case err == nil && s.scoper != nil:
+		return s.scoper.settled(ctx)
+	case err == nil && s.store.NeedsInjectors():
+		return s.syncWebhooks(ctx)
+	default:
 		return err
 	}
-	return s.syncWebhooks(ctx)
 }

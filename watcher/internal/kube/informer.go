@@ -23,14 +23,22 @@ import (
 // An informer keeps one kind current. It is the store of that kind's Reflector.
 type informer struct {
 	kind *kinds.Kind
-	// only, if set, is the one object to read.
+	// only, if set, is the one object or the one namespace to read, and selector the labels to ask for.
 	only     fact.Key
+	selector string
+	// optional says that the kind counts as empty if it is forbidden from the start.
+	optional bool
 	protobuf *slim.Decoder // nil for a custom kind
 	api      *api
 	store    *store.Store
 	opts     Options
 	health   *health
 	statuses StatusSink // nil unless they are wanted
+
+	// scoper is nil for the local cluster. For a kind that it scopes, listing is the scope of
+	// the current attempt, and listed that of the facts.
+	scoper          *scoper
+	listing, listed atomic.Pointer[scope]
 
 	position position
 	// streamWasCut says that the last streamed list broke off.
@@ -75,14 +83,23 @@ func (inf *informer) listAndWatch(ctx context.Context, finder *crdFinder) error 
 	if inf.kind.IsCRD() {
 		var err error
 		if version, err = finder.find(ctx); errors.Is(err, errNoCRD) {
-			inf.putAll(nil)
-			inf.position.locked(func() { inf.position.path = "" })
-			inf.health.listed()
-			inf.health.watching()
+			inf.setAbsent()
 			return nil
 		} else if err != nil {
 			return err
 		}
+	}
+	if inf.optional && inf.position.snapshot().path == "" {
+		if _, err := fetch(ctx, metadataTimeout, inf.api.get(inf.kind.Path(version, "")).Param("limit", "1")); apierrors.IsForbidden(err) {
+			inf.setAbsent()
+			pause.For(ctx, min(optionalRetry, inf.opts.StaleAfter/watchesPerStale))
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if inf.isScoped() {
+		inf.listing.Store(inf.scoper.wanted.Load())
 	}
 	lw := &listWatch{informer: inf, path: inf.kind.Path(version, inf.only.Namespace)}
 	inf.position.locked(func() { inf.position.path = lw.path })
@@ -90,6 +107,14 @@ func (inf *informer) listAndWatch(ctx context.Context, finder *crdFinder) error 
 		&cache.ListWatch{ListWithContextFunc: lw.list, WatchFuncWithContext: lw.watch},
 		nil, inf, cache.ReflectorOptions{Name: inf.kind.String(), TypeDescription: inf.kind.String()},
 	).ListAndWatchWithContext(ctx)
+}
+
+// setAbsent has the kind count as listed and empty.
+func (inf *informer) setAbsent() {
+	inf.putAll(nil)
+	inf.position.locked(func() { inf.position.path = "" })
+	inf.health.listed()
+	inf.health.watching()
 }
 
 // noteRefusal records a request that RBAC forbade.
@@ -123,6 +148,9 @@ func (inf *informer) read(obj any) *entry {
 		return e
 	}
 	o := obj.(metav1.Object)
+	if !inf.listing.Load().has(o.GetNamespace()) {
+		return inf.newEntry(o, store.Item{Key: inf.kind.Key(o)})
+	}
 	return inf.newEntry(o, store.ReadKind(inf.opts.Reader, inf.kind, o))
 }
 

@@ -39,6 +39,9 @@ func (lw *listWatch) request() *rest.Request {
 	if lw.only.Name != "" {
 		req.Param("fieldSelector", byName(lw.only.Name))
 	}
+	if lw.selector != "" {
+		req.Param("labelSelector", lw.selector)
+	}
 	return req
 }
 

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -51,6 +52,8 @@ type Source struct {
 
 	webhooks  webhooks
 	confirmer *confirmer
+	scoper    *scoper // nil for the local cluster
+	synced    chan struct{}
 
 	mu               sync.Mutex
 	starting         error // why the first sync is not over, once every kind is listed
@@ -60,6 +63,21 @@ type Source struct {
 
 // New returns a Source that has not made any request yet.
 func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
+	s, err := newSource(cfg, facts, opts)
+	if err != nil {
+		return nil, err
+	}
+	for _, k := range kinds.All {
+		var only fact.Key
+		if k.Name == fact.KindMesh {
+			only = opts.Reader.MeshKey()
+		}
+		s.addInformer(k, only)
+	}
+	return s, nil
+}
+
+func newSource(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 	if least := watchesPerStale * time.Second; opts.StaleAfter < least {
 		return nil, fmt.Errorf("a watch cannot be called stale after %v; the least is %v", opts.StaleAfter, least)
 	}
@@ -67,15 +85,14 @@ func New(cfg *rest.Config, facts *store.Store, opts Options) (*Source, error) {
 	if err != nil {
 		return nil, fmt.Errorf("configure the Kubernetes client: %w", err)
 	}
-	s := &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer(), starting: errors.New("finishing the first sync")}
-	for _, k := range kinds.All {
-		var only fact.Key
-		if k.Name == fact.KindMesh {
-			only = opts.Reader.MeshKey()
-		}
-		s.informers = append(s.informers, &informer{kind: k, only: only, protobuf: decoderFor(k), api: api, store: facts, opts: opts, health: newHealth(k, only.Namespace, opts.Log)})
-	}
-	return s, nil
+	return &Source{opts: opts, api: api, store: facts, confirmer: newConfirmer(), synced: make(chan struct{}), starting: errors.New("finishing the first sync")}, nil
+}
+
+func (s *Source) addInformer(k *kinds.Kind, only fact.Key) *informer {
+	inf := &informer{kind: k, only: only, protobuf: decoderFor(k), api: s.api, store: s.store, opts: s.opts, health: newHealth(k, only.Namespace, s.opts.Log)}
+	inf.health.resetSilence()
+	s.informers = append(s.informers, inf)
+	return inf
 }
 
 // Run fills the store until ctx ends.
@@ -83,30 +100,47 @@ func (s *Source) Run(ctx context.Context) error {
 	defer s.api.close()
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for _, inf := range s.informers {
-		inf.health.resetSilence()
-		wg.Go(func() { inf.run(ctx) })
-		wg.Go(func() { inf.audit(ctx, s.confirmer) })
-	}
 	wg.Go(func() { s.monitor(ctx) })
-	for _, inf := range s.informers {
-		select {
-		case <-inf.health.synced:
-		case <-ctx.Done():
-			return nil
-		}
+	if s.scoper != nil {
+		s.runRemote(ctx, &wg)
+		return nil
 	}
-	if !s.awaitWebhooks(ctx) {
+	if !s.start(ctx, &wg, func(*informer) bool { return true }) || !s.awaitWebhooks(ctx) {
 		return nil
 	}
 	wg.Go(func() { s.pollWebhooks(ctx) })
 	wg.Go(func() { s.runRounds(ctx) })
-	s.reportRemoteClusters(ctx)
+	if !s.opts.Reader.Multicluster {
+		s.reportRemoteClusters(ctx)
+	}
+	s.markSynced()
+	return nil
+}
+
+// start runs some informers, and reports whether they have synced before ctx ends.
+func (s *Source) start(ctx context.Context, wg *sync.WaitGroup, some func(*informer) bool) bool {
+	chosen := slices.DeleteFunc(slices.Clone(s.informers), func(inf *informer) bool { return !some(inf) })
+	for _, inf := range chosen {
+		inf.health.resetSilence()
+		wg.Go(func() { inf.run(ctx) })
+		wg.Go(func() { inf.audit(ctx, s.confirmer) })
+	}
+	for _, inf := range chosen {
+		select {
+		case <-inf.health.synced:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Source) markSynced() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.store.MarkSynced()
 	s.starting = nil
-	return nil
+	close(s.synced)
 }
 
 // monitor restarts silent informers, but only while the API server answers.
@@ -193,7 +227,7 @@ func (s *Source) reportRemoteClusters(ctx context.Context) {
 	namespace := s.opts.Reader.MeshKey().Namespace
 	body, err := fetch(ctx, probeTimeout, s.api.get("/api/v1/namespaces", namespace, "secrets").
 		SetHeader("Accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1").
-		Param("labelSelector", "istio/multiCluster=true").Param("limit", pageSize))
+		Param("labelSelector", fact.RemoteSecretSelector).Param("limit", pageSize))
 	var secrets metav1.PartialObjectMetadataList
 	if err != nil || json.Unmarshal(body, &secrets) != nil {
 		return
@@ -204,7 +238,7 @@ func (s *Source) reportRemoteClusters(ctx context.Context) {
 			Code:   fact.CodeRemoteCluster,
 			Object: object,
 			Effect: "It joins another cluster to the mesh, but ambit reads only this one, so its proxies do not learn of that cluster's workloads.",
-			Fix:    "Keep the proxies of a multi-cluster mesh on istiod.",
+			Fix:    "Run ambit with --multicluster.",
 		}))
 	}
 }

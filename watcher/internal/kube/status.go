@@ -44,6 +44,8 @@ func (inf *informer) statusOf(o metav1.Object, item store.Item) *fact.Status {
 func (inf *informer) put(e *entry) {
 	if inf.store.Put(e.item); inf.statuses != nil {
 		inf.statuses.PutStatus(e.item.Key, e.status)
+	} else if inf.scoper != nil {
+		inf.scoper.note(e.item)
 	}
 }
 
@@ -53,7 +55,10 @@ func (inf *informer) putAll(entries []*entry) {
 	for i, e := range entries {
 		items[i] = e.item
 	}
-	if inf.store.Replace(inf.kind.Name, items); inf.statuses == nil {
+	if inf.store.Replace(inf.kind.Name, items); inf.scoper != nil {
+		inf.scoper.noteList(inf, items)
+	}
+	if inf.statuses == nil {
 		return
 	}
 	all := make(map[fact.Key]*fact.Status, len(entries))

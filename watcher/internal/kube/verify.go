@@ -46,7 +46,9 @@ var (
 // one that is held back, so there the names and versions of all objects are compared.
 func (inf *informer) confirm(ctx context.Context) error {
 	at := inf.position.snapshot()
-	if at.path == "" {
+	if at.path == "" && inf.optional {
+		return nil
+	} else if at.path == "" {
 		return inf.confirmNoCRD(ctx)
 	}
 	target, err := inf.probe(ctx, at)

@@ -208,10 +208,7 @@ func (s *Store) finish() {
 		s.released, s.since = true, time.Now()
 	}
 	if first || s.released && len(s.pending) > 0 { // the first batch leaves even if it is empty
-		select {
-		case s.ready <- struct{}{}:
-		default:
-		}
+		s.Wake()
 	}
 }
 

@@ -1,0 +1,178 @@
+// Package multicluster has the flag that makes a command read a mesh of several clusters, and
+// reads what "ambit check" compares between them.
+package multicluster
+
+import (
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+	"sigs.k8s.io/yaml"
+
+	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
+)
+
+// readTimeout is how long a check waits for a remote cluster that has not failed.
+const readTimeout = 30 * time.Second
+
+// A Flag is --multicluster.
+type Flag struct{ On bool }
+
+// Add adds it to a command.
+func (f *Flag) Add(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.On, "multicluster", false, "also read the clusters that the system namespace's remote Secrets name, and share global Services with them")
+}
+
+// Apply completes the options of a source whose other flags have been checked.
+func (f *Flag) Apply(reader *fact.Reader, translation *pushgen.Options, watch *watcher.Options) {
+	reader.Multicluster, translation.Multicluster, watch.ClusterID = f.On, f.On, translation.ClusterID
+	if watch.Inspect {
+		watch.RemoteTimeout = readTimeout
+	}
+}
+
+// Findings returns what is wrong with the remote clusters, and in what they disagree with the
+// local one, which config reaches. facts are the first batch of w, which need not be running.
+func Findings(ctx context.Context, w *watcher.Watcher, config *rest.Config, localID string, facts []fact.Change) []fact.Finding {
+	remotes := w.Remotes()
+	read := map[string]bool{}
+	for _, c := range facts {
+		if c.Key.Kind == fact.KindCluster {
+			read[c.Key.Cluster] = true
+		}
+	}
+	ids, configs := []string{localID}, []*rest.Config{config}
+	var unread []watcher.RemoteStatus
+	for _, r := range remotes {
+		if config := w.RemoteConfig(r.ID); read[r.ID] && config != nil {
+			ids, configs = append(ids, r.ID), append(configs, config)
+			continue
+		} else if r.Err == nil {
+			r.Err = fmt.Errorf("it was not listed within %v", readTimeout)
+		}
+		r.State, unread = watcher.RemoteUnreachable, append(unread, r)
+	}
+	findings := clusters.Findings(unread)
+	if len(ids) == 1 {
+		return findings
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	var reads sync.WaitGroup
+	settings := make([]clusters.Settings, len(ids))
+	for i, id := range ids {
+		reads.Go(func() { settings[i] = ReadSettings(ctx, id, configs[i], w.Reader()) })
+	}
+	reads.Wait()
+	return append(findings, clusters.Compare(settings, facts, w.Reader().MeshKey().Namespace)...)
+}
+
+// ReadSettings reads what it can of one cluster.
+func ReadSettings(ctx context.Context, id string, config *rest.Config, reader fact.Reader) clusters.Settings {
+	s := clusters.Settings{ID: id}
+	note := func(what string, err error) {
+		if err != nil {
+			s.Unread = append(s.Unread, fmt.Errorf("%s: %w", what, err))
+		}
+	}
+	api, err := kubeapi.New(config)
+	if note("its settings", err); err != nil {
+		return s
+	}
+	defer api.Close()
+	key := reader.MeshKey()
+	note("the mesh "+key.String(), readMesh(ctx, api, key, &s))
+	s.Roots, err = readRoots(ctx, api, key.Namespace)
+	note("the roots in the ConfigMap "+ca.DefaultRootsConfigMap, err)
+	s.Policies, err = readPolicies(ctx, config, reader)
+	note("its policies", err)
+	return s
+}
+
+func readMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clusters.Settings) error {
+	found, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, api, kubeapi.Core(key.Namespace, "configmaps/"+key.Name))
+	if err != nil {
+		return err
+	}
+	var text string
+	if found != nil {
+		text = found.Data["mesh"]
+	}
+	if into.Mesh, err = fact.ParseMesh(text); err != nil {
+		return err
+	}
+	var config struct {
+		DefaultConfig struct {
+			MeshID string `json:"meshId"`
+		} `json:"defaultConfig"`
+	}
+	err = yaml.Unmarshal([]byte(text), &config)
+	into.MeshID = config.DefaultConfig.MeshID
+	return err
+}
+
+func readRoots(ctx context.Context, api *kubeapi.Client, namespace string) (roots []string, err error) {
+	found, err := kubeapi.Get[corev1.ConfigMap](ctx, api, kubeapi.Core(namespace, "configmaps/"+ca.DefaultRootsConfigMap))
+	if err != nil {
+		return nil, err
+	}
+	for block, rest := pem.Decode([]byte(found.Data["root-cert.pem"])); block != nil; block, rest = pem.Decode(rest) {
+		roots = append(roots, string(block.Bytes))
+	}
+	if len(roots) == 0 {
+		return nil, errors.New("it has no certificate under the key root-cert.pem")
+	}
+	return roots, nil
+}
+
+// readPolicies leaves out one that cannot be read, which its own cluster's check reports.
+func readPolicies(ctx context.Context, config *rest.Config, reader fact.Reader) (map[fact.Key]fact.Fact, error) {
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	policies := map[fact.Key]fact.Fact{}
+	for _, k := range []*kinds.Kind{kinds.Named(fact.KindAuthorizationPolicy), kinds.Named(fact.KindPeerAuthentication)} {
+		for _, version := range k.CRDVersions {
+			resource := client.Resource(schema.GroupVersionResource{Group: k.Group, Version: version, Resource: k.Resource})
+			list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+				return resource.List(ctx, opts)
+			})
+			err = list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+				obj := k.New()
+				if runtime.DefaultUnstructuredConverter.FromUnstructured(item.(*unstructured.Unstructured).Object, obj) == nil {
+					if f, _ := kinds.Read(reader, obj); f != nil {
+						policies[k.Key(obj)] = f
+					}
+				}
+				return nil
+			})
+			if !apierrors.IsNotFound(err) {
+				break
+			}
+		}
+		if err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+	}
+	return policies, nil
+}

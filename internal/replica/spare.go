@@ -1,0 +1,92 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher"
+)
+
+// maxEdits bounds the services whose latest change is remembered.
+const maxEdits = 1 << 14
+
+// Spare leaves a resuming proxy what it holds of the remote clusters that cannot be confirmed. It
+// may come from a replica that has a newer state of them, and refusing it would hold up local policy.
+func (m *remoteClusters) Spare(ctx context.Context, since time.Time) cache.Spare {
+	doubts := m.Watcher.Doubts(ctx, since)
+	if len(doubts) == 0 {
+		return nil
+	}
+	return func(name string, held bool, current func(string) *cache.Traits) bool {
+		return slices.ContainsFunc(doubts, func(d watcher.Doubt) bool {
+			select {
+			case <-d.Ended:
+				return false
+			default:
+				return m.spares(d, name, held, current)
+			}
+		})
+	}
+}
+
+// spares reports whether a client's version of an Address may owe something to a cluster in doubt.
+// A client's names are all there is to go by, since ztunnel up to 1.30 gives no versions.
+func (m *remoteClusters) spares(d watcher.Doubt, name string, held bool, current func(string) *cache.Traits) bool {
+	first, rest, _ := strings.Cut(name, "/")
+	switch {
+	case !strings.Contains(rest, "/"):
+		// Calls to a service with a waypoint go there, and a proxy must not miss that it has one.
+		now := current(name)
+		return held && m.mayBeBehind(d, name, now) && (now == nil || len(now.Waypoints) == 0)
+	case strings.HasPrefix(name, pushgen.GatewayPrefix):
+		network, _, _ := strings.Cut(rest, "/")
+		return current(name) == nil && (!d.Read || network == d.Network)
+	case strings.HasPrefix(name[len(first):], pushgen.SplitHorizonInfix):
+		// Without the identities in its service, one would fail each call that it is given.
+		service := pushgen.ServiceOfHorizon(name)
+		return (d.Read && first == d.Network || !d.Read && current(name) == nil) && m.mayBeBehind(d, service, current(service))
+	default:
+		return first == d.ID
+	}
+}
+
+// mayBeBehind reports whether a service is, or may be, global, and has had no change here since
+// the cluster in doubt last had one. A later change has another cause, and must not wait.
+func (m *remoteClusters) mayBeBehind(d watcher.Doubt, service string, now *cache.Traits) bool {
+	namespace, host, _ := strings.Cut(service, "/")
+	if now == nil && !strings.HasSuffix(host, "."+namespace+".svc."+m.domain) || now != nil && !now.IsGlobal {
+		return false
+	}
+	edited, _ := m.edits.Peek(service)
+	return !edited.After(d.Changed)
+}
+
+// noteEdits records the services that a batch, taken at a time, has changed or removed.
+func (m *remoteClusters) noteEdits(changes []cache.Change, taken time.Time) {
+	edited := false
+	for _, c := range changes {
+		if c.Type == cache.Address && strings.Count(c.Name, "/") == 1 && m.Cache.Differs(c) {
+			m.edits.Add(c.Name, taken)
+			edited = true
+		}
+	}
+	if edited {
+		m.Cache.ReviewSpared()
+	}
+}
+
+// reviewSpared has clients sent what they were spared, as the doubts end, until ctx does.
+func (m *remoteClusters) reviewSpared(ctx context.Context) {
+	for {
+		select {
+		case <-m.Watcher.DoubtEnded():
+			m.Cache.ReviewSpared()
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,174 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ambit-mesh/ambit/internal/base/pause"
+	"github.com/ambit-mesh/ambit/watcher/internal/kube"
+	"github.com/ambit-mesh/ambit/watcher/internal/store"
+)
+
+const (
+	// remoteWait is the longest that Doubts waits for the remote clusters that seem well.
+	remoteWait = 500 * time.Millisecond
+	// maxPasses bounds the confirmations that end one doubt, while new callers keep joining it.
+	maxPasses = 3
+)
+
+// A Doubt says that the batches may be older than a remote cluster was at some moment. While
+// it lasts, they have no change of that cluster, since one could be older still.
+type Doubt struct {
+	ID string
+	// Read says that the cluster has facts in force, and so a known Network.
+	Read    bool
+	Network string
+	// Changed is when a batch last had a change of the cluster, or else when it was added.
+	Changed time.Time
+	// Ended is closed once the batches have caught up, or the cluster has left.
+	Ended <-chan struct{}
+}
+
+type doubt struct {
+	// since is the latest moment that it is about.
+	since time.Time
+	ended chan struct{}
+}
+
+// Doubts is Confirm for the remote clusters, and must follow it. It never fails, and waits only
+// briefly: it returns the clusters that could not be confirmed.
+func (w *Watcher) Doubts(ctx context.Context, since time.Time) (doubts []Doubt) {
+	m := w.remotes
+	if m == nil {
+		return nil
+	}
+	m.reconcile()
+	var all []*remote
+	well := map[*remote]bool{}
+	m.locked(func() {
+		all = slices.Collect(maps.Values(m.byID))
+		for _, r := range all {
+			if well[r] = r.doubt == nil && (r.active == nil || r.active.source.Unconfirmed() == nil); well[r] && r.active != nil {
+				r.active.source.Ask(since) // so that all are asked at once
+			}
+		}
+	})
+	ctx, cancel := context.WithTimeout(ctx, remoteWait)
+	defer cancel()
+	for _, r := range all {
+		if !well[r] || m.confirmSource(ctx, r, since) != nil || !m.awaitHandled(ctx, r) {
+			doubts = append(doubts, m.doubt(r, since))
+		}
+	}
+	return doubts
+}
+
+// DoubtEnded receives after a Doubt has ended.
+func (w *Watcher) DoubtEnded() <-chan struct{} {
+	if w.remotes == nil {
+		return nil
+	}
+	return w.remotes.doubtEnded
+}
+
+// ConfirmRemote is Confirm for one remote cluster.
+func (w *Watcher) ConfirmRemote(ctx context.Context, id string, since time.Time) error {
+	var r *remote
+	m := w.remotes
+	if m != nil {
+		m.locked(func() { r = m.byID[id] })
+	}
+	if r == nil {
+		return fmt.Errorf("there is no cluster %s", id)
+	} else if err := m.confirmSource(ctx, r, since); err != nil {
+		return fmt.Errorf("the cluster %s: %w", id, err)
+	} else if !m.awaitHandled(ctx, r) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+var errNeverRead = errors.New("it has not been read")
+
+// confirmSource returns nil once a remote's store is at least as new as the cluster was at a moment.
+func (m *remotes) confirmSource(ctx context.Context, r *remote, since time.Time) (err error) {
+	var active *connection
+	m.locked(func() {
+		if active = r.active; active == nil && !r.leaving && !errors.Is(r.refusal, errTooMany) {
+			err = errNeverRead
+		}
+	})
+	if active == nil {
+		return err
+	}
+	return active.source.Confirm(ctx, since)
+}
+
+// awaitHandled reports whether the batches have had all that a remote's store holds now, before ctx ends.
+func (m *remotes) awaitHandled(ctx context.Context, r *remote) bool {
+	var awaited *store.Store
+	for batch := uint64(0); ; {
+		m.locked(func() {
+			if r.store != awaited {
+				awaited, batch = r.store, r.store.LastBatch()
+			}
+		})
+		if awaited == nil || awaited.IsDone(batch) {
+			return true
+		} else if !pause.For(ctx, time.Millisecond) {
+			return false
+		}
+	}
+}
+
+// doubt holds back a remote's changes until it has been confirmed.
+func (m *remotes) doubt(r *remote, since time.Time) Doubt {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if r.doubt == nil {
+		d, ctx := &doubt{since: since, ended: make(chan struct{})}, m.ctx
+		if r.doubt, r.holds = d, r.holds+1; ctx != nil {
+			m.tasks.Go(func() { m.resolve(ctx, r, d) })
+		}
+	} else if since.After(r.doubt.since) {
+		r.doubt.since = since
+	}
+	out := Doubt{ID: r.id, Changed: r.changed, Ended: r.doubt.ended}
+	if out.Read = r.active != nil; out.Read {
+		out.Network = kube.NetworkOf(r.active.store, m.opts.Reader)
+	}
+	return out
+}
+
+func (m *remotes) resolve(ctx context.Context, r *remote, d *doubt) {
+	for passes, resolved := 0, false; !resolved; {
+		var since time.Time
+		m.locked(func() { since = d.since })
+		// A connection that is replaced meanwhile never answers.
+		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
+		err := m.confirmSource(attempt, r, since)
+		if cancel(); err != nil {
+			if !pause.For(ctx, 250*time.Millisecond) {
+				return
+			}
+			continue
+		}
+		m.locked(func() {
+			passes++
+			if resolved = !d.since.After(since) || passes == maxPasses; resolved {
+				r.doubt, r.holds = nil, r.holds-1
+			}
+		})
+	}
+	if m.local.Wake(); m.awaitHandled(ctx, r) {
+		close(d.ended)
+		select {
+		case m.doubtEnded <- struct{}{}:
+		default:
+		}
+	}
+}
