@@ -22,7 +22,7 @@ func dependencies(t *testing.T, pkg string) []string {
 func TestTheNodesProgramsLinkNoServerBenchDemoOrDashboard(t *testing.T) {
 	allowed := []string{
 		"agent/", "client/", "cmd/", "proto/", "internal/base/", "pushgen/enroll/", "watcher/fact/",
-		"internal/cli/agent/", "internal/cli/cmdutil/", "internal/cli/meshflags/",
+		"internal/cli/agent/", "internal/cli/cmdutil/", "internal/cli/enrollflags/",
 	}
 	for _, program := range []string{"cmd/ambit-agent", "cmd/ambit-cni", "cmd/ambit-guard"} {
 		for _, dep := range dependencies(t, program) {

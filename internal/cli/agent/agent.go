@@ -17,7 +17,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/agent"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
-	"github.com/ambit-mesh/ambit/internal/cli/meshflags"
+	"github.com/ambit-mesh/ambit/internal/cli/enrollflags"
 )
 
 // NewCommand returns the command. path is what a user types to run it.
@@ -102,7 +102,7 @@ func (noCluster) RoundTrip(*http.Request) (*http.Response, error) { return nil, 
 
 func (f *agentFlags) add(cmd *cobra.Command) {
 	cmdutil.AddServerFlags(cmd, &f.Server)
-	meshflags.AddEnrollment(cmd, &f.Enrollment)
+	enrollflags.Add(cmd, &f.Enrollment)
 	f.kube.Add(cmd)
 	f.logs.Add(cmd)
 	flags := cmd.Flags()
@@ -154,7 +154,7 @@ func (f *agentFlags) complete(cmd *cobra.Command) error {
 	case f.daemonSet != "" && len(validation.IsDNS1123Label(f.DaemonSetNamespace))+len(validation.IsDNS1123Subdomain(f.DaemonSetName)) > 0:
 		return cmdutil.Usagef("--daemonset %q is not NAMESPACE/NAME", f.daemonSet)
 	}
-	if err := meshflags.Validate(f.Reader, f.Enrollment); err != nil {
+	if err := enrollflags.Validate(f.Reader, f.Enrollment); err != nil {
 		return err
 	}
 	if _, err := cmdutil.NewClient(f.Server, "--server"); err != nil {

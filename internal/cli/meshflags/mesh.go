@@ -1,3 +1,4 @@
+// Package meshflags has the flags of the commands that read and translate a mesh themselves.
 package meshflags
 
 import (
@@ -7,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
+	"github.com/ambit-mesh/ambit/internal/cli/enrollflags"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -31,7 +33,7 @@ func (m *Mesh) Add(cmd *cobra.Command) {
 	flags.StringVar(&m.Pushgen.SystemNamespace, "system-namespace", "istio-system", "`NAMESPACE` that holds the mesh ConfigMap and the network label")
 	flags.BoolVar(&m.Reader.RequireMesh, "require-mesh-config", false, "serve nothing until the mesh ConfigMap exists, instead of taking its absence for the defaults")
 	flags.BoolVar(&m.strict, "strict-policy", true, "refuse what a policy forbids, even where istiod lets it in; false serves exactly what istiod serves")
-	AddEnrollment(cmd, &m.Pushgen.Enrollment)
+	enrollflags.Add(cmd, &m.Pushgen.Enrollment)
 	m.budgets.add(cmd)
 }
 
@@ -50,5 +52,5 @@ func (m *Mesh) Validate(cmd *cobra.Command) error {
 	if err := m.budgets.read(&m.Pushgen.Budgets); err != nil {
 		return err
 	}
-	return Validate(m.Reader, m.Pushgen.Enrollment)
+	return enrollflags.Validate(m.Reader, m.Pushgen.Enrollment)
 }

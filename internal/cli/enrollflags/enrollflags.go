@@ -1,5 +1,6 @@
-// Package meshflags has the flags that a server and its agents must be given alike.
-package meshflags
+// Package enrollflags has the flags that a server and its agents must be given alike. It
+// is apart from meshflags so that the agent links no watcher or translation.
+package enrollflags
 
 import (
 	"github.com/spf13/cobra"
@@ -10,8 +11,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// AddEnrollment adds the settings that decide which pods are captured.
-func AddEnrollment(cmd *cobra.Command, c *enroll.Config) {
+// Add adds the settings that decide which pods are captured.
+func Add(cmd *cobra.Command, c *enroll.Config) {
 	flags, defaults := cmd.Flags(), enroll.DefaultConfig()
 	flags.StringSliceVar(&c.ExcludeNamespaces, "exclude-namespaces", defaults.ExcludeNamespaces, "`NAMESPACES` whose pods are never captured")
 	flags.StringSliceVar(&c.SandboxedHandlers, "sandboxed-handlers", defaults.SandboxedHandlers, "`PATTERNS` of runtime handlers whose pods cannot be captured")
@@ -19,7 +20,7 @@ func AddEnrollment(cmd *cobra.Command, c *enroll.Config) {
 	flags.BoolVar(&c.IPv6, "ipv6", defaults.IPv6, "capture the IPv6 traffic of ambient pods")
 }
 
-// Validate checks --system-namespace, --revision and the flags of AddEnrollment.
+// Validate checks --system-namespace, --revision and the flags of Add.
 func Validate(reader fact.Reader, c enroll.Config) error {
 	if len(validation.IsDNS1123Label(reader.SystemNamespace)) > 0 {
 		return cmdutil.Usagef("--system-namespace %q is not the name of a namespace", reader.SystemNamespace)
