@@ -8,6 +8,7 @@ import (
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -34,12 +35,17 @@ func (g *Generator) ExplainPod(namespace, name string) *ambitv1.ExplainPodRespon
 		Identity:   g.mesh.TrustDomain + "/ns/" + namespace + "/sa/" + cmp.Or(pod.ServiceAccount, "default"),
 		Ready:      pod.Ready,
 		Withheld:   withheld(o, pod),
+		Envoy:      string(enroll.EnvoyOf(pod)),
 	}
 	if o.ns.discovered {
 		x.services()
 		x.authorizations()
 		x.peerAuthentications()
-		x.out.Waypoint = g.bindWorkload(runOf(o), &workload.Workload{}, pod.Labels).explain()
+		own := g.bindWorkload(runOf(o), &workload.Workload{}, pod.Labels)
+		x.out.Waypoint = own.explain()
+		x.waypointPolicies(own, fact.Key{}, "calls to the pod's own address")
+		x.gatewayPolicies()
+		x.nearSelectors()
 	}
 	x.collectFindings()
 	return x.out
@@ -99,7 +105,9 @@ func (x *explanation) services() {
 		for _, p := range s.offer.targets(own, false).GetPorts() {
 			out.Ports = append(out.Ports, fmt.Sprintf("%d:%d", p.GetServicePort(), p.GetTargetPort()))
 		}
-		out.Waypoint = x.bindPrimary(runOf(owner), s.offer.meta(), s.offer.confined).explain()
+		bound := x.bindPrimary(runOf(owner), s.offer.meta(), s.offer.confined)
+		out.Waypoint = bound.explain()
+		x.waypointPolicies(bound, owner.key, "calls to "+owner.key.String())
 		x.out.Services, x.subjects = append(x.out.Services, out), append(x.subjects, owner.key)
 	}
 }
@@ -138,7 +146,10 @@ func (x *explanation) candidates(kind fact.Kind) (found []*object) {
 }
 
 func (x *explanation) addPolicy(o *object, effect string, applies bool, reason string) {
-	x.out.Policies = append(x.out.Policies, &ambitv1.PodPolicy{Object: o.key.String(), Effect: effect, Applies: applies, Reason: reason})
+	x.out.Policies = append(x.out.Policies, &ambitv1.PodPolicy{
+		Object: o.key.String(), Effect: effect, Applies: applies, Reason: reason,
+		AllowsNothing: x.allowsNothing(o),
+	})
 	x.subjects = append(x.subjects, o.key)
 }
 

@@ -15,9 +15,8 @@ var loadOrder = []fact.Kind{
 	fact.KindWorkloadEntry, fact.KindPod, fact.KindEndpointSlice,
 }
 
-// Load is Apply for the facts of a whole cluster, which it reorders. It takes them in batches, so
-// that it never holds all their resources, and stops when ctx ends. A later batch may change or
-// remove what an earlier one gave to emit.
+// Load is Apply for the facts of a whole cluster, which it reorders. It streams them in batches, and
+// stops when ctx ends. A later batch may change or remove what an earlier one gave to emit.
 func (g *Generator) Load(ctx context.Context, facts []fact.Change, emit func([]cache.Change)) error {
 	const minBatch, maxBatches = 256, 128
 	slices.SortFunc(facts, func(a, b fact.Change) int {
@@ -30,7 +29,15 @@ func (g *Generator) Load(ctx context.Context, facts []fact.Change, emit func([]c
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		emit(g.Apply(batch).Changes)
+		g.Stream(batch, emit)
 	}
 	return nil
+}
+
+// Stream is Apply for a caller that keeps no resource: each goes to emit as it is built, and none into
+// the Result. A later one may replace an earlier. emit must not keep the slice.
+func (g *Generator) Stream(changes []fact.Change, emit func([]cache.Change)) Result {
+	g.sink = emit
+	defer func() { g.sink = nil }()
+	return g.Apply(changes)
 }

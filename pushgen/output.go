@@ -13,13 +13,15 @@ type output struct {
 	at      [cache.Enrollment + 1]map[string]int
 	encoder cache.Encoder
 	built   Counts
+	// stream, if set, takes each change at once.
+	stream func([]cache.Change)
 }
 
 // reserve makes room for the resources of a large batch, since growing would leave as much garbage
 // again. Nothing may have been emitted yet.
 func (out *output) reserve(addresses, authorizations, enrollments int) {
 	const large = 64
-	if n := addresses + authorizations + enrollments; n > large {
+	if n := addresses + authorizations + enrollments; n > large && out.stream == nil {
 		out.changes, out.encoder = make([]cache.Change, 0, n), cache.Encoder{}
 		for t, n := range [...]int{cache.Address: addresses, cache.Authorization: authorizations, cache.Enrollment: enrollments} {
 			out.at[t] = make(map[string]int, n)
@@ -31,8 +33,10 @@ func (out *output) reserve(addresses, authorizations, enrollments int) {
 // new resource beats the removal, whichever comes first.
 func (out *output) emit(c cache.Change) {
 	if i, ok := out.at[c.Type][c.Name]; ok {
-		if c.Resource != nil {
+		if c.Resource != nil && out.stream == nil {
 			out.changes[i] = c
+		} else if c.Resource != nil {
+			out.stream([]cache.Change{c})
 		}
 		return
 	}
@@ -40,7 +44,10 @@ func (out *output) emit(c cache.Change) {
 		out.at[c.Type] = map[string]int{}
 	}
 	out.at[c.Type][c.Name] = len(out.changes)
-	out.changes = append(out.changes, c)
+	if out.changes = append(out.changes, c); out.stream != nil {
+		out.stream(out.changes)
+		out.changes = out.changes[:0]
+	}
 }
 
 // rename records that a resource which was served as *served is now served as

@@ -93,6 +93,8 @@ type Generator struct {
 	ignored          ignored
 
 	findings findings
+	// sink is set during a call of Stream.
+	sink func([]cache.Change)
 	batch
 }
 
@@ -174,7 +176,7 @@ func New(opts Options) *Generator {
 
 // Apply takes in changes, at most one for each key, in any order.
 func (g *Generator) Apply(changes []fact.Change) Result {
-	g.batch = batch{first: len(g.namespaces)+len(g.remotes) == 0} // ExplainPod may have left answers in it
+	g.batch = batch{first: len(g.namespaces)+len(g.remotes) == 0, output: output{stream: g.sink}} // ExplainPod may have left answers in it
 	g.fileAll(changes)
 	for ns := range g.dirtyDefaults {
 		g.resolveDefaults(ns)

@@ -44,6 +44,9 @@ func (d *Draft) Read(name string, r io.Reader) (documents []Document, reports []
 // Object reads one to which the API's defaults have been applied, and changes nothing.
 func (d *Draft) Object(obj metav1.Object) Object { return store.Read(d.reader, obj) }
 
+// Reader returns the one that its objects are read with.
+func (d *Draft) Reader() fact.Reader { return d.reader }
+
 // Facts returns the facts that are in force, in no order.
 func (d *Draft) Facts() []fact.Change { return d.store.Facts() }
 

@@ -202,7 +202,7 @@ func TestQueriesThatAreWrongCalls(t *testing.T) {
 		"status --kubeconfig k" + server:                "kubeconfig",
 		"status -o xml" + server:                        "must be one of",
 		"explain pod cart" + server:                     "NAMESPACE/NAME",
-		"explain svc shop/cart" + server:                "only a pod",
+		"explain secret shop/cart" + server:             "cannot be explained",
 		"explain pod shop/cart -n other" + server:       "disagrees",
 		"wait deployment shop/cart" + server:            "does not read the kind",
 		"wait gateway.networking.istio.io a/b" + server: "does not read the kind",

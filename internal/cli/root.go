@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ambit-mesh/ambit/internal/cli/agent"
+	"github.com/ambit-mesh/ambit/internal/cli/answer"
 	"github.com/ambit-mesh/ambit/internal/cli/bench"
 	"github.com/ambit-mesh/ambit/internal/cli/check"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
@@ -47,9 +48,10 @@ func NewCommand() *cobra.Command {
 		check.NewCommand(),
 		query.NewGetCommand(),
 		query.NewStatusCommand(),
-		query.NewExplainCommand(),
+		answer.NewCanCommand(),
+		answer.NewExplainCommand(),
 		query.NewWaitCommand(),
-		query.NewPreviewCommand(),
+		answer.NewPreviewCommand(),
 		query.NewRevisionsCommand(),
 		shadow.NewCommand(),
 		uninstall.NewCommand(),

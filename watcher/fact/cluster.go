@@ -12,15 +12,18 @@ type Namespace struct {
 	Annotations Labels
 	// MisspeltWaypoint is as in ServiceMeta.
 	MisspeltWaypoint string
+	Applied          Applied
 }
 
 // ReadNamespace returns a *Namespace.
 func (Reader) ReadNamespace(ns *corev1.Namespace) (Fact, error) {
-	return &Namespace{
+	f := &Namespace{
 		Labels:           NewLabels(ns.Labels),
 		Annotations:      pick(ns.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
 		MisspeltWaypoint: misspeltWaypoint(&ns.ObjectMeta),
-	}, nil
+	}
+	f.Applied = appliedKeys(ns.Annotations, ns.ManagedFields, f.Labels, f.Annotations)
+	return f, nil
 }
 
 // A Node holds a node's topology labels.

@@ -24,6 +24,7 @@ type Gateway struct {
 	Listeners []Listener
 	// Network is nil unless it leads into one.
 	Network *NetworkGateway
+	Applied Applied
 }
 
 // WaypointController is the controllerName of a class of waypoints.
@@ -74,6 +75,7 @@ func (Reader) ReadGateway(g *gatewayv1.Gateway) (Fact, error) {
 		Class:      string(g.Spec.GatewayClassName),
 		Settings:   *newGatewayClass(&g.ObjectMeta),
 		Programmed: len(g.Status.Addresses) > 0,
+		Applied:    appliedKeys(g.Annotations, g.ManagedFields, pick(g.Labels, LabelWaypointFor), Labels{}),
 	}
 	for _, a := range g.Status.Addresses {
 		kind := ptr.Deref(a.Type, gatewayv1.IPAddressType)

@@ -35,6 +35,8 @@ type PodTemplate struct {
 	Labels       Labels
 	// Annotations has only those that decide capture, and the revision of the pod's sidecar.
 	Annotations Labels
+	// Applied is empty unless kubectl has applied the pod itself.
+	Applied Applied
 	// BadIP is an address in the pod's status that does not parse.
 	BadIP string
 	// Ports are the named TCP container ports, the first of each name.
@@ -99,6 +101,7 @@ func NewPod(p *corev1.Pod) *Pod {
 	if p.Spec.RuntimeClassName != nil {
 		f.RuntimeClass = *p.Spec.RuntimeClassName
 	}
+	f.Applied = appliedKeys(p.Annotations, nil, f.Labels, f.Annotations)
 	_, f.Injected = p.Annotations[AnnotationSidecarStatus]
 	pod.IPs, f.BadIP = podIPs(&p.Status)
 	portNames := map[string]bool{"": true}

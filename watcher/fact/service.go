@@ -22,6 +22,7 @@ type ServiceMeta struct {
 	Annotations Labels
 	// MisspeltWaypoint describes what was probably meant as the label istio.io/use-waypoint.
 	MisspeltWaypoint string
+	Applied          Applied
 }
 
 func misspeltWaypoint(m *metav1.ObjectMeta) (found string) {
@@ -37,12 +38,14 @@ func misspeltWaypoint(m *metav1.ObjectMeta) (found string) {
 }
 
 func newServiceMeta(m *metav1.ObjectMeta) ServiceMeta {
-	return ServiceMeta{
+	meta := ServiceMeta{
 		Labels: pick(m.Labels, LabelUseWaypoint, LabelWaypointNamespace, LabelCanary, LabelCanaryNamespace,
 			LabelIngressUseWaypoint, LabelGatewayManaged),
 		Annotations:      pick(m.Annotations, AnnotationTrafficDistribution, AnnotationCanaryWeight),
 		MisspeltWaypoint: misspeltWaypoint(m),
 	}
+	meta.Applied = appliedKeys(m.Annotations, m.ManagedFields, meta.Labels, meta.Annotations)
+	return meta
 }
 
 // A Service is a Kubernetes Service of any type but ExternalName.

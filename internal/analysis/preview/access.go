@@ -1,12 +1,9 @@
 package preview
 
 import (
-	"cmp"
-	"context"
 	"encoding/binary"
 	"fmt"
 	"maps"
-	"math"
 	"net/netip"
 	"slices"
 	"strings"
@@ -15,129 +12,112 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/reach"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
 
 const (
-	// maxWork bounds the comparisons of one preview to a few seconds' worth.
-	maxWork = 30_000_000
 	// maxAccessBytes bounds the changes of access in an answer.
 	maxAccessBytes = 1 << 20
+	// callersPerComparison is how many callers are sorted into classes in the time of one comparison.
+	callersPerComparison = 4
 )
 
-// work counts the comparisons of one preview.
-type work struct {
-	ctx  context.Context
-	done int
-}
-
-// add reports whether so many more may be made.
-func (w *work) add(n int) bool {
-	w.done += n
-	return w.done <= maxWork && w.ctx.Err() == nil
-}
-
-// A group is workloads that have the same policies before and after, and that no
-// destination range tells apart.
-type group struct {
-	workloads     []string
-	before, after enforcement
-	ip            netip.Addr
-}
-
-type grouping map[groupKey]*group
-
-type groupKey struct {
-	before, after enforcement
-	// within has a byte for each list of destination ranges.
-	within string
-}
-
-func (gs grouping) add(w workloadInfo, before, after enforcement, work *work) {
-	for _, ip := range w.addresses() {
-		var within []byte
-		for _, l := range slices.Concat(before.policies[:], after.policies[:]) {
-			if l == nil {
-				continue
-			}
-			for _, list := range l.destinations() {
-				if !work.add(len(list)) {
-					return
-				}
-				if within = append(within, 0); slices.ContainsFunc(list, func(a *security.Address) bool { return access.Range(a).Contains(ip) }) {
-					within[len(within)-1] = 1
-				}
-			}
-		}
-		key := groupKey{before, after, string(within)}
-		if gs[key] == nil {
-			gs[key] = &group{before: before, after: after, ip: ip}
-		}
-		gs[key].workloads = append(gs[key].workloads, w.path)
+// addTo adds the changes of access. Groups that come out alike are reported as one.
+func (c *comparison) addTo(out *ambitv1.PreviewResponse) {
+	groups := c.sorted()
+	var checks []check
+	for _, g := range groups {
+		checks = append(checks, g.checks()...)
 	}
-}
+	c.callers.settle(policiesOf(checks))
 
-// sorted puts the largest first, so that a bound cuts what matters least.
-func (gs grouping) sorted() []*group {
-	for _, g := range gs {
-		slices.Sort(g.workloads)
-	}
-	return slices.SortedFunc(maps.Values(gs), func(a, b *group) int {
-		return cmp.Or(cmp.Compare(len(b.workloads), len(a.workloads)), cmp.Compare(a.workloads[0], b.workloads[0]), a.ip.Compare(b.ip))
-	})
-}
-
-// addAccessChanges adds the changes of access. Groups that come out alike are reported as one.
-func addAccessChanges(out *ambitv1.PreviewResponse, groups []*group, callers *callers, work *work) {
-	members := map[*ambitv1.AccessChange][]string{}
+	members := map[*ambitv1.AccessChange]*group{}
 	byOutcome := map[string]*ambitv1.AccessChange{}
 	size := 0
 	for _, g := range groups {
-		change, outcome := g.accessChange(callers, work)
-		if !work.add(0) {
+		change, outcome := g.accessChange(c.callers, c.work)
+		if !c.work.Add(0) {
 			break
 		}
 		if outcome == "" {
 			continue
 		}
-		if byOutcome[outcome] == nil {
-			if size += proto.Size(change) + maxNestedNames*len(g.workloads[0]); size > maxAccessBytes {
+		if outcome += fmt.Sprint(g.isService, g.path); byOutcome[outcome] == nil {
+			if size += proto.Size(change) + min(len(g.names), maxNestedNames)*len(g.names[0]); size > maxAccessBytes {
 				out.Truncated = true
 				break
 			}
-			byOutcome[outcome], out.Access = change, append(out.Access, change)
+			byOutcome[outcome], members[change], out.Access = change, &group{isService: g.isService}, append(out.Access, change)
 		}
-		members[byOutcome[outcome]] = append(members[byOutcome[outcome]], g.workloads...)
+		merged := members[byOutcome[outcome]]
+		merged.names = append(merged.names, g.names...)
 	}
-	for change, workloads := range members {
-		change.Workloads = status.FirstNames(workloads, maxNestedNames)
+	for change, g := range members {
+		if names := status.FirstNames(g.names, maxNestedNames); g.isService {
+			change.Services = names
+		} else {
+			change.Workloads = names
+		}
 	}
+	out.Unjudged = status.FirstNames(slices.Collect(maps.Keys(c.unjudged)), maxNames)
+	out.Truncated = out.Truncated || !c.work.Add(0)
 }
 
-// probes returns the ports and the sources that some policies tell apart. The last
-// port stands for all that none of them names.
-func probes(policies []*security.Authorization) (ports []uint32, sources []netip.Prefix) {
-	for m := range matchesOf(policies) {
-		for _, port := range slices.Concat(m.GetDestinationPorts(), m.GetNotDestinationPorts()) {
-			ports = append(ports, port&math.MaxUint16) // as ztunnel cuts it
-		}
-		for _, a := range slices.Concat(m.GetSourceIps(), m.GetNotSourceIps()) {
-			if r := access.Range(a); r.IsValid() {
-				sources = append(sources, r.Masked())
+// checks returns those that the group's callers meet, each once.
+func (g *group) checks() (checks []check) {
+	seen := map[check]bool{}
+	for _, e := range g.entries {
+		for _, k := range slices.Concat(e.before.checks(), e.after.checks()) {
+			if !seen[k] {
+				seen[k], checks = true, append(checks, k)
 			}
 		}
 	}
-	slices.Sort(ports)
-	ports = slices.Compact(ports)
-	other := uint32(1)
-	for _, port := range ports {
-		if port == other {
-			other++
+	return checks
+}
+
+// policiesOf returns those that see the caller's own identity, each once.
+func policiesOf(checks []check) (policies []*security.Authorization) {
+	lists, seen := map[*reach.PolicyList]bool{}, map[*security.Authorization]bool{}
+	for _, k := range checks {
+		for _, l := range k.policies {
+			if !k.own || lists[l] {
+				continue
+			}
+			lists[l] = true
+			for _, p := range l.Policies() {
+				if !seen[p] {
+					seen[p], policies = true, append(policies, p)
+				}
+			}
 		}
 	}
-	return append(ports, other), sources
+	return policies
+}
+
+// probes returns an entry for each port that the policies tell apart, and the ranges of callers'
+// addresses that they name. For a workload the last port stands for all that none of them names.
+func (g *group) probes(checks []check) (probes []entry, ranges []netip.Prefix) {
+	var named []uint32
+	seen := map[reach.PolicySet]bool{}
+	for _, k := range checks {
+		if k.port == 0 {
+			named = append(named, k.policies.Ports()...)
+		}
+		if !k.relayed && !seen[k.policies] {
+			seen[k.policies], ranges = true, append(ranges, k.policies.Sources()...)
+		}
+	}
+	if g.isService {
+		return g.entries, ranges
+	}
+	for _, port := range reach.Probes(named) {
+		probes = append(probes, entry{port, g.entries[0].before, g.entries[0].after})
+	}
+	return probes, ranges
 }
 
 // A delta is a gain or a loss on some ports, from some source.
@@ -149,40 +129,33 @@ type delta struct {
 }
 
 // accessChange returns what changes, and a text that is equal for equal changes and empty for none.
-func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChange, outcome string) {
-	j := newJudge(g.before, g.after)
-	ports, ranges := probes(j.all)
-	if !work.add(j.fullCost + len(ranges)*len(ranges)) {
+func (g *group) accessChange(c *callers, work *reach.Work) (change *ambitv1.AccessChange, outcome string) {
+	checks := g.checks()
+	probes, ranges := g.probes(checks)
+	policies := policiesOf(checks)
+	if !work.Add(len(policies) + len(probes) + len(ranges)*len(ranges)) {
 		return nil, ""
 	}
-	sources, classes := sourcesOf(ranges), c.classes(j.all, work)
-	if !work.add(len(c.all) + len(classes)*len(sources)*len(ports)*j.quickCost) {
+	sources, classes := sourcesOf(ranges), c.classes(policies, work)
+	if !work.Add(len(c.all)/callersPerComparison + len(classes)*len(sources)*len(probes)) {
 		return nil, ""
 	}
 
+	j := &judge{work, map[[2]reach.PolicySet]*shortcut{}}
 	var order []delta
 	// members has the numbers of each delta's classes, as varints.
 	members := map[delta][]byte{}
 	for n, class := range classes {
-		if !work.add(0) {
+		if !work.Add(0) {
 			return nil, ""
 		}
 		who := c.all[class[0]]
 		var gains, losses []string
 		for _, from := range sources {
-			gained, lost := make([]byte, len(ports)), make([]byte, len(ports))
-			for i, port := range ports {
-				conn := access.Connection{SourceIP: from.ip, IP: g.ip, Port: port}
-				if !j.mayDiffer(who, conn) {
-					continue
-				} else if !work.add(j.fullCost) {
-					return nil, ""
-				}
-				if was, is := j.before.allows(who.before, conn), j.after.allows(who.after, conn); is && !was {
-					gained[i] = 1
-				} else if was && !is {
-					lost[i] = 1
-				}
+			gained, lost := make([]byte, len(probes)), make([]byte, len(probes))
+			for i, e := range probes {
+				moved := j.compare(who, e.before[who.before.proxy], e.after[who.after.proxy], access.Connection{SourceIP: from.ip, Port: e.port})
+				gained[i], lost[i] = bit(moved > 0), bit(moved < 0)
 			}
 			gains, losses = append(gains, string(gained)), append(losses, string(lost))
 		}
@@ -206,21 +179,21 @@ func (g *group) accessChange(c *callers, work *work) (change *ambitv1.AccessChan
 		note(false, losses)
 	}
 
-	change = &ambitv1.AccessChange{}
+	change = &ambitv1.AccessChange{Path: g.path}
 	var text []byte
 	summaries := map[string]summary{} // many sources may change for the same callers
 	for _, s := range order {
 		who, known := summaries[string(members[s])]
 		if !known {
 			who = c.summarize(classes, members[s])
-			if summaries[string(members[s])] = who; !work.add(int(who.names.GetTotal())) {
+			if summaries[string(members[s])] = who; !work.Add(int(who.names.GetTotal()) / callersPerComparison) {
 				return nil, ""
 			}
 		}
-		access := &ambitv1.Access{Source: s.source, AllPorts: s.ports[len(ports)-1] == 1, Callers: who.names}
-		for i, port := range ports {
+		access := &ambitv1.Access{Source: s.source, AllPorts: !g.isService && s.ports[len(probes)-1] == 1, Callers: who.names}
+		for i, e := range probes {
 			if (s.ports[i] == 1) != access.AllPorts {
-				access.Ports = append(access.Ports, port)
+				access.Ports = append(access.Ports, e.port)
 			}
 		}
 		if s.gained {

@@ -2,126 +2,150 @@ package preview
 
 import (
 	"cmp"
-	"iter"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/reach"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
 
 // anyName stands for every name that is not listed otherwise. No real name has it.
 const anyName = "*"
 
-// matchesOf yields every match of some policies.
-func matchesOf(policies ...[]*security.Authorization) iter.Seq[*security.Match] {
-	return func(yield func(*security.Match) bool) {
-		for _, p := range slices.Concat(policies...) {
-			for _, g := range p.GetGroups() {
-				for _, r := range g.GetRules() {
-					for _, m := range r.GetMatches() {
-						if !yield(m) {
-							return
-						}
-					}
-				}
-			}
-		}
-	}
+// A presence is how a caller appears in one mesh. The zero value calls in plaintext.
+type presence struct {
+	proxy    reach.Proxy
+	identity access.Identity
 }
 
-// A caller has the identity that it presents before and after. They differ for
-// pods that join or leave the mesh, since those outside call in plaintext.
-type caller struct{ before, after access.Identity }
+// A caller is how some pods appear before and after. The two differ for pods that join or leave the
+// mesh, change their proxy or their account, or whose trust domain changes.
+type caller struct{ before, after presence }
 
-func (c caller) identity() access.Identity { return cmp.Or(c.after, c.before) }
+func (c caller) identity() access.Identity { return cmp.Or(c.before.identity, c.after.identity) }
 
-// move returns "" for a caller that neither joins nor leaves the mesh.
-func (c caller) move() string {
-	switch c.before {
-	case c.after:
+// A move is what a change does to a caller, whoever that is.
+type move struct {
+	before, after reach.Proxy
+	renamed       bool
+}
+
+func (c caller) move() move {
+	return move{c.before.proxy, c.after.proxy, c.before.identity != c.after.identity}
+}
+
+// qualifier tells a caller from others that have its identity.
+func (c caller) qualifier() string {
+	switch before, after := c.before.proxy, c.after.proxy; {
+	case before == after && before.IsEnvoy():
+		return " (its pods with a " + before.String() + ")"
+	case before == after:
 		return ""
-	case access.Identity{}:
-		return "join"
+	case before == reach.NoProxy:
+		return " (its pods that join the mesh)"
+	case after == reach.NoProxy:
+		return " (its pods that leave the mesh)"
 	default:
-		return "leave"
+		return " (its pods that go from " + before.String() + " to " + after.String() + ")"
 	}
-}
-
-// joinersAndLeavers returns the pods that would join or leave the mesh, by "namespace/name".
-func joinersAndLeavers(before, after *mesh) map[string]caller {
-	moved := map[string]caller{}
-	for path, pod := range after.pods {
-		if old := before.pods[path]; old.exists() && old.traits().hasIdentity != pod.traits().hasIdentity {
-			moved[path] = caller{before.identityOf(old), after.identityOf(pod)}
-		}
-	}
-	return moved
 }
 
 // callers are those worth asking about, plaintext first.
 type callers struct {
-	all   []caller
-	names []string
-	// matched has, for each policy, the callers that each of its lists of identities matches.
+	// domains are the trust domains before and after.
+	domains [2]string
+	// found has each caller, and kinds counts those that have an identity, before or after.
+	found map[caller]bool
+	kinds map[access.Identity]int
+	// moves and proxies have those of any caller.
+	moves   map[move]bool
+	proxies [reach.NumProxies]bool
+
+	// These are set by settle. matched has, for each policy, the callers that each of its lists of identities matches.
+	all     []caller
+	names   []string
 	matched map[*security.Authorization][][]int32
 }
 
-func newCallers(groups []*group, moved map[string]caller, meshes ...*mesh) *callers {
-	// found has each caller's principal, and kinds counts the callers that have each identity.
-	found, kinds := map[caller]string{{}: ""}, map[access.Identity]int{}
-	add := func(c caller) {
-		if _, known := found[c]; !known {
-			found[c] = c.identity().Principal()
-			kinds[c.identity()]++
-		}
+func newCallers(before, after *reach.Mesh, pairs []*pair) *callers {
+	c := &callers{
+		domains: [2]string{before.Config.TrustDomain, after.Config.TrustDomain},
+		found:   map[caller]bool{}, kinds: map[access.Identity]int{}, moves: map[move]bool{}, matched: map[*security.Authorization][][]int32{},
 	}
-	for _, c := range moved {
-		add(c)
-	}
-	for _, m := range meshes {
-		anyone := access.Identity{TrustDomain: m.trustDomain, Namespace: anyName, ServiceAccount: anyName}
-		add(caller{anyone, anyone})
-		for _, w := range m.workloads {
-			t := w.traits()
-			if _, moves := moved[w.path]; (!moves || !t.isPod) && (m.captured(w) || t.nativeTunnel || m.podOf(w).traits().hasIdentity) {
-				id := access.Identity{TrustDomain: m.trustDomain, Namespace: t.namespace, ServiceAccount: t.account}
-				add(caller{id, id})
-			}
+	c.add(caller{})
+	c.add(c.steady(reach.Ztunnel, access.Identity{TrustDomain: c.domains[1], Namespace: anyName, ServiceAccount: anyName}))
+	of := func(g *reach.Group) presence {
+		if g.Proxy == reach.NoProxy {
+			return presence{}
 		}
+		return presence{g.Proxy, g.Identity}
 	}
-	lists, policies := map[*policyList]bool{nil: true}, map[*security.Authorization]struct{}{}
-	for _, g := range groups {
-		for _, l := range slices.Concat(g.before.policies[:], g.after.policies[:]) {
-			if !lists[l] {
-				lists[l] = true
-				for _, p := range l.decoded() {
-					policies[p] = struct{}{}
-				}
-			}
+	for _, p := range pairs {
+		if g := p.group(); p.before != nil && p.after != nil {
+			c.add(caller{of(p.before), of(p.after)})
+		} else if g.Proxy != reach.NoProxy && p.after != nil {
+			c.add(c.steady(g.Proxy, g.Identity))
 		}
-	}
-	for m := range matchesOf(slices.Collect(maps.Keys(policies))) {
-		for _, id := range namedBy(m, meshes[len(meshes)-1].trustDomain) {
-			if kinds[id] == 0 {
-				add(caller{id, id})
-			}
-		}
-	}
-	c := &callers{matched: map[*security.Authorization][][]int32{}}
-	c.all = slices.SortedFunc(maps.Keys(found), func(a, b caller) int {
-		return cmp.Or(cmp.Compare(found[a], found[b]), cmp.Compare(a.move(), b.move()))
-	})
-	for _, who := range c.all {
-		name := cmp.Or(found[who], "plaintext")
-		if kinds[who.identity()] > 1 && who.move() != "" {
-			name += " (its pods that " + who.move() + " the mesh)"
-		}
-		c.names = append(c.names, name)
 	}
 	return c
+}
+
+// steady returns a caller that changes only with the mesh's trust domain.
+func (c *callers) steady(proxy reach.Proxy, id access.Identity) caller {
+	who := caller{presence{proxy, id}, presence{proxy, id}}
+	if slices.Contains(c.domains[:], id.TrustDomain) {
+		who.before.identity.TrustDomain, who.after.identity.TrustDomain = c.domains[0], c.domains[1]
+	}
+	return who
+}
+
+func (c *callers) add(who caller) {
+	if c.found[who] {
+		return
+	}
+	c.found[who], c.moves[who.move()], c.proxies[who.before.proxy], c.proxies[who.after.proxy] = true, true, true, true
+	if c.kinds[who.identity()]++; who.after.identity != who.identity() && who.after.proxy != reach.NoProxy {
+		c.kinds[who.after.identity]++
+	}
+}
+
+// someMove reports whether any caller appears otherwise after than before.
+func (c *callers) someMove() bool {
+	for m := range c.moves {
+		if m.renamed || m.before != m.after {
+			return true
+		}
+	}
+	return false
+}
+
+// settle adds the identities that some policies name and no workload has, and puts all in order.
+func (c *callers) settle(policies []*security.Authorization) {
+	for m := range reach.MatchesOf(policies...) {
+		for _, id := range namedBy(m, c.domains[1]) {
+			if who := c.steady(reach.Ztunnel, id); c.kinds[who.before.identity]+c.kinds[who.after.identity] == 0 {
+				c.add(who)
+			}
+		}
+	}
+	names := map[caller]string{}
+	for who := range c.found {
+		name := who.identity().Principal()
+		if next := who.after.identity; next != who.identity() && who.after.proxy != reach.NoProxy {
+			name += " (becomes " + next.Principal() + ")"
+		}
+		if c.kinds[who.identity()] > 1 {
+			name += who.qualifier()
+		}
+		names[who] = name
+	}
+	c.all = slices.SortedFunc(maps.Keys(names), func(a, b caller) int { return cmp.Compare(names[a], names[b]) })
+	for _, who := range c.all {
+		c.names = append(c.names, cmp.Or(names[who], reach.Plaintext))
+	}
 }
 
 // namedBy returns an identity for each name or pattern of a match.
@@ -161,28 +185,31 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 }
 
 // matchedBy asks about each list of identities in a policy alone, and adds that to the work done.
-func (c *callers) matchedBy(p *security.Authorization, work *work) [][]int32 {
+func (c *callers) matchedBy(p *security.Authorization, work *reach.Work) [][]int32 {
 	matched, known := c.matched[p]
 	if known {
 		return matched
 	}
-	for m := range matchesOf([]*security.Authorization{p}) {
+	for m := range reach.MatchesOf(p) {
 		for _, list := range []*security.Match{
 			{Principals: m.GetPrincipals()}, {Principals: m.GetNotPrincipals()}, {Namespaces: m.GetNamespaces()},
 			{Namespaces: m.GetNotNamespaces()}, {ServiceAccounts: m.GetServiceAccounts()}, {ServiceAccounts: m.GetNotServiceAccounts()},
 		} {
 			size := len(list.Principals) + len(list.Namespaces) + len(list.ServiceAccounts)
-			if size == 0 || !work.add(size*len(c.all)) {
+			if size == 0 || !work.Add(size*len(c.all)) {
 				continue
 			}
 			probe := []*security.Authorization{{Groups: []*security.Group{{Rules: []*security.Rules{{Matches: []*security.Match{list}}}}}}}
-			var hit []int32
+			var hits [2][]int32
 			for i, who := range c.all {
-				if access.Decide(probe, access.Connection{From: who.identity()}).Allowed {
-					hit = append(hit, int32(i))
+				if access.Decide(probe, access.Connection{From: who.before.identity}).Allowed {
+					hits[0] = append(hits[0], int32(i))
+				}
+				if who.move().renamed && access.Decide(probe, access.Connection{From: who.after.identity}).Allowed {
+					hits[1] = append(hits[1], int32(i))
 				}
 			}
-			matched = append(matched, hit)
+			matched = append(matched, hits[:]...)
 		}
 	}
 	c.matched[p] = matched
@@ -190,13 +217,13 @@ func (c *callers) matchedBy(p *security.Authorization, work *work) [][]int32 {
 }
 
 // classes splits the callers into sets that some policies cannot tell apart.
-func (c *callers) classes(policies []*security.Authorization, work *work) (classes [][]int32) {
-	// Plaintext is a class of its own, and so at first are those that join and those that leave.
-	class, last := make([]int, len(c.all)), 3
+func (c *callers) classes(policies []*security.Authorization, work *reach.Work) (classes [][]int32) {
+	// At first each move is a class.
+	class, last := make([]int, len(c.all)), 2*int(reach.NumProxies*reach.NumProxies)
 	for i, who := range c.all {
-		class[i] = slices.Index([]string{"", "join", "leave"}, who.move())
+		m := who.move()
+		class[i] = 2*int(m.before*reach.NumProxies+m.after) + int(bit(m.renamed))
 	}
-	class[0] = last
 	for _, p := range policies {
 		for _, hit := range c.matchedBy(p, work) {
 			split := map[int]int{}
@@ -207,15 +234,16 @@ func (c *callers) classes(policies []*security.Authorization, work *work) (class
 				}
 				class[i] = split[class[i]]
 			}
-			work.add(len(hit))
+			work.Add(len(hit))
 		}
 	}
-	position := map[int]int{}
+	place := make([]int, last+1) // of each class, from 1
 	for i, n := range class {
-		if _, seen := position[n]; !seen {
-			position[n], classes = len(classes), append(classes, nil)
+		if place[n] == 0 {
+			classes = append(classes, nil)
+			place[n] = len(classes)
 		}
-		classes[position[n]] = append(classes[position[n]], int32(i))
+		classes[place[n]-1] = append(classes[place[n]-1], int32(i))
 	}
 	return classes
 }

@@ -114,24 +114,37 @@ func liveHeap() float64 {
 	return float64(stats.HeapAlloc)
 }
 
-func TestAPreviewHoldsFarLessThanTheReplica(t *testing.T) {
+// held returns the bytes that a replica's mesh holds, and the most that a preview adds. The
+// change is one that rebuilds every pod.
+func held(t *testing.T, mesh func() []fact.Change) (replica, preview float64) {
 	empty := liveHeap()
-	source, gen, served := watcher.NewDraft(cluster(t, 5, 100, 10), fact.Reader{}), pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
+	source, gen, served := watcher.NewDraft(mesh(), fact.Reader{}), pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
 	served.Commit(gen.Apply(source.Facts()).Changes)
-	replica, peak, asked := liveHeap(), 0.0, 0
+	before, peak, asked := liveHeap(), 0.0, 0
 	ctx := probe{t.Context(), func() error {
 		if asked++; asked < 40 {
 			peak = max(peak, liveHeap())
 		}
 		return nil
 	}}
-	req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("ns0", "none", ""))}
-	if _, err := Answer(ctx, req, watcher.NewDraft(source.Facts(), fact.Reader{}), pushgen.Options{}); err != nil {
-		t.Fatal(err)
-	}
-	t.Logf("a pod costs the replica %.0f bytes, and a preview %.0f", (replica-empty)/5000, (peak-replica)/5000)
-	if peak-replica > (replica-empty)*2/3 {
-		t.Error("the preview holds more than two thirds as much as the replica's mesh")
+	req := &ambitv1.PreviewRequest{Manifests: []byte(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: istio-system, name: istio}, data: {mesh: "trustDomain: example.org"}}`)}
+	if out, err := Answer(ctx, req, watcher.NewDraft(source.Facts(), fact.Reader{}), pushgen.Options{}); err != nil || out.GetWorkloads().GetTotal() != 5000 {
+		t.Fatal(out.GetWorkloads().GetTotal(), err)
 	}
 	runtime.KeepAlive([]any{source, gen, served})
+	t.Logf("a pod costs the replica %.0f bytes, and a preview %.0f", (before-empty)/5000, (peak-before)/5000)
+	return before - empty, peak - before
+}
+
+func TestAPreviewHoldsLessThanTheReplica(t *testing.T) {
+	if replica, preview := held(t, func() []fact.Change { return cluster(t, 5, 100, 10) }); preview > replica {
+		t.Error("the preview holds more than the replica's mesh")
+	}
+}
+
+// The worst case is a mesh in which no two pods are alike.
+func TestMemoryIsAsEstimated(t *testing.T) {
+	if _, preview := held(t, func() []fact.Change { return cluster(t, 5, 1000, 1) }); preview > float64(Memory(5000, 5000, 0)-Memory(0, 0, 0)) {
+		t.Error("the preview holds more than Memory says")
+	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/reach"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
@@ -31,6 +32,7 @@ func cluster(t testing.TB, namespaces, apps, pods int) []fact.Change {
 		for i := range apps * pods {
 			pod := fixture.Pod(fmt.Sprintf("ns%d/p%d", n, i), fmt.Sprint("node", len(objects)%500), fixture.IP(len(objects)), fmt.Sprint("app=a", i%apps))
 			pod.Spec.ServiceAccountName = fmt.Sprint("a", i%apps)
+			pod.GenerateName, pod.OwnerReferences = "p", []metav1.OwnerReference{{Kind: "DaemonSet", Name: fmt.Sprint("a", i%apps), Controller: new(true)}}
 			objects = append(objects, pod)
 		}
 	}
@@ -143,7 +145,7 @@ func score(v access.Verdict) int {
 }
 
 func narrowestFirst(policies ...[]*security.Authorization) (ranges []netip.Prefix) {
-	for m := range matchesOf(policies...) {
+	for m := range reach.MatchesOf(slices.Concat(policies...)...) {
 		for _, a := range slices.Concat(m.GetSourceIps(), m.GetNotSourceIps()) {
 			ranges = append(ranges, access.Range(a))
 		}

@@ -56,6 +56,8 @@ func CaptureOf(x *ambitv1.ExplainPodResponse) Capture {
 		return Capture{Summary: "asks to be in the mesh, and is refused"}
 	case access.CapturesItself(x.GetEnrollment()):
 		return Capture{Summary: "is in the mesh, through a sidecar that sets up its own capture", Unknown: "ambit does not check the rules of istio-init"}
+	case !wanted && x.GetEnvoy() != "":
+		return Capture{Summary: "is in the mesh, as a " + x.GetEnvoy() + ": an Envoy that istiod serves", Unknown: "its own Envoy takes its traffic"}
 	case !wanted:
 		return Capture{Summary: "is not in the mesh"}
 	case mode == ambitv1.Enrollment_SIDECAR && x.GetCapture().GetSource() != ambitv1.Capture_SOURCE_AGENT:

@@ -26,6 +26,9 @@ import (
 // ErrReported ends a command with status 1 when its output has said why.
 var ErrReported = errors.New("reported")
 
+// ErrUndecided ends a command with status 3 when its output has said that the answer is neither yes nor no.
+var ErrUndecided = errors.New("undecided")
+
 // A usageError is a wrong call.
 type usageError struct{ error }
 
@@ -67,6 +70,8 @@ func Run(ctx context.Context, root *cobra.Command, args []string, stdout, stderr
 		return 0
 	case errors.Is(err, ErrReported):
 		return 1
+	case errors.Is(err, ErrUndecided):
+		return 3
 	case wrongCall || !started: // cobra checks flags and arguments before it starts a command
 		fmt.Fprintf(stderr, "%s: %s\nRun '%s --help' for usage.\n", root.Name(), PrintableLines(err.Error()), cmd.CommandPath())
 		return 2

@@ -66,6 +66,8 @@ type Service struct {
 	reads, reports, surveys, rebuilds *fair.Pacer
 	// judged has the access that some batches of the journal moved.
 	judged *lru.Cache[uint64, *ambitv1.MovedAccess]
+	// queries is for those that work on a summary of the whole mesh.
+	queries *fair.Pacer
 }
 
 // New returns the service of a replica, and registers it with that replica's server.
@@ -75,6 +77,7 @@ func New(parts Parts) *Service {
 	j := &parts.History.journal
 	j.authors, j.log = parts.Watcher.Authors, parts.Log
 	j.follow = func() { parts.Server.Follow(parts.Cache.Stats().Revision + 1) }
+	s.queries = fair.NewPacer(4)
 	parts.Server.Register(authorized(ambitv1.AdminService_ServiceDesc), s, server.Reader)
 	for _, m := range ambitv1.AdminService_ServiceDesc.Methods {
 		parts.Server.LimitCalls("/"+ambitv1.AdminService_ServiceDesc.ServiceName+"/"+m.MethodName, maxCalls)

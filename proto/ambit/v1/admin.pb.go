@@ -297,7 +297,7 @@ func (x Capture_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Source.Descriptor instead.
 func (Capture_Source) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27, 0}
 }
 
 type WaitResponse_Phase int32
@@ -356,7 +356,7 @@ func (x WaitResponse_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WaitResponse_Phase.Descriptor instead.
 func (WaitResponse_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32, 0}
 }
 
 // A Client is an open xDS stream.
@@ -2174,7 +2174,13 @@ type ExplainPodResponse struct {
 	// Whether the proxies of its node hold the latest. Unspecified without a node.
 	Delivery Delivery `protobuf:"varint,11,opt,name=delivery,proto3,enum=ambit.v1.Delivery" json:"delivery,omitempty"`
 	// Merged.
-	Unreachable   []*Unreachable `protobuf:"bytes,12,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []*Unreachable `protobuf:"bytes,12,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// "waypoint" or "gateway", for a pod that is an Envoy which istiod serves.
+	Envoy string `protobuf:"bytes,13,opt,name=envoy,proto3" json:"envoy,omitempty"`
+	// Those that its waypoints enforce for it, or that it enforces as an Envoy.
+	EnvoyPolicies []*ExplainedPolicy `protobuf:"bytes,14,rep,name=envoy_policies,json=envoyPolicies,proto3" json:"envoy_policies,omitempty"`
+	// Those whose selector nearly matches it.
+	NearPolicies  []*ExplainedPolicy `protobuf:"bytes,15,rep,name=near_policies,json=nearPolicies,proto3" json:"near_policies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2293,6 +2299,268 @@ func (x *ExplainPodResponse) GetUnreachable() []*Unreachable {
 	return nil
 }
 
+func (x *ExplainPodResponse) GetEnvoy() string {
+	if x != nil {
+		return x.Envoy
+	}
+	return ""
+}
+
+func (x *ExplainPodResponse) GetEnvoyPolicies() []*ExplainedPolicy {
+	if x != nil {
+		return x.EnvoyPolicies
+	}
+	return nil
+}
+
+func (x *ExplainPodResponse) GetNearPolicies() []*ExplainedPolicy {
+	if x != nil {
+		return x.NearPolicies
+	}
+	return nil
+}
+
+type ExplainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "KIND/NAMESPACE/NAME", "KIND/NAME", a hostname or an IP.
+	Subject string `protobuf:"bytes,1,opt,name=subject,proto3" json:"subject,omitempty"`
+	// That of a bare name.
+	Namespace     string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ExplainRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+type ExplainResponse struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Explanation *Explanation           `protobuf:"bytes,1,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	// The pod that has an IP, or one pod of a workload.
+	Pod      *ExplainPodResponse `protobuf:"bytes,2,opt,name=pod,proto3" json:"pod,omitempty"`
+	Findings []*Finding          `protobuf:"bytes,3,rep,name=findings,proto3" json:"findings,omitempty"`
+	// Merged.
+	Unreachable []*Unreachable `protobuf:"bytes,4,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// That of a service.
+	Waypoint *Waypoint `protobuf:"bytes,5,opt,name=waypoint,proto3" json:"waypoint,omitempty"`
+	// What each cluster adds to a Service, in a mesh of several.
+	Clusters      []*ServiceCluster `protobuf:"bytes,6,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ExplainResponse) GetExplanation() *Explanation {
+	if x != nil {
+		return x.Explanation
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetPod() *ExplainPodResponse {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetFindings() []*Finding {
+	if x != nil {
+		return x.Findings
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetUnreachable() []*Unreachable {
+	if x != nil {
+		return x.Unreachable
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetWaypoint() *Waypoint {
+	if x != nil {
+		return x.Waypoint
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetClusters() []*ServiceCluster {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+type CanRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 200.
+	Questions []*CanQuestion `protobuf:"bytes,1,rep,name=questions,proto3" json:"questions,omitempty"`
+	// That of a bare name.
+	Namespace     string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CanRequest) Reset() {
+	*x = CanRequest{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CanRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CanRequest) ProtoMessage() {}
+
+func (x *CanRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CanRequest.ProtoReflect.Descriptor instead.
+func (*CanRequest) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *CanRequest) GetQuestions() []*CanQuestion {
+	if x != nil {
+		return x.Questions
+	}
+	return nil
+}
+
+func (x *CanRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+type CanResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each question.
+	Answers       []*CanAnswer `protobuf:"bytes,1,rep,name=answers,proto3" json:"answers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CanResponse) Reset() {
+	*x = CanResponse{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CanResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CanResponse) ProtoMessage() {}
+
+func (x *CanResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CanResponse.ProtoReflect.Descriptor instead.
+func (*CanResponse) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *CanResponse) GetAnswers() []*CanAnswer {
+	if x != nil {
+		return x.Answers
+	}
+	return nil
+}
+
 // A Capture is the observed state of a pod's traffic.
 type Capture struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2305,7 +2573,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2317,7 +2585,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2330,7 +2598,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Capture) GetState() ObservedPod_State {
@@ -2369,7 +2637,7 @@ type PodService struct {
 
 func (x *PodService) Reset() {
 	*x = PodService{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2649,7 @@ func (x *PodService) String() string {
 func (*PodService) ProtoMessage() {}
 
 func (x *PodService) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2662,7 @@ func (x *PodService) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodService.ProtoReflect.Descriptor instead.
 func (*PodService) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *PodService) GetObject() string {
@@ -2441,7 +2709,7 @@ type Waypoint struct {
 
 func (x *Waypoint) Reset() {
 	*x = Waypoint{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2453,7 +2721,7 @@ func (x *Waypoint) String() string {
 func (*Waypoint) ProtoMessage() {}
 
 func (x *Waypoint) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2466,7 +2734,7 @@ func (x *Waypoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waypoint.ProtoReflect.Descriptor instead.
 func (*Waypoint) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Waypoint) GetGateway() string {
@@ -2505,15 +2773,17 @@ type PodPolicy struct {
 	// The action of an AuthorizationPolicy, or the mode of a PeerAuthentication.
 	Effect string `protobuf:"bytes,2,opt,name=effect,proto3" json:"effect,omitempty"`
 	// False for one that ztunnel is not given, or that another overrides.
-	Applies       bool   `protobuf:"varint,3,opt,name=applies,proto3" json:"applies,omitempty"`
-	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Applies bool   `protobuf:"varint,3,opt,name=applies,proto3" json:"applies,omitempty"`
+	Reason  string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// It is an ALLOW with no rule that can match, such as a default deny.
+	AllowsNothing bool `protobuf:"varint,5,opt,name=allows_nothing,json=allowsNothing,proto3" json:"allows_nothing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodPolicy) Reset() {
 	*x = PodPolicy{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2525,7 +2795,7 @@ func (x *PodPolicy) String() string {
 func (*PodPolicy) ProtoMessage() {}
 
 func (x *PodPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2538,7 +2808,7 @@ func (x *PodPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodPolicy.ProtoReflect.Descriptor instead.
 func (*PodPolicy) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *PodPolicy) GetObject() string {
@@ -2569,6 +2839,13 @@ func (x *PodPolicy) GetReason() string {
 	return ""
 }
 
+func (x *PodPolicy) GetAllowsNothing() bool {
+	if x != nil {
+		return x.AllowsNothing
+	}
+	return false
+}
+
 type WaitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As Kubernetes spells it, such as "AuthorizationPolicy".
@@ -2584,7 +2861,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2873,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2886,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WaitRequest) GetKind() string {
@@ -2659,7 +2936,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +2948,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +2961,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WaitResponse) GetPhase() WaitResponse_Phase {
@@ -2742,7 +3019,7 @@ type Coverage struct {
 
 func (x *Coverage) Reset() {
 	*x = Coverage{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +3031,7 @@ func (x *Coverage) String() string {
 func (*Coverage) ProtoMessage() {}
 
 func (x *Coverage) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +3044,7 @@ func (x *Coverage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
 func (*Coverage) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Coverage) GetZtunnel() uint32 {
@@ -2802,7 +3079,7 @@ type WaitResults struct {
 
 func (x *WaitResults) Reset() {
 	*x = WaitResults{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2814,7 +3091,7 @@ func (x *WaitResults) String() string {
 func (*WaitResults) ProtoMessage() {}
 
 func (x *WaitResults) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2827,7 +3104,7 @@ func (x *WaitResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResults.ProtoReflect.Descriptor instead.
 func (*WaitResults) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WaitResults) GetDone() bool {
@@ -2864,7 +3141,7 @@ type WaitResult struct {
 
 func (x *WaitResult) Reset() {
 	*x = WaitResult{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +3153,7 @@ func (x *WaitResult) String() string {
 func (*WaitResult) ProtoMessage() {}
 
 func (x *WaitResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3166,7 @@ func (x *WaitResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResult.ProtoReflect.Descriptor instead.
 func (*WaitResult) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WaitResult) GetObject() string {
@@ -2961,7 +3238,7 @@ type PendingNode struct {
 
 func (x *PendingNode) Reset() {
 	*x = PendingNode{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[32]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2973,7 +3250,7 @@ func (x *PendingNode) String() string {
 func (*PendingNode) ProtoMessage() {}
 
 func (x *PendingNode) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[32]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2986,7 +3263,7 @@ func (x *PendingNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingNode.ProtoReflect.Descriptor instead.
 func (*PendingNode) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *PendingNode) GetNode() string {
@@ -3017,14 +3294,18 @@ type PreviewRequest struct {
 	// YAML or JSON, up to 4 MiB.
 	Manifests []byte `protobuf:"bytes,2,opt,name=manifests,proto3" json:"manifests,omitempty"`
 	// Preview deleting the objects instead of applying them.
-	Delete        bool `protobuf:"varint,3,opt,name=delete,proto3" json:"delete,omitempty"`
+	Delete bool `protobuf:"varint,3,opt,name=delete,proto3" json:"delete,omitempty"`
+	// Instead of name and manifests. Up to 4 MiB in all.
+	Files []*ManifestFile `protobuf:"bytes,4,rep,name=files,proto3" json:"files,omitempty"`
+	// That of objects which name none.
+	Namespace     string `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[33]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3036,7 +3317,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[33]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3049,7 +3330,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PreviewRequest) GetName() string {
@@ -3073,6 +3354,20 @@ func (x *PreviewRequest) GetDelete() bool {
 	return false
 }
 
+func (x *PreviewRequest) GetFiles() []*ManifestFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *PreviewRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
 type PreviewResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Objects []*PreviewObject       `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
@@ -3090,14 +3385,18 @@ type PreviewResponse struct {
 	// Some objects, findings or changes of access were left out to bound the answer.
 	Truncated bool `protobuf:"varint,9,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	// Merged.
-	Unreachable   []*Unreachable `protobuf:"bytes,10,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []*Unreachable `protobuf:"bytes,10,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// Sentences on where access may change in a way that ambit cannot judge, as at an Envoy.
+	Unjudged *Names `protobuf:"bytes,11,opt,name=unjudged,proto3" json:"unjudged,omitempty"`
+	// Sentences on what the manifests leave open, and was assumed.
+	Assumed       []string `protobuf:"bytes,12,rep,name=assumed,proto3" json:"assumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[34]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3109,7 +3408,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[34]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3122,7 +3421,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PreviewResponse) GetObjects() []*PreviewObject {
@@ -3195,6 +3494,20 @@ func (x *PreviewResponse) GetUnreachable() []*Unreachable {
 	return nil
 }
 
+func (x *PreviewResponse) GetUnjudged() *Names {
+	if x != nil {
+		return x.Unjudged
+	}
+	return nil
+}
+
+func (x *PreviewResponse) GetAssumed() []string {
+	if x != nil {
+		return x.Assumed
+	}
+	return nil
+}
+
 // Names are the first of a sorted list.
 type Names struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -3206,7 +3519,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[35]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3218,7 +3531,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[35]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3231,7 +3544,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Names) GetNames() []string {
@@ -3260,7 +3573,7 @@ type PreviewObject struct {
 
 func (x *PreviewObject) Reset() {
 	*x = PreviewObject{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[36]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3272,7 +3585,7 @@ func (x *PreviewObject) String() string {
 func (*PreviewObject) ProtoMessage() {}
 
 func (x *PreviewObject) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[36]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3285,7 +3598,7 @@ func (x *PreviewObject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewObject.ProtoReflect.Descriptor instead.
 func (*PreviewObject) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *PreviewObject) GetObject() string {
@@ -3315,7 +3628,7 @@ type ModeChange struct {
 
 func (x *ModeChange) Reset() {
 	*x = ModeChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[37]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3327,7 +3640,7 @@ func (x *ModeChange) String() string {
 func (*ModeChange) ProtoMessage() {}
 
 func (x *ModeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[37]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3340,7 +3653,7 @@ func (x *ModeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModeChange.ProtoReflect.Descriptor instead.
 func (*ModeChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ModeChange) GetFrom() Enrollment_Mode {
@@ -3371,19 +3684,23 @@ func (x *ModeChange) GetPods() *Names {
 	return nil
 }
 
-// An AccessChange is what would change for workloads that behave alike.
+// An AccessChange is what would change for workloads, or services, that behave alike.
 type AccessChange struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Workloads     *Names                 `protobuf:"bytes,1,opt,name=workloads,proto3" json:"workloads,omitempty"`
-	Gained        []*Access              `protobuf:"bytes,2,rep,name=gained,proto3" json:"gained,omitempty"`
-	Lost          []*Access              `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Workloads *Names                 `protobuf:"bytes,1,opt,name=workloads,proto3" json:"workloads,omitempty"`
+	Gained    []*Access              `protobuf:"bytes,2,rep,name=gained,proto3" json:"gained,omitempty"`
+	Lost      []*Access              `protobuf:"bytes,3,rep,name=lost,proto3" json:"lost,omitempty"`
+	// Instead of workloads, each as "Kind namespace/name". The ports are then the service's own.
+	Services *Names `protobuf:"bytes,4,opt,name=services,proto3" json:"services,omitempty"`
+	// A sentence on the path, if it has a waypoint or leads nowhere.
+	Path          string `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AccessChange) Reset() {
 	*x = AccessChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[38]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3395,7 +3712,7 @@ func (x *AccessChange) String() string {
 func (*AccessChange) ProtoMessage() {}
 
 func (x *AccessChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[38]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3408,7 +3725,7 @@ func (x *AccessChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccessChange.ProtoReflect.Descriptor instead.
 func (*AccessChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *AccessChange) GetWorkloads() *Names {
@@ -3432,6 +3749,20 @@ func (x *AccessChange) GetLost() []*Access {
 	return nil
 }
 
+func (x *AccessChange) GetServices() *Names {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
+func (x *AccessChange) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
 // An Access is a set of callers on a set of ports.
 type Access struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3450,7 +3781,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[39]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3462,7 +3793,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[39]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3475,7 +3806,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Access) GetCallers() *Names {
@@ -3514,7 +3845,7 @@ type RevisionsRequest struct {
 
 func (x *RevisionsRequest) Reset() {
 	*x = RevisionsRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[40]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3526,7 +3857,7 @@ func (x *RevisionsRequest) String() string {
 func (*RevisionsRequest) ProtoMessage() {}
 
 func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[40]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3539,7 +3870,7 @@ func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsRequest.ProtoReflect.Descriptor instead.
 func (*RevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 type RevisionsResponse struct {
@@ -3555,7 +3886,7 @@ type RevisionsResponse struct {
 
 func (x *RevisionsResponse) Reset() {
 	*x = RevisionsResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[41]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3567,7 +3898,7 @@ func (x *RevisionsResponse) String() string {
 func (*RevisionsResponse) ProtoMessage() {}
 
 func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[41]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3580,7 +3911,7 @@ func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsResponse.ProtoReflect.Descriptor instead.
 func (*RevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RevisionsResponse) GetRevisions() []*Revision {
@@ -3623,7 +3954,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[42]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3635,7 +3966,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[42]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3648,7 +3979,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Revision) GetName() string {
@@ -3705,7 +4036,7 @@ type StalePods struct {
 
 func (x *StalePods) Reset() {
 	*x = StalePods{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[43]
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3717,7 +4048,7 @@ func (x *StalePods) String() string {
 func (*StalePods) ProtoMessage() {}
 
 func (x *StalePods) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[43]
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3730,7 +4061,7 @@ func (x *StalePods) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StalePods.ProtoReflect.Descriptor instead.
 func (*StalePods) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *StalePods) GetOwner() string {
@@ -3757,7 +4088,7 @@ type DeparturesRequest struct {
 
 func (x *DeparturesRequest) Reset() {
 	*x = DeparturesRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[44]
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3769,7 +4100,7 @@ func (x *DeparturesRequest) String() string {
 func (*DeparturesRequest) ProtoMessage() {}
 
 func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[44]
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3782,7 +4113,7 @@ func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesRequest.ProtoReflect.Descriptor instead.
 func (*DeparturesRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *DeparturesRequest) GetIstiodMinor() uint32 {
@@ -3804,7 +4135,7 @@ type DeparturesResponse struct {
 
 func (x *DeparturesResponse) Reset() {
 	*x = DeparturesResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[45]
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3816,7 +4147,7 @@ func (x *DeparturesResponse) String() string {
 func (*DeparturesResponse) ProtoMessage() {}
 
 func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[45]
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3829,7 +4160,7 @@ func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesResponse.ProtoReflect.Descriptor instead.
 func (*DeparturesResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *DeparturesResponse) GetDepartures() []*Departure {
@@ -3861,7 +4192,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[46]
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3873,7 +4204,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[46]
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3886,7 +4217,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Departure) GetName() string {
@@ -3934,7 +4265,7 @@ type Health_Problem struct {
 
 func (x *Health_Problem) Reset() {
 	*x = Health_Problem{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	mi := &file_ambit_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3946,7 +4277,7 @@ func (x *Health_Problem) String() string {
 func (*Health_Problem) ProtoMessage() {}
 
 func (x *Health_Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	mi := &file_ambit_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4009,7 +4340,7 @@ type Change_Field struct {
 
 func (x *Change_Field) Reset() {
 	*x = Change_Field{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	mi := &file_ambit_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4021,7 +4352,7 @@ func (x *Change_Field) String() string {
 func (*Change_Field) ProtoMessage() {}
 
 func (x *Change_Field) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	mi := &file_ambit_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4076,7 +4407,7 @@ type PushesResponse_Sample struct {
 
 func (x *PushesResponse_Sample) Reset() {
 	*x = PushesResponse_Sample{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	mi := &file_ambit_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4088,7 +4419,7 @@ func (x *PushesResponse_Sample) String() string {
 func (*PushesResponse_Sample) ProtoMessage() {}
 
 func (x *PushesResponse_Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	mi := &file_ambit_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4163,7 +4494,7 @@ type PushesResponse_Histogram struct {
 
 func (x *PushesResponse_Histogram) Reset() {
 	*x = PushesResponse_Histogram{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	mi := &file_ambit_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4175,7 +4506,7 @@ func (x *PushesResponse_Histogram) String() string {
 func (*PushesResponse_Histogram) ProtoMessage() {}
 
 func (x *PushesResponse_Histogram) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	mi := &file_ambit_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4202,7 +4533,7 @@ var File_ambit_v1_admin_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x14ambit/v1/agent.proto\x1a\x16ambit/v1/cluster.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x04\n" +
+	"\x14ambit/v1/admin.proto\x12\bambit.v1\x1a\x15ambit/v1/access.proto\x1a\x14ambit/v1/agent.proto\x1a\x16ambit/v1/cluster.proto\x1a\x19ambit/v1/enrollment.proto\x1a\x19google/protobuf/any.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x96\x04\n" +
 	"\x06Client\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\x12)\n" +
@@ -4387,7 +4718,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x06counts\x18\x01 \x03(\rR\x06counts\"E\n" +
 	"\x11ExplainPodRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x9c\x04\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xb4\x05\n" +
 	"\x12ExplainPodResponse\x124\n" +
 	"\n" +
 	"enrollment\x18\x01 \x01(\v2\x14.ambit.v1.EnrollmentR\n" +
@@ -4403,7 +4734,26 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\aclients\x18\n" +
 	" \x03(\v2\x10.ambit.v1.ClientR\aclients\x12.\n" +
 	"\bdelivery\x18\v \x01(\x0e2\x12.ambit.v1.DeliveryR\bdelivery\x127\n" +
-	"\vunreachable\x18\f \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xd1\x01\n" +
+	"\vunreachable\x18\f \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12\x14\n" +
+	"\x05envoy\x18\r \x01(\tR\x05envoy\x12@\n" +
+	"\x0eenvoy_policies\x18\x0e \x03(\v2\x19.ambit.v1.ExplainedPolicyR\renvoyPolicies\x12>\n" +
+	"\rnear_policies\x18\x0f \x03(\v2\x19.ambit.v1.ExplainedPolicyR\fnearPolicies\"H\n" +
+	"\x0eExplainRequest\x12\x18\n" +
+	"\asubject\x18\x01 \x01(\tR\asubject\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"\xc8\x02\n" +
+	"\x0fExplainResponse\x127\n" +
+	"\vexplanation\x18\x01 \x01(\v2\x15.ambit.v1.ExplanationR\vexplanation\x12.\n" +
+	"\x03pod\x18\x02 \x01(\v2\x1c.ambit.v1.ExplainPodResponseR\x03pod\x12-\n" +
+	"\bfindings\x18\x03 \x03(\v2\x11.ambit.v1.FindingR\bfindings\x127\n" +
+	"\vunreachable\x18\x04 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12.\n" +
+	"\bwaypoint\x18\x05 \x01(\v2\x12.ambit.v1.WaypointR\bwaypoint\x124\n" +
+	"\bclusters\x18\x06 \x03(\v2\x18.ambit.v1.ServiceClusterR\bclusters\"_\n" +
+	"\n" +
+	"CanRequest\x123\n" +
+	"\tquestions\x18\x01 \x03(\v2\x15.ambit.v1.CanQuestionR\tquestions\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\"<\n" +
+	"\vCanResponse\x12-\n" +
+	"\aanswers\x18\x01 \x03(\v2\x13.ambit.v1.CanAnswerR\aanswers\"\xd1\x01\n" +
 	"\aCapture\x121\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1b.ambit.v1.ObservedPod.StateR\x05state\x120\n" +
 	"\x06source\x18\x02 \x01(\x0e2\x18.ambit.v1.Capture.SourceR\x06source\x12\x16\n" +
@@ -4422,12 +4772,13 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\agateway\x18\x01 \x01(\tR\agateway\x12\x12\n" +
 	"\x04used\x18\x02 \x01(\bR\x04used\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x16\n" +
-	"\x06closed\x18\x04 \x01(\bR\x06closed\"m\n" +
+	"\x06closed\x18\x04 \x01(\bR\x06closed\"\x94\x01\n" +
 	"\tPodPolicy\x12\x16\n" +
 	"\x06object\x18\x01 \x01(\tR\x06object\x12\x16\n" +
 	"\x06effect\x18\x02 \x01(\tR\x06effect\x12\x18\n" +
 	"\aapplies\x18\x03 \x01(\bR\aapplies\x12\x16\n" +
-	"\x06reason\x18\x04 \x01(\tR\x06reason\"m\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12%\n" +
+	"\x0eallows_nothing\x18\x05 \x01(\bR\rallowsNothing\"m\n" +
 	"\vWaitRequest\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -4466,11 +4817,13 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\vPendingNode\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\bdelivery\x18\x02 \x01(\x0e2\x12.ambit.v1.DeliveryR\bdelivery\x12(\n" +
-	"\x06client\x18\x03 \x01(\v2\x10.ambit.v1.ClientR\x06client\"Z\n" +
+	"\x06client\x18\x03 \x01(\v2\x10.ambit.v1.ClientR\x06client\"\xa6\x01\n" +
 	"\x0ePreviewRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1c\n" +
 	"\tmanifests\x18\x02 \x01(\fR\tmanifests\x12\x16\n" +
-	"\x06delete\x18\x03 \x01(\bR\x06delete\"\xc9\x03\n" +
+	"\x06delete\x18\x03 \x01(\bR\x06delete\x12,\n" +
+	"\x05files\x18\x04 \x03(\v2\x16.ambit.v1.ManifestFileR\x05files\x12\x1c\n" +
+	"\tnamespace\x18\x05 \x01(\tR\tnamespace\"\x90\x04\n" +
 	"\x0fPreviewResponse\x121\n" +
 	"\aobjects\x18\x01 \x03(\v2\x17.ambit.v1.PreviewObjectR\aobjects\x12-\n" +
 	"\tworkloads\x18\x02 \x01(\v2\x0f.ambit.v1.NamesR\tworkloads\x12%\n" +
@@ -4484,7 +4837,9 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"uncaptured\x12\x1c\n" +
 	"\ttruncated\x18\t \x01(\bR\ttruncated\x127\n" +
 	"\vunreachable\x18\n" +
-	" \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"3\n" +
+	" \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12+\n" +
+	"\bunjudged\x18\v \x01(\v2\x0f.ambit.v1.NamesR\bunjudged\x12\x18\n" +
+	"\aassumed\x18\f \x03(\tR\aassumed\"3\n" +
 	"\x05Names\x12\x14\n" +
 	"\x05names\x18\x01 \x03(\tR\x05names\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\"A\n" +
@@ -4496,11 +4851,13 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x04from\x18\x01 \x01(\x0e2\x19.ambit.v1.Enrollment.ModeR\x04from\x12)\n" +
 	"\x02to\x18\x02 \x01(\x0e2\x19.ambit.v1.Enrollment.ModeR\x02to\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12#\n" +
-	"\x04pods\x18\x04 \x01(\v2\x0f.ambit.v1.NamesR\x04pods\"\x8d\x01\n" +
+	"\x04pods\x18\x04 \x01(\v2\x0f.ambit.v1.NamesR\x04pods\"\xce\x01\n" +
 	"\fAccessChange\x12-\n" +
 	"\tworkloads\x18\x01 \x01(\v2\x0f.ambit.v1.NamesR\tworkloads\x12(\n" +
 	"\x06gained\x18\x02 \x03(\v2\x10.ambit.v1.AccessR\x06gained\x12$\n" +
-	"\x04lost\x18\x03 \x03(\v2\x10.ambit.v1.AccessR\x04lost\"~\n" +
+	"\x04lost\x18\x03 \x03(\v2\x10.ambit.v1.AccessR\x04lost\x12+\n" +
+	"\bservices\x18\x04 \x01(\v2\x0f.ambit.v1.NamesR\bservices\x12\x12\n" +
+	"\x04path\x18\x05 \x01(\tR\x04path\"~\n" +
 	"\x06Access\x12)\n" +
 	"\acallers\x18\x01 \x01(\v2\x0f.ambit.v1.NamesR\acallers\x12\x14\n" +
 	"\x05ports\x18\x02 \x03(\rR\x05ports\x12\x1b\n" +
@@ -4541,7 +4898,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x10DELIVERY_SYNCING\x10\x02\x12\x13\n" +
 	"\x0fDELIVERY_BEHIND\x10\x03\x12\x15\n" +
 	"\x11DELIVERY_REJECTED\x10\x04\x12\x19\n" +
-	"\x15DELIVERY_DISCONNECTED\x10\x052\x9c\x05\n" +
+	"\x15DELIVERY_DISCONNECTED\x10\x052\x90\x06\n" +
 	"\fAdminService\x12;\n" +
 	"\x06Status\x12\x17.ambit.v1.StatusRequest\x1a\x18.ambit.v1.StatusResponse\x12A\n" +
 	"\bNodePods\x12\x19.ambit.v1.NodePodsRequest\x1a\x1a.ambit.v1.NodePodsResponse\x12>\n" +
@@ -4549,7 +4906,9 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\aChanges\x12\x18.ambit.v1.ChangesRequest\x1a\x19.ambit.v1.ChangesResponse\x12;\n" +
 	"\x06Pushes\x12\x17.ambit.v1.PushesRequest\x1a\x18.ambit.v1.PushesResponse\x12G\n" +
 	"\n" +
-	"ExplainPod\x12\x1b.ambit.v1.ExplainPodRequest\x1a\x1c.ambit.v1.ExplainPodResponse\x127\n" +
+	"ExplainPod\x12\x1b.ambit.v1.ExplainPodRequest\x1a\x1c.ambit.v1.ExplainPodResponse\x12>\n" +
+	"\aExplain\x12\x18.ambit.v1.ExplainRequest\x1a\x19.ambit.v1.ExplainResponse\x122\n" +
+	"\x03Can\x12\x14.ambit.v1.CanRequest\x1a\x15.ambit.v1.CanResponse\x127\n" +
 	"\x04Wait\x12\x15.ambit.v1.WaitRequest\x1a\x16.ambit.v1.WaitResponse0\x01\x12>\n" +
 	"\aPreview\x12\x18.ambit.v1.PreviewRequest\x1a\x19.ambit.v1.PreviewResponse\x12D\n" +
 	"\tRevisions\x12\x1a.ambit.v1.RevisionsRequest\x1a\x1b.ambit.v1.RevisionsResponse\x12G\n" +
@@ -4569,7 +4928,7 @@ func file_ambit_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ambit_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_ambit_v1_admin_proto_goTypes = []any{
 	(Delivery)(0),                    // 0: ambit.v1.Delivery
 	(Client_Kind)(0),                 // 1: ambit.v1.Client.Kind
@@ -4600,161 +4959,188 @@ var file_ambit_v1_admin_proto_goTypes = []any{
 	(*PushesResponse)(nil),           // 26: ambit.v1.PushesResponse
 	(*ExplainPodRequest)(nil),        // 27: ambit.v1.ExplainPodRequest
 	(*ExplainPodResponse)(nil),       // 28: ambit.v1.ExplainPodResponse
-	(*Capture)(nil),                  // 29: ambit.v1.Capture
-	(*PodService)(nil),               // 30: ambit.v1.PodService
-	(*Waypoint)(nil),                 // 31: ambit.v1.Waypoint
-	(*PodPolicy)(nil),                // 32: ambit.v1.PodPolicy
-	(*WaitRequest)(nil),              // 33: ambit.v1.WaitRequest
-	(*WaitResponse)(nil),             // 34: ambit.v1.WaitResponse
-	(*Coverage)(nil),                 // 35: ambit.v1.Coverage
-	(*WaitResults)(nil),              // 36: ambit.v1.WaitResults
-	(*WaitResult)(nil),               // 37: ambit.v1.WaitResult
-	(*PendingNode)(nil),              // 38: ambit.v1.PendingNode
-	(*PreviewRequest)(nil),           // 39: ambit.v1.PreviewRequest
-	(*PreviewResponse)(nil),          // 40: ambit.v1.PreviewResponse
-	(*Names)(nil),                    // 41: ambit.v1.Names
-	(*PreviewObject)(nil),            // 42: ambit.v1.PreviewObject
-	(*ModeChange)(nil),               // 43: ambit.v1.ModeChange
-	(*AccessChange)(nil),             // 44: ambit.v1.AccessChange
-	(*Access)(nil),                   // 45: ambit.v1.Access
-	(*RevisionsRequest)(nil),         // 46: ambit.v1.RevisionsRequest
-	(*RevisionsResponse)(nil),        // 47: ambit.v1.RevisionsResponse
-	(*Revision)(nil),                 // 48: ambit.v1.Revision
-	(*StalePods)(nil),                // 49: ambit.v1.StalePods
-	(*DeparturesRequest)(nil),        // 50: ambit.v1.DeparturesRequest
-	(*DeparturesResponse)(nil),       // 51: ambit.v1.DeparturesResponse
-	(*Departure)(nil),                // 52: ambit.v1.Departure
-	(*Health_Problem)(nil),           // 53: ambit.v1.Health.Problem
-	(*Change_Field)(nil),             // 54: ambit.v1.Change.Field
-	(*PushesResponse_Sample)(nil),    // 55: ambit.v1.PushesResponse.Sample
-	(*PushesResponse_Histogram)(nil), // 56: ambit.v1.PushesResponse.Histogram
-	(*timestamppb.Timestamp)(nil),    // 57: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 58: google.protobuf.Duration
-	(*RemoteCluster)(nil),            // 59: ambit.v1.RemoteCluster
-	(*ObservedPods)(nil),             // 60: ambit.v1.ObservedPods
-	(*Enrollment)(nil),               // 61: ambit.v1.Enrollment
-	(ObservedPod_State)(0),           // 62: ambit.v1.ObservedPod.State
-	(Enrollment_Mode)(0),             // 63: ambit.v1.Enrollment.Mode
-	(*anypb.Any)(nil),                // 64: google.protobuf.Any
+	(*ExplainRequest)(nil),           // 29: ambit.v1.ExplainRequest
+	(*ExplainResponse)(nil),          // 30: ambit.v1.ExplainResponse
+	(*CanRequest)(nil),               // 31: ambit.v1.CanRequest
+	(*CanResponse)(nil),              // 32: ambit.v1.CanResponse
+	(*Capture)(nil),                  // 33: ambit.v1.Capture
+	(*PodService)(nil),               // 34: ambit.v1.PodService
+	(*Waypoint)(nil),                 // 35: ambit.v1.Waypoint
+	(*PodPolicy)(nil),                // 36: ambit.v1.PodPolicy
+	(*WaitRequest)(nil),              // 37: ambit.v1.WaitRequest
+	(*WaitResponse)(nil),             // 38: ambit.v1.WaitResponse
+	(*Coverage)(nil),                 // 39: ambit.v1.Coverage
+	(*WaitResults)(nil),              // 40: ambit.v1.WaitResults
+	(*WaitResult)(nil),               // 41: ambit.v1.WaitResult
+	(*PendingNode)(nil),              // 42: ambit.v1.PendingNode
+	(*PreviewRequest)(nil),           // 43: ambit.v1.PreviewRequest
+	(*PreviewResponse)(nil),          // 44: ambit.v1.PreviewResponse
+	(*Names)(nil),                    // 45: ambit.v1.Names
+	(*PreviewObject)(nil),            // 46: ambit.v1.PreviewObject
+	(*ModeChange)(nil),               // 47: ambit.v1.ModeChange
+	(*AccessChange)(nil),             // 48: ambit.v1.AccessChange
+	(*Access)(nil),                   // 49: ambit.v1.Access
+	(*RevisionsRequest)(nil),         // 50: ambit.v1.RevisionsRequest
+	(*RevisionsResponse)(nil),        // 51: ambit.v1.RevisionsResponse
+	(*Revision)(nil),                 // 52: ambit.v1.Revision
+	(*StalePods)(nil),                // 53: ambit.v1.StalePods
+	(*DeparturesRequest)(nil),        // 54: ambit.v1.DeparturesRequest
+	(*DeparturesResponse)(nil),       // 55: ambit.v1.DeparturesResponse
+	(*Departure)(nil),                // 56: ambit.v1.Departure
+	(*Health_Problem)(nil),           // 57: ambit.v1.Health.Problem
+	(*Change_Field)(nil),             // 58: ambit.v1.Change.Field
+	(*PushesResponse_Sample)(nil),    // 59: ambit.v1.PushesResponse.Sample
+	(*PushesResponse_Histogram)(nil), // 60: ambit.v1.PushesResponse.Histogram
+	(*timestamppb.Timestamp)(nil),    // 61: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
+	(*RemoteCluster)(nil),            // 63: ambit.v1.RemoteCluster
+	(*ObservedPods)(nil),             // 64: ambit.v1.ObservedPods
+	(*Enrollment)(nil),               // 65: ambit.v1.Enrollment
+	(*ExplainedPolicy)(nil),          // 66: ambit.v1.ExplainedPolicy
+	(*Explanation)(nil),              // 67: ambit.v1.Explanation
+	(*ServiceCluster)(nil),           // 68: ambit.v1.ServiceCluster
+	(*CanQuestion)(nil),              // 69: ambit.v1.CanQuestion
+	(*CanAnswer)(nil),                // 70: ambit.v1.CanAnswer
+	(ObservedPod_State)(0),           // 71: ambit.v1.ObservedPod.State
+	(*ManifestFile)(nil),             // 72: ambit.v1.ManifestFile
+	(Enrollment_Mode)(0),             // 73: ambit.v1.Enrollment.Mode
+	(*anypb.Any)(nil),                // 74: google.protobuf.Any
 }
 var file_ambit_v1_admin_proto_depIdxs = []int32{
 	1,   // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
-	57,  // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
+	61,  // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
 	0,   // 2: ambit.v1.Client.delivery:type_name -> ambit.v1.Delivery
-	58,  // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
-	58,  // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
+	62,  // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
+	62,  // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
 	7,   // 5: ambit.v1.Client.last_nack:type_name -> ambit.v1.Nack
 	7,   // 6: ambit.v1.Client.rejections:type_name -> ambit.v1.Nack
-	57,  // 7: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
-	41,  // 8: ambit.v1.Nack.resources:type_name -> ambit.v1.Names
+	61,  // 7: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
+	45,  // 8: ambit.v1.Nack.resources:type_name -> ambit.v1.Names
 	13,  // 9: ambit.v1.StatusResponse.replicas:type_name -> ambit.v1.Replica
 	6,   // 10: ambit.v1.StatusResponse.clients:type_name -> ambit.v1.Client
 	14,  // 11: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
 	9,   // 12: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
 	12,  // 13: ambit.v1.StatusResponse.health:type_name -> ambit.v1.Health
 	2,   // 14: ambit.v1.Health.state:type_name -> ambit.v1.Health.State
-	53,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
-	58,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
+	57,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
+	62,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
 	8,   // 17: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
-	59,  // 18: ambit.v1.Replica.remotes:type_name -> ambit.v1.RemoteCluster
-	60,  // 19: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	61,  // 20: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
+	63,  // 18: ambit.v1.Replica.remotes:type_name -> ambit.v1.RemoteCluster
+	64,  // 19: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	65,  // 20: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
 	17,  // 21: ambit.v1.ObjectsResponse.objects:type_name -> ambit.v1.ObjectRef
-	57,  // 22: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
-	57,  // 23: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
+	61,  // 22: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
+	61,  // 23: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
 	22,  // 24: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
-	57,  // 25: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
-	57,  // 26: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
+	61,  // 25: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
+	61,  // 26: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
 	9,   // 27: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
-	57,  // 28: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
+	61,  // 28: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
 	17,  // 29: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
 	3,   // 30: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
-	54,  // 31: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
+	58,  // 31: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
 	23,  // 32: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
 	24,  // 33: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
-	58,  // 34: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
-	41,  // 35: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
-	41,  // 36: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
-	41,  // 37: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
-	58,  // 38: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
-	44,  // 39: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
-	41,  // 40: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
-	55,  // 41: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
-	61,  // 42: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
-	29,  // 43: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
-	30,  // 44: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
-	31,  // 45: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
-	32,  // 46: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
+	62,  // 34: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
+	45,  // 35: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
+	45,  // 36: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
+	45,  // 37: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
+	62,  // 38: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
+	48,  // 39: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
+	45,  // 40: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
+	59,  // 41: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
+	65,  // 42: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	33,  // 43: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
+	34,  // 44: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
+	35,  // 45: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
+	36,  // 46: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
 	8,   // 47: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
 	6,   // 48: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
 	0,   // 49: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
 	9,   // 50: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	62,  // 51: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
-	4,   // 52: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
-	31,  // 53: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
-	5,   // 54: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
-	6,   // 55: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
-	35,  // 56: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
-	37,  // 57: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
-	38,  // 58: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
-	9,   // 59: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
-	35,  // 60: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
-	0,   // 61: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
-	6,   // 62: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
-	42,  // 63: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
-	41,  // 64: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
-	41,  // 65: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
-	41,  // 66: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
-	43,  // 67: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
-	8,   // 68: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
-	44,  // 69: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
-	9,   // 70: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	63,  // 71: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	63,  // 72: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
-	41,  // 73: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
-	41,  // 74: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
-	45,  // 75: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
-	45,  // 76: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
-	41,  // 77: ambit.v1.Access.callers:type_name -> ambit.v1.Names
-	48,  // 78: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
-	9,   // 79: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
-	41,  // 80: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
-	41,  // 81: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
-	49,  // 82: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
-	41,  // 83: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	52,  // 84: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
-	64,  // 85: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
-	64,  // 86: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
-	2,   // 87: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
-	41,  // 88: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
-	58,  // 89: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
-	58,  // 90: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
-	56,  // 91: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
-	10,  // 92: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	15,  // 93: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
-	18,  // 94: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
-	20,  // 95: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
-	25,  // 96: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
-	27,  // 97: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	33,  // 98: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	39,  // 99: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	46,  // 100: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	50,  // 101: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
-	11,  // 102: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	16,  // 103: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
-	19,  // 104: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
-	21,  // 105: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
-	26,  // 106: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
-	28,  // 107: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	34,  // 108: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	40,  // 109: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	47,  // 110: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	51,  // 111: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
-	102, // [102:112] is the sub-list for method output_type
-	92,  // [92:102] is the sub-list for method input_type
-	92,  // [92:92] is the sub-list for extension type_name
-	92,  // [92:92] is the sub-list for extension extendee
-	0,   // [0:92] is the sub-list for field type_name
+	66,  // 51: ambit.v1.ExplainPodResponse.envoy_policies:type_name -> ambit.v1.ExplainedPolicy
+	66,  // 52: ambit.v1.ExplainPodResponse.near_policies:type_name -> ambit.v1.ExplainedPolicy
+	67,  // 53: ambit.v1.ExplainResponse.explanation:type_name -> ambit.v1.Explanation
+	28,  // 54: ambit.v1.ExplainResponse.pod:type_name -> ambit.v1.ExplainPodResponse
+	8,   // 55: ambit.v1.ExplainResponse.findings:type_name -> ambit.v1.Finding
+	9,   // 56: ambit.v1.ExplainResponse.unreachable:type_name -> ambit.v1.Unreachable
+	35,  // 57: ambit.v1.ExplainResponse.waypoint:type_name -> ambit.v1.Waypoint
+	68,  // 58: ambit.v1.ExplainResponse.clusters:type_name -> ambit.v1.ServiceCluster
+	69,  // 59: ambit.v1.CanRequest.questions:type_name -> ambit.v1.CanQuestion
+	70,  // 60: ambit.v1.CanResponse.answers:type_name -> ambit.v1.CanAnswer
+	71,  // 61: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	4,   // 62: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
+	35,  // 63: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
+	5,   // 64: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
+	6,   // 65: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
+	39,  // 66: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
+	41,  // 67: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
+	42,  // 68: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
+	9,   // 69: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
+	39,  // 70: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
+	0,   // 71: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
+	6,   // 72: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
+	72,  // 73: ambit.v1.PreviewRequest.files:type_name -> ambit.v1.ManifestFile
+	46,  // 74: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
+	45,  // 75: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
+	45,  // 76: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
+	45,  // 77: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
+	47,  // 78: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
+	8,   // 79: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
+	48,  // 80: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
+	9,   // 81: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
+	45,  // 82: ambit.v1.PreviewResponse.unjudged:type_name -> ambit.v1.Names
+	73,  // 83: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	73,  // 84: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	45,  // 85: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
+	45,  // 86: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
+	49,  // 87: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
+	49,  // 88: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
+	45,  // 89: ambit.v1.AccessChange.services:type_name -> ambit.v1.Names
+	45,  // 90: ambit.v1.Access.callers:type_name -> ambit.v1.Names
+	52,  // 91: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
+	9,   // 92: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
+	45,  // 93: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
+	45,  // 94: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
+	53,  // 95: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
+	45,  // 96: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
+	56,  // 97: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
+	74,  // 98: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
+	74,  // 99: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
+	2,   // 100: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
+	45,  // 101: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
+	62,  // 102: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
+	62,  // 103: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
+	60,  // 104: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
+	10,  // 105: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	15,  // 106: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
+	18,  // 107: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
+	20,  // 108: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
+	25,  // 109: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
+	27,  // 110: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	29,  // 111: ambit.v1.AdminService.Explain:input_type -> ambit.v1.ExplainRequest
+	31,  // 112: ambit.v1.AdminService.Can:input_type -> ambit.v1.CanRequest
+	37,  // 113: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	43,  // 114: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	50,  // 115: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	54,  // 116: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
+	11,  // 117: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	16,  // 118: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
+	19,  // 119: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
+	21,  // 120: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
+	26,  // 121: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
+	28,  // 122: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	30,  // 123: ambit.v1.AdminService.Explain:output_type -> ambit.v1.ExplainResponse
+	32,  // 124: ambit.v1.AdminService.Can:output_type -> ambit.v1.CanResponse
+	38,  // 125: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	44,  // 126: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	51,  // 127: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	55,  // 128: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
+	117, // [117:129] is the sub-list for method output_type
+	105, // [105:117] is the sub-list for method input_type
+	105, // [105:105] is the sub-list for extension type_name
+	105, // [105:105] is the sub-list for extension extendee
+	0,   // [0:105] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }
@@ -4762,6 +5148,7 @@ func file_ambit_v1_admin_proto_init() {
 	if File_ambit_v1_admin_proto != nil {
 		return
 	}
+	file_ambit_v1_access_proto_init()
 	file_ambit_v1_agent_proto_init()
 	file_ambit_v1_cluster_proto_init()
 	file_ambit_v1_enrollment_proto_init()
@@ -4771,7 +5158,7 @@ func file_ambit_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ambit_v1_admin_proto_rawDesc), len(file_ambit_v1_admin_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   51,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

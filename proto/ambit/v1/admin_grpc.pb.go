@@ -27,6 +27,8 @@ const (
 	AdminService_Changes_FullMethodName    = "/ambit.v1.AdminService/Changes"
 	AdminService_Pushes_FullMethodName     = "/ambit.v1.AdminService/Pushes"
 	AdminService_ExplainPod_FullMethodName = "/ambit.v1.AdminService/ExplainPod"
+	AdminService_Explain_FullMethodName    = "/ambit.v1.AdminService/Explain"
+	AdminService_Can_FullMethodName        = "/ambit.v1.AdminService/Can"
 	AdminService_Wait_FullMethodName       = "/ambit.v1.AdminService/Wait"
 	AdminService_Preview_FullMethodName    = "/ambit.v1.AdminService/Preview"
 	AdminService_Revisions_FullMethodName  = "/ambit.v1.AdminService/Revisions"
@@ -54,6 +56,10 @@ type AdminServiceClient interface {
 	Pushes(ctx context.Context, in *PushesRequest, opts ...grpc.CallOption) (*PushesResponse, error)
 	// ExplainPod gives NOT_FOUND, with near matches, for a pod that is unknown or has finished.
 	ExplainPod(ctx context.Context, in *ExplainPodRequest, opts ...grpc.CallOption) (*ExplainPodResponse, error)
+	// Explain describes a workload, a service, an IP, a namespace or a policy, or gives NOT_FOUND.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// Can says whether some callers reach some targets, and why.
+	Can(ctx context.Context, in *CanRequest, opts ...grpc.CallOption) (*CanResponse, error)
 	// Wait reports on the delivery of an object, a few times a second, until it is cancelled.
 	Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WaitResponse], error)
 	// Preview says what applying some manifests would do.
@@ -132,6 +138,26 @@ func (c *adminServiceClient) ExplainPod(ctx context.Context, in *ExplainPodReque
 	return out, nil
 }
 
+func (c *adminServiceClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, AdminService_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) Can(ctx context.Context, in *CanRequest, opts ...grpc.CallOption) (*CanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CanResponse)
+	err := c.cc.Invoke(ctx, AdminService_Can_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WaitResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[0], AdminService_Wait_FullMethodName, cOpts...)
@@ -202,6 +228,10 @@ type AdminServiceServer interface {
 	Pushes(context.Context, *PushesRequest) (*PushesResponse, error)
 	// ExplainPod gives NOT_FOUND, with near matches, for a pod that is unknown or has finished.
 	ExplainPod(context.Context, *ExplainPodRequest) (*ExplainPodResponse, error)
+	// Explain describes a workload, a service, an IP, a namespace or a policy, or gives NOT_FOUND.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// Can says whether some callers reach some targets, and why.
+	Can(context.Context, *CanRequest) (*CanResponse, error)
 	// Wait reports on the delivery of an object, a few times a second, until it is cancelled.
 	Wait(*WaitRequest, grpc.ServerStreamingServer[WaitResponse]) error
 	// Preview says what applying some manifests would do.
@@ -237,6 +267,12 @@ func (UnimplementedAdminServiceServer) Pushes(context.Context, *PushesRequest) (
 }
 func (UnimplementedAdminServiceServer) ExplainPod(context.Context, *ExplainPodRequest) (*ExplainPodResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExplainPod not implemented")
+}
+func (UnimplementedAdminServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedAdminServiceServer) Can(context.Context, *CanRequest) (*CanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Can not implemented")
 }
 func (UnimplementedAdminServiceServer) Wait(*WaitRequest, grpc.ServerStreamingServer[WaitResponse]) error {
 	return status.Error(codes.Unimplemented, "method Wait not implemented")
@@ -379,6 +415,42 @@ func _AdminService_ExplainPod_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_Can_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).Can(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_Can_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).Can(ctx, req.(*CanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Wait_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WaitRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -474,6 +546,14 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ExplainPod",
 			Handler:    _AdminService_ExplainPod_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _AdminService_Explain_Handler,
+		},
+		{
+			MethodName: "Can",
+			Handler:    _AdminService_Can_Handler,
 		},
 		{
 			MethodName: "Preview",

@@ -32,7 +32,8 @@ func Whole[T runtime.Object](empty func() T) *Decoder {
 // withMeta returns a mask of the given fields and of what every kind needs.
 func withMeta(t reflect.Type, paths ...string) *mask {
 	m := maskOf(t, append(paths, "metadata.name", "metadata.namespace", "metadata.resourceVersion", "metadata.labels")...)
-	m.at(t, "metadata.annotations").keepWholeIf("istio.io/", corev1.MirrorPodAnnotationKey, metav1.InitialEventsAnnotationKey).orNothing = true
+	m.at(t, "metadata.annotations").keepWholeIf("istio.io/", corev1.MirrorPodAnnotationKey, corev1.LastAppliedConfigAnnotation,
+		metav1.InitialEventsAnnotationKey).orNothing = true
 	return m
 }
 

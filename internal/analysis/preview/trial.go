@@ -1,0 +1,76 @@
+package preview
+
+import (
+	"context"
+	"slices"
+
+	"github.com/ambit-mesh/ambit/internal/analysis/reach"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+)
+
+// A Trial is a copy of a mesh, to which changes are made one after another.
+type Trial struct {
+	gen     *pushgen.Generator
+	builder *reach.Builder
+	facts   []fact.Change
+	mesh    *reach.Mesh
+}
+
+// Memory returns the bytes that a preview takes at most, for a mesh with so many pods, so
+// many distinct templates among them, and so many other objects.
+func Memory(pods, templates, others int) uint64 {
+	return uint64(16<<20 + 900*pods + 3000*templates + 2000*others)
+}
+
+// NewTrial builds the mesh of some facts, which it keeps and reorders.
+func NewTrial(ctx context.Context, facts []fact.Change, opts pushgen.Options) (*Trial, error) {
+	opts.ListRebuilt = false
+	t := &Trial{gen: pushgen.New(opts), builder: reach.NewBuilder(opts), facts: facts}
+	if err := t.gen.Load(ctx, facts, t.builder.Update); err != nil {
+		return nil, err
+	}
+	t.mesh = t.builder.Mesh(facts, reach.Intended)
+	return t, nil
+}
+
+// Between is one Step of a new Trial.
+func Between(ctx context.Context, facts, changes []fact.Change, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
+	t, err := NewTrial(ctx, facts, opts)
+	if err != nil {
+		return nil, err
+	}
+	return t.Step(ctx, changes)
+}
+
+// Step makes some changes, at most one for each key, and returns what they touch and the access
+// that they move. It lists no objects or findings. Its error is that of ctx.
+func (t *Trial) Step(ctx context.Context, changes []fact.Change) (*ambitv1.PreviewResponse, error) {
+	replaced := map[fact.Key]bool{}
+	for _, c := range changes {
+		replaced[c.Key] = true
+	}
+	facts := slices.DeleteFunc(t.facts, func(c fact.Change) bool { return replaced[c.Key] })
+	for _, c := range changes {
+		if c.Fact != nil {
+			facts = append(facts, c)
+		}
+	}
+	return t.step(ctx, changes, facts)
+}
+
+// step takes the facts as they are after the changes too.
+func (t *Trial) step(ctx context.Context, changes, facts []fact.Change) (*ambitv1.PreviewResponse, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	t.gen.Stream(changes, t.builder.Update)
+	before := t.mesh
+	t.facts, t.mesh = facts, t.builder.Mesh(facts, reach.Intended)
+	out := &ambitv1.PreviewResponse{}
+	pairs := pairUp(before, t.mesh)
+	listTouched(out, before, t.mesh, pairs)
+	newComparison(before, t.mesh, pairs, reach.NewWork(ctx)).addTo(out)
+	return out, ctx.Err()
+}
