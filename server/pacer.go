@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -32,10 +34,13 @@ const (
 type pacer struct {
 	// reached is how long the latest tick, or its latest part, has taken so far, in nanoseconds.
 	reached atomic.Int64
+	// before is how long the tick before took, or 0.
+	before time.Duration
 }
 
 func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration) {
 	var last time.Time
+	woken := 0
 	for {
 		select {
 		case woke := <-c.Changed():
@@ -48,7 +53,7 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 		// The last tick may still be spreading, so the wait is worked out again after it.
 		for interval := p.interval(maxDelay); interval > time.Since(last); interval = p.interval(maxDelay) {
 			if interval >= minSpread {
-				p.goRound(ctx, c, last, maxDelay)
+				p.before, woken = p.goRound(ctx, c, last, interval, maxDelay)/intervalFactor, 0
 				break
 			}
 			if !pause.For(ctx, interval-time.Since(last)) {
@@ -56,24 +61,25 @@ func (p *pacer) run(ctx context.Context, c *cache.Cache, maxDelay time.Duration)
 			}
 		}
 		changed(c) // this sweep covers it
-		last = time.Now()
+		if last = time.Now(); woken > 0 {
+			p.before = time.Duration(p.reached.Load())
+		}
 		p.reached.Store(0)
-		c.Sweep(last)
+		woken = c.Sweep(last)
 		p.note(last)
 	}
 }
 
 // goRound sweeps one part after another, from a tick on, until all have had the last change.
-func (p *pacer) goRound(ctx context.Context, c *cache.Cache, at time.Time, maxDelay time.Duration) {
+// It returns the interval that it has come to.
+func (p *pacer) goRound(ctx context.Context, c *cache.Cache, at time.Time, interval, maxDelay time.Duration) time.Duration {
 	var took [tickParts]time.Duration
-	all := time.Duration(p.reached.Load()) * intervalFactor / partFactor
 	for part := range took {
-		took[part] = all / tickParts
+		took[part] = interval / (partFactor * tickParts)
 	}
 	for part, left := 0, tickParts; left > 0; part, left = (part+1)%tickParts, left-1 {
-		interval := min(partFactor*all, maxDelay)
 		if at = at.Add(interval / tickParts); interval < minSpread/2 || !pause.For(ctx, time.Until(at)) {
-			return
+			break
 		}
 		if changed(c) {
 			left = tickParts
@@ -84,10 +90,12 @@ func (p *pacer) goRound(ctx context.Context, c *cache.Cache, at time.Time, maxDe
 		}
 		c.SweepPart(now, part, tickParts)
 		p.note(now)
-		all -= took[part]
 		took[part] = time.Duration(p.reached.Load())
-		all += took[part]
+		sorted := took
+		slices.Sort(sorted[:])
+		interval = min(partFactor*tickParts*sorted[tickParts/2], maxDelay)
 	}
+	return interval
 }
 
 // changed reports whether there has been a commit since the cache last said so.
@@ -100,8 +108,10 @@ func changed(c *cache.Cache) bool {
 	}
 }
 
+// interval goes by the quicker of two ticks, so that one which was preempted delays nobody.
 func (p *pacer) interval(maxDelay time.Duration) time.Duration {
-	return min(intervalFactor*time.Duration(p.reached.Load()), maxDelay)
+	reached := time.Duration(p.reached.Load())
+	return min(intervalFactor*min(reached, cmp.Or(p.before, reached)), maxDelay)
 }
 
 // note records that a tick has only now reached someone who was waiting for it.

@@ -37,7 +37,9 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 			for i := range streams {
 				var sub *cache.Subscription
 				sub = store.Subscribe(cache.View{Wake: func(tick time.Time) {
-					time.Sleep(c.cost)
+					if time.Sleep(c.cost); i == 0 && len(ticks[0]) == 3 {
+						time.Sleep(c.gap / 10) // it is preempted, once
+					}
 					step, _ := sub.Next()
 					mu.Lock()
 					defer mu.Unlock()
@@ -68,7 +70,7 @@ func TestTheTickFiresAtOnceWhenQuietAndStretchesWithCostToACeiling(t *testing.T)
 					if !at[0].Equal(start) || revisions[i] != uint64(changes) {
 						t.Fatalf("stream %d waited %v for a lone change, and holds revision %d of %d", i, at[0].Sub(start), revisions[i], changes)
 					}
-					for j := 5; j < len(at)-1; j++ {
+					for j := 2; j < len(at)-1; j++ {
 						if gap := at[j].Sub(at[j-1]); (gap - c.gap).Abs() > c.gap/50 {
 							t.Fatalf("at %v for each stream, ticks are %v apart, want %v", c.cost, gap, c.gap)
 						}
