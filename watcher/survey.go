@@ -2,6 +2,7 @@ package watcher
 
 import (
 	"io"
+	"strings"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/manifest"
@@ -52,4 +53,20 @@ func FactsOf(m *Manifests, reader fact.Reader) []fact.Change {
 	s.Put(items...)
 	s.MarkSynced()
 	return s.Facts()
+}
+
+// ReadListed reads the objects that an API server has listed, for what their facts do not keep. Their
+// Documents have no file. A Watcher reports what is wrong with them, but for an empty list.
+func ReadListed(files []File, reader fact.Reader) *Manifests {
+	read := manifest.NewSurvey(files, reader, "")
+	listed := &Manifests{Documents: read.Documents}
+	for _, report := range read.Reports {
+		for _, f := range report.Fact.(*fact.Report).Findings {
+			if f.Code == CodeEmptyList {
+				_, f.Effect, _ = strings.Cut(f.Effect, " ") // its line
+				listed.Reports = append(listed.Reports, store.ReportItem(f.Object+" "+f.Effect, f))
+			}
+		}
+	}
+	return listed
 }
