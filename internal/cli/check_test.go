@@ -58,12 +58,13 @@ func TestCheckGivesUpOnAClusterThatRefuses(t *testing.T) {
 
 func TestCheckManifests(t *testing.T) {
 	check := func(text string) string { return "check --manifests " + checkedFile(t, text) }
-	clean, quirky := check(checkedPolicy+"{}"), check(checkedPolicy+"{selector: {}}")+" --strict-policy=false"
+	path := checkedFile(t, checkedPolicy+"{selector: {}}")
+	clean, quirky := check(checkedPolicy+"{}"), "check --strict-policy=false --manifests "+path
 	invoke(t, clean).expect(t, 0, "", "Findings: 0. Objects read: 1.")
 	invoke(t, clean+" -o json").expect(t, 0, "[]\n", "Findings: 0.")
 
 	f := expectFinding(t, quirky, "empty-selector", "AuthorizationPolicy shop/p")
-	invoke(t, quirky).expect(t, 1, "AuthorizationPolicy shop/p (empty-selector)\n  "+f.Effect+"\n  Fix: "+f.Fix+"\n\n", "Findings: 1.")
+	invoke(t, quirky).expect(t, 1, path+":1: warning: AuthorizationPolicy shop/p (empty-selector)\n  "+f.Effect+"\n  Fix: "+f.Fix+"\n\n", "Findings: 1.")
 
 	expectFinding(t, check(checkedPolicy+"{rulez: []}"), "unknown-field", "")
 	expectFinding(t, check("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: istio, namespace: istio-system}\ndata: {mesh: '['}"), "invalid-object", "")

@@ -139,7 +139,9 @@ func (b *builder) index(c fact.Change) {
 	if c.Fact == nil {
 		return
 	}
-	b.facts[c.Key] = c.Fact
+	if b.facts[c.Key] = c.Fact; c.Key.Cluster != "" {
+		return
+	}
 	var ips []netip.Addr
 	switch f := c.Fact.(type) {
 	case *fact.Mesh:

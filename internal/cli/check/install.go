@@ -34,6 +34,8 @@ Secret's content. JSON has the fields "istio", "values" and "findings".`
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if !*install {
 			return check(cmd, args)
+		} else if len(args) > 0 || !slices.Contains([]string{"text", "json", "yaml"}, *output) {
+			return cmdutil.Usagef("--install takes no PATH, and prints only text, json or yaml")
 		}
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if !slices.Contains(installFlags, f.Name) {

@@ -102,8 +102,8 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 		c.findings = append(c.findings, fact.Finding{
 			Code:   fact.CodeRemoteCluster,
 			Object: key.String(),
-			Effect: fmt.Sprintf("%s:%d joins a remote cluster to the mesh. ambit serves one cluster, so the remote one's workloads are missing.", p.name, n.Line),
-			Fix:    "Keep istiod for a mesh of several clusters, or remove the Secret.",
+			Effect: fmt.Sprintf("%s:%d joins a remote cluster to the mesh. Manifests show only one cluster, so the remote one's workloads are missing.", p.name, n.Line),
+			Fix:    "Run ambit with --multicluster on the cluster, or remove the Secret.",
 		})
 	}
 	if key.Kind == store.KindWebhooks {
