@@ -70,7 +70,7 @@ type Config struct {
 	// Timeout bounds each wait for a server. The default is five minutes.
 	Timeout time.Duration
 
-	// Reference says that the script is the reference workload at its full size.
+	// Reference says that the script is the reference workload at its full size, with no remotes or with ten.
 	Reference bool
 	// Command is the command line, for the report.
 	Command []string
@@ -145,6 +145,9 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
+	if len(script.Remotes) > 0 && slices.Contains(config.Servers, Baseline) {
+		return nil, configErrorf("%s does not read remote clusters", Baseline)
+	}
 	b := &Bench{config: config, notes: script.Notes}
 	pods := script.Pods()
 	if config.TLS {
@@ -167,6 +170,7 @@ func Prepare(ctx context.Context, script *churn.Script, config Config) (*Bench, 
 		}
 	}
 	b.workload = report.Workload{Name: script.Name, Pods: pods, OnDemand: config.OnDemand, Agents: config.Agents, SlowShare: script.SlowShare, APIServer: config.APIServer, TLS: config.TLS}
+	b.workload.Remotes, b.workload.OneNetwork = len(script.Remotes), script.OneNetwork
 	b.progressf("preparing %s, with %d pods", script.Name, b.workload.Pods)
 	script = b.arrange(script)
 	if b.plan, err = plan.New(ctx, script); err != nil {

@@ -71,9 +71,13 @@ func (b *Bench) arrange(script *churn.Script) *churn.Script {
 		phases = phases[:len(phases)-1]
 	}
 	initial := newState(script.Initial)
+	clusters := map[string]*state{"": initial}
+	for _, remote := range script.Remotes {
+		clusters[remote.ID] = newState(remote.Initial)
+	}
 	for ; len(phases) > 0 && !b.measures(phases[0].Name); phases = phases[1:] {
 		for _, e := range phases[0].Events {
-			initial.apply(e)
+			clusters[e.Cluster].apply(e)
 		}
 	}
 	initial.apply(churn.Event{Object: &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: barrierNamespace}}})
@@ -81,7 +85,10 @@ func (b *Bench) arrange(script *churn.Script) *churn.Script {
 	if b.config.APIServer {
 		initial.apply(churn.Event{Object: &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes"}}, Deleted: true})
 	}
-	played := &churn.Script{Initial: slices.DeleteFunc(initial.objects, func(o metav1.Object) bool { return o == nil })}
+	played := &churn.Script{Initial: initial.list()}
+	for _, remote := range script.Remotes {
+		played.Remotes = append(played.Remotes, churn.Remote{ID: remote.ID, Initial: clusters[remote.ID].list()})
+	}
 
 	var next plan.Event
 	for i, source := range phases {
@@ -109,6 +116,11 @@ func newState(objects []metav1.Object) *state {
 		s.apply(churn.Event{Object: obj})
 	}
 	return s
+}
+
+// list returns the objects, after which the state must not be used.
+func (s *state) list() []metav1.Object {
+	return slices.DeleteFunc(s.objects, func(o metav1.Object) bool { return o == nil })
 }
 
 func (s *state) apply(e churn.Event) {
@@ -154,6 +166,9 @@ func markerPod(name string, number int) *corev1.Pod {
 // mayReorder reports whether a server may pass through states that the phase's
 // order does not give. Kubernetes orders the events of one kind only.
 func (b *Bench) mayReorder(p *phase) bool {
+	if p.name == churn.PhaseJoin {
+		return true // each event brings all kinds
+	}
 	var seen fact.Kind
 	for i, kind := range p.kinds {
 		if kind == fact.KindEndpointSlice && len(b.plan.Changed[int(p.first)+i]) == 0 {

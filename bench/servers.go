@@ -27,6 +27,9 @@ func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
 			// It has a token reviewed for every call, and by default makes 80 requests a second.
 			options.Args = []string{"--kubernetesApiQPS=100000", "--kubernetesApiBurst=100000"}
 		}
+		if b.workload.Remotes > 0 {
+			options.Env = append(options.Env, "AMBIENT_ENABLE_MULTI_NETWORK=true")
+		}
 		p, err := options.Start(kubeconfig)
 		if err != nil {
 			return nil, "", err
@@ -41,6 +44,9 @@ func (b *Bench) launch(name, kubeconfig, dir string) (process, string, error) {
 	args := []string{"--kubeconfig", kubeconfig, "--xds-addr", addr}
 	if b.config.TLS {
 		args = []string{"--kubeconfig", kubeconfig, "--xds-addr", "", "--tls-addr", addr, "--ca", "--tls-hosts", istiod.Host}
+	}
+	if b.workload.Remotes > 0 {
+		args = append(args, "--multicluster")
 	}
 	command := slices.Concat([]string{"bench", "baseline"}, args)
 	if name == Ambit {

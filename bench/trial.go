@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ambit-mesh/ambit/bench/churn"
 	"github.com/ambit-mesh/ambit/bench/internal/fakeapi"
 	"github.com/ambit-mesh/ambit/bench/internal/fleet"
 	"github.com/ambit-mesh/ambit/bench/internal/plan"
@@ -35,6 +36,8 @@ type trial struct {
 	meter meter
 	// played is the last event that has been played.
 	played plan.Event
+	// aloneMiB is the server's resident memory just before the remotes joined, or zero.
+	aloneMiB float64
 }
 
 func (t *trial) run(ctx context.Context) (err error) {
@@ -218,6 +221,9 @@ func (t *trial) playBeside(ctx context.Context, p *report.Phase, script *phase, 
 	barrier := script.barrier()
 	due, begun := make([]time.Duration, len(script.at)), make([]time.Duration, len(script.at))
 	t.fleet.Record(script.first, barrier)
+	if usage, err := proc.Read(t.meter.pid); err == nil && script.name == churn.PhaseJoin {
+		t.aloneMiB = inMiB(usage.Resident)
+	}
 	began := t.meter.begin()
 	stopLoad := load()
 	defer stopLoad()
@@ -256,6 +262,9 @@ func (t *trial) playBeside(ctx context.Context, p *report.Phase, script *phase, 
 	}
 	if err := t.await(ctx, fleet.HoldsReceived(barrier)); err != nil {
 		return err
+	}
+	if t.aloneMiB > 0 {
+		p.PerRemoteMiB = round(max(0, p.ResidentMiB-t.aloneMiB) / float64(t.workload.Remotes))
 	}
 	traffic := t.fleet.TakeTraffic()
 	addTraffic(p, traffic)

@@ -17,6 +17,9 @@ type Script struct {
 	Name    string
 	Initial []metav1.Object
 	Phases  []Phase
+	Remotes []Remote
+	// OneNetwork says that the remotes are on the local network.
+	OneNetwork bool
 	// Notes are things that a report should say, such as that a recording was cut off.
 	Notes []string
 	// SlowShare is the share of proxies, from 0 to 1, that should read slowly.

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -22,7 +21,6 @@ import (
 // This fails when ambit starts to read a field, or to know a word, that recordings lose.
 func TestScrubbingKeepsWhatIsServed(t *testing.T) {
 	steps, _ := filepath.Glob("../../testdata/conformance/*/*.yaml")
-	steps = slices.DeleteFunc(steps, func(step string) bool { return strings.Contains(step, "/multi-") }) // a recording is of one cluster
 	if len(steps) == 0 {
 		t.Fatal("found no conformance steps")
 	}
@@ -62,7 +60,9 @@ func TestScrubbingKeepsWhatIsServed(t *testing.T) {
 				versions, sizes := map[string]string{}, map[int]int{}
 				for _, r := range served(t, w) {
 					versions[string(r.Type())+r.Name] = r.Version
-					if r.Enrollment == nil && len(r.Workload.GetAddresses()) > 0 || r.Service != nil || r.Authorization != nil {
+					if strings.HasPrefix(r.Name, "NetworkGateway/") {
+						sizes[0]++ // its name has the text of a public IP, whose replacement may be longer
+					} else if r.Enrollment == nil && len(r.Workload.GetAddresses()) > 0 || r.Service != nil || r.Authorization != nil {
 						sizes[proto.Size(r.Message())]++
 					}
 				}

@@ -17,6 +17,7 @@ const settle = 300 * time.Millisecond
 // EndpointSlices, so that each event is one change to one workload.
 type referenceCluster struct {
 	*sim.Factory
+	id       string // of a remote
 	size     Size
 	nodes    []*corev1.Node
 	apps     []*corev1.Pod // templates
@@ -32,7 +33,7 @@ type referencePod struct {
 
 func reference(size Size) *Script {
 	c := &referenceCluster{Factory: sim.NewFactory(size.Seed), size: size, policies: map[int]*securityv1.AuthorizationPolicy{}}
-	lone := min(30, max(3, size.Pods/200))
+	lone := size.lonePods()
 	script := &Script{Initial: c.initial()}
 	script.Phases = []Phase{c.quiet(lone), c.storm(), c.noise()}
 	if policy := c.policy(min(10, lone)); len(policy.Events) > 0 {
@@ -62,7 +63,7 @@ func (c *referenceCluster) initial() []metav1.Object {
 		}
 	}
 	for i := range c.size.Pods {
-		objects = append(objects, c.add(i/podsPerApp, i%len(c.nodes)))
+		objects = append(objects, c.add(c.size.appOf(i), i%len(c.nodes)))
 	}
 	c.Rand.Shuffle(len(c.pods), func(i, j int) { c.pods[i], c.pods[j] = c.pods[j], c.pods[i] })
 	return objects

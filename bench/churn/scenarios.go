@@ -45,7 +45,12 @@ func New(name string, size Size) (*Script, error) {
 		return nil, err
 	}
 	for _, s := range scenarios {
-		if s.name == name {
+		if s.name == name && size.Remotes > 0 {
+			if name != scenarios[0].name {
+				return nil, fmt.Errorf("the scenario %s has no remote clusters", name)
+			}
+			return multicluster(size.WithDefaults()), nil
+		} else if s.name == name {
 			script := s.build(size.WithDefaults())
 			script.Name = name
 			return script, nil

@@ -20,6 +20,10 @@ type Size struct {
 	Rate float64
 	// Duration is the length of the main phase. The default is 15 seconds.
 	Duration time.Duration
+	// Remotes is the number of other clusters, each as large as the local one.
+	Remotes int
+	// OneNetwork puts them on the local network. Otherwise each has its own.
+	OneNetwork bool
 }
 
 // A script is held in memory, and its Services must fit in 10.96.0.0/16.
@@ -28,6 +32,7 @@ const (
 	maxNodes    = 50_000
 	maxChanges  = 1_000_000
 	maxDuration = 24 * time.Hour
+	maxRemotes  = 64
 	podsPerApp  = 10
 )
 
@@ -47,6 +52,10 @@ func (s Size) Validate() error {
 	switch changes := s.Rate * s.Duration.Seconds(); {
 	case s.Pods < 1 || s.Pods > maxPods:
 		return fmt.Errorf("pods must be from 1 to %d, not %d", maxPods, s.Pods)
+	case s.Remotes < 0 || s.Remotes > maxRemotes:
+		return fmt.Errorf("remotes must be from 0 to %d, not %d", maxRemotes, s.Remotes)
+	case (1+s.Remotes)*s.Pods > maxPods:
+		return fmt.Errorf("%d clusters of %d pods have more than %d in all", 1+s.Remotes, s.Pods, maxPods)
 	case s.Nodes < 1 || s.Nodes > maxNodes:
 		return fmt.Errorf("nodes must be from 1 to %d, not %d", maxNodes, s.Nodes)
 	case s.Namespaces < 1 || s.Namespaces > s.Pods:
@@ -65,8 +74,19 @@ func (s Size) Validate() error {
 // changes is the number of events in the main phase.
 func (s Size) changes() int { return int(s.Rate*s.Duration.Seconds() + 0.5) }
 
-// apps is the number of apps, and pods are dealt to them in turn.
-func (s Size) apps() int { return (s.Pods + podsPerApp - 1) / podsPerApp }
+// lonePods is the number of events in a quiet phase.
+func (s Size) lonePods() int { return min(30, max(3, s.Pods/200)) }
+
+// apps is the number of apps in a cluster.
+func (s Size) apps() int { return s.appOf(s.Pods-1) + 1 }
+
+// appOf deals pods to apps. With remotes, 4,000 pods make 300.
+func (s Size) appOf(pod int) int {
+	if s.Remotes > 0 {
+		return pod * 3 / 40
+	}
+	return pod / podsPerApp
+}
 
 // due returns when the nth of a series of events is due.
 func due(n int, rate float64) time.Duration {

@@ -30,6 +30,7 @@ func (k kind) contentType() string {
 
 // An object is one version of an object, encoded.
 type object struct {
+	cluster string // "" for the local one
 	kind    kind
 	key     fact.Key
 	version int
@@ -42,7 +43,9 @@ type object struct {
 
 func encode(obj metav1.Object, version int, asJSON func(kind) bool) (*object, error) {
 	o := &object{kind: kind{kinds.Of(obj)}, key: kinds.KeyOf(obj), version: version}
-	if o.kind.Kind == nil {
+	if _, ok := obj.(*corev1.Secret); ok {
+		o.kind = secrets
+	} else if o.kind.Kind == nil {
 		return nil, fmt.Errorf("the script has a %T, which ambit does not read", obj)
 	}
 	if pod, ok := obj.(*corev1.Pod); ok {

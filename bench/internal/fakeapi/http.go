@@ -115,6 +115,10 @@ func serveKind(w http.ResponseWriter, r *http.Request, k kind, s *store) {
 		return
 	}
 	if !k.IsCRD() && !strings.Contains(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
+		if r.FormValue("limit") == "1" { // this asks whether the kind may be read, and a page may be empty
+			writeJSON(w, http.StatusOK, &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: strconv.Itoa(s.currentVersion()), Continue: fromStart}})
+			return
+		}
 		refuse(w, http.StatusNotAcceptable, metav1.StatusReasonNotAcceptable, "the benchmark's API server serves "+k.Resource+" only in protobuf")
 		return
 	}

@@ -31,9 +31,9 @@ type list struct {
 	objects []*object
 }
 
-func newStore(k kind, script *Script) *store {
-	s := &store{version: script.firstVersion(), objects: map[fact.Key]*object{}, changed: make(chan struct{})}
-	for _, o := range script.initial {
+func newStore(k kind, initial []*object, version int) *store {
+	s := &store{version: version, objects: map[fact.Key]*object{}, changed: make(chan struct{})}
+	for _, o := range initial {
 		if o.kind == k {
 			s.objects[o.key] = o
 		}

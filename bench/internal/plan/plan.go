@@ -83,6 +83,8 @@ type builder struct {
 	*Plan
 	gen        *pushgen.Generator
 	objects    *watcher.Draft
+	reader     fact.Reader
+	remotes    []churn.Remote
 	root       string
 	nodeIndex  map[string]int32
 	counts     []map[need]int          // by node
@@ -91,10 +93,12 @@ type builder struct {
 
 // New runs a script through pushgen, with the defaults of `ambit serve`.
 func New(ctx context.Context, script *churn.Script) (*Plan, error) {
+	reader := fact.Reader{Multicluster: len(script.Remotes) > 0}
 	b := builder{
+		reader: reader, remotes: script.Remotes,
 		Plan:    &Plan{Nodes: NodeNames(script), members: map[ID][]ID{}},
-		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig()}),
-		objects: watcher.NewDraft(nil, fact.Reader{}), root: fact.DefaultMesh().RootNamespace,
+		gen:     pushgen.New(pushgen.Options{Enrollment: enroll.DefaultConfig(), Multicluster: reader.Multicluster}),
+		objects: watcher.NewDraft(nil, reader), root: fact.DefaultMesh().RootNamespace,
 		nodeIndex: map[string]int32{}, selectsAll: map[string]sets.Set[ID]{},
 	}
 	for t := range b.ids {
@@ -110,7 +114,7 @@ func New(ctx context.Context, script *churn.Script) (*Plan, error) {
 	}
 	for _, phase := range script.Phases {
 		for _, e := range phase.Events {
-			changed, err := b.apply(Event(len(b.Changed)), b.read(e.Deleted, e.Object))
+			changed, err := b.apply(Event(len(b.Changed)), b.readEvent(e))
 			if err != nil {
 				return nil, err
 			} else if ctx.Err() != nil {
@@ -139,7 +143,9 @@ func NodeNames(script *churn.Script) []string {
 	}
 	for _, phase := range script.Phases {
 		for _, e := range phase.Events {
-			note(e.Object)
+			if e.Cluster == "" {
+				note(e.Object)
+			}
 		}
 	}
 	delete(names, "")
@@ -148,17 +154,46 @@ func NodeNames(script *churn.Script) []string {
 
 // read returns the batch that a server's watcher makes of some objects, or of their deletion.
 func (b *builder) read(deleted bool, objects ...metav1.Object) []fact.Change {
-	written := make([]watcher.Object, len(objects))
-	for i, obj := range objects {
-		if written[i].Key = kinds.KeyOf(obj); !deleted {
-			written[i] = b.objects.Object(obj)
+	var written []watcher.Object
+	var joined []fact.Change
+	for _, obj := range objects {
+		if id := churn.Joins(obj); id != "" {
+			joined = append(joined, b.join(id)...)
+		} else if deleted {
+			written = append(written, watcher.Object{Key: kinds.KeyOf(obj)})
+		} else {
+			written = append(written, b.objects.Object(obj))
 		}
 	}
-	changes := b.objects.Apply(written)
+	changes := append(b.objects.Apply(written), joined...)
 	if mesh, ok := b.objects.InForce(fact.Reader{}.MeshKey()).(*fact.Mesh); ok {
 		b.root = mesh.RootNamespace
 	}
 	return changes
+}
+
+func (b *builder) readEvent(e churn.Event) []fact.Change {
+	if e.Cluster == "" {
+		return b.read(e.Deleted, e.Object)
+	}
+	return []fact.Change{b.readRemote(e)}
+}
+
+// join returns all the facts of a remote cluster. A server may keep fewer, but must serve the same.
+func (b *builder) join(id string) []fact.Change {
+	changes := []fact.Change{{Key: fact.ClusterKey(id), Fact: &fact.Cluster{Whole: true}}}
+	for _, obj := range b.remotes[slices.IndexFunc(b.remotes, func(r churn.Remote) bool { return r.ID == id })].Initial {
+		changes = append(changes, b.readRemote(churn.Event{Cluster: id, Object: obj}))
+	}
+	return changes
+}
+
+func (b *builder) readRemote(e churn.Event) fact.Change {
+	c := fact.Change{Key: kinds.KeyOf(e.Object)}
+	if c.Key.Cluster = e.Cluster; !e.Deleted {
+		c.Fact, _ = kinds.Read(b.reader, e.Object) // a server has no fact of an unreadable object either
+	}
+	return c
 }
 
 func (b *builder) apply(e Event, facts []fact.Change) (changed []ID, err error) {

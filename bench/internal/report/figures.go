@@ -26,6 +26,7 @@ var metrics = slices.Concat(
 		{"cpu", "s", func(p *Phase) (float64, bool) { return p.CPUSeconds, !p.Unmetered }},
 		{"resident", "MiB", func(p *Phase) (float64, bool) { return p.ResidentMiB, !p.Unmetered }},
 		{"peak", "MiB", func(p *Phase) (float64, bool) { return p.PeakMiB, p.PeakMiB > 0 }},
+		{"per-remote", "MiB", func(p *Phase) (float64, bool) { return p.PerRemoteMiB, p.PerRemoteMiB > 0 }},
 		{"sent", "MiB", func(p *Phase) (float64, bool) { return float64(p.Bytes) / mib, true }},
 		{"pushes", "", func(p *Phase) (float64, bool) { return float64(p.Pushes), true }},
 		{"retries", "", func(p *Phase) (float64, bool) { return float64(p.Retries), true }},
@@ -119,10 +120,17 @@ var targets = []struct {
 	{"certificates per CPU s", "certificates", issueRate.name, 3},
 	{"certificates, push p50 ms", "certificates", "p50", 0},
 	{"certificates, home p50 ms", "certificates", "home-p50", 0},
+	{"a remote joins, p50 ms", "remote-join", "p50", 0},
+	{"remote quiet, p50 ms", "remote-quiet", "p50", 0},
+	{"remote storm, p99 ms", "remote-storm", "p99", 5},
+	{"remote storm, CPU s", "remote-storm", "cpu", 0},
+	{"each remote after joining, MiB", "remote-join", "per-remote", 0},
+	{"each remote after its storm, MiB", "remote-storm", "per-remote", 10},
 }
 
-// compare puts the servers of one run side by side. Targets apply to the reference workload.
-func compare(servers []Server, reference bool) (rows []Row) {
+// compare puts the servers of one run side by side. Targets apply to the reference workload,
+// and with remotes only those about remotes do.
+func compare(servers []Server, w Workload) (rows []Row) {
 	for _, t := range targets {
 		row := Row{Figure: t.figure, Values: map[string]float64{}}
 		var istiods []float64
@@ -139,7 +147,7 @@ func compare(servers []Server, reference bool) (rows []Row) {
 			if row.Ratio = new(slices.Min(istiods) / ours); t.metric == issueRate.name {
 				row.Ratio = new(ours / slices.Max(istiods))
 			}
-			if reference && t.times > 0 {
+			if w.Reference && t.times > 0 && (w.Remotes > 0) == strings.HasPrefix(t.phase, "remote-") {
 				if row.Target = t.times; row.complete {
 					row.Holds = new(*row.Ratio >= t.times)
 				}

@@ -31,12 +31,12 @@ func median(values []float64) float64 {
 func (r *Report) Summarize(runs [][]Server) {
 	if r.Servers = runs[0]; len(runs) == 1 {
 		if len(r.Servers) > 1 {
-			r.Comparison = compare(r.Servers, r.Workload.Reference)
+			r.Comparison = compare(r.Servers, r.Workload)
 		}
 		return
 	}
 	for _, servers := range runs {
-		r.Runs = append(r.Runs, Run{servers, compare(servers, r.Workload.Reference)})
+		r.Runs = append(r.Runs, Run{servers, compare(servers, r.Workload)})
 	}
 	r.Servers = nil
 	for i := range runs[0] {
@@ -116,6 +116,7 @@ func foldPhase(out Phase, phases []*Phase, reduce func([]float64) float64) Phase
 		func(p *Phase) *float64 { return &p.Seconds }, func(p *Phase) *float64 { return &p.CPUSeconds },
 		func(p *Phase) *float64 { return &p.ResidentMiB }, func(p *Phase) *float64 { return &p.PeakMiB },
 		func(p *Phase) *float64 { return &p.FleetCPUSeconds }, func(p *Phase) *float64 { return &p.OtherCPUSeconds },
+		func(p *Phase) *float64 { return &p.PerRemoteMiB },
 	} {
 		foldField(&out, phases, field, reduce)
 	}

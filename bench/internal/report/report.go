@@ -49,6 +49,9 @@ type Workload struct {
 	SlowShare float64 `json:"slowShare"`
 	APIServer bool    `json:"apiServer"`
 	TLS       bool    `json:"tls,omitempty"`
+	// Remotes is the number of other clusters, each of as many Pods. Each has its own network, unless OneNetwork.
+	Remotes    int  `json:"remotes,omitempty"`
+	OneNetwork bool `json:"oneNetwork,omitempty"`
 	// Reference says that this is the full reference workload, for which the targets are set.
 	Reference bool `json:"reference"`
 }
@@ -82,6 +85,8 @@ type Phase struct {
 	Retries      int64   `json:"retries"`
 	RetryCause   string  `json:"retryCause,omitempty"`
 	Transient    int     `json:"transient"`
+	// PerRemoteMiB is what ResidentMiB has grown by since before the remotes joined, for each.
+	PerRemoteMiB float64 `json:"perRemoteMiB,omitempty"`
 	// Unmetered says that the server's CPU and memory are not known.
 	Unmetered bool `json:"unmetered,omitempty"`
 	// Certificates is how many were issued in Seconds, for CPUSeconds.

@@ -142,6 +142,9 @@ func (w Workload) String() string {
 	if w.SlowShare > 0 {
 		text += fmt.Sprintf(", %s%% of them slow", number(100*w.SlowShare))
 	}
+	if w.Remotes > 0 {
+		text += fmt.Sprintf(", and %d remote clusters of that size %s", w.Remotes, map[bool]string{true: "on the same network", false: "on networks of their own"}[w.OneNetwork])
+	}
 	if w.TLS {
 		text += ", over TLS"
 	}
@@ -179,6 +182,9 @@ func (r *Report) remarks() []string {
 			}
 			if rate, ok := issueRate.get(&p); ok {
 				lines = append(lines, where+fmt.Sprintf("%d were issued, %s per CPU second. Latency is that of pushes while more were asked for.", p.Certificates, number(rate)))
+			}
+			if p.PerRemoteMiB > 0 {
+				lines = append(lines, where+"each remote has added "+number(p.PerRemoteMiB)+" MiB of resident memory.")
 			}
 			if p.RetryCause != "" {
 				lines = append(lines, where+fmt.Sprintf("%d calls were refused or ended, one with: %s", p.Retries, p.RetryCause))

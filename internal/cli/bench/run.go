@@ -24,6 +24,9 @@ const (
 	quickDuration = 5 * time.Second
 )
 
+// referenceRemotes is the number of remote clusters for which the targets are set.
+const referenceRemotes = 10
+
 type benchRun struct {
 	config           bench.Config
 	scenario, replay string
@@ -54,6 +57,9 @@ func newBenchRunCommand() *cobra.Command {
   # The same over TLS, as the medians of three runs
   ambit bench run --full --servers all --tls --runs 3
 
+  # Ten remote clusters of 300 Services and 4000 pods each
+  ambit bench run --full --remotes 10 --servers all
+
   # Fail a CI job when the storm is slow or the server grows
   ambit bench run --pods 10000 --max storm.p99=200ms --max any.peak=300MiB
 
@@ -66,13 +72,15 @@ func newBenchRunCommand() *cobra.Command {
 	flags.SortFlags = false
 	r.scenario = churn.Names()[0]
 	flags.Var(cmdutil.Choice(&r.scenario, churn.Names()...), "scenario", "`NAME` of the scenario to play")
-	flags.BoolVar(&r.full, "full", false, "default to the full size: 20000 pods, and a main phase of 15s")
+	flags.BoolVar(&r.full, "full", false, "default to the full size: 20000 pods, or 4000 in each cluster with --remotes, and a main phase of 15s")
 	flags.IntVar(&r.size.Pods, "pods", quickPods, "`NUMBER` of pods at the start; a recording is scaled only if this is given")
 	flags.IntVar(&r.size.Nodes, "nodes", 0, "`NUMBER` of nodes (default one for every 40 pods)")
 	flags.IntVar(&r.size.Namespaces, "namespaces", 0, "`NUMBER` of namespaces (default one for every 200 pods)")
 	flags.Float64Var(&r.size.Rate, "rate", churn.Size{}.WithDefaults().Rate, "`CHANGES` a second in the main phase")
 	cmdutil.AddDurationFlag(cmd, &r.size.Duration, "duration", quickDuration, "length of the main phase")
 	flags.Uint64Var(&r.size.Seed, "seed", 0, "`NUMBER` that decides every name, placement and event")
+	flags.IntVar(&r.size.Remotes, "remotes", 0, "`NUMBER` of remote clusters, each of --pods and on a network of its own")
+	flags.BoolVar(&r.size.OneNetwork, "one-network", false, "put the remote clusters on the local network")
 	flags.StringVar(&r.replay, "replay", "", "play the recording in `FILE` instead of a scenario")
 	flags.Float64Var(&r.speed, "speed", 1, "play the recording `N` times as fast")
 	flags.Float64Var(&r.scale, "scale", 1, "play the recording with `N` times its pods and nodes")
@@ -112,7 +120,7 @@ func (r *benchRun) run(cmd *cobra.Command) error {
 // complete checks the flags, and fills in the defaults that depend on others.
 func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 	given := cmd.Flags().Changed
-	for _, name := range []string{"scenario", "full", "nodes", "namespaces", "rate", "duration", "seed"} {
+	for _, name := range []string{"scenario", "full", "nodes", "namespaces", "rate", "duration", "seed", "remotes", "one-network"} {
 		if given("replay") && given(name) {
 			return cmdutil.Usagef("--%s is for a scenario; give a recording its size with --pods or --scale, and its pace with --speed", name)
 		}
@@ -122,6 +130,8 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 		return cmdutil.Usagef("--replay is empty")
 	case given("speed") && r.replay == "":
 		return cmdutil.Usagef("--speed needs --replay; a scenario has --rate")
+	case r.size.OneNetwork && r.size.Remotes == 0:
+		return cmdutil.Usagef("--one-network needs --remotes")
 	case given("scale") && r.replay == "":
 		return cmdutil.Usagef("--scale needs --replay; a scenario has --pods")
 	case given("scale") && given("pods"):
@@ -140,7 +150,7 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 	if !given("proxies") {
 		r.config.Proxies = -1
 	}
-	if r.full && !given("pods") {
+	if r.full && !given("pods") && r.size.Remotes == 0 {
 		r.size.Pods = 0
 	}
 	if r.full && !given("duration") {
@@ -152,7 +162,11 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 	if err := r.results.complete(cmd, &r.config); err != nil {
 		return err
 	}
-	r.config.Reference = r.replay == "" && r.scenario == churn.Names()[0] && r.size.WithDefaults() == churn.Size{Seed: r.size.Seed}.WithDefaults()
+	reference := churn.Size{Seed: r.size.Seed}
+	if r.size.Remotes > 0 {
+		reference.Pods, reference.Remotes, reference.OneNetwork = quickPods, referenceRemotes, r.size.OneNetwork
+	}
+	r.config.Reference = r.replay == "" && r.scenario == churn.Names()[0] && r.size.WithDefaults() == reference.WithDefaults()
 	r.config.Executable, err = os.Executable()
 	return err
 }
@@ -162,7 +176,7 @@ func (r *benchRun) complete(cmd *cobra.Command) (err error) {
 func (r *benchRun) findServers(cmd *cobra.Command) error {
 	c := &r.config
 	if slices.Equal(c.Servers, []string{"all"}) {
-		if c.Servers = []string{bench.Ambit}; !c.TLS {
+		if c.Servers = []string{bench.Ambit}; !c.TLS && r.size.Remotes == 0 {
 			c.Servers = append(c.Servers, bench.Baseline)
 		}
 		if os.Getenv(istiod.Env) != "" {

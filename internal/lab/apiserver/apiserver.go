@@ -214,11 +214,16 @@ func (s *Server) Close() {
 
 // WriteKubeconfig saves a configuration's host, CA and token.
 func WriteKubeconfig(path string, config *rest.Config) error {
+	return clientcmd.WriteToFile(KubeconfigOf(config), path)
+}
+
+// KubeconfigOf has a configuration's host, CA and token.
+func KubeconfigOf(config *rest.Config) clientcmdapi.Config {
 	const name = "local"
-	return clientcmd.WriteToFile(clientcmdapi.Config{
+	return clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
-	}, path)
+	}
 }

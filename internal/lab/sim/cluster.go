@@ -19,6 +19,8 @@ type Event struct {
 	At      time.Duration
 	Object  metav1.Object // the new state, or for a deletion the last
 	Deleted bool
+	// Cluster is the ID of the remote cluster that has the object, or "" for the local one.
+	Cluster string
 }
 
 // A Cluster is filled with Add calls, read out with Initial, and then run with Next.

@@ -44,7 +44,7 @@ var (
 	serviceAnnotations = all(setting, fact.AnnotationTrafficDistribution, fact.AnnotationCanaryWeight)
 	redirection        = all(setting, fact.AnnotationRedirection)
 	gatewayMetadata    = metadata(all(name, fact.LabelWaypointFor, fact.LabelNetwork),
-		fields{fact.AnnotationInboundBinding: setting})
+		fields{fact.AnnotationInboundBinding: setting, "gateway.istio.io/service-account": name})
 	targetRef    = fields{"group": keep, "kind": keep, "name": name}
 	workloadSpec = fields{
 		"address": address, "labels": labels, "ports": pairs{name, keep}, "network": name, "locality": name,
@@ -130,7 +130,7 @@ var allowed = map[fact.Kind]fields{
 	fact.KindGateway: {
 		"metadata": gatewayMetadata,
 		"spec": fields{"gatewayClassName": name, "listeners": fields{
-			"name": name, "port": keep, "protocol": name, "hostname": name,
+			"name": name, "port": keep, "protocol": name, "hostname": name, "tls": fields{"mode": keep, "options": all(keep, "gateway.istio.io/tls-terminate-mode")},
 			"allowedRoutes": fields{"namespaces": fields{"from": keep, "selector": labelSelector}},
 		}},
 		"status": fields{"addresses": fields{"type": name, "value": address}},
