@@ -34,11 +34,17 @@ mesh:
   # Patterns of runtime handlers whose pods cannot be captured.
   sandboxedHandlers: ["kata*", "runsc*", "gvisor*"]
 
+# Several clusters in one mesh: docs/multicluster-setup.md.
+multicluster:
+  # Read the clusters that "ambit cluster join" or "istioctl create-remote-secret" has added. Each needs its own
+  # mesh.clusterID. The server may then read every Secret of the system namespace.
+  enabled: false
+
 tls:
   # Empty: ambit signs its own certificate with the mesh's CA (cacerts or istio-ca-secret), and can be ztunnel's CA.
   # This needs no preparation and is safe beside istiod: ambit uses istiod's key and keeps it.
   # Otherwise: a kubernetes.io/tls Secret, in the release's namespace, with a certificate for NAME.NAMESPACE.svc that
-  # chains to the mesh's root. ambit is then no CA, and may read no Secret.
+  # chains to the mesh's root. ambit is then no CA, and without multicluster may read no Secret.
   secretName: ""
   # As a CA, whether ambit may create Secrets in the system namespace, to make a root when the mesh has none.
   # Turn it off once there is one.

@@ -13,6 +13,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/answer"
 	"github.com/ambit-mesh/ambit/internal/cli/bench"
 	"github.com/ambit-mesh/ambit/internal/cli/check"
+	"github.com/ambit-mesh/ambit/internal/cli/cluster"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/demo"
 	"github.com/ambit-mesh/ambit/internal/cli/query"
@@ -54,6 +55,7 @@ func NewCommand() *cobra.Command {
 		answer.NewPreviewCommand(),
 		query.NewRevisionsCommand(),
 		shadow.NewCommand(),
+		cluster.NewCommand(),
 		uninstall.NewCommand(),
 		bench.NewCommand(),
 		newVersionCommand(),

@@ -63,9 +63,13 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 istio{{ if not (has .Values.mesh.revision (list "" "default")) }}-{{ .Values.mesh.revision }}{{ end }}
 {{- end }}
 
-{{/* These two values have their defaults here too, because --reuse-values can leave them out. */}}
+{{/* These values have their defaults here too, because --reuse-values can leave them out. */}}
 {{- define "ambit.requireMeshConfig" -}}
 {{ if dig "requireConfig" true .Values.mesh }}true{{ end }}
+{{- end }}
+
+{{- define "ambit.multicluster" -}}
+{{ if dig "enabled" false (.Values.multicluster | default dict) }}true{{ end }}
 {{- end }}
 
 {{- define "ambit.rootConfigMap" -}}

@@ -9,6 +9,9 @@ uninstall changes or deletes it.
 
 {{- /* A mesh that has had a ConfigMap never gets the defaults: a renamed one is copied, and a deleted one stays missing. */}}
 {{- $data := dict "mesh" "trustDomain: cluster.local\nrootNamespace: istio-system\n" }}
+{{- if include "ambit.multicluster" . }}
+{{- $_ := set $data "mesh" (print $data.mesh "serviceScopeConfigs:\n- {scope: GLOBAL, servicesSelector: {matchLabels: {istio.io/global: \"true\"}}}\n") }}
+{{- end }}
 {{- with lookup "apps/v1" "Deployment" .Release.Namespace .Values.name | dig "metadata" "annotations" "ambit-mesh.io/mesh-config" "" }}
 {{- $data = (lookup "v1" "ConfigMap" (dir .) (base .)).data }}
 {{- end }}

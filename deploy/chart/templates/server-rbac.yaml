@@ -35,6 +35,9 @@
 {{- $ca := not $values.tls.secretName }}
 {{- if eq .namespace $values.mesh.systemNamespace }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "ambit.meshConfigMap" .root }}], verbs: [list, watch]}
+{{- if include "ambit.multicluster" .root }}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]} # for remote clusters; RBAC cannot select by label
+{{- end }}
 {{- if $values.server.balance }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, create, update, delete]}
 {{- end }}

@@ -92,6 +92,9 @@ spec:
             - --balance
             - --balance-group={{ .Values.name }}-{{ sha256sum .Release.Namespace | trunc 8 }}
             {{- end }}
+            {{- if include "ambit.multicluster" . }}
+            - --multicluster
+            {{- end }}
             - --owner={{ include "ambit.globalName" . }}
             {{- if include "ambit.controllers" . }}
             - --controllers

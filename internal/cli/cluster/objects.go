@@ -1,0 +1,134 @@
+package cluster
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/ambit-mesh/ambit/watcher/kinds"
+)
+
+// labelPeer is on all that a cluster holds for the sake of another, and names that one.
+const labelPeer = "ambit-mesh.io/peer"
+
+// A link lets reader's server read remote.
+type link struct{ reader, remote *member }
+
+// An object is one to apply, with its path in the API.
+type object struct {
+	path string
+	kinds.Object
+}
+
+var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
+
+// name is the cluster's ID, as it can stand in a name or a label. No two IDs have the same.
+func (m *member) name() string {
+	const longest = 40
+	name := strings.Trim(notInNames.ReplaceAllString(strings.ToLower(m.id), "-"), "-")
+	if name == m.id && len(name) <= longest {
+		return name
+	}
+	return strings.TrimPrefix(fmt.Sprintf("%.*s-%.4x", longest, name, sha256.Sum256([]byte(m.id))), "-")
+}
+
+func (l link) accountName() string { return "ambit-reader-" + l.reader.name() }
+func (l link) secretName() string  { return "ambit-remote-" + l.remote.name() }
+
+func meta(namespace, name string, peer *member) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{labelPeer: peer.name()}}
+}
+
+func core(kind string) metav1.TypeMeta { return metav1.TypeMeta{APIVersion: "v1", Kind: kind} }
+
+func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+}
+
+func clusterRules(remoteProxies bool) (rules []rbacv1.PolicyRule) {
+	definitions := rule("apiextensions.k8s.io", "customresourcedefinitions", "get")
+	for _, k := range kinds.Remote {
+		if rules = append(rules, rule(k.Group, k.Resource, "list", "watch")); k.IsCRD() {
+			definitions.ResourceNames = append(definitions.ResourceNames, k.String())
+		}
+	}
+	// "ambit check" compares the clusters' policies.
+	rules = append(rules, definitions, rule("security.istio.io", "authorizationpolicies", "list"), rule("security.istio.io", "peerauthentications", "list"))
+	if remoteProxies {
+		rules = append(rules, rule("authentication.k8s.io", "tokenreviews", "create"), rule("", "pods", "get"))
+	}
+	return rules
+}
+
+// account returns what the remote cluster holds. Kubernetes fills in the token, which does not expire.
+func (l link) account(remoteProxies bool) []object {
+	const api = "/apis/rbac.authorization.k8s.io/v1/"
+	name, namespace := l.accountName(), l.remote.namespace
+	local, global := meta(namespace, name, l.reader), meta("", name, l.reader)
+	rbac := func(kind string) metav1.TypeMeta {
+		return metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: kind}
+	}
+	role := func(kind string) rbacv1.RoleRef {
+		return rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: kind, Name: name}
+	}
+	subjects := []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}}
+	configs := rule("", "configmaps", "get")
+	configs.ResourceNames = []string{l.remote.reader.MeshKey().Name, l.remote.rootConfig}
+	token := &corev1.Secret{TypeMeta: core("Secret"), ObjectMeta: local, Type: corev1.SecretTypeServiceAccountToken}
+	token.Annotations = map[string]string{corev1.ServiceAccountNameKey: name}
+	return []object{
+		{l.remote.path("serviceaccounts"), &corev1.ServiceAccount{TypeMeta: core("ServiceAccount"), ObjectMeta: local, AutomountServiceAccountToken: new(false)}},
+		{api + "clusterroles", &rbacv1.ClusterRole{TypeMeta: rbac("ClusterRole"), ObjectMeta: global, Rules: clusterRules(remoteProxies)}},
+		{api + "clusterrolebindings", &rbacv1.ClusterRoleBinding{TypeMeta: rbac("ClusterRoleBinding"), ObjectMeta: global, RoleRef: role("ClusterRole"), Subjects: subjects}},
+		{api + "namespaces/" + namespace + "/roles", &rbacv1.Role{TypeMeta: rbac("Role"), ObjectMeta: local, Rules: []rbacv1.PolicyRule{configs}}},
+		{api + "namespaces/" + namespace + "/rolebindings", &rbacv1.RoleBinding{TypeMeta: rbac("RoleBinding"), ObjectMeta: local, RoleRef: role("Role"), Subjects: subjects}},
+		{l.remote.path("secrets"), token},
+	}
+}
+
+// secret returns what the reader's cluster holds, given the account's filled-in token.
+func (l link) secret(address string, token *corev1.Secret) (object, error) {
+	config := l.remote.config
+	cluster := &clientcmdapi.Cluster{Server: address, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}
+	if address != config.Host || config.Insecure {
+		// The user's own way in may have other roots than the API server, or none.
+		cluster.CertificateAuthorityData, cluster.TLSServerName = slices.Concat(config.CAData, []byte("\n"), token.Data[corev1.ServiceAccountRootCAKey]), ""
+	}
+	id := l.remote.id
+	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{id: cluster},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{id: {Token: string(token.Data[corev1.ServiceAccountTokenKey])}},
+		Contexts:       map[string]*clientcmdapi.Context{id: {Cluster: id, AuthInfo: id}},
+		CurrentContext: id,
+	})
+	secret := &corev1.Secret{TypeMeta: core("Secret"), ObjectMeta: meta(l.reader.namespace, l.secretName(), l.remote), Data: map[string][]byte{id: kubeconfig}}
+	secret.Labels[labelRemote] = "true"
+	return object{l.reader.path("secrets"), secret}, err
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// leave is the command that takes from the reader's cluster all that it holds for the remote.
+// It needs no answer from the remote, which may be gone.
+func (l link) leave(kubeconfig string) string {
+	quote := func(word string) string {
+		if plainWord.MatchString(word) {
+			return word
+		}
+		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	}
+	command := "kubectl"
+	if kubeconfig != "" {
+		command += " --kubeconfig " + quote(kubeconfig)
+	}
+	return fmt.Sprintf("%s --context %s -n %s delete secret,sa,role,rolebinding,clusterrole,clusterrolebinding -l %s=%s",
+		command, quote(l.reader.context), l.reader.namespace, labelPeer, l.remote.name())
+}
