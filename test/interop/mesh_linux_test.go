@@ -36,6 +36,8 @@ var (
 	namespaces     = corev1.SchemeGroupVersion.WithResource("namespaces")
 	services       = corev1.SchemeGroupVersion.WithResource("services")
 	configMaps     = corev1.SchemeGroupVersion.WithResource("configmaps")
+	secrets        = corev1.SchemeGroupVersion.WithResource("secrets")
+	gateways       = schema.GroupVersionResource{Group: "gateway.networking.k8s.io", Version: "v1", Resource: "gateways"}
 	nodes          = corev1.SchemeGroupVersion.WithResource("nodes")
 	authorizations = schema.GroupVersionResource{Group: "security.istio.io", Version: "v1", Resource: "authorizationpolicies"}
 	serviceEntries = schema.GroupVersionResource{Group: "networking.istio.io", Version: "v1", Resource: "serviceentries"}
@@ -56,6 +58,8 @@ type mesh struct {
 	server        *proctest.Process
 	istiod        *istiod.Process // nil unless it is the CA
 	a, b          *node
+	// id and network are set in a mesh of several clusters.
+	id, network string
 }
 
 // A node has the agent and a ztunnel in its namespace, which has no way out.
@@ -80,12 +84,14 @@ type authority string
 
 const ambitCA, istiodCA authority = "ambit", "istiod"
 
-func newMesh(t *testing.T, ca authority) *mesh {
+func needZtunnel(t *testing.T) {
 	if os.Getenv("ZTUNNEL") == "" {
 		t.Skip("ZTUNNEL does not name a ztunnel program")
-	} else if ca == istiodCA && os.Getenv(istiod.Env) == "" {
-		t.Skipf("%s does not name a pilot-discovery program", istiod.Env)
 	}
+}
+
+// newControlPlane returns a mesh that has only its API server yet.
+func newControlPlane(t *testing.T) *mesh {
 	m := &mesh{t: t, cluster: kubetest.Start(t), ambit: proctest.Build(t, "ambit"), plugin: proctest.Build(t, "ambit-cni"), tlsAddr: proctest.FreeAddr(t)}
 	m.xdsAddr = proctest.FreeAddr(t)
 	m.cluster.InstallCRDs()
@@ -94,10 +100,10 @@ func newMesh(t *testing.T, ca authority) *mesh {
 			m.create(t, namespaces, "", "{apiVersion: v1, kind: Namespace, metadata: {name: %s}}", name)
 		}
 	}
-	if ca == istiodCA {
-		m.startIstiod(t)
-	}
-	m.startServer(t)
+	return m
+}
+
+func (m *mesh) awaitRoots(t *testing.T) {
 	xdstest.Eventually(t, func() error {
 		root, err := m.api(configMaps, "istio-system").Get(t.Context(), "istio-ca-root-cert", metav1.GetOptions{})
 		if err == nil {
@@ -106,7 +112,18 @@ func newMesh(t *testing.T, ca authority) *mesh {
 		}
 		return err
 	})
+}
 
+func newMesh(t *testing.T, ca authority) *mesh {
+	if needZtunnel(t); ca == istiodCA && os.Getenv(istiod.Env) == "" {
+		t.Skipf("%s does not name a pilot-discovery program", istiod.Env)
+	}
+	m := newControlPlane(t)
+	if ca == istiodCA {
+		m.startIstiod(t)
+	}
+	m.startServer(t)
+	m.awaitRoots(t)
 	m.a, m.b = m.newNode("node-a", 245), m.newNode("node-b", 246)
 	near := nodetest.Pair{netip.MustParseAddr("192.168.77.1"), netip.MustParseAddr("fd00:77::1")}
 	far := nodetest.Connect(t, m.a.Netns, "peer", m.b.Netns, "peer", near)
@@ -143,6 +160,9 @@ func (m *mesh) patch(t *testing.T, r schema.GroupVersionResource, namespace, nam
 }
 
 func (m *mesh) startServer(t *testing.T, flags ...string) {
+	if m.id != "" {
+		flags = append(flags, "--multicluster=true", "--cluster-id="+m.id)
+	}
 	m.server = proctest.Start(m.t, exec.Command(m.ambit, append(flags, "serve", "--kubeconfig", m.cluster.Kubeconfig(), "--xds-addr", m.xdsAddr,
 		"--http-addr", "", "--tls-addr", m.tlsAddr, "--ca", "--tls-hosts", "localhost,127.0.0.1", "--ztunnel-accounts", ztunnelAccounts)...))
 	m.server.Stderr.Await(t, "msg=ready")
@@ -189,7 +209,7 @@ func (n *node) token(t *testing.T, account string) (pod, file string) {
 func (n *node) startAgent(t *testing.T) {
 	_, token := n.token(t, "ambit-agent")
 	n.agent = proctest.Start(n.t, n.Command(t, n.ambit, append(n.AgentFlags(n.plugin), "agent", "--node", n.name, "--resync", "1s",
-		"--kubeconfig", n.cluster.Kubeconfig(), "--server", n.tlsAddr, "--ca-file", n.roots, "--token-file", token)...))
+		"--kubeconfig", n.cluster.Kubeconfig(), "--server", n.tlsAddr, "--ca-file", n.roots, "--token-file", token, "--cluster-id", cmp.Or(n.id, "Kubernetes"))...))
 	n.awaitReady(t, "15016/readyz")
 }
 
@@ -202,6 +222,9 @@ func (n *node) startZtunnel(t *testing.T, env ...string) {
 		"XDS_ADDRESS=" + url(n.xds), "CA_ADDRESS=" + url(n.ca), "XDS_ROOT_CA=" + n.roots, "CA_ROOT_CA=" + n.roots, "AUTH_TOKEN=" + token,
 		"ISTIO_META_ISTIO_VERSION=" + os.Getenv("ZTUNNEL_VERSION"), "RUST_LOG=info,ztunnel::xds=trace",
 	}, env...)
+	if n.id != "" {
+		cmd.Env = append(cmd.Env, "ISTIO_META_CLUSTER_ID="+n.id, "NETWORK="+n.network)
+	}
 	n.ztunnel = proctest.Start(n.t, cmd)
 	log := &n.ztunnel.Stdout
 	n.t.Cleanup(func() {
