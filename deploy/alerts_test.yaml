@@ -65,21 +65,28 @@ tests:
     interval: 1m
     input_series:
       - {series: 'ambit_ready', values: 1x40}
-      - {series: 'ambit_nacks_total', values: 0x20 1x10}
+      - {series: 'ambit_rejecting_streams', values: 0 1x39}
     promql_expr_test:
       - expr: *firing
-        eval_time: 25m
+        eval_time: 35m
         exp_samples: [{labels: '{alertname="AmbitConfigRejected"}', value: 1}]
 
-  - name: AmbitConfigRejected, before the first scrape
+  - name: AmbitNodeWithoutProxy
     interval: 1m
     input_series:
-      - {series: 'ambit_ready', values: 1x40}
-      - {series: 'ambit_nacks_total', values: 1x10}
+      - {series: 'ambit_ready{instance="a"}', values: 1x40}
+      - {series: 'ambit_ready{instance="b"}', values: 1x40}
+      - {series: 'ambit_meshed_nodes{instance="a", served="true"}', values: 2x40}
+      - {series: 'ambit_meshed_nodes{instance="a", served="false"}', values: 3x40}
+      - {series: 'ambit_meshed_nodes{instance="b", served="true"}', values: 3x10 2x30}
+      - {series: 'ambit_meshed_nodes{instance="b", served="false"}', values: 2x10 3x30}
     promql_expr_test:
       - expr: *firing
-        eval_time: 5m
-        exp_samples: [{labels: '{alertname="AmbitConfigRejected"}', value: 1}]
+        eval_time: 10m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="AmbitNodeWithoutProxy"}', value: 1}]
 
   - name: AmbitClientsEvicted
     interval: 1m

@@ -213,6 +213,9 @@ func (r *receiver) handle(msg *wire.Incoming) (retained bool, err error) {
 	r.mu.Lock()
 	wasFull := r.window.full()
 	owed := r.window.answer(msg.Nonce, rejection, msg.Reason, r.delivered)
+	if rejection != nil && !owed && known { // its response is forgotten, or was answered before
+		r.window.rejections.settle(&sent{typ: typ}, rejection, msg.Reason)
+	}
 	queued, cost := false, 0
 	switch {
 	case !known:

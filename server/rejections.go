@@ -47,7 +47,7 @@ func (r *rejections) settle(s *sent, nack *Rejection, reason []byte) {
 	if nack == nil && len(r.byName) == 0 {
 		return
 	}
-	var named, others []string
+	var named, others, removals []string
 	var blamed map[string]bool
 	if nack != nil {
 		blamed = blamedIn(reason)
@@ -57,7 +57,9 @@ func (r *rejections) settle(s *sent, nack *Rejection, reason []byte) {
 			continue
 		} else if blamed[string(name)] {
 			named = append(named, string(name))
-		} else if !removed {
+		} else if removed {
+			removals = append(removals, string(name))
+		} else {
 			others = append(others, string(name))
 		}
 	}
@@ -67,7 +69,9 @@ func (r *rejections) settle(s *sent, nack *Rejection, reason []byte) {
 	if s.parts == nil { // too large to keep, so the client's word must do
 		named = slices.Collect(maps.Keys(blamed))
 	} else if len(named) == 0 {
-		named = others
+		if named = others; len(others) == 0 {
+			named = removals
+		}
 	}
 	r.add(s.typ, named, nack)
 }

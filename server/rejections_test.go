@@ -47,6 +47,7 @@ func TestARejectionStandsUntilItsResourceIsAccepted(t *testing.T) {
 		{"a/y: still bad", "a/x a/y", "[a/z] [a/y]"},
 		{"", "-a/y", "[a/z]"},
 		{"", "a/z", ""},
+		{"no", "-a/z", "[a/z]"},
 	} {
 		if got := exchange(t, &w, step.reason, strings.Fields(step.names)...); got != step.want {
 			t.Fatalf("step %d: got %q, want %q", i, got, step.want)

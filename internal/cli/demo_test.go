@@ -18,7 +18,7 @@ func TestDemo(t *testing.T) {
 	demo.stderr.await(t, "rejects every policy")
 
 	suggested := regexp.MustCompile(`(?m)^  ambit (.*)$`).FindAllStringSubmatch(demo.stdout.String(), -1)
-	wants := []string{"reject their config: node-13", "storage/allow-db", "AuthorizationPolicy shop/allow-cart", "frontend", "ledger-api", "allow-", "mailer"}
+	wants := []string{"reject their config: node-13", "The history goes back", "storage/allow-db", "AuthorizationPolicy shop/allow-cart", "frontend", "ledger-api", "allow-", "mailer"}
 	if len(suggested) != len(wants) {
 		t.Fatalf("got the suggestions %q, want %d", suggested, len(wants))
 	}

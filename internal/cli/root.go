@@ -53,6 +53,8 @@ func NewCommand() *cobra.Command {
 		answer.NewExplainCommand(),
 		query.NewWaitCommand(),
 		answer.NewPreviewCommand(),
+		query.NewChangesCommand(),
+		query.NewDashboardCommand(),
 		query.NewRevisionsCommand(),
 		shadow.NewCommand(),
 		cluster.NewCommand(),

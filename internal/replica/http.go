@@ -16,7 +16,7 @@ func (r *Replica) routes() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", r.readyz)
 	mux.Handle("GET /metrics", r.Telemetry.Metrics())
-	page := r.readersOnly(dashboard.New(r.Telemetry, r.Admin))
+	page := r.readersOnly(dashboard.New(dashboard.Options{Replicas: r.inProcess, Own: true}))
 	mux.Handle("GET /{$}", page)
 	mux.Handle("GET /dashboard/", page)
 	if r.pprof {

@@ -205,7 +205,7 @@ func TestWhoMaySeeWhat(t *testing.T) {
 		{remote, remote, "localhost", http.StatusForbidden},
 		{remote, "127.0.0.6", "localhost", http.StatusForbidden}, // relayed by a sidecar
 	} {
-		for _, path := range []string{"/", "/dashboard/app.js", "/dashboard/state", "/dashboard/node?name=node-0", "/debug/pprof/", "/debug/pprof/goroutine"} {
+		for _, path := range []string{"/", "/dashboard/app.js", "/dashboard/state", "/dashboard/details?kind=Node&name=node-0", "/debug/pprof/", "/debug/pprof/goroutine"} {
 			if got := status(o, c.own, c.peer, c.host, path); got != c.want {
 				t.Errorf("%+v, %s: got %d", c, path, got)
 			}

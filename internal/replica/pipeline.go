@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -60,6 +61,12 @@ func (r *Replica) NodeRuns(ctx context.Context, cluster, node, namespace, accoun
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.gen.NodeRuns("", node, namespace, account)
+}
+
+func (r *Replica) nodes() []*ambitv1.Node {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.gen.Nodes()
 }
 
 // TrustDomain returns the mesh's trust domain, or "" before the first state.

@@ -117,7 +117,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	}
 	r.Server = server.New(r.Cache, config.Server)
 	r.Telemetry.Source = telemetry.Source{
-		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams,
+		Ready: r.Server.Ready, Sent: r.Server.Stats, Streams: r.Server.Streams, Nodes: r.nodes,
 		Admissions: func() webhook.Stats { return r.Webhook.Stats() },
 		Watch:      w.Status, Remotes: w.Remotes, Cache: r.Cache.Stats, Findings: r.Findings,
 		ServingExpiry: r.ServingExpiry, CA: func() ca.Stats { return r.CA.Stats() }, // r.CA is set below

@@ -27,7 +27,7 @@ func (l *lab) join() {
 // awaitServed waits until ambit serves a kind of client on these nodes, and on no others.
 func (l *lab) awaitServed(kind, nodes string) {
 	l.t.Helper()
-	l.await(`ambit status | awk '$2 == "`+kind+`" {print $1}' | sort -u | xargs`, nodes)
+	l.await(`{ ambit status || true; } | awk '$1 != "No" && $2 == "`+kind+`" {print $1}' | sort -u | xargs`, nodes)
 }
 
 // replacePods replaces every client and server, in the mesh and outside it.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -21,6 +22,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/lab/sim"
 	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/browsertest"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
@@ -29,45 +31,112 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-type opener = func(t *testing.T, addr string) page
+type (
+	page   = browsertest.Page
+	opener = func(t *testing.T, addr string) page
+)
 
 func TestDashboard(t *testing.T) {
-	open := launch(t)
-	t.Run("the demo", func(t *testing.T) { showsTheDemo(t, open) })
+	open := browsertest.Launch(t)
+	demo := startDemo(t)
+	t.Run("the demo", func(t *testing.T) { showsTheDemo(t, open(t, demo)) })
+	t.Run("it holds still", func(t *testing.T) { holdsStill(t, open(t, demo)) })
+	t.Run("accessibility", func(t *testing.T) { isAccessible(t, open, demo) })
+}
+
+func TestDashboardOfRealReplicas(t *testing.T) {
+	open := browsertest.Launch(t)
+	t.Run("a fleet", func(t *testing.T) { showsAFleet(t, open) })
 	t.Run("markup stays text", func(t *testing.T) { keepsMarkupAsText(t, open) })
 	t.Run("an empty server that goes and returns", func(t *testing.T) { losesTheServer(t, open) })
 	t.Run("5000 nodes", func(t *testing.T) { showsManyNodes(t, open) })
 }
 
-func showsTheDemo(t *testing.T, open opener) {
-	p := open(t, startDemo(t))
-	p.sees("#verdict", "attention", "node-7", "Sent a NACK: node-13")
-	p.sees("#slowest tbody tr", "node-7")
-	p.sees("#rejections", "node-13 rejected Authorization", "on purpose")
-	p.sees("#findings", "waypoint-bypassed", "invalid-value")
-	p.sees("#stages", "debounce", "compute", "queue", "ack", "total", " ms")
-	p.sees("#latency", "p50", "p99", " ms")
-	p.sees("#churn", "changes", "pushes")
-	p.sees("#changes", "Pod ", "ACKs", "behind")
+func showsTheDemo(t *testing.T, p page) {
+	p.Sees("#verdict", "attention", "node-7", "reject their config: node-13", "!no proxy")
+	p.Sees("#replicas", "ready", "18 streams")
+	p.Sees("#tiles", "Proxies36")
+	p.Sees("#nodes", "node-13rejecting", "node-7behind")
+	p.Sees("#rejections", "node-13 rejects Authorization", "on purpose")
+	p.Sees("#findings", "waypoint-bypassed", "invalid-value")
+	p.Sees("#stages", "debounce", "compute", "queue", "ack", "total", " ms")
+	p.Sees("#latency", "p50", "p99", " ms")
+	p.Sees("#churn", "changes", "pushes")
+	p.Choose("#change-filter [name=routine]", "true")
+	p.Sees("#changes", "Pod ", "ACKs", "behind node-7")
 
-	p.clickAt("#map", 10, 10)
-	p.sees("#details", "Node node-0", "ztunnel-node-0", "Pods (")
-	p.click("#close")
-	p.search("storage/db-0\r")
-	p.sees("#details", "Pod storage/db-0", "Ambient", "AuthorizationPolicy storage/allow-db")
-	p.click("#close")
-	p.search("storage/bd-0\r")
-	p.sees("#details", "there is no unfinished pod", "db-0")
-	p.click("#close")
+	p.ClickAt("#map", 10, 10)
+	p.Sees("#details", "Node node-0", "ztunnel-node-0", "Pods (")
+	p.Click("#close")
+	p.Type("#search", "mailre")
+	p.Sees("#suggestions", "Did you mean", "Pod legacy/mailer")
+	p.Type("#search", "allow-db\r")
+	p.Sees("#details", "AuthorizationPolicy storage/allow-db", "storage/db", "invalid-value")
+	p.Click("#close")
 
 	const background = `getComputedStyle(document.body).backgroundColor`
-	before := evaluate[string](p, background)
-	if p.click("#theme"); evaluate[string](p, background) == before {
-		t.Errorf("both themes have the background %s", before)
+	before := browsertest.Evaluate[string](p, background)
+	p.Click("#theme")
+	p.Do(chromedp.Reload())
+	if p.Sees("#verdict", "attention"); browsertest.Evaluate[string](p, background) == before {
+		t.Errorf("after a change of theme and a reload, the background is still %s", before)
 	}
-	p.do(chromedp.EmulateViewport(375, 800))
-	if extra := evaluate[int](p, `document.documentElement.scrollWidth - document.documentElement.clientWidth`); extra > 0 {
-		t.Errorf("on a phone the page is %d pixels too wide", extra)
+	p.Do(chromedp.EmulateViewport(375, 800))
+	p.Sees("#changes tbody", "ACK")
+	p.Holds("no sideways scroll on a phone", `document.documentElement.scrollWidth <= document.documentElement.clientWidth`)
+	p.Holds("a change and its time in view", `[...document.querySelector("#changes tbody tr").cells].every((c) => c.offsetWidth > 0 && c.getBoundingClientRect().right <= 375)`)
+}
+
+func holdsStill(t *testing.T, p page) {
+	p.Choose("#change-filter [name=routine]", "true")
+	p.Sees("#changes", "Pod ")
+	p.Sees("#verdict", "node-7", "node-13")
+	p.Run(`document.querySelector("[data-column='3']").click()`) // by lag, so that the rows change places
+	for _, selector := range []string{"#changes tbody tr:nth-child(20) a", "#nodes a[href$=node-7]", "#rejections a", "#verdict a"} {
+		p.Run(fmt.Sprintf(`window.held = document.querySelector(%q); held.focus(); window.was = [held.textContent, document.getElementById("changes").scrollTop]`, selector))
+		p.Refreshes()
+		p.Holds(selector+" to keep the focus", `document.activeElement === held && held.textContent === was[0] && document.getElementById("changes").scrollTop === was[1]`)
+	}
+	p.Run(`getSelection().selectAllChildren(document.querySelector("#tiles > :last-child .figure")); window.was = String(getSelection())`)
+	p.Refreshes()
+	p.Holds("the selection to stay", `was !== "" && String(getSelection()) === was`)
+	p.Run(`getSelection().empty()`)
+
+	p.Click("#pause")
+	p.Sees("#lost", "Paused", "how things stood at")
+	p.Sees("#verdict", "Not live")
+	p.Run(`window.was = document.getElementById("changes").textContent`)
+	p.Choose("#stage", "queue")
+	p.Holds("the same changes for another stage", `document.getElementById("changes").textContent === was`)
+	p.Holds("nothing that looks live", `!/ ago|now|last minute/.test(document.querySelector("main").innerText.replace(/know|Now/g, "")) && !document.querySelector("main .good")`)
+	p.Click("#pause")
+	p.Sees("#verdict", "attention", "!Not live")
+}
+
+func isAccessible(t *testing.T, open opener, addr string) {
+	if os.Getenv(browsertest.AxeEnv) == "" {
+		t.Skipf("%s does not name axe-core's axe.min.js", browsertest.AxeEnv)
+	}
+	p := open(t, addr)
+	for _, width := range []int64{1400, 375} {
+		p.Do(chromedp.EmulateViewport(width, 1400))
+		for range 2 {
+			p.Click("#theme")
+			where := fmt.Sprintf("%s at %d pixels", browsertest.Evaluate[string](p, `document.documentElement.dataset.theme`), width)
+			p.Sees("#changes tbody", "ACK")
+			p.Type("#search", "cart")
+			p.Sees("#matches", "Service shop/cart")
+			p.CheckAccessibility(where)
+			for hash, text := range map[string]string{"node=node-13": "Rejected", "kind=Service&name=shop/cart": "Workloads"} {
+				p.Run(`location.hash = "` + hash + `"`)
+				p.Sees("#details", text)
+				p.CheckAccessibility(where + ", " + hash)
+			}
+			p.Click("#close")
+			p.Click("#pause")
+			p.CheckAccessibility(where + ", paused")
+			p.Click("#pause")
+		}
 	}
 }
 
@@ -93,17 +162,17 @@ func keepsMarkupAsText(t *testing.T, open opener) {
 	p := open(t, r.HTTPAddr())
 	literal := func(selector string, texts ...string) {
 		t.Helper()
-		if p.sees(selector, texts...); evaluate[bool](p, `document.getElementById("parsed") !== null`) {
+		if p.Sees(selector, texts...); browsertest.Evaluate[bool](p, `document.getElementById("parsed") !== null`) {
 			t.Fatalf("markup became an element by the time of %s", selector)
 		}
 	}
 	literal("#verdict", node.Name)
-	literal("#slowest", node.Name)
+	literal("#nodes", node.Name)
 	literal("#rejections", node.Name, markup("nack"))
 	literal("#changes", pod.Name)
-	p.click("#rejections a")
+	p.Click("#rejections a")
 	literal("#details", "Node "+node.Name, markup("nack"), pod.Name, markup("annotation"))
-	p.click("#details-body a")
+	p.Click("#details-body a[href^='#pod']")
 	literal("#details", "Pod shop/"+pod.Name, "Refused", markup("annotation"))
 }
 
@@ -111,15 +180,17 @@ func losesTheServer(t *testing.T, open opener) {
 	w, _ := watcher.NewMemory(watcher.Options{})
 	r := servetest.Start(t, w, replica.Config{})
 	p := open(t, r.HTTPAddr())
-	p.sees("main", "waiting for a proxy", "No node is known", "Nothing has been timed", "Nothing has changed", "No connected client has rejected")
+	p.Sees("main", "No proxy is connected", "No node is known", "Nothing has been timed", "No change was found", "No rejection stands")
+	p.Holds("no green headline", `!document.querySelector("#verdict .good")`)
 	r.Stop()
-	p.sees("#lost", "Lost the connection", "how things stood at")
+	p.Sees("#lost", "Lost the connection", "how things stood at")
+	p.Sees("#verdict", "Not live")
 
 	w, memory := watcher.NewMemory(watcher.Options{})
 	memory.Apply(sim.NewFactory(1).Node())
 	servetest.Start(t, w, replica.Config{HTTPAddr: r.HTTPAddr()})
-	p.sees("#verdict", "No proxy on this replica: node-0")
-	if evaluate[bool](p, `document.getElementById("lost").checkVisibility()`) {
+	p.Sees("#nodes", "node-0needs no proxy")
+	if browsertest.Evaluate[bool](p, `document.getElementById("lost").checkVisibility()`) {
 		t.Error("the banner outlasted the outage")
 	}
 }
@@ -161,21 +232,28 @@ func showsManyNodes(t *testing.T, open opener) {
 	})
 
 	p := open(t, r.HTTPAddr())
-	p.sees("#verdict", "1 of 5,000 nodes needs attention", stuck)
+	p.Sees("#verdict", "1 of 5000 nodes needs attention", stuck)
 	memory.Apply(f.RunningPod(f.Template("shop", "web", sim.ReplicaSet), node, sim.PodIP(0)))
-	p.sees("#changes", "4,999 ACKs, 1 behind")
-	if elements := evaluate[int](p, `document.querySelectorAll("*").length`); elements > 1000 {
+	p.Sees("#changes", "4,999 ACKs", "behind "+stuck)
+	if elements := browsertest.Evaluate[int](p, `document.querySelectorAll("*").length`); elements > 1000 {
 		t.Errorf("the page has %d elements, so it grows with the fleet", elements)
 	}
-	if height := evaluate[int](p, `document.getElementById("map").clientHeight`); height < 100 || height > 500 {
+	if height := browsertest.Evaluate[int](p, `document.getElementById("map").clientHeight`); height < 100 || height > 500 {
 		t.Errorf("the map is %d pixels high", height)
 	}
-	p.search("node-432")
-	p.sees("#node-count", "11 of 5,000 nodes")
-	p.search(stuck)
-	p.sees("#node-count", "1 of 5,000 nodes")
-	p.clickAt("#map", 10, 10)
-	p.sees("#details", "Node "+stuck, "Has not answered its first state")
+	p.Choose("#node-state", "attention")
+	p.Sees("#node-count", "1 of 5,000 nodes")
+	p.Choose("#node-state", "")
+	p.Click("[data-column='0']")
+	p.Click("[data-column='0']")
+	p.Click("#nodes-next")
+	p.Sees("#nodes tbody tr", "node-4994")
+	p.Type("#node-filter", "node-432")
+	p.Sees("#node-count", "11 of 5,000 nodes")
+	p.Type("#node-filter", stuck)
+	p.Sees("#node-count", "1 of 5,000 nodes")
+	p.ClickAt("#map", 10, 10)
+	p.Sees("#details", "Node "+stuck, "Has not answered its first state")
 }
 
 // A Host header other than loopback's makes a request count as remote.

@@ -43,12 +43,21 @@ groups:
           description: Find the slow stage on the dashboard. For ack, look at the slowest nodes; for the others, at the replica's CPU.
 
       - alert: AmbitConfigRejected
-        # The second half catches a NACK that came before a new replica's first scrape.
-        expr: increase(ambit_nacks_total[15m]) > 0 or (ambit_nacks_total > 0 unless ambit_nacks_total offset 15m)
+        expr: ambit_rejecting_streams > 0
         labels: {severity: warning}
         annotations:
-          summary: "A client of {{ $labels.instance }} rejected config."
-          description: What it rejected is not in force on its node. Run "ambit status" for the node and the reason.
+          summary: "A client of {{ $labels.instance }} rejects some config."
+          description: What it rejected is not in force on its node. Run "ambit status" for the node, the resources and the reason.
+
+      - alert: AmbitNodeWithoutProxy
+        expr: >-
+          min by (job, namespace) (sum without (served) (ambit_meshed_nodes) and ambit_ready == 1)
+          - sum by (job, namespace) (ambit_meshed_nodes{served="true"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes have meshed pods, and no proxy on any replica."
+          description: Their pods have no traffic, or run on old config. Run "ambit status" to name them, and look at their ztunnels.
 
       - alert: AmbitClientsEvicted
         expr: increase(ambit_evictions_total[15m]) > 3

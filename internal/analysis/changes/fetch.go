@@ -44,5 +44,15 @@ func Fetch(req *ambitv1.ChangesRequest, fleet *ambitv1.StatusResponse, ask Asker
 	return merged, nil
 }
 
+// Crowded reports whether routine changes could keep an edit out of the answer to a request.
+func Crowded(req *ambitv1.ChangesRequest, ask Asker) (bool, error) {
+	count := proto.CloneOf(req)
+	count.Limit, count.SkipRoutine, count.Access = 1, false, false
+	answers, err := ask("", count)
+	return slices.ContainsFunc(answers, func(a status.Answer[*ambitv1.ChangesResponse]) bool {
+		return int(a.Value.GetTotal()) > LimitOf(req) && a.Value.GetTotal() > a.Value.GetRoutine()
+	}), err
+}
+
 // Judgeable reports whether a change is one whose effect on access is worked out.
 func Judgeable(c *ambitv1.Change) bool { return !c.GetRoutine() && c.GetRollout() != nil }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // maxNamed bounds the names of a problem.
@@ -72,6 +74,7 @@ const (
 	CodeBehind             = "behind"
 	CodeNoAgent            = "no-agent"
 	CodeBrokenCapture      = "broken-capture"
+	CodeCluster            = fact.CodeRemoteCluster
 	CodeFailingClosed      = "failing-closed"
 )
 
@@ -88,6 +91,7 @@ var problemKinds = []struct {
 	{CodeRejected, "Nodes that reject their config", false, true},
 	{CodeBehind, fmt.Sprintf("Nodes more than %v behind", LaggingAfter), false, true},
 	{CodeNoAgent, "Nodes with meshed pods and no agent", false, true},
+	{CodeCluster, "Remote clusters that are not read as they should be", false, false},
 	{CodeFailingClosed, "Failing closed", false, false},
 }
 
@@ -106,9 +110,10 @@ func (h NodeHealth) Codes(agents bool) (codes []string) {
 	return codes
 }
 
-// UsesAgents reports whether any node has an agent connected. With istio-cni none does.
+// UsesAgents reports whether any agent is connected, or was found. With istio-cni none is.
 func UsesAgents(s *ambitv1.StatusResponse) bool {
-	return slices.ContainsFunc(s.GetNodes(), func(n *ambitv1.Node) bool { return n.GetAgents() > 0 })
+	return slices.ContainsFunc(s.GetNodes(), func(n *ambitv1.Node) bool { return n.GetAgents() > 0 || n.GetObserved() != nil }) ||
+		slices.ContainsFunc(s.GetUnreachable(), func(u *ambitv1.Unreachable) bool { return u.GetKind() == "agent" })
 }
 
 // Judge gives the verdict on a merged status. "ambit status" and the dashboard both show it.
@@ -144,6 +149,8 @@ func Judge(s *ambitv1.StatusResponse) *ambitv1.Health {
 		out.Summary = needAttention(int(ailing), len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica")
 	case troubled > 0:
 		out.Summary = needAttention(troubled, len(s.GetNodes()), "node")
+	case len(names[CodeCluster]) > 0:
+		out.Summary = needAttention(int(FirstNames(names[CodeCluster], 0).GetTotal()), len(Clusters(s)), "remote cluster")
 	case len(out.GetProblems()) > 0:
 		out.Summary = "Some config is held back or refused"
 	case proxies == 0:
@@ -167,7 +174,9 @@ func replicaProblems(s *ambitv1.StatusResponse) map[string][]string {
 			names[CodeReplicaStale] = append(names[CodeReplicaStale], r.GetName())
 		}
 		for _, f := range r.GetFindings() {
-			if f.GetClosed() && f.GetCode() != CodeReplicaUnready {
+			if f.GetCode() == CodeCluster {
+				names[CodeCluster] = append(names[CodeCluster], strings.TrimPrefix(f.GetObject(), "Cluster "))
+			} else if f.GetClosed() && f.GetCode() != CodeReplicaUnready {
 				names[CodeFailingClosed] = append(names[CodeFailingClosed], f.GetObject())
 			}
 		}

@@ -26,6 +26,7 @@ func TestJudge(t *testing.T) {
 		"no proxy at all":      {func(s *fleet) { s.Clients, s.Nodes[0].Proxies = nil, 0 }, "STATE_CRITICAL no-proxy[a]"},
 		"nothing to serve":     {func(s *fleet) { s.Clients, s.Nodes = nil, s.Nodes[1:] }, "STATE_IDLE"},
 		"an agent is missing":  {func(s *fleet) { s.Nodes[1].Agents = 1 }, "STATE_WARNING no-agent[a]"},
+		"every agent is down":  {func(s *fleet) { s.Unreachable = []*ambitv1.Unreachable{{Kind: "agent"}} }, "STATE_WARNING no-agent[a]"},
 		"a stale replica":      {func(s *fleet) { s.Replicas[0].Degraded = "x" }, "STATE_CRITICAL replica-stale[r]"},
 		"no replica":           {func(s *fleet) { s.Replicas = nil }, "STATE_CRITICAL"},
 		"a replica is missing": {func(s *fleet) { s.Unreachable = []*ambitv1.Unreachable{{Kind: "replica", Name: "q"}} }, "STATE_WARNING replica-unreachable[q]"},

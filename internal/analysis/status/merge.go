@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -40,6 +42,26 @@ func MergeStatus(answers []Answer[*ambitv1.StatusResponse]) *ambitv1.StatusRespo
 	slices.SortFunc(out.Clients, CompareClients)
 	out.Nodes = slices.SortedFunc(maps.Values(nodes), CompareNodes)
 	return out
+}
+
+// MergeAgents adds what agents say of their nodes, with only the pods that are pending or broken.
+// A node that no replica lists is added, unless only the listed ones were asked about.
+func MergeAgents(s *ambitv1.StatusResponse, agents []*ambitv1.ObservedPods, onlyListed bool) {
+	nodes := map[string]*ambitv1.Node{}
+	for _, n := range s.GetNodes() {
+		nodes[n.GetName()] = n
+	}
+	for _, observed := range agents {
+		observed = proto.CloneOf(observed)
+		observed.Pods = slices.DeleteFunc(observed.Pods, func(p *ambitv1.ObservedPod) bool {
+			return p.GetState() != ambitv1.ObservedPod_PENDING && p.GetState() != ambitv1.ObservedPod_BROKEN
+		})
+		if n := nodes[observed.GetNode()]; n != nil {
+			n.Observed = observed
+		} else if !onlyListed {
+			s.Nodes = append(s.Nodes, &ambitv1.Node{Name: observed.GetNode(), Observed: observed})
+		}
+	}
 }
 
 // MergeExplanations takes the answer of the replica that serves the pod's node, or

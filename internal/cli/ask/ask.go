@@ -140,7 +140,7 @@ func Gather[T any](targets []locate.Target, ask func(locate.Target) (T, error)) 
 func (q *Querier) Agents(ctx context.Context, node string) []locate.Target {
 	targets, err := q.Finder.Agents(ctx, node)
 	if err != nil {
-		q.NoteUnreachable("agent", "pods", err)
+		q.NoteUnreachable("the API server", "for the agents", err)
 	}
 	return targets
 }

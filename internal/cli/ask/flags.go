@@ -143,15 +143,18 @@ func (q *Querier) Replicas(cmd *cobra.Command) ([]locate.Target, error) {
 	if err == nil && first {
 		targets = q.Finder.WithLocalPeers(cmd.Context(), targets)
 	}
-	if err != nil || !first || q.Finder.Found() == "" {
-		return targets, err
+	if err == nil && first && q.Where() != "" {
+		cmdutil.Warnf(cmd, "asking %s", q.Where())
 	}
-	where := q.Finder.Found()
+	return targets, err
+}
+
+// Where says where Replicas found them, or is "" if their addresses were given.
+func (q *Querier) Where() string {
 	if context := q.Kube.Context(); context != "" && q.Finder.InCluster() {
-		where += " (context " + context + ")"
+		return q.Finder.Found() + " (context " + context + ")"
 	}
-	cmdutil.Warnf(cmd, "asking %s", where)
-	return targets, nil
+	return q.Finder.Found()
 }
 
 func (q *Querier) find(cmd *cobra.Command) ([]locate.Target, error) {

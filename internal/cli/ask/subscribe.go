@@ -3,6 +3,8 @@ package ask
 import (
 	"context"
 	"net"
+	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +14,7 @@ import (
 
 // Subscription chooses the replica that an xDS client should follow, the healthiest if there
 // are several, and returns how to reach it. In a cluster, the client moves to another replica
-// when that one goes. Only one client may use the configuration.
+// when that one goes.
 func (q *Querier) Subscription(cmd *cobra.Command) (client.Config, locate.Target, error) {
 	targets, err := q.Replicas(cmd)
 	if err != nil {
@@ -34,20 +36,23 @@ func (q *Querier) Subscription(cmd *cobra.Command) (client.Config, locate.Target
 	return config, chosen.Target, nil
 }
 
-// redial returns a dialer that starts with one replica, and then tries the cluster's in turn.
-func (q *Querier) redial(first locate.Target) func(context.Context) (net.Conn, error) {
-	attempts := make(chan int, 1) // it also keeps two dials from sharing the Finder
-	attempts <- 0
+// redial returns a dialer that keeps to one replica for as long as that is there and can be
+// reached, and then tries the cluster's others in turn.
+func (q *Querier) redial(current locate.Target) func(context.Context) (net.Conn, error) {
+	var mu sync.Mutex
 	return func(ctx context.Context) (net.Conn, error) {
-		n := <-attempts
-		defer func() { attempts <- n + 1 }()
-		if n == 0 {
-			return first.Dial(ctx)
+		mu.Lock()
+		defer mu.Unlock()
+		conn, err := current.Dial(ctx)
+		if err == nil {
+			return conn, nil
 		}
-		targets, err := q.Finder.Replicas(ctx)
-		if err != nil {
+		targets, _ := q.Finder.Replicas(ctx) // with none, the first error stands
+		if len(targets) == 0 {
 			return nil, err
 		}
-		return targets[n%len(targets)].Dial(ctx)
+		next := slices.IndexFunc(targets, func(t locate.Target) bool { return t.Name == current.Name }) + 1
+		current = targets[next%len(targets)]
+		return current.Dial(ctx)
 	}
 }

@@ -23,7 +23,7 @@ func NewCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Serve a built-in cluster, with churn and simulated proxies",
-		Long: `Run a real server on a simulated cluster in which pods and policies keep
+		Long: `Run two real replicas on a simulated cluster in which pods and policies keep
 changing, with a simulated proxy for each node. It needs no cluster and no files.`,
 		Example: `  # Until Ctrl-C; look with 'ambit get workloads --watch'
   ambit demo

@@ -84,6 +84,12 @@ func (t Target) Address() string { return t.address }
 // Dial opens a connection to the target's port.
 func (t Target) Dial(ctx context.Context) (net.Conn, error) { return t.dial(ctx, func(error) {}) }
 
+// Through returns the target with another way to reach it.
+func (t Target) Through(dial func(context.Context) (net.Conn, error)) Target {
+	t.dial = func(ctx context.Context, _ func(error)) (net.Conn, error) { return dial(ctx) }
+	return t
+}
+
 // A Conn is a connection to a replica's admin API. It is safe for concurrent use.
 type Conn struct {
 	conn   *grpc.ClientConn

@@ -29,7 +29,7 @@ type getOptions struct {
 	filter
 	q             ask.Querier
 	allNamespaces bool
-	replica       *locate.Conn
+	replica       locate.Target
 }
 
 // NewGetCommand returns "ambit get".
@@ -130,10 +130,9 @@ func (o *getOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if o.replica, err = target.Connect(); err != nil {
-		return errors.New(grpcstatus.Convert(err).Message())
+	if o.replica = target; config.Dial != nil {
+		o.replica = target.Through(config.Dial)
 	}
-	defer o.replica.Close()
 	if err := o.checkNode(cmd.Context()); err != nil {
 		return err
 	}

@@ -179,8 +179,6 @@ func enrollmentCells(r client.Resource, _ *view) []string {
 	return []string{e.GetNode(), strings.Join(e.GetIps(), ","), e.GetMode().String(), e.GetReason(), e.GetServiceAccount(), e.GetRedirection()}
 }
 
-func join[T any](items []T, text func(T) string) string { return ask.Join(items, text) }
-
 func ipText(raw []byte) string {
 	if ip, ok := netip.AddrFromSlice(raw); ok {
 		return ip.String()

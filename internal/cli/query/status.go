@@ -78,16 +78,7 @@ func addObservations(cmd *cobra.Command, q *ask.Querier, s *ambitv1.StatusRespon
 		cmdutil.Warnf(cmd, "asking only %d of the %d agents directly; name a node to ask its own", maxAgentsAsked, len(agents))
 		agents = agents[:maxAgentsAsked]
 	}
-	for _, observed := range q.Observe(cmd.Context(), agents) {
-		observed.Pods = slices.DeleteFunc(observed.Pods, func(p *ambitv1.ObservedPod) bool {
-			return p.GetState() != ambitv1.ObservedPod_PENDING && p.GetState() != ambitv1.ObservedPod_BROKEN
-		})
-		if n := nodes[observed.GetNode()]; n != nil {
-			n.Observed = observed
-		} else if only == "" {
-			s.Nodes = append(s.Nodes, &ambitv1.Node{Name: observed.GetNode(), Observed: observed})
-		}
-	}
+	status.MergeAgents(s, q.Observe(cmd.Context(), agents), only != "")
 }
 
 func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
@@ -102,12 +93,13 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 		rows = append(rows, []string{r.GetName(), r.GetVersion(), strconv.Itoa(int(r.GetStreams())), ask.Roughly(r.GetStaleness().AsDuration()), state})
 	}
 	p.Table("", rows)
+	printClusters(p, s)
 	printReplicaFindings(p, s.GetReplicas())
 
 	if p.Gap(); len(s.GetClients()) == 0 {
 		p.Line("No client is connected.")
 	} else {
-		p.Table("", clientRows(s.GetClients(), inFull))
+		p.Table("", ask.ClientRows(s.GetClients(), inFull))
 	}
 
 	rows = [][]string{{"NODE", "AGENT'S ZTUNNELS", "AGENT'S SERVER", "PODS IN TROUBLE"}}
@@ -128,6 +120,25 @@ func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {
 	}
 	printRejections(p, s, inFull)
 	printHealth(p, s)
+}
+
+// printClusters gives each remote cluster in the worst state that a replica has it in.
+func printClusters(p *cmdutil.Page, s *ambitv1.StatusResponse) {
+	rows := [][]string{{"CLUSTER", "NETWORK", "STATE", "AGE", "REPLICAS", "ERROR"}}
+	for _, c := range status.Clusters(s) {
+		age, replicas := "-", "all"
+		if c.GetState() != ambitv1.RemoteCluster_SYNCED {
+			age = ask.Roughly(c.GetAge().AsDuration())
+		}
+		if len(c.Replicas) < len(s.GetReplicas()) {
+			replicas = strings.Join(c.Replicas, ",")
+		}
+		rows = append(rows, []string{c.GetId(), c.GetNetwork(), ask.InWords(c.GetState(), ""), age, replicas, c.GetError()})
+	}
+	if len(rows) > 1 {
+		p.Gap()
+		p.Table("", rows)
+	}
 }
 
 // printRejections lists those that still stand, with what they are about.
@@ -195,8 +206,4 @@ func printReplicaFindings(p *cmdutil.Page, replicas []*ambitv1.Replica) {
 		p.Gap()
 		p.Line("There are %d more; ambit check lists them.", more)
 	}
-}
-
-func clientRows(clients []*ambitv1.Client, inFull bool) [][]string {
-	return ask.ClientRows(clients, inFull)
 }

@@ -31,6 +31,7 @@ const (
 
 type waitOptions struct {
 	q       ask.Querier
+	files   waitFiles
 	deleted bool
 }
 
@@ -38,7 +39,7 @@ type waitOptions struct {
 func NewWaitCommand() *cobra.Command {
 	var o waitOptions
 	cmd := &cobra.Command{
-		Use:   "wait (KIND NAME... | KIND/NAME...)",
+		Use:   "wait (KIND NAME... | KIND/NAME... | -f PATH)",
 		Short: "Wait until every affected node has acknowledged some objects",
 		Long: `Wait until every affected node has acknowledged some objects as they are now, or
 their deletion. After --timeout, fail and name the nodes that have not.
@@ -47,8 +48,10 @@ A policy affects the nodes with workloads that it covers, or covered before its
 recent changes. Any other object affects every node that has a workload. A node
 with no proxy counts only if such a workload is in the mesh.
 
-KIND is spelled as for kubectl. NAME may be NAMESPACE/NAME.`,
-		Example: `  ambit wait authorizationpolicy shop/deny shop/allow-web --timeout 30s
+KIND is spelled as for kubectl. NAME may be NAMESPACE/NAME. With -f, the files only
+name the objects, and those of kinds that ambit does not read are skipped.`,
+		Example: `  kubectl apply -f policies/ && ambit wait -f policies/
+  ambit wait authorizationpolicy shop/deny shop/allow-web --timeout 30s
   kubectl label ns shop istio.io/dataplane-mode=ambient && ambit wait ns shop`,
 		ValidArgsFunction: o.q.CompleteObjects(),
 		RunE:              o.run,
@@ -56,6 +59,7 @@ KIND is spelled as for kubectl. NAME may be NAMESPACE/NAME.`,
 	o.q.AddFlags(cmd)
 	o.q.AddOutput(cmd)
 	o.q.AddNamespace(cmd, "the `NAMESPACE` of an object that is given without one (default: the context's)")
+	o.files.add(cmd)
 	cmdutil.AddDurationFlag(cmd, &o.q.Timeout, "timeout", cmdutil.DefaultTimeout, "fail after this long; 0 never does")
 	cmd.Flags().BoolVar(&o.deleted, "deleted", false, "wait for the objects to be gone, and accept one that no replica remembers")
 	return cmd
@@ -83,16 +87,20 @@ func (o *waitOptions) parseArgs(args []string) (keys []fact.Key, err error) {
 }
 
 func (o *waitOptions) run(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return cmdutil.Usagef("give a kind and NAMESPACE/NAME")
+	if len(args)+len(o.files.paths) == 0 {
+		return cmdutil.Usagef("give a kind and NAMESPACE/NAME, or -f PATH")
 	}
 	keys, err := o.parseArgs(args)
 	if err != nil {
 		return err
 	}
+	inFiles, err := o.files.keys(cmd, &o.q)
+	if err != nil {
+		return err
+	}
 	var waits []*objectWait
 	seen := map[fact.Key]bool{}
-	for _, key := range keys {
+	for _, key := range append(keys, inFiles...) {
 		if !seen[key] {
 			seen[key], waits = true, append(waits, &objectWait{waiter: waiter{key: key, deleted: o.deleted}})
 		}
@@ -102,7 +110,7 @@ func (o *waitOptions) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	o.waitForAll(cmd.Context(), targets, waits)
-	if len(keys) == 1 {
+	if len(keys) == 1 && len(o.files.paths) == 0 {
 		return o.finishOne(cmd, waits[0])
 	}
 	return o.finishAll(cmd, waits)

@@ -73,7 +73,7 @@ type Service struct {
 // New returns the service of a replica, and registers it with that replica's server.
 func New(parts Parts) *Service {
 	s := &Service{parts: parts, reads: fair.NewPacer(4), reports: fair.NewPacer(4), surveys: fair.NewPacer(4), rebuilds: fair.NewPacer(2)}
-	s.judged, _ = lru.New[uint64, *ambitv1.MovedAccess](64) // fails only for a size of 0
+	s.judged, _ = lru.New[uint64, *ambitv1.MovedAccess](maxJudged) // fails only for a size of 0
 	j := &parts.History.journal
 	j.authors, j.log = parts.Watcher.Authors, parts.Log
 	j.follow = func() { parts.Server.Follow(parts.Cache.Stats().Revision + 1) }

@@ -21,7 +21,10 @@ import (
 
 // Changes only picks entries under the pipeline's lock, and describes them after.
 func (s *Service) Changes(ctx context.Context, req *ambitv1.ChangesRequest) (*ambitv1.ChangesResponse, error) {
-	out, _, err := s.listChanges(ctx, req)
+	out, picked, err := s.listChanges(ctx, req)
+	if err == nil && req.GetAccess() {
+		err = s.judgeChanges(ctx, out.GetChanges(), picked)
+	}
 	return out, err
 }
 

@@ -65,6 +65,9 @@ type details struct {
 	nodesKnown bool
 }
 
+// isShown leaves out the objects of remote clusters, whose own replicas remember them.
+func isShown(key fact.Key) bool { return key.Cluster == "" && changes.Shown(key.Kind) }
+
 func isWide(key fact.Key) bool { return key.Namespace == "" || key.Kind == fact.KindMesh }
 
 // isRoutine reports whether a change comes with the life of a pod, an endpoint or a node.
@@ -80,8 +83,8 @@ func isRoutine(kind fact.Kind, before, after fact.Fact) bool {
 
 // isRecorded leaves out an EndpointSlice that only lists pods, whose own changes say the same.
 func isRecorded(key fact.Key, before, after fact.Fact) bool {
-	if key.Kind != fact.KindEndpointSlice {
-		return changes.Shown(key.Kind) && (before != nil || after != nil)
+	if key.Kind != fact.KindEndpointSlice || !isShown(key) {
+		return isShown(key) && (before != nil || after != nil)
 	}
 	written := func(f fact.Fact) bool {
 		slice, _ := f.(*fact.EndpointSlice)
@@ -103,7 +106,7 @@ func (j *journal) before(gen *pushgen.Generator, batch []fact.Change) {
 		} else {
 			was = gen.Fact(c.Key)
 		}
-		j.was, edited = append(j.was, was), edited || changes.Shown(c.Key.Kind) && !isRoutine(c.Key.Kind, was, c.Fact)
+		j.was, edited = append(j.was, was), edited || isShown(c.Key) && !isRoutine(c.Key.Kind, was, c.Fact)
 	}
 	if edited && j.follow != nil {
 		j.follow()
@@ -118,7 +121,7 @@ func (j *journal) after(batch []fact.Change, commit cache.Commit, nodesOf func(f
 		j.edits, j.routine = queue{maxBytes: maxEditBytes, since: j.latest}, queue{maxBytes: maxRoutineBytes, since: j.latest}
 	}
 	for _, c := range batch {
-		if !isWide(c.Key) || !changes.Shown(c.Key.Kind) {
+		if !isWide(c.Key) || !isShown(c.Key) {
 			continue
 		} else if j.wide[c.Key] = c.Fact; c.Fact == nil {
 			delete(j.wide, c.Key)

@@ -1,7 +1,9 @@
-// Package dashboard serves a live page about one replica.
+// Package dashboard serves a live page about some replicas: all of a cluster's under "ambit
+// dashboard", and its own on a replica's HTTP port.
 //
 // The page is plain files, built into the binary, and asks for its state each
-// second while it is in view. Nothing is computed while nobody looks. Its routes
+// second while it is in view. Nothing is computed while nobody looks. All that it shows comes
+// from the admin API, and is merged and judged as the commands do. Its routes
 // are private to it, and the caller decides who may see them.
 package dashboard
 
@@ -10,14 +12,14 @@ import (
 	"embed"
 	"encoding/json"
 	"net/http"
+	"net/url"
 	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
-	"github.com/ambit-mesh/ambit/internal/replica/admin"
-	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
@@ -28,29 +30,52 @@ var files embed.FS
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// sharedFor is how long viewers share one state, so that many cost what two do.
+// sharedFor is how long viewers share one snapshot, so that many cost what two do.
 const sharedFor = 500 * time.Millisecond
 
-type dashboard struct {
-	recorder *telemetry.Recorder
-	admin    *admin.Service
+// Options say what a page shows. Any goroutine may call their functions, which must not wait.
+type Options struct {
+	// Replicas returns the current ones.
+	Replicas func() []Replica
+	// Own says that this is a replica's own page, which cannot see those of other processes.
+	Own bool
+	// Source says where the replicas were found.
+	Source string
+	// Observed, if set, returns what the agents last said of their nodes, and those that did not answer.
+	Observed func() ([]*ambitv1.ObservedPods, []*ambitv1.Unreachable)
+}
 
-	mu    sync.Mutex
-	state []byte
-	made  time.Time
+type dashboard struct {
+	opts  Options
+	fleet fleet
+
+	mu     sync.Mutex
+	latest *snapshot
+}
+
+// A snapshot is the merged status at one time. It does not change.
+type snapshot struct {
+	made   time.Time
+	status *ambitv1.StatusResponse
+	// unseen counts the replicas that share the nodes, and that this page cannot ask.
+	unseen int
+	// state is the encoded state of the page.
+	state func() (json.RawMessage, error)
 }
 
 // New returns the handler for "/" and all under "/dashboard/".
-func New(recorder *telemetry.Recorder, admin *admin.Service) http.Handler {
-	d := &dashboard{recorder: recorder, admin: admin}
+func New(opts Options) http.Handler {
+	d := &dashboard{opts: opts, fleet: fleet{replicas: opts.Replicas}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, req *http.Request) { http.ServeFileFS(w, req, files, "static/index.html") })
 	mux.HandleFunc("GET /dashboard/{file}", func(w http.ResponseWriter, req *http.Request) {
 		http.ServeFileFS(w, req, files, "static/"+req.PathValue("file"))
 	})
-	mux.Handle("GET /dashboard/state", serveJSON(d.currentState))
-	mux.Handle("GET /dashboard/node", serveJSON(d.node))
-	mux.Handle("GET /dashboard/pod", serveJSON(d.pod))
+	mux.Handle("GET /dashboard/state", serveJSON(func(ctx context.Context, _ url.Values) (json.RawMessage, error) { return d.snapshot(ctx).state() }))
+	mux.Handle("GET /dashboard/changes", serveJSON(d.changes))
+	mux.Handle("GET /dashboard/search", serveJSON(d.search))
+	mux.Handle("GET /dashboard/details", serveJSON(d.details))
+	mux.Handle("GET /dashboard/can", serveJSON(d.can))
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		w.Header().Set("Content-Security-Policy", policy)
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -60,32 +85,49 @@ func New(recorder *telemetry.Recorder, admin *admin.Service) http.Handler {
 	})
 }
 
-func (d *dashboard) currentState(ctx context.Context, _ string) (json.RawMessage, error) {
+func (d *dashboard) snapshot(ctx context.Context) *snapshot {
+	ctx = context.WithoutCancel(ctx) // others share it
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if time.Since(d.made) < sharedFor {
-		return d.state, nil
+	if d.latest != nil && time.Since(d.latest.made) < sharedFor {
+		return d.latest
 	}
-	fleet, err := d.admin.Status(ctx, &ambitv1.StatusRequest{})
-	if err != nil {
-		return nil, err
+	s := &snapshot{status: d.fleet.status(ctx), made: time.Now()}
+	for _, r := range s.status.GetReplicas() {
+		s.unseen = max(s.unseen, int(r.GetPeers())+1-len(s.status.GetReplicas())-len(s.status.GetUnreachable()))
 	}
-	body, err := json.Marshal(stateOf(d.recorder, fleet))
-	if err == nil {
-		d.state, d.made = body, time.Now()
+	if d.opts.Observed != nil {
+		observed, silent := d.opts.Observed()
+		status.MergeAgents(s.status, observed, false)
+		s.status.Unreachable = append(s.status.Unreachable, silent...)
 	}
-	return body, err
+	if s.partial(d.opts) {
+		// A node's other clients may be on another replica, so it needs none of this one.
+		for _, n := range s.status.GetNodes() {
+			n.AmbientPods = 0
+		}
+	}
+	s.status.Health = status.Judge(s.status)
+	s.state = sync.OnceValues(func() (json.RawMessage, error) {
+		pushes, _ := askAll(ctx, &d.fleet, "", quickTimeout, ambitv1.AdminServiceClient.Pushes, &ambitv1.PushesRequest{}) // the status shows a failure
+		return json.Marshal(stateOf(s, pushes, d.opts))
+	})
+	d.latest = s
+	return s
 }
 
+// partial reports whether this is the page of one replica among several.
+func (s *snapshot) partial(opts Options) bool { return opts.Own && s.unseen > 0 }
+
 // serveJSON answers with the description of what the query names.
-func serveJSON[T any](describe func(ctx context.Context, name string) (T, error)) http.HandlerFunc {
+func serveJSON[T any](describe func(context.Context, url.Values) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
 		var body []byte
-		value, err := describe(req.Context(), req.URL.Query().Get("name"))
+		value, err := describe(req.Context(), req.URL.Query())
 		if err == nil {
 			body, err = json.Marshal(value)
 		}
-		switch s := status.Convert(err); s.Code() {
+		switch s := grpcstatus.Convert(err); s.Code() {
 		case codes.OK:
 			w.Header().Set("Content-Type", "application/json")
 			_, _ = w.Write(body) // it fails only if the viewer has gone

@@ -4,37 +4,50 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/changes"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // maxRows bounds the clients and the pods that are listed for a node.
 const maxRows = 500
 
-// A section is one part of the details of a node or a pod.
+// A section is one part of the details of a node, an object or a change.
 type section struct {
 	Title string `json:"title"`
 	Rows  []row  `json:"rows,omitempty"`
-	// Empty is shown if there are no rows.
+	// Lines follow the rows, in a fixed-width font.
+	Lines []line `json:"lines,omitempty"`
+	// Empty is shown if there are neither.
 	Empty string `json:"empty,omitempty"`
 }
 
-// A row's text links to Node or Pod, if one is set.
+// A row has a text, which may be a link, or the first of some names. Its Time, in Unix
+// milliseconds, follows the text, or stands for the label if there is none.
 type row struct {
-	Label string `json:"label"`
-	Text  string `json:"text"`
-	Note  string `json:"note,omitempty"`
-	Tone  tone   `json:"tone,omitempty"`
-	Node  string `json:"node,omitempty"`
-	Pod   string `json:"pod,omitempty"`
+	Label string  `json:"label"`
+	Text  string  `json:"text"`
+	Link  *ref    `json:"link,omitempty"`
+	Names []label `json:"names,omitempty"`
+	Total uint32  `json:"total,omitempty"`
+	Time  int64   `json:"time,omitempty"`
+	Note  string  `json:"note,omitempty"`
+	Tone  tone    `json:"tone,omitempty"`
+}
+
+type line struct {
+	Text string `json:"text"`
+	Tone tone   `json:"tone,omitempty"`
 }
 
 // A tone is a class of the style sheet.
@@ -42,96 +55,191 @@ type tone string
 
 const (
 	good     tone = "good"
+	quiet    tone = "quiet"
 	warn     tone = "warn"
 	bad      tone = "bad"
 	rejected tone = "reject"
 )
 
-const noClient = "None is connected to this replica. If there are other replicas, ambit status asks them all."
+// details describes what a link names. An object that is gone still has its history.
+func (d *dashboard) details(ctx context.Context, query url.Values) (sections []section, err error) {
+	about := ref{fact.Kind(query.Get("kind")), query.Get("name"), query.Get("at")}
+	if _, name := about.path(); kinds.Named(about.Kind) == nil || name == "" {
+		return nil, grpcstatus.Errorf(codes.InvalidArgument, "%.320q is not a kind and namespace/name", about.title())
+	}
+	switch {
+	case about.At != "":
+		return d.change(ctx, about)
+	case about.Kind == fact.KindNode:
+		sections, err = d.node(ctx, about.Name)
+	case about.Kind == fact.KindPod:
+		sections, err = d.pod(ctx, about)
+	default:
+		sections, err = d.object(ctx, about)
+	}
+	if err != nil && grpcstatus.Code(err) != codes.NotFound {
+		return nil, err
+	}
+	history, latest := d.history(ctx, about)
+	switch {
+	case err == nil:
+	case latest.GetType() == ambitv1.Change_TYPE_DELETED && *objectRef(latest.GetObject()) == about:
+		gone := section{Title: "It is gone", Rows: []row{{Label: "Deleted", Time: latest.GetTime().AsTime().UnixMilli(), Tone: warn}}}
+		if about.Kind == fact.KindPod {
+			gone.Rows[0].Label = "Deleted or finished"
+		}
+		for _, f := range latest.GetFields() {
+			if f.GetPath() == "nodeName" && len(f.GetRemoved()) > 0 {
+				gone.Rows = append(gone.Rows, row{Label: "Its node", Text: f.GetRemoved()[0], Link: nodeRef(f.GetRemoved()[0])})
+			}
+		}
+		sections = []section{gone, differenceOf("As it last was", latest)}
+	default:
+		sections = []section{d.notFound(ctx, about)}
+	}
+	return append(sections, history), nil
+}
 
-// node describes a node, or for "" the clients that serve none.
+// notFound offers the objects with names like one that nothing has.
+func (d *dashboard) notFound(ctx context.Context, about ref) section {
+	s := section{Title: "Not found", Rows: []row{{Label: string(about.Kind), Text: "There is none named " + about.Name + "."}}}
+	near, _ := d.search(ctx, url.Values{"text": {about.Name}, "kind": {string(about.Kind)}}) // it can do without
+	for _, r := range near.Found {
+		s.Rows = append(s.Rows, row{Label: "Did you mean", Text: r.Name, Link: r})
+	}
+	return s
+}
+
+func (d *dashboard) noProxy(snap *snapshot) row {
+	if snap.partial(d.opts) {
+		return row{Label: "Proxy", Text: "None is connected to this replica. Another may have it.", Tone: quiet}
+	}
+	return row{Label: "Proxy", Text: "None is connected to a replica that answers.", Tone: bad}
+}
+
 func (d *dashboard) node(ctx context.Context, name string) ([]section, error) {
-	answer, err := d.admin.Status(ctx, &ambitv1.StatusRequest{Node: name})
-	if err != nil {
-		return nil, err
+	snap := d.snapshot(ctx)
+	nodes := status.Nodes(snap.status)
+	i := slices.IndexFunc(nodes, func(h status.NodeHealth) bool { return h.GetName() == name })
+	if len(snap.status.GetReplicas()) == 0 {
+		return nil, errNoAnswer
+	} else if i < 0 {
+		return nil, grpcstatus.Error(codes.NotFound, "no such node")
 	}
-	clients := slices.DeleteFunc(answer.GetClients(), func(c *ambitv1.Client) bool { return status.ServedNode(c) != name })
-	var sections []section
-	for _, c := range clients[:min(len(clients), maxRows)] {
-		sections = append(sections, section{Title: kindOf(c), Rows: clientRows(c)})
+	sections := []section{{Title: "State", Rows: d.nodeRows(snap, nodes[i])}}
+	for _, nack := range nodes[i].Rejections {
+		what := row{Label: status.TypeName(nack), Names: resourcesOf(nack, maxRows), Total: nack.GetResources().GetTotal()}
+		if what.Total == 0 {
+			what.Text = "It did not name the resources, so this stands until it reconnects."
+		}
+		sections = append(sections, section{
+			Title: "Rejected, and not in force there", Rows: []row{what, {Label: "When", Time: nack.GetTime().AsTime().UnixMilli()}}, Lines: []line{{status.Reason(nack), rejected}},
+		})
 	}
-	if len(clients) == 0 {
-		sections = append(sections, section{Title: "Clients", Empty: noClient})
+	for _, c := range snap.status.GetClients() {
+		if status.ServedNode(c) == name && len(sections) < maxRows {
+			sections = append(sections, section{Title: kindOf(c), Rows: clientRows(c)})
+		}
 	}
-	if name == "" {
-		return sections, nil
-	}
-	found, err := d.admin.NodePods(ctx, &ambitv1.NodePodsRequest{Node: name})
-	if err != nil {
-		return nil, err
-	}
+
+	found, err := askAny(ctx, d, ambitv1.AdminServiceClient.NodePods, &ambitv1.NodePodsRequest{Node: name})
 	pods := found.GetPods()
 	list := section{Title: fmt.Sprintf("Pods (%d)", len(pods)), Empty: "It has no unfinished pod."}
 	for _, pod := range pods[:min(len(pods), maxRows)] {
 		path := pod.GetNamespace() + "/" + pod.GetName()
-		r := row{Label: modeOf(pod), Text: path, Pod: path}
+		r := row{Label: modeOf(pod), Text: path, Link: &ref{Kind: fact.KindPod, Name: path}}
 		if pod.GetMode() == ambitv1.Enrollment_REFUSED {
 			r.Note = pod.GetReason()
 		}
 		list.Rows = append(list.Rows, r)
 	}
 	if len(pods) > maxRows {
-		list.Rows = append(list.Rows, row{Text: fmt.Sprintf("and %d more", len(pods)-maxRows)})
+		list.Rows = append(list.Rows, row{Label: "More", Text: fmt.Sprintf("%d are not listed.", len(pods)-maxRows)})
 	}
-	return append(sections, list), nil
+	return append(sections, list), err
+}
+
+func (d *dashboard) nodeRows(snap *snapshot, h status.NodeHealth) (rows []row) {
+	for _, code := range h.Codes(status.UsesAgents(snap.status)) {
+		switch code {
+		case status.CodeNoProxy:
+			rows = append(rows, d.noProxy(snap))
+			rows[len(rows)-1].Note = "It has " + counted(int(h.GetAmbientPods()), "meshed pod") + "."
+		case status.CodeRejected:
+			rows = append(rows, row{Label: "Config", Text: "Rejects " + status.Rejected(h.Rejections[len(h.Rejections)-1]), Tone: rejected})
+		case status.CodeBehind:
+			rows = append(rows, row{Label: "Lag", Text: changes.Brief(h.Lag), Tone: warn})
+		case status.CodeNoAgent:
+			rows = append(rows, row{Label: "Agent", Text: "None is connected, so new meshed pods may be waiting.", Tone: warn})
+		}
+	}
+	for _, pod := range h.GetObserved().GetPods() {
+		path := pod.GetNamespace() + "/" + pod.GetName()
+		rows = append(rows, row{Label: words(pod.GetState().String()), Text: path, Link: &ref{Kind: fact.KindPod, Name: path}, Note: pod.GetDetail()})
+	}
+	switch {
+	case len(rows) > 0:
+		return rows
+	case h.GetProxies() > 0:
+		return []row{{Label: "Config", Text: "It is keeping up, and rejects nothing.", Tone: good}}
+	case snap.partial(d.opts):
+		return []row{d.noProxy(snap)}
+	default:
+		return []row{{Label: "Proxy", Text: "It has none, and no meshed pod that needs one."}}
+	}
 }
 
 func clientRows(c *ambitv1.Client) []row {
-	rows := []row{deliveryRow("State", c)}
+	rows := []row{deliveryRow("State", c), {Label: "Replica", Text: c.GetReplica()}}
 	if took := c.GetLatency().AsDuration(); took > 0 {
-		rows = append(rows, row{Label: "Latest push", Text: brief(took) + " from event to answer"})
+		rows = append(rows, row{Label: "Latest push", Text: changes.Brief(took) + " from event to answer"})
 	}
-	if nack := c.GetLastNack(); nack != nil {
-		url := nack.GetTypeUrl()
-		rows = append(rows, row{Label: "Last NACK", Text: cmp.Or(nack.GetReason(), "(no reason given)"), Tone: rejected,
-			Note: fmt.Sprintf("%.200s, %s ago", url[strings.LastIndexByte(url, '.')+1:], since(nack.GetTime().AsTime()))})
+	if nack := c.GetLastNack(); nack != nil && len(c.GetRejections()) == 0 {
+		rows = append(rows, row{Label: "Last NACK", Text: "Since made good. It came at", Time: nack.GetTime().AsTime().UnixMilli(), Note: status.Reason(nack)})
 	}
 	if c.GetVersion() != "" {
 		rows = append(rows, row{Label: "Version", Text: c.GetVersion()})
 	}
 	return append(rows,
-		row{Label: "Connected", Text: since(c.GetConnected().AsTime()) + " ago, from " + c.GetPeer()},
+		row{Label: "Connected", Text: "From " + c.GetPeer() + ", at", Time: c.GetConnected().AsTime().UnixMilli()},
 		row{Label: "ID", Text: c.GetId()})
 }
 
 func deliveryRow(label string, c *ambitv1.Client) row {
-	switch lag := brief(c.GetLag().AsDuration()); c.GetDelivery() {
-	case ambitv1.Delivery_DELIVERY_SYNCING:
+	switch lag, standing := changes.Brief(c.GetLag().AsDuration()), c.GetRejections(); {
+	case len(standing) > 0:
+		return row{Label: label, Text: "Rejects " + status.Rejected(standing[len(standing)-1]), Tone: rejected}
+	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_SYNCING:
 		return row{Label: label, Text: "Has not answered its first state, after " + lag, Tone: warn}
-	case ambitv1.Delivery_DELIVERY_BEHIND:
+	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_BEHIND:
 		return row{Label: label, Text: "Behind by " + lag, Tone: warn}
-	case ambitv1.Delivery_DELIVERY_REJECTED:
-		return row{Label: label, Text: "Rejected a push", Note: c.GetLastNack().GetReason(), Tone: rejected}
 	default:
 		return row{Label: label, Text: "Has answered every change", Tone: good}
 	}
 }
 
-func (d *dashboard) pod(ctx context.Context, path string) ([]section, error) {
-	namespace, name, ok := strings.Cut(path, "/")
-	if !ok {
-		return nil, grpcstatus.Errorf(codes.InvalidArgument, "%.320q is not namespace/name", path)
-	}
-	p, err := d.admin.ExplainPod(ctx, &ambitv1.ExplainPodRequest{Namespace: namespace, Name: name})
+func (d *dashboard) pod(ctx context.Context, about ref) ([]section, error) {
+	namespace, name := about.path()
+	answers, err := askAll(ctx, &d.fleet, "", quickTimeout, ambitv1.AdminServiceClient.ExplainPod, &ambitv1.ExplainPodRequest{Namespace: namespace, Name: name})
 	if err != nil {
 		return nil, err
 	}
+	p := status.MergeExplanations(answers)
 	e := p.GetEnrollment()
+	if d.opts.Observed != nil {
+		agents, _ := d.opts.Observed()
+		for _, observed := range agents {
+			// The agent's word may be older than the pod.
+			if slices.ContainsFunc(observed.GetPods(), func(o *ambitv1.ObservedPod) bool { return o.GetUid() == e.GetUid() }) {
+				status.MergeObserved(p, observed)
+			}
+		}
+	}
 	node := section{Title: "Its node", Empty: "It has not been scheduled."}
 	if e.GetNode() != "" {
-		node.Rows = []row{{Label: "Node", Text: e.GetNode(), Node: e.GetNode()}}
-		if p.GetDelivery() == ambitv1.Delivery_DELIVERY_DISCONNECTED {
-			node.Rows = append(node.Rows, row{Label: "Proxy", Text: noClient, Tone: warn})
+		node.Rows = []row{{Label: "Node", Text: e.GetNode(), Link: nodeRef(e.GetNode())}}
+		if p.GetDelivery() == ambitv1.Delivery_DELIVERY_DISCONNECTED && e.GetMode() == ambitv1.Enrollment_AMBIENT {
+			node.Rows = append(node.Rows, d.noProxy(d.snapshot(ctx)))
 		}
 	}
 	for _, c := range p.GetClients() {
@@ -140,22 +248,91 @@ func (d *dashboard) pod(ctx context.Context, path string) ([]section, error) {
 	services := section{Title: "Services", Empty: "It is a member of none."}
 	for _, s := range p.GetServices() {
 		kind, _, _ := strings.Cut(s.GetObject(), " ")
-		services.Rows = append(services.Rows, row{Label: kind, Text: s.GetHostname(), Note: strings.Join(s.GetPorts(), ", ")})
+		services.Rows = append(services.Rows, row{Label: kind, Text: s.GetHostname(), Link: titleRef(s.GetObject()), Note: strings.Join(s.GetPorts(), ", ")})
 		services.Rows = append(services.Rows, waypointRows(s.GetWaypoint())...)
 	}
 	policies := section{Title: "Policies", Empty: "None covers it."}
 	for _, policy := range p.GetPolicies() {
-		r := row{Label: policy.GetEffect(), Text: policy.GetObject(), Note: policy.GetReason()}
+		r := row{Label: policy.GetEffect(), Text: policy.GetObject(), Link: titleRef(policy.GetObject()), Note: policy.GetReason()}
 		if !policy.GetApplies() {
-			r.Text, r.Tone = r.Text+" (does not apply)", warn
+			r.Note = "It does not apply: " + r.Note
+		} else if policy.GetAllowsNothing() {
+			r.Label = "Allows nothing"
 		}
 		policies.Rows = append(policies.Rows, r)
 	}
-	findings := section{Title: "Findings", Empty: "None."}
-	for _, f := range p.GetFindings() {
-		findings.Rows = append(findings.Rows, row{Label: f.GetCode(), Text: f.GetObject() + ": " + f.GetEffect(), Note: f.GetFix()})
+	policies.Rows = append(policies.Rows, policyRows(p.GetEnvoyPolicies())...)
+	return []section{{Title: "In the mesh", Rows: meshRows(p)}, node, services, policies, findingsSection(p.GetFindings())}, nil
+}
+
+func policyRows(policies []*ambitv1.ExplainedPolicy) (rows []row) {
+	for _, p := range policies {
+		rows = append(rows, row{Label: p.GetEffect(), Text: p.GetObject(), Link: titleRef(p.GetObject()), Note: p.GetNote()})
 	}
-	return []section{{Title: "In the mesh", Rows: meshRows(p)}, node, services, policies, findings}, nil
+	return rows
+}
+
+func findingsSection(findings []*ambitv1.Finding) section {
+	s := section{Title: "Findings", Empty: "None."}
+	for _, f := range findings {
+		s.Rows = append(s.Rows, row{Label: f.GetCode(), Text: f.GetObject() + ": " + f.GetEffect(), Note: f.GetFix()})
+	}
+	return s
+}
+
+// object gives what "ambit explain" does, and the nodes that reject the object.
+func (d *dashboard) object(ctx context.Context, about ref) (sections []section, err error) {
+	namespace, name := about.path()
+	held, err := askAny(ctx, d, ambitv1.AdminServiceClient.Objects, &ambitv1.ObjectsRequest{Kinds: []string{string(about.Kind)}, Namespace: namespace, Prefix: name, Limit: 1})
+	if err != nil {
+		return nil, err
+	} else if len(held.GetObjects()) == 0 || held.GetObjects()[0].GetName() != name {
+		return nil, grpcstatus.Error(codes.NotFound, "no such object")
+	}
+	rejecting := row{Label: "Nodes"}
+	for _, h := range status.Nodes(d.snapshot(ctx).status) {
+		if slices.ContainsFunc(h.Rejections, func(nack *ambitv1.Nack) bool {
+			return slices.ContainsFunc(resourcesOf(nack, maxRows), func(l label) bool { return l.Link != nil && *l.Link == about })
+		}) {
+			if rejecting.Total++; len(rejecting.Names) < changes.MaxNames {
+				rejecting.Names = append(rejecting.Names, label{h.GetName(), nodeRef(h.GetName())})
+			}
+		}
+	}
+	if rejecting.Tone = rejected; rejecting.Total > 0 {
+		sections = append(sections, section{Title: "Rejected, and not in force there", Rows: []row{rejecting}})
+	}
+
+	answer, err := askAny(ctx, d, ambitv1.AdminServiceClient.Explain, &ambitv1.ExplainRequest{Subject: strings.ToLower(string(about.Kind)) + "/" + about.Name})
+	if isFinal(err) { // not every kind has an explanation
+		return sections, nil
+	} else if err != nil {
+		return nil, err
+	}
+	x := answer.GetExplanation()
+	what := section{Title: "What it is", Rows: []row{{Label: "Summary", Text: "It " + x.GetSummary() + "."}}}
+	for _, detail := range x.GetDetails() {
+		what.Rows = append(what.Rows, row{Label: detail.GetName(), Text: detail.GetValue()})
+	}
+	what.Rows = append(what.Rows, waypointRows(answer.GetWaypoint())...)
+	workloads, services := section{Title: "Workloads"}, section{Title: "Services"}
+	for _, w := range x.GetWorkloads() {
+		workloads.Rows = append(workloads.Rows, row{
+			Label: fmt.Sprintf("%d of %d ready", w.GetReady(), w.GetPods()), Text: w.GetName(), Note: strings.TrimSuffix("Proxy: "+w.GetProxy()+". "+w.GetNote(), " "),
+		})
+	}
+	for _, s := range x.GetServices() {
+		services.Rows = append(services.Rows, row{Label: "Service", Text: s.GetHostname(), Link: titleRef(s.GetObject()), Note: s.GetNote()})
+	}
+	if x.GetOmitted() > 0 {
+		what.Rows = append(what.Rows, row{Label: "More", Text: counted(int(x.GetOmitted()), "row") + " below did not fit."})
+	}
+	for _, s := range []section{what, workloads, services, {Title: "Policies", Rows: policyRows(x.GetPolicies())}, findingsSection(answer.GetFindings())} {
+		if len(s.Rows) > 0 {
+			sections = append(sections, s)
+		}
+	}
+	return sections, nil
 }
 
 func meshRows(p *ambitv1.ExplainPodResponse) []row {
@@ -196,9 +373,6 @@ func waypointRows(w *ambitv1.Waypoint) []row {
 }
 
 func kindOf(c *ambitv1.Client) string {
-	if c.GetKind() == ambitv1.Client_KIND_OTHER {
-		return "Client"
-	}
 	return words(strings.TrimPrefix(c.GetKind().String(), "KIND_"))
 }
 
@@ -217,16 +391,3 @@ func modeOf(e *ambitv1.Enrollment) string {
 func words(name string) string {
 	return name[:1] + strings.ToLower(strings.ReplaceAll(name[1:], "_", " "))
 }
-
-func brief(d time.Duration) string {
-	switch {
-	case d < time.Second:
-		return fmt.Sprintf("%.1f ms", d.Seconds()*1000)
-	case d < time.Minute:
-		return fmt.Sprintf("%.1f s", d.Seconds())
-	default:
-		return d.Round(time.Second).String()
-	}
-}
-
-func since(t time.Time) string { return time.Since(t).Round(time.Second).String() }

@@ -6,197 +6,213 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
-	"github.com/ambit-mesh/ambit/internal/replica/telemetry"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/server"
-	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-const (
-	maxRejections = 20
-	maxFindings   = 50
-	// smoothing is how many samples make one point of a chart, and summary how many make the headline figures.
-	smoothing = 5
-	summary   = 60
-)
+// The state lists maxRejections rejections, and maxNamed names of a problem.
+const maxRejections, maxNamed = 20, 3
 
 // millis is a duration in milliseconds, to the microsecond.
 type millis float64
 
 func millisOf(d time.Duration) millis { return millis(d.Microseconds()) / 1000 }
 
-// state is all that the page shows, apart from details. static/types.js describes it to the page.
+// state is all that the page shows, apart from changes and details. Its times are in Unix
+// milliseconds. static/types.js describes it to the page.
 type state struct {
-	Version   string `json:"version"`
-	Revision  uint64 `json:"revision"`
-	Unready   string `json:"unready"`
-	Degraded  string `json:"degraded"`
-	Staleness millis `json:"staleness"`
-	Addresses int    `json:"addresses"`
-	Policies  int    `json:"policies"`
-	Proxies   int    `json:"proxies"`
-	Agents    int    `json:"agents"`
+	Source  string  `json:"source"`
+	Verdict verdict `json:"verdict"`
+	// Notice says what the page cannot see.
+	Notice string `json:"notice"`
+	// Partial says that this is the page of one replica among several.
+	Partial  bool     `json:"partial"`
+	Replicas []member `json:"replicas"`
+	Clusters []member `json:"clusters"`
 
-	Minute  point    `json:"minute"`
-	Series  []point  `json:"series"`
-	Nodes   []node   `json:"nodes"`
-	Changes []change `json:"changes"`
+	Addresses uint32 `json:"addresses"`
+	Policies  uint32 `json:"policies"`
+	Proxies   uint32 `json:"proxies"`
+	Agents    uint32 `json:"agents"`
+	Readers   int    `json:"readers"`
 
-	Rejections     []rejection    `json:"rejections"`
-	RejectionCount int            `json:"rejectionCount"`
-	Findings       []fact.Finding `json:"findings"`
-	FindingCount   int            `json:"findingCount"`
+	Minute point   `json:"minute"`
+	Series []point `json:"series"`
+	Nodes  []node  `json:"nodes"`
+
+	Rejections     []rejection `json:"rejections"`
+	RejectionCount int         `json:"rejectionCount"`
+	Findings       []finding   `json:"findings"`
+	FindingCount   int         `json:"findingCount"`
 }
 
-// A point sums up some samples. Its counts are per second.
-type point struct {
-	Age        millis  `json:"age"`
-	Changes    float32 `json:"changes"`
-	Irrelevant float32 `json:"irrelevant"`
-	Pushes     float32 `json:"pushes"`
-	Bytes      float32 `json:"bytes"`
-	// Latency has p50, p90 and p99 for each stage that saw anything.
-	Latency map[string][3]millis `json:"latency"`
+type verdict struct {
+	Tone     tone      `json:"tone"`
+	Summary  string    `json:"summary"`
+	Problems []problem `json:"problems"`
 }
 
-// A node stands for its proxies and agents. The one with no name has all other streams.
+type problem struct {
+	Code    string  `json:"code"`
+	Summary string  `json:"summary"`
+	Names   []label `json:"names"`
+	Total   uint32  `json:"total"`
+	Nodes   bool    `json:"nodes"`
+}
+
+// A member is a replica or a remote cluster.
+type member struct {
+	Name  string `json:"name"`
+	State string `json:"state"`
+	Tone  tone   `json:"tone"`
+	Note  string `json:"note"`
+}
+
+// A node stands for its proxies and agents.
 type node struct {
-	Name      string `json:"name"`
-	Lag       millis `json:"lag"`
-	Latency   millis `json:"latency"`
-	Syncing   bool   `json:"syncing,omitempty"`
-	Rejecting bool   `json:"rejecting,omitempty"`
-	NoProxy   bool   `json:"noProxy,omitempty"`
+	Name    string `json:"name"`
+	Replica string `json:"replica,omitempty"`
+	Lag     millis `json:"lag"`
+	Latency millis `json:"latency"`
+	Syncing bool   `json:"syncing,omitempty"`
+	// Absent says that it has no proxy, whether or not that is a problem.
+	Absent   bool     `json:"absent,omitempty"`
+	Problems []string `json:"problems,omitempty"`
 }
 
 type rejection struct {
-	Node   string `json:"node"`
-	Type   string `json:"type"`
-	Reason string `json:"reason"`
-	Age    millis `json:"age"`
+	Node      string  `json:"node"`
+	Type      string  `json:"type"`
+	Resources []label `json:"resources"`
+	Total     uint32  `json:"total"`
+	Reason    string  `json:"reason"`
+	Time      int64   `json:"time"`
 }
 
-type change struct {
-	Revision     uint64  `json:"revision"`
-	Age          millis  `json:"age"`
-	Causes       []cause `json:"causes"`
-	Objects      int     `json:"objects"`
-	Resources    int     `json:"resources"`
-	Acknowledged int32   `json:"acknowledged"`
-	Rejected     int32   `json:"rejected"`
-	Behind       int     `json:"behind"`
-	// Took runs to the latest answer so far.
-	Took millis `json:"took"`
+type finding struct {
+	Object label  `json:"object"`
+	Code   string `json:"code"`
+	Effect string `json:"effect"`
+	Fix    string `json:"fix"`
+	Closed bool   `json:"closed"`
 }
 
-type cause struct {
-	Kind      fact.Kind `json:"kind"`
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	Cluster   string    `json:"cluster,omitempty"`
+var tones = map[ambitv1.Health_State]tone{
+	ambitv1.Health_STATE_OK: good, ambitv1.Health_STATE_IDLE: quiet, ambitv1.Health_STATE_WARNING: warn, ambitv1.Health_STATE_CRITICAL: bad,
 }
 
-func stateOf(r *telemetry.Recorder, fleet *ambitv1.StatusResponse) state {
-	source, replica := r.Source, fleet.GetReplicas()[0]
-	recent, history := r.Recent(), r.History()
-	streams, stored, findings := source.Streams(), source.Cache(), source.Findings()
-	closed := slices.DeleteFunc(slices.Clone(findings), func(f fact.Finding) bool { return !f.Closed })
-	findings = append(closed, slices.DeleteFunc(findings, func(f fact.Finding) bool { return f.Closed })...)
-	now := time.Now()
+func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], opts Options) state {
+	fleet := snap.status
 	s := state{
-		Version: replica.GetVersion(), Revision: replica.GetRevision(),
-		Unready: replica.GetUnready(), Degraded: replica.GetDegraded(), Staleness: millisOf(replica.GetStaleness().AsDuration()),
-		Addresses: stored.Resources[cache.Address], Policies: stored.Resources[cache.Authorization],
-		Minute: pointOf(last(history, summary), now), Series: []point{}, Changes: []change{}, Rejections: []rejection{},
-		Nodes:    nodesOf(fleet),
-		Findings: append([]fact.Finding{}, findings[:min(len(findings), maxFindings)]...), FindingCount: len(findings),
+		Source: opts.Source, Verdict: verdictOf(fleet.GetHealth()), Replicas: replicasOf(fleet), Clusters: clustersOf(fleet),
+		Partial: snap.partial(opts), Nodes: []node{}, Rejections: []rejection{},
 	}
-	for i := range history {
-		s.Series = append(s.Series, pointOf(last(history[:i+1], smoothing), now))
-	}
-	for _, c := range slices.Backward(recent) {
-		s.Changes = append(s.Changes, changeOf(c, streams, now))
-	}
-	for _, n := range fleet.GetNodes() {
-		s.Proxies, s.Agents = s.Proxies+int(n.GetProxies()), s.Agents+int(n.GetAgents())
+	s.Series, s.Minute = seriesOf(pushes)
+	s.Findings, s.FindingCount = findingsOf(fleet.GetReplicas())
+	for _, r := range fleet.GetReplicas() {
+		s.Addresses, s.Policies = max(s.Addresses, r.GetAddresses()), max(s.Policies, r.GetPolicies())
 	}
 	for _, c := range fleet.GetClients() {
-		if c.GetLastNack() != nil {
-			s.Rejections = append(s.Rejections, rejectionOf(c, now))
+		if status.ServedNode(c) == "" {
+			s.Readers++
 		}
 	}
-	slices.SortFunc(s.Rejections, func(a, b rejection) int { return cmp.Or(cmp.Compare(a.Age, b.Age), cmp.Compare(a.Node, b.Node)) })
+	agents := status.UsesAgents(fleet)
+	for _, h := range status.Nodes(fleet) {
+		s.Proxies, s.Agents = s.Proxies+h.GetProxies(), s.Agents+h.GetAgents()
+		s.Nodes = append(s.Nodes, node{
+			Name: h.GetName(), Replica: h.Replica, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
+		})
+		for _, nack := range h.Rejections {
+			s.Rejections = append(s.Rejections, rejection{
+				h.GetName(), status.TypeName(nack), resourcesOf(nack, maxNamed), nack.GetResources().GetTotal(), status.Reason(nack), nack.GetTime().AsTime().UnixMilli(),
+			})
+		}
+	}
+	// By length first, so that node-9 comes before node-10.
+	slices.SortFunc(s.Nodes, func(a, b node) int { return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name)) })
+	slices.SortStableFunc(s.Rejections, func(a, b rejection) int { return cmp.Compare(b.Time, a.Time) })
 	s.RejectionCount, s.Rejections = len(s.Rejections), s.Rejections[:min(len(s.Rejections), maxRejections)]
+
+	switch noProxy := slices.ContainsFunc(s.Verdict.Problems, func(p problem) bool { return p.Code == status.CodeNoProxy }); {
+	case snap.partial(opts):
+		s.Notice = fmt.Sprintf("This is one of %d replicas, and it shows only the nodes that it serves. Run \"ambit dashboard\" for the whole fleet.", snap.unseen+len(s.Replicas))
+		if len(s.Verdict.Problems) == 0 {
+			s.Verdict.Tone, s.Verdict.Summary = quiet, "Nothing is wrong on this replica, which cannot speak for the others"
+		}
+	case snap.unseen > 0:
+		s.Notice = fmt.Sprintf("The replicas know of %d more, which this page does not ask. Their nodes show as having no proxy.", snap.unseen)
+	case opts.Own && noProxy && len(s.Replicas) == 1:
+		s.Notice = "This page shows one replica. If there are others, run \"ambit dashboard\" for the whole fleet."
+	}
 	return s
 }
 
-func last(samples []telemetry.Sample, n int) []telemetry.Sample {
-	return samples[max(0, len(samples)-n):]
+func verdictOf(h *ambitv1.Health) verdict {
+	v := verdict{Tone: tones[h.GetState()], Summary: h.GetSummary(), Problems: []problem{}}
+	for _, p := range h.GetProblems() {
+		view := problem{Code: p.GetCode(), Summary: p.GetSummary(), Total: p.GetNames().GetTotal(), Nodes: p.GetNodes()}
+		for _, name := range p.GetNames().GetNames()[:min(view.Total, maxNamed)] {
+			link := titleRef(name)
+			if p.GetNodes() {
+				link = nodeRef(name)
+			}
+			view.Names = append(view.Names, label{name, link})
+		}
+		v.Problems = append(v.Problems, view)
+	}
+	return v
 }
 
-func pointOf(samples []telemetry.Sample, now time.Time) point {
-	p := point{Latency: map[string][3]millis{}}
-	if len(samples) == 0 {
-		return p
+func replicasOf(fleet *ambitv1.StatusResponse) []member {
+	members := []member{}
+	for _, r := range fleet.GetReplicas() {
+		m := member{r.GetName(), "ready", good, fmt.Sprintf("%s, %s", counted(int(r.GetStreams()), "stream"), r.GetVersion())}
+		if r.GetUnready() != "" {
+			m.State, m.Tone, m.Note = "not ready", bad, r.GetUnready()
+		} else if r.GetDegraded() != "" {
+			m.State, m.Tone, m.Note = "stale by "+r.GetStaleness().AsDuration().Round(time.Second).String(), bad, r.GetDegraded()
+		}
+		members = append(members, m)
 	}
-	var span time.Duration
-	for i := range samples {
-		span += samples[i].Span
-	}
-	seconds := float32(span.Seconds())
-	var latency [telemetry.NumStages]telemetry.Distribution
-	for i := range samples {
-		s := &samples[i]
-		p.Changes += float32(s.Events-s.Irrelevant) / seconds
-		p.Irrelevant += float32(s.Irrelevant) / seconds
-		p.Pushes += float32(s.Responses) / seconds
-		p.Bytes += float32(s.Bytes) / seconds
-		for stage := range latency {
-			latency[stage].Add(&s.Latency[stage])
+	for _, u := range fleet.GetUnreachable() {
+		if u.GetKind() == "replica" {
+			members = append(members, member{u.GetName(), "not answering", bad, u.GetError()})
 		}
 	}
-	p.Age = millisOf(now.Sub(samples[len(samples)-1].End))
-	for stage := range telemetry.NumStages {
-		if d := &latency[stage]; d.Count() > 0 {
-			p.Latency[stage.String()] = [3]millis{millisOf(d.Quantile(.5)), millisOf(d.Quantile(.9)), millisOf(d.Quantile(.99))}
+	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.Name, b.Name) })
+	return members
+}
+
+// findingsOf lists once what several replicas find, those that are closed first.
+func findingsOf(replicas []*ambitv1.Replica) (list []finding, total int) {
+	list = []finding{}
+	seen := map[[3]string]bool{}
+	for _, r := range replicas {
+		total = max(total, len(r.GetFindings())+int(r.GetMoreFindings()))
+		for _, f := range r.GetFindings() {
+			if key := [3]string{f.GetObject(), f.GetCode(), f.GetEffect()}; !seen[key] {
+				seen[key], list = true, append(list, finding{label{f.GetObject(), titleRef(f.GetObject())}, f.GetCode(), f.GetEffect(), f.GetFix(), f.GetClosed()})
+			}
 		}
 	}
-	return p
+	open := slices.DeleteFunc(slices.Clone(list), func(f finding) bool { return f.Closed })
+	list = append(slices.DeleteFunc(list, func(f finding) bool { return !f.Closed }), open...)
+	return list, max(total, len(list))
 }
 
-// nodesOf orders by length and then by name, so that node-9 comes before node-10.
-func nodesOf(fleet *ambitv1.StatusResponse) []node {
-	sorted := []node{}
-	for _, h := range status.Nodes(fleet) {
-		sorted = append(sorted, node{
-			Name: h.GetName(), Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Rejecting: h.Rejecting(), NoProxy: h.GetProxies() == 0,
-		})
+// resourcesOf returns the first few that a standing rejection is about.
+func resourcesOf(nack *ambitv1.Nack, most int) []label {
+	labels, names := []label{}, nack.GetResources().GetNames()
+	for _, name := range names[:min(len(names), most)] {
+		labels = append(labels, label{name, resourceRef(nack.GetTypeUrl(), name)})
 	}
-	slices.SortFunc(sorted, func(a, b node) int {
-		return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
-	})
-	return sorted
+	return labels
 }
 
-func rejectionOf(c *ambitv1.Client, now time.Time) rejection {
-	nack := c.GetLastNack()
-	name := fmt.Sprintf("%.200s", nack.GetTypeUrl()) // it is the client's own text
-	if t, known := cache.TypeOf(name); known {
-		name = t.String()
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
 	}
-	return rejection{status.ServedNode(c), name, nack.GetReason(), millisOf(now.Sub(nack.GetTime().AsTime()))}
-}
-
-func changeOf(c telemetry.Change, streams []server.Stream, now time.Time) change {
-	view := change{
-		Revision: c.Revision, Age: millisOf(now.Sub(c.Observed)), Objects: c.Objects, Resources: c.Changed,
-		Acknowledged: c.Acknowledged.Load(), Rejected: c.Rejected.Load(), Behind: telemetry.Behind(c, streams),
-		Took: millisOf(c.Committed.Sub(c.Observed) + time.Duration(c.LastAnswered.Load())),
-	}
-	for _, key := range c.Causes {
-		view.Causes = append(view.Causes, cause(key))
-	}
-	return view
+	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -32,6 +32,8 @@ func (r *Recorder) register(set *metrics.Set) error {
 		streams    = set.Gauge("ambit.streams", "{stream}", "Open streams.")
 		proxies    = set.Gauge("ambit.proxies", "{stream}", "Open streams of proxies, by the release of ztunnel.")
 		lagging    = set.Gauge("ambit.lagging_streams", "{stream}", "Streams that have owed an answer for more than a second.")
+		rejecting  = set.Gauge("ambit.rejecting_streams", "{stream}", "Streams of proxies and agents with a rejection that still stands.")
+		meshed     = set.Gauge("ambit.meshed_nodes", "{node}", "Nodes that have meshed pods, by whether this replica serves their proxy.")
 		nacks      = set.Counter("ambit.nacks", "{response}", "Responses that clients rejected.")
 		evictions  = set.Counter("ambit.evictions", "{stream}", "Streams closed for going past a bound.")
 		unresumed  = set.Counter("ambit.refused_resumes", "{stream}", "Streams ended because the replica could not confirm that it is current.")
@@ -63,11 +65,16 @@ func (r *Recorder) register(set *metrics.Set) error {
 		kinds, worst, behind := map[ambitv1.Client_Kind]float64{}, time.Duration(0), 0.0
 		open := r.Source.Streams()
 		now := time.Now()
+		proxied, standing := map[string]bool{}, 0.0
 		releases := map[ztunnel.Release]float64{}
 		for _, s := range open {
 			kind := status.KindOf(s)
 			if kinds[kind]++; kind == ambitv1.Client_KIND_PROXY {
 				releases[s.Release]++
+				proxied[s.Node] = true
+			}
+			if kind != ambitv1.Client_KIND_OTHER && len(s.Standing) > 0 {
+				standing++
 			}
 			lag := status.Lag(s, now)
 			if worst = max(worst, lag); lag > status.LaggingAfter {
@@ -78,6 +85,15 @@ func (r *Recorder) register(set *metrics.Set) error {
 		observe(ready, isReady)
 		observe(oldest, worst.Seconds())
 		observe(lagging, behind)
+		observe(rejecting, standing)
+		nodes := map[bool]float64{}
+		for _, n := range r.Source.Nodes() {
+			if n.GetAmbientPods() > 0 {
+				nodes[proxied[n.GetName()]]++
+			}
+		}
+		observe(meshed, nodes[true], "served", "true")
+		observe(meshed, nodes[false], "served", "false")
 		observe(nacks, float64(sent.Rejections))
 		observe(evictions, float64(sent.Evictions))
 		observe(unresumed, float64(sent.RefusedResumes))

@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/internal/replica/controllers"
 	"github.com/ambit-mesh/ambit/internal/replica/webhook"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -48,6 +49,7 @@ type Source struct {
 	Cache         func() cache.Stats
 	Sent          func() server.Stats
 	Streams       func() []server.Stream
+	Nodes         func() []*ambitv1.Node
 	Admissions    func() webhook.Stats
 	Findings      func() []fact.Finding
 	ServingExpiry func() time.Time
@@ -55,10 +57,7 @@ type Source struct {
 	Controllers   func() []controllers.Stats
 }
 
-const (
-	maxRecent = 40
-	maxCauses = 5
-)
+const maxCauses = 5
 
 // A Change is a batch that made a revision.
 type Change struct {
@@ -83,7 +82,6 @@ type Recorder struct {
 	traces         *traceQueue // nil unless traces are exported
 
 	mu      sync.Mutex
-	recent  ring[Change]
 	samples ring[Sample]
 }
 
@@ -93,7 +91,7 @@ func New(log *slog.Logger) *Recorder {
 	if err != nil {
 		log.Warn("ignoring part of the OTEL_* variables", "error", err)
 	}
-	r := &Recorder{log: log, start: time.Now(), otlp: otlp, recent: ring[Change]{limit: maxRecent}}
+	r := &Recorder{log: log, start: time.Now(), otlp: otlp}
 	r.samples.limit = maxSamples
 	for stage := range NumStages {
 		r.latency[stage].bounds, r.latency[stage].sumUnit = latencyBounds[:], us
@@ -117,15 +115,11 @@ func (r *Recorder) Committed(batch watcher.Batch, rebuilt int, commit cache.Comm
 	r.latency[Debounce].observe(int64(commit.Started.Sub(commit.Observed)), 1)
 	r.latency[Compute].observe(int64(commit.Committed.Sub(commit.Started)), 1)
 
-	change := Change{
-		Stamp: commit.Stamp, Causes: causes(batch.Changes), Objects: len(batch.Changes),
-		Rebuilt: rebuilt, Changed: commit.Changed, Woken: commit.Woken,
-	}
-	r.mu.Lock()
-	r.recent.push(change)
-	r.mu.Unlock()
 	if r.traces != nil {
-		r.traces.enqueue(change)
+		r.traces.enqueue(Change{
+			Stamp: commit.Stamp, Causes: causes(batch.Changes), Objects: len(batch.Changes),
+			Rebuilt: rebuilt, Changed: commit.Changed, Woken: commit.Woken,
+		})
 	}
 }
 
@@ -175,13 +169,6 @@ func (r *Recorder) Delivered(d server.Delivery) {
 	r.latency[Queue].add(queued)
 	r.latency[Total].add(total)
 	r.latency[Ack].observe(int64(d.Answered.Sub(d.Sent)), len(d.Changes))
-}
-
-// Recent returns the latest changes, oldest first.
-func (r *Recorder) Recent() []Change {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.recent.all()
 }
 
 // Run samples, and exports over OTLP if that is asked for, until ctx ends.

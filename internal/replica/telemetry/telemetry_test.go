@@ -117,7 +117,7 @@ func BenchmarkDelivered(b *testing.B) {
 	}
 }
 
-func TestHistoryAndRecentAreBounded(t *testing.T) {
+func TestHistoryIsBounded(t *testing.T) {
 	r := newRecorder(t)
 	r.Source.Watch, r.Source.Sent = func() watcher.Status { return watcher.Status{} }, func() server.Stats { return server.Stats{} }
 	r.latency[Total].counts[3].Store(math.MaxUint32)
@@ -132,12 +132,6 @@ func TestHistoryAndRecentAreBounded(t *testing.T) {
 	history := r.History()
 	if n := len(history); n != maxSamples || history[n-1].Latency[Total].Count() != 7 || history[n-2].Latency[Total].Count() != 0 {
 		t.Errorf("got %d samples, want %d with 7 observations in the last alone", n, maxSamples)
-	}
-	for _, stamp := range delivery(100).Changes {
-		r.Committed(onePod, 1, cache.Commit{Stamp: stamp, Changed: 1})
-	}
-	if recent := r.Recent(); len(recent) != maxRecent || recent[maxRecent-1].Revision != 101 {
-		t.Errorf("got %d changes, want the last %d", len(recent), maxRecent)
 	}
 }
 

@@ -1,56 +1,82 @@
 // @ts-check
 // Asks the server for its state each second, while the page is in view, and draws it.
+import { refreshChanges } from "./changes.js";
 import { Chart } from "./chart.js";
-import { refreshDetails } from "./details.js";
-import { Refusal, byId, count, duration, get, show } from "./dom.js";
-import { updateMap } from "./map.js";
+import { freezeDetails, refreshDetails } from "./details.js";
+import { Refusal, byId, clock, count, duration, get } from "./dom.js";
+import { updateNodes } from "./nodes.js";
 import { updatePanels } from "./panels.js";
+import "./search.js";
+import { show } from "./show.js";
 
 /** @typedef {import("./types.js").State} State */
 
+/** How old a state may be and still count as live, in milliseconds. */
+const liveFor = 4000;
+
 const root = document.documentElement;
 const stage = /** @type {HTMLSelectElement} */ (byId("stage"));
-const latency = new Chart(byId("latency"), duration, "Nothing has been timed in the last five minutes.");
-const churn = new Chart(byId("churn"), count, "No event or push in the last five minutes.");
+const latency = new Chart(byId("latency"), duration, "Nothing has been timed in five minutes.");
+const churn = new Chart(byId("churn"), count, "No event or push in five minutes.");
 
 /** @type {State | undefined} */ let state;
-/** @type {Date | undefined} */ let heard;
-let paused = false;
+let heard = 0, asked = 0, paused = false, trouble = "";
+/** Why the page is not live, or "". */
+let frozen = "";
 
-function render() {
+/** Says whether the page is live, and reports whether that has changed. */
+function judge() {
+  const late = asked > 0 && Date.now() - (heard || asked) > liveFor && "Waiting for the server.";
+  const cause = paused ? "Paused." : trouble || late, was = frozen;
+  frozen = cause ? cause + (heard ? ` This is how things stood at ${clock(heard)}.` : "") + (trouble && !paused ? " Retrying…" : "") : "";
+  show(byId("lost"), frozen);
+  byId("lost").hidden = !frozen;
+  document.body.classList.toggle("frozen", Boolean(frozen));
+  document.body.classList.toggle("paused", paused);
+  document.title = paused ? "ambit (paused)" : frozen ? "ambit (disconnected)" : state?.verdict.problems.length ? "ambit: " + state.verdict.summary : "ambit";
+  freezeDetails(frozen && (paused ? "Paused: this is not being updated." : "Not live: this may be out of date."));
+  return frozen !== was;
+}
+
+function drawCharts() {
   if (!state) return;
-  updatePanels(state);
-  updateMap(state.nodes);
-  latency.update(state.series, ["p50", "p90", "p99"].map((label, i) => ({ label, color: "s" + i, value: (p) => p.latency[stage.value]?.[i] })));
-  churn.update(state.series, [
+  const end = frozen ? heard : undefined;
+  latency.update(state.series, end, ["p50", "p90", "p99"].map((label, i) => ({ label, color: "s" + i, value: (p) => p.latency[stage.value]?.[i] })));
+  churn.update(state.series, end, [
     { label: "changes", color: "s0", value: (p) => p.changes },
     { label: "irrelevant", color: "s3", value: (p) => p.irrelevant },
     { label: "pushes", color: "s1", value: (p) => p.pushes },
   ]);
 }
 
+function render() {
+  judge();
+  if (!state) return;
+  updatePanels(state, frozen ? heard : undefined);
+  updateNodes(state);
+  drawCharts();
+}
+
 async function refresh() {
-  let trouble = "";
+  if (asked) return;
+  asked = Date.now();
   try {
-    state = /** @type {State} */ (await get("state"));
-    heard = new Date();
+    const next = /** @type {State} */ (await get("state"));
+    if (!paused) [state, heard, trouble] = [next, Date.now(), ""];
   } catch (error) {
     trouble = error instanceof Refusal ? `The server refused: ${error.message}.` : "Lost the connection to the server.";
-    trouble += heard ? ` This is how things stood at ${heard.toLocaleTimeString()}. Retrying…` : " Retrying…";
   }
-  show(byId("lost"), trouble);
-  byId("lost").hidden = !trouble;
-  document.body.classList.toggle("lost", Boolean(trouble));
-  document.title = trouble ? "ambit (disconnected)" : "ambit";
+  asked = 0;
   render();
 }
 
-async function poll() {
-  try {
-    if (!paused && !document.hidden) await Promise.all([refresh(), refreshDetails()]);
-  } finally {
-    setTimeout(poll, 1000);
+function poll() {
+  if (!paused && !document.hidden) {
+    refresh();
+    refreshChanges();
+    refreshDetails();
   }
+  if (judge()) render();
 }
 
 /** @param {boolean} dark */
@@ -60,15 +86,31 @@ function setTheme(dark) {
   render();
 }
 
+/** Reads the chosen theme, or sets it. A browser may forbid storage. @param {string} [theme] */
+function chosenTheme(theme) {
+  try {
+    if (theme) localStorage.setItem("theme", theme);
+    return localStorage.getItem("theme");
+  } catch {
+    return null;
+  }
+}
+
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.onchange = () => setTheme(prefersDark.matches);
-byId("theme").onclick = () => setTheme(root.dataset.theme !== "dark");
+const applyTheme = () => setTheme(chosenTheme() ? chosenTheme() === "dark" : prefersDark.matches);
+prefersDark.onchange = applyTheme;
+byId("theme").onclick = () => {
+  setTheme(root.dataset.theme !== "dark");
+  chosenTheme(root.dataset.theme);
+};
 byId("pause").onclick = () => {
   paused = !paused;
-  byId("pause").ariaPressed = String(paused);
-  show(byId("pause"), paused ? "Paused" : "Pause");
+  show(byId("pause"), paused ? "Resume" : "Pause");
+  poll();
 };
-stage.onchange = render;
+stage.onchange = drawCharts;
 addEventListener("resize", render);
-setTheme(prefersDark.matches);
+document.addEventListener("visibilitychange", poll);
+applyTheme();
 poll();
+setInterval(poll, 1000);

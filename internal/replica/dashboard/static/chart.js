@@ -1,5 +1,6 @@
 // @ts-check
-import { ago, duration, el, show } from "./dom.js";
+import { clock, duration, el } from "./dom.js";
+import { show } from "./show.js";
 
 /** @typedef {import("./types.js").Point} Point */
 /** @typedef {{label: string, color: string, value: (p: Point) => number | undefined}} Line */
@@ -19,6 +20,7 @@ export class Chart {
   /** @type {Point[]} */ #points = [];
   /** @type {Line[]} */ #lines = [];
   /** @type {number | undefined} */ #pointer;
+  /** @type {number | undefined} */ #end;
   #box;
   #format;
   #empty;
@@ -34,8 +36,9 @@ export class Chart {
     };
   }
 
-  /** @param {Point[]} points @param {Line[]} lines */
-  update(points, lines) {
+  /** @param {Point[]} points @param {number | undefined} end the time of the last point, unless that is now @param {Line[]} lines */
+  update(points, end, lines) {
+    this.#end = end;
     this.#points = points;
     this.#lines = lines;
     this.#draw();
@@ -59,7 +62,7 @@ export class Chart {
         svg("text", { x: left - 7, y: at + 4, "text-anchor": "end" }, this.#format(10 ** power)));
     }
     for (let age = 0; age <= span; age += span > 60e3 ? 60e3 : span / 3) {
-      parts.push(svg("text", { x: x(age), y: height - 2, "text-anchor": age ? "middle" : "end" }, age ? "−" + (age % 60e3 ? duration(age) : age / 60e3 + " min") : "now"));
+      parts.push(svg("text", { x: x(age), y: height - 2, "text-anchor": age ? "middle" : "end" }, age ? "−" + (age % 60e3 ? duration(age) : age / 60e3 + " min") : this.#end ? clock(this.#end) : "now"));
     }
     for (const line of this.#lines) {
       let d = "", joined = false;
@@ -81,6 +84,6 @@ export class Chart {
       const v = line.value(read);
       return el("span", el("i." + line.color), line.label + " ", el("b", v === undefined ? "–" : this.#format(v)));
     });
-    show(this.#box, svg("svg", { "aria-hidden": "true" }, ...parts), el("div.legend", ...legend, pointer !== undefined && el("span", ago(read.age))));
+    show(this.#box, svg("svg", { "aria-hidden": "true" }, ...parts), el("div.legend", ...legend, pointer !== undefined && el("span", clock((this.#end ?? Date.now()) - read.age))));
   }
 }

@@ -1,7 +1,10 @@
 // @ts-check
 // Elements are built from nodes and text only, so nothing from the cluster is ever parsed as markup.
+import { present } from "./show.js";
 
-/** @typedef {Node | string | false | undefined} Child */
+/** @typedef {import("./show.js").Child} Child */
+/** @typedef {import("./types.js").Ref} Ref */
+/** @typedef {import("./types.js").Label} Label */
 
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -10,62 +13,68 @@ export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(
 export function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
-  element.classList.add(...classes.filter(Boolean));
+  if (classes.some(Boolean)) element.classList.add(...classes.filter(Boolean));
   element.append(...present(children));
   return element;
 }
 
-/** @param {Child[]} children */
-const present = (children) => /** @type {(Node | string)[]} */ (children.filter(Boolean));
+/** @param {HTMLElement} element @param {Record<string, string>} attributes */
+export function having(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
 
-/** @param {"node" | "pod"} kind @param {string} name */
-export const hashOf = (kind, name) => "#" + new URLSearchParams({ [kind]: name });
+/** Tells an element from its siblings across refreshes. @param {string} key @param {HTMLElement} element */
+export const keyed = (key, element) => having(element, { "data-key": key });
+
+/** @param {Ref} ref */
+export function hashOf(ref) {
+  const short = !ref.at && (ref.kind === "Node" || ref.kind === "Pod");
+  return "#" + new URLSearchParams(short ? { [ref.kind.toLowerCase()]: ref.name } : { ...ref });
+}
+
+/** @param {string} hash @returns {Ref | undefined} */
+export function refOf(hash) {
+  const params = Object.fromEntries(new URLSearchParams(hash.slice(1)));
+  if (params.node) return { kind: "Node", name: params.node };
+  if (params.pod) return { kind: "Pod", name: params.pod };
+  return params.kind && params.name ? { kind: params.kind, name: params.name, ...(params.at && { at: params.at }) } : undefined;
+}
+
+/** @param {Ref} ref @param {...Child} children */
+export const link = (ref, ...children) => having(el("a", ...(children.length ? children : [ref.name])), { href: hashOf(ref) });
 
 /** @param {string} name */
-export const nodeTitle = (name) => name || "(clients with no node)";
+export const nodeLink = (name) => link({ kind: "Node", name });
 
-/** @param {"node" | "pod"} kind @param {string} name @param {string} [text] */
-export function link(kind, name, text = nodeTitle(name)) {
-  const a = el("a", text);
-  a.setAttribute("href", hashOf(kind, name));
-  return a;
+/** @param {Label} l */
+export const label = (l) => (l.link ? link(l.link, l.text) : el("span", l.text));
+
+/** The first of some names, and then the rest in words. @param {Label[]} first @param {number} total @param {(text: string) => Child} [more] */
+export function names(first, total, more = (text) => text) {
+  if (first.length === 0) return [plural(total, "client") + " since gone"];
+  const rest = total - first.length;
+  return [...first.flatMap((l, i) => [i > 0 && ", ", label(l)]), rest > 0 && " and ", rest > 0 && more(count(rest) + " more")];
 }
 
-/** @param {string[]} headings each a text, then any classes after dots @param {HTMLElement[][]} rows */
+/** @param {string[]} headings each a text, then any classes after dots @param {HTMLElement[]} rows */
 export function table(headings, rows) {
   const cells = headings.map((h) => el(["th", ...h.split(".").slice(1)].join("."), h.split(".")[0]));
-  return el("table", el("thead", el("tr", ...cells)), el("tbody", ...rows.map((row) => el("tr", ...row))));
+  return el("table", el("thead", el("tr", ...cells)), el("tbody", ...rows));
 }
 
-/** @param {[className: string, share: number][]} parts */
-export function bar(parts) {
-  return el("div.bar", ...parts.map(([className, share]) => {
-    const part = el("span." + className);
-    part.style.width = (100 * share).toFixed(1) + "%";
-    return part;
-  }));
+/** @param {number} share */
+export function bar(share) {
+  const part = el("span");
+  part.style.width = (100 * share).toFixed(1) + "%";
+  return el("div.bar", part);
 }
 
-/**
- * Makes children the content of parent, but keeps the nodes that are there, so
- * that focus, selection and a click under way survive a refresh.
- * @param {Element} parent @param {...Child} children
- */
-export function show(parent, ...children) {
-  const wanted = present(children).map((c) => (typeof c === "string" ? new Text(c) : c));
-  while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
-  wanted.forEach((next, i) => {
-    const old = parent.childNodes[i];
-    if (!old) parent.append(next);
-    else if (old.isEqualNode(next)) return;
-    else if (old instanceof Element && alike(old, next)) show(old, ...next.childNodes);
-    else old.replaceWith(next);
-  });
-}
+/** A button that is off stays in the tab order, so that it keeps the focus. @param {HTMLElement} button @param {boolean} on */
+export const enable = (button, on) => button.setAttribute("aria-disabled", String(!on));
 
-/** @param {Element} a @param {Node} b */
-const alike = (a, b) => b instanceof Element && a.tagName === b.tagName && a.attributes.length === b.attributes.length &&
-  [...a.attributes].every(({ name, value }) => b.getAttribute(name) === value);
+/** @param {HTMLElement} button @param {() => void} act */
+export const whenPressed = (button, act) => (button.onclick = () => button.getAttribute("aria-disabled") === "true" || act());
 
 /** @param {number} n */
 export const count = (n) => n.toLocaleString("en-US", { maximumFractionDigits: n < 1 ? 2 : n < 10 ? 1 : 0 });
@@ -80,15 +89,21 @@ export function duration(ms) {
   return ms < 7200e3 ? Math.round(ms / 60e3) + " min" : Math.round(ms / 3600e3) + " h";
 }
 
-/** @param {number} ms */
-export const ago = (ms) => (ms < 1000 ? (ms / 1000).toFixed(1) + " s" : duration(Math.floor(ms / 1000) * 1000)) + " ago";
+/** A time of day, with its date unless that is today's. Unlike an age, it stays true on a page that has stopped. @param {number} time */
+export function clock(time) {
+  const date = new Date(time), day = date.toDateString() === new Date().toDateString() ? "" : date.toLocaleDateString("en-CA") + " ";
+  return day + date.toLocaleTimeString("en-GB");
+}
 
 /** An answer that the server gave, as opposed to none. */
 export class Refusal extends Error {}
 
-/** @param {string} path @returns {Promise<unknown>} */
-export async function get(path) {
-  const response = await fetch("dashboard/" + path, { signal: AbortSignal.timeout(5000) });
+/** @param {string} path @param {Record<string, string>} [query] @returns {Promise<unknown>} */
+export async function get(path, query = {}) {
+  const response = await fetch(`dashboard/${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(30e3) });
   if (!response.ok) throw new Refusal((await response.text()).trim().slice(0, 1000) || response.statusText);
   return response.json();
 }
+
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Refusal ? error.message : "The server is not answering.");
