@@ -29,6 +29,17 @@ tests:
         eval_time: 11m
         exp_samples: [{labels: '{alertname="AmbitReplicaUnready"}', value: 1}]
 
+  - name: AmbitRemoteClusterStale
+    interval: 1m
+    input_series:
+      - {series: 'ambit_ready', values: 1x40}
+      - {series: 'ambit_remote_cluster_age_seconds{remote="east"}', values: 0+60x10}
+      - {series: 'ambit_remote_cluster_age_seconds{remote="west"}', values: 0 30 0x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="AmbitRemoteClusterStale"}', value: 1}]
+
   - name: AmbitWatchStale
     interval: 1m
     input_series:

@@ -158,6 +158,13 @@ func (g *Generator) setNetwork(c *cluster, network string) {
 	}
 	for _, ns := range c.namespaces {
 		g.markNamespace(ns)
+		for _, o := range ns.objects[fact.KindPod] {
+			for _, other := range g.remotes { // it may gain or lose a twin
+				if namesake := other.lookup(o.key); namesake != nil {
+					g.mark(namesake, workloads)
+				}
+			}
+		}
 	}
 }
 

@@ -47,6 +47,8 @@ func (g *Generator) whyNoCopy(c *cluster, o *object) string {
 		return "its namespace " + g.opts.SystemNamespace + " has no label " + fact.LabelNetwork + ", so no gateway can lead to it"
 	case len(g.mesh.GlobalScopes) == 0:
 		return "the mesh's settings have no serviceScopeConfigs with the scope GLOBAL, so no Service is global"
+	case g.offers[o] == nil && as[fact.Service](o.fact).NodeLocal && !g.opts.MatchIstiod:
+		return "its Service has internalTrafficPolicy Local, so it takes calls only from its own nodes"
 	case g.offers[o] == nil:
 		return "its Service is not global: no item of serviceScopeConfigs selects it there"
 	}

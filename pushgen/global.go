@@ -67,6 +67,9 @@ func (g *Generator) isGlobal(ns *namespace, s *fact.Service) bool {
 	if c := ns.cluster; !g.opts.Multicluster || c.remote() && (!ns.exists || c.stranded() && !g.opts.MatchIstiod) {
 		return false
 	}
+	if s.NodeLocal && !g.opts.MatchIstiod { // ztunnel would count another cluster's node of the same name as its own
+		return false
+	}
 	return g.mesh.IsGlobal(ns.allLabels, s.Labels)
 }
 

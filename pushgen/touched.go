@@ -35,7 +35,7 @@ func (g *Generator) Touched(most int) map[fact.Finding]Touched {
 			key := keyNamed(f.Object)
 			if key.Kind != fact.KindAuthorizationPolicy && key.Kind != fact.KindPeerAuthentication {
 				// A source raises a finding for the object that it names, and pushgen for the one that it builds.
-				if o := cmp.Or(g.lookup(s.key), g.lookup(key)); f.Departs && o != nil {
+				if o := cmp.Or(g.lookup(s.key), g.lookup(key)); f.Departs && o != nil && o.key.Cluster == "" {
 					raisers[f] = append(raisers[f], g.behind(job{o, s.aspect})...)
 				}
 				continue

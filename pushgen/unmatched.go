@@ -37,11 +37,16 @@ func (g *Generator) unmatched(key fact.Key, f fact.Fact) []fact.Finding {
 	reach, where, effect := []*namespace{own}, "in its namespace", "so it applies to nothing"
 	switch {
 	case key.Kind == fact.KindAuthorizationPolicy && inRoot:
-		reach, where = g.reach(key.Namespace), "in the mesh"
+		reach, where = g.localReach(key.Namespace), "in the mesh"
 	case key.Kind == fact.KindServiceEntry && own.discovered:
 		effect = "so its hosts have no endpoints"
 	case key.Kind != fact.KindAuthorizationPolicy && (key.Kind != fact.KindPeerAuthentication || inRoot):
 		return nil
+	}
+	if key.Kind != fact.KindServiceEntry { // every cluster is to have the same policies
+		for _, c := range g.remotes {
+			reach = c.appendReach(reach, key.Namespace, g.mesh.RootNamespace)
+		}
 	}
 	for _, ns := range reach {
 		if key.Kind == fact.KindAuthorizationPolicy && g.opts.MatchIstiod && ns.labelled.groups.Len(fact.Labels{}) > 0 {

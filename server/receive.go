@@ -262,7 +262,7 @@ func (r *receiver) delivered(d Delivery) {
 		r.latency = d.Answered.Sub(d.Changes[0].Observed)
 	}
 	if !r.onlyReads() {
-		r.server.countAnswer(r.who.node, d)
+		r.server.countAnswer(r.caller.Place(r.who.node), d)
 	}
 	if r.server.opts.OnDelivery != nil {
 		r.server.opts.OnDelivery(d)

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
-	"github.com/ambit-mesh/ambit/watcher/internal/kube"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
@@ -112,11 +111,10 @@ func (m *remotes) confirmSource(ctx context.Context, r *remote, since time.Time)
 func (m *remotes) awaitHandled(ctx context.Context, r *remote) bool {
 	var awaited *store.Store
 	for batch := uint64(0); ; {
-		m.locked(func() {
-			if r.store != awaited {
-				awaited, batch = r.store, r.store.LastBatch()
-			}
-		})
+		var current *store.Store
+		if m.locked(func() { current = r.store }); current != awaited {
+			awaited, batch = current, current.LastBatch()
+		}
 		if awaited == nil || awaited.IsDone(batch) {
 			return true
 		} else if !pause.For(ctx, time.Millisecond) {
@@ -139,7 +137,7 @@ func (m *remotes) doubt(r *remote, since time.Time) Doubt {
 	}
 	out := Doubt{ID: r.id, Changed: r.changed, Ended: r.doubt.ended}
 	if out.Read = r.active != nil; out.Read {
-		out.Network = kube.NetworkOf(r.active.store, m.opts.Reader)
+		out.Network = r.active.source.Network()
 	}
 	return out
 }

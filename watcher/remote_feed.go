@@ -28,15 +28,8 @@ type feed struct {
 	changed time.Time
 }
 
-func (f *feed) switchTo(next *store.Store) {
-	if f.store != nil {
-		next.Supersede(f.store)
-	}
-	f.store = next
-}
-
 func (f *feed) canTake() bool {
-	return f.taken == nil && f.holds == 0 && f.store != nil && f.store.HasBatch()
+	return f.taken == nil && f.holds == 0 && f.store != nil && !f.store.Busy() && f.store.HasBatch()
 }
 
 // inCluster names the cluster in the facts of its store.
@@ -63,15 +56,34 @@ func feedOrder(c fact.Change) int {
 	n := len(kinds.Remote)
 	if c.Key.Kind == fact.KindCluster {
 		if cluster, ok := c.Fact.(*fact.Cluster); ok && cluster.Whole {
-			return 3 * n
+			return 2*n + 3
 		}
-		return -n
+		return 0
 	}
 	i := slices.IndexFunc(kinds.Remote, func(k *kinds.Kind) bool { return k.Name == c.Key.Kind })
 	if c.Fact == nil {
-		return 2*n - i
+		return 2*n + 1 - i
 	}
-	return i
+	return i + 2 // a report has the index -1
+}
+
+// inFeedOrder takes time in proportion to the changes, which may be a whole cluster's.
+func inFeedOrder(changes []fact.Change) []fact.Change {
+	if len(changes) < 2 {
+		return changes
+	}
+	starts, sorted := make([]int, 2*len(kinds.Remote)+5), make([]fact.Change, len(changes))
+	for _, c := range changes {
+		starts[feedOrder(c)+1]++
+	}
+	for i := 1; i < len(starts); i++ {
+		starts[i] += starts[i-1]
+	}
+	for _, c := range changes {
+		at := &starts[feedOrder(c)]
+		sorted[*at], *at = c, *at+1
+	}
+	return sorted
 }
 
 // Ready, Take and Done are those of the local store, with the remote clusters' changes added.
@@ -94,7 +106,7 @@ func (m *remotes) Take() ([]fact.Change, time.Time) {
 		if r.canTake() {
 			r.taken = r.store
 			r.queue, r.observed = r.store.Take()
-			slices.SortStableFunc(inCluster(r.id, r.queue), func(a, b fact.Change) int { return cmp.Compare(feedOrder(a), feedOrder(b)) })
+			r.queue = inFeedOrder(inCluster(r.id, r.queue))
 		}
 		if len(r.queue) > 0 {
 			waiting = append(waiting, r)
@@ -122,14 +134,14 @@ func (m *remotes) Done() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for id, r := range m.byID {
-		if r.taken != nil && len(r.queue) == 0 {
+		if r.taken != nil && len(r.queue) == 0 && !r.taken.Busy() {
 			r.taken.Done()
 			r.taken, r.queue = nil, nil
 		}
 		switch {
-		case r.taken != nil || r.canTake():
+		case len(r.queue) > 0 || r.canTake():
 			m.local.Wake()
-		case r.leaving && r.holds == 0:
+		case r.leaving && r.holds == 0 && r.taken == nil && (r.store == nil || !r.store.HasBatch()):
 			delete(m.byID, id)
 		}
 	}

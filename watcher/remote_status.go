@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
-	"github.com/ambit-mesh/ambit/watcher/internal/kube"
 )
 
 // A RemoteState says how far a remote cluster has been read.
@@ -86,7 +85,7 @@ func (m *remotes) status(r *remote) RemoteStatus {
 	} else if r.next != nil {
 		out.Err = ErrRotating
 	}
-	out.State, out.Network = RemoteSynced, kube.NetworkOf(r.active.store, m.opts.Reader)
+	out.State, out.Network = RemoteSynced, r.active.source.Network()
 	source := r.active.source.Status()
 	err := cmp.Or(source.Unready, source.Degraded, r.active.source.Unconfirmed())
 	if err == nil {

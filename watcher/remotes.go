@@ -204,7 +204,8 @@ func (m *remotes) disconnect(r *remote) {
 	if r.active != nil {
 		empty := m.newStore()
 		empty.MarkSynced()
-		r.switchTo(empty)
+		empty.Supersede(r.store)
+		r.store = empty
 	}
 	r.active.close()
 	r.next.close()
@@ -222,7 +223,7 @@ func (m *remotes) connect(r *remote, kubeconfig []byte) {
 		return
 	}
 	// A source's own log speaks of the replica's readiness, which a remote does not touch.
-	opts := kube.Options{Reader: m.opts.Reader, StaleAfter: m.opts.StaleAfter, Log: slog.New(slog.DiscardHandler)}
+	opts := kube.Options{Reader: m.opts.Reader, StaleAfter: m.opts.StaleAfter, KeepAll: m.opts.Inspect, Log: slog.New(slog.DiscardHandler)}
 	if c.source, r.refusal = kube.NewRemote(c.config, c.store, m.localSettings, opts); r.refusal != nil {
 		return
 	}
@@ -248,17 +249,20 @@ func (m *remotes) localSettings() (*fact.Mesh, string) {
 // it is done. No batch is taken from the old one while the new one shows that it is not behind that.
 func (m *remotes) activate(ctx context.Context, r *remote, c *connection) bool {
 	var replaces bool
-	m.locked(func() { replaces, r.holds = r.active != nil, r.holds+1 })
+	var old *store.Store
+	m.locked(func() { replaces, old, r.holds = r.active != nil, r.store, r.holds+1 })
 	var err error
 	if replaces {
 		err = c.source.Confirm(ctx, time.Now())
 	}
+	if err == nil && old != nil { // if r.store is another by now, c has been closed
+		c.store.Supersede(old)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if r.holds--; err == nil && r.next == c {
-		r.switchTo(c.store)
 		r.active.close()
-		if r.active, r.next, r.failingSince = c, nil, (time.Time{}); replaces {
+		if r.active, r.store, r.next, r.failingSince = c, c.store, nil, (time.Time{}); replaces {
 			m.opts.Log.Info("a remote cluster is read with its new kubeconfig", "cluster", r.id)
 		}
 	}

@@ -55,12 +55,12 @@ func newRemoteClusters(r *Replica, opts pushgen.Options) *remoteClusters {
 // gate returns nil for a cluster that is not being read.
 func (m *remoteClusters) gate(id string) *gate {
 	config := m.Watcher.RemoteConfig(id)
+	if config == nil {
+		return nil
+	}
 	m.gatesMu.Lock()
 	defer m.gatesMu.Unlock()
-	if g := m.gates[id]; config == nil || g != nil && g.config == config {
-		if config == nil {
-			return nil
-		}
+	if g := m.gates[id]; g != nil && g.config == config {
 		return g
 	}
 	maps.DeleteFunc(m.gates, func(id string, g *gate) bool {

@@ -46,6 +46,9 @@ type rig struct {
 	numbers map[fact.Kind]string
 	marks   int
 
+	// remotes write to the other clusters of a mesh, by their ID. They have no servers.
+	remotes map[string]*rig
+
 	ambit        servetest.Replica
 	istiod       *istiod.Process
 	ours, theirs *client.Client
@@ -54,25 +57,34 @@ type rig struct {
 	stale, crashes int
 }
 
-func newRig(t *testing.T, cluster *kubetest.Cluster) *rig {
-	r := &rig{
+func newWriter(t *testing.T, cluster *kubetest.Cluster) *rig {
+	return &rig{
 		t: t, cluster: cluster.For(t),
 		state: map[fact.Key]*unstructured.Unstructured{}, markers: map[fact.Key]*unstructured.Unstructured{},
 		uids: map[types.UID]types.UID{}, lastCreated: map[fact.Key]time.Time{}, numbers: map[fact.Kind]string{},
 	}
+}
+
+func newRig(t *testing.T, cluster *kubetest.Cluster) *rig { return newMeshRig(t, cluster, nil) }
+
+// newMeshRig runs both servers for several clusters, unless remotes is nil.
+func newMeshRig(t *testing.T, cluster *kubetest.Cluster, remotes map[string]*rig) *rig {
+	r := newWriter(t, cluster)
+	r.remotes = remotes
 	r.setMarker(markerNamespace)
 	for kind := range markers {
 		r.mark(kind)
 	}
 	r.sync()
-	r.ambit = r.startAmbit(replica.Config{Pushgen: pushgen.Options{MatchIstiod: true}})
+	r.ambit = r.startAmbit(replica.Config{Pushgen: pushgen.Options{MatchIstiod: true, Multicluster: remotes != nil}})
 	r.ours = r.follow(t.Context(), r.ambit.XDSAddr())
 	r.startIstiod()
 	return r
 }
 
 func (r *rig) startAmbit(config replica.Config) servetest.Replica {
-	w, err := watcher.NewKubernetes(r.cluster.Config(), watcher.Options{Reader: fact.Reader{MatchIstiod: config.Pushgen.MatchIstiod}})
+	reader := fact.Reader{MatchIstiod: config.Pushgen.MatchIstiod, Multicluster: config.Pushgen.Multicluster}
+	w, err := watcher.NewKubernetes(r.cluster.Config(), watcher.Options{Reader: reader})
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -89,7 +101,8 @@ func (r *rig) follow(ctx context.Context, addr string) *client.Client {
 }
 
 func (r *rig) startIstiod() {
-	p, err := istiod.Start(r.cluster.Kubeconfig(), "PILOT_DEBOUNCE_AFTER=5ms", "PILOT_DEBOUNCE_MAX=50ms")
+	p, err := istiod.Start(r.cluster.Kubeconfig(), "PILOT_DEBOUNCE_AFTER=5ms", "PILOT_DEBOUNCE_MAX=50ms",
+		fmt.Sprint("AMBIENT_ENABLE_MULTI_NETWORK=", r.remotes != nil))
 	if err != nil {
 		r.t.Fatal(err)
 	}
@@ -193,5 +206,9 @@ func (r *rig) save() string {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	return file.Name()
+	name := file.Name()
+	for id, remote := range r.remotes {
+		name += fmt.Sprintf(", and %s in %s", id, remote.save())
+	}
+	return name
 }

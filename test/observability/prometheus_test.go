@@ -22,6 +22,10 @@ import (
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 )
 
+// ofRemotes begins the metrics that the demo lacks, since it is one cluster. test/multicluster
+// holds them to the reference and the alerts.
+const ofRemotes = "ambit_remote_cluster_"
+
 func TestMetricsOfTheDemo(t *testing.T) {
 	addr := startDemo(t)
 	var scrape string
@@ -49,7 +53,9 @@ func TestMetricsOfTheDemo(t *testing.T) {
 			}
 		}
 		for _, row := range regexp.MustCompile("(?m)^\\| `(ambit_\\w+)` \\| (\\w+) \\|([^|]*)\\|").FindAllStringSubmatch(read(t, "docs/metrics.md"), -1) {
-			listed[row[1]] = strings.TrimSpace(row[2] + row[3])
+			if !strings.HasPrefix(row[1], ofRemotes) {
+				listed[row[1]] = strings.TrimSpace(row[2] + row[3])
+			}
 		}
 		if diff := cmp.Diff(served, listed); diff != "" {
 			t.Errorf("docs/metrics.md (-served +listed):\n%s", diff)
@@ -68,7 +74,7 @@ func TestMetricsOfTheDemo(t *testing.T) {
 			if ofAgent && regexp.MustCompile(row).MatchString(read(t, "docs/agent.md")) {
 				continue
 			}
-			if !strings.Contains(scrape, "\n"+series) {
+			if !strings.Contains(scrape, "\n"+series) && !strings.HasPrefix(series, ofRemotes) {
 				t.Errorf("nothing serves %s; there are %v", series, slices.Sorted(maps.Keys(families)))
 			}
 		}

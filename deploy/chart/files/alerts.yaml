@@ -26,6 +26,14 @@ groups:
           summary: "{{ $labels.instance }} may be {{ $value | humanizeDuration }} behind the cluster."
           description: It goes on serving what it last saw. Check the API server and the way to it; /readyz has the error.
 
+      - alert: AmbitRemoteClusterStale
+        expr: ambit_remote_cluster_age_seconds > 60
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not read the cluster {{ $labels.remote }} for {{ $value | humanizeDuration }}."
+          description: Proxies keep its last known endpoints, and local changes go on. Run "ambit status" for the error.
+
       - alert: AmbitChangeUnacknowledged
         expr: ambit_oldest_unacknowledged_seconds > 30
         for: 2m

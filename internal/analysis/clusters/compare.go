@@ -103,8 +103,7 @@ func Compare(settings []Settings, facts []fact.Change, systemNamespace string) [
 			r.compareSettings(local, m)
 		}
 		for _, earlier := range members[:i] {
-			// Of another network, the facts lack most pods.
-			if earlier.network == local.network && m.network == local.network {
+			if earlier.network == m.network {
 				r.compareNeighbours(earlier, m)
 			}
 		}
@@ -144,7 +143,7 @@ func (r *report) checkGateways(m *member) {
 	}
 }
 
-// compareNeighbours takes two clusters of the local network.
+// compareNeighbours takes two clusters of one network.
 func (r *report) compareNeighbours(a, b *member) {
 	shared := slices.DeleteFunc(slices.Collect(maps.Keys(b.pods)), func(ip netip.Addr) bool { _, both := a.pods[ip]; return !both })
 	if len(shared) > 0 {

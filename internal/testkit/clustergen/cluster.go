@@ -45,12 +45,15 @@ func (c *Cluster) varyNamespace(ns *corev1.Namespace) {
 		func() { c.serviceMeta(&ns.ObjectMeta) },
 		func() { c.set(&ns.Labels, fact.LabelDataplaneMode, 70, "ambient", "ambient", "ambient", "none") },
 		func() { c.set(&ns.Labels, "team", 85, "red", "red", "blue") },
-		func() { c.set(&ns.Labels, fact.LabelNetwork, 40, networks...) },
+		func() { c.setNetwork(ns) },
 	)
 }
 
 func (c *Cluster) createMesh() {
 	name := pick(c, "istio", "istio", "istio", "istio-other")
+	if c.inMesh { // without it, no Service is global
+		name = "istio"
+	}
 	cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: systemNamespace, Name: name}}
 	if c.objects[kinds.KeyOf(cm)] == nil {
 		c.set(&cm.Data, "mesh", 95, c.meshText())
@@ -78,7 +81,7 @@ func (c *Cluster) meshText() string {
 			"serviceEntryVisibility: {defaultVisibility: NAMESPACE}",
 			"serviceEntryVisibility: {policies: [{visibility: NONE, matchingRules: [{namespaceSelector: {matchLabels: {team: blue}}}]}]}",
 			"serviceEntryVisibility: {defaultVisibility: NAMESPACE, policies: [{visibility: PUBLIC, matchingRules: [{namespaceSelector: {matchLabels: {team: red}}}]}]}"),
-	}, "\n")
+	}, "\n") + c.scopeText()
 }
 
 func (c *Cluster) createNode() {

@@ -34,6 +34,13 @@ type Cluster struct {
 	objects map[fact.Key]object
 	births  int64
 	changes []Change // of the step under way
+
+	generators   []generator
+	serviceNames []string
+	// inMesh says that it is part of a Mesh, which alone changes common and gateways. Those are not among objects.
+	inMesh   bool
+	common   object
+	gateways map[string]object // by network
 }
 
 type object = kinds.Object
@@ -71,7 +78,7 @@ func editor[T object](edit func(*Cluster, T)) func(*Cluster, object) {
 
 // New returns an empty cluster. Its first Step populates it.
 func New(seed uint64) *Cluster {
-	return &Cluster{rand: rand.New(rand.NewPCG(seed, 0)), objects: map[fact.Key]object{}}
+	return &Cluster{rand: rand.New(rand.NewPCG(seed, 0)), objects: map[fact.Key]object{}, generators: generators, serviceNames: serviceNames}
 }
 
 // Step makes one or a few changes, and returns them in order. One object may
@@ -79,7 +86,7 @@ func New(seed uint64) *Cluster {
 func (c *Cluster) Step() []Change {
 	c.changes = nil
 	if len(c.objects) == 0 {
-		for _, k := range generators {
+		for _, k := range c.generators {
 			for range k.size {
 				k.create(c)
 			}
@@ -106,14 +113,14 @@ func (c *Cluster) Objects() []metav1.Object {
 
 func (c *Cluster) pickKind() generator {
 	total := 0
-	for _, k := range generators {
+	for _, k := range c.generators {
 		total += k.weight
 	}
 	n, i := c.rand.IntN(total), 0
-	for ; n >= generators[i].weight; i++ {
-		n -= generators[i].weight
+	for ; n >= c.generators[i].weight; i++ {
+		n -= c.generators[i].weight
 	}
-	return generators[i]
+	return c.generators[i]
 }
 
 func (c *Cluster) change(k generator) {
@@ -148,11 +155,17 @@ func (c *Cluster) create(o object, version schema.GroupVersion) {
 	if old, ok := c.objects[key]; ok {
 		c.remove(old)
 	}
+	c.createAside(o, version.WithKind(string(key.Kind)))
+	c.objects[key] = o
+}
+
+// createAside creates an object that no generator is to edit.
+func (c *Cluster) createAside(o object, kind schema.GroupVersionKind) {
 	c.births++
-	o.GetObjectKind().SetGroupVersionKind(version.WithKind(string(key.Kind)))
+	o.GetObjectKind().SetGroupVersionKind(kind)
 	o.SetUID(types.UID(fmt.Sprintf("00000000-0000-0000-0000-%012d", c.births)))
 	o.SetCreationTimestamp(c.now())
-	c.put(o)
+	c.changes = append(c.changes, Change{Object: o})
 }
 
 func (c *Cluster) now() metav1.Time {

@@ -12,7 +12,7 @@ import (
 )
 
 func (c *Cluster) createService() {
-	s := &corev1.Service{ObjectMeta: c.meta(fact.KindService, serviceNames...)}
+	s := &corev1.Service{ObjectMeta: c.meta(fact.KindService, c.serviceNames...)}
 	s.Spec.Type = corev1.ServiceTypeClusterIP
 	c.varyService(s)
 	v4, v6, free := c.freeVIPs()
@@ -86,7 +86,11 @@ func (c *Cluster) varyService(s *corev1.Service) {
 		func() { s.Spec.Selector = maybe(c, 82, c.selector()) },
 		func() { s.Spec.Ports = c.servicePorts() },
 		func() { c.waypointLabels(&s.Labels, 45) },
-		func() { c.serviceMeta(&s.ObjectMeta) },
+		func() {
+			if c.serviceMeta(&s.ObjectMeta); c.inMesh {
+				c.set(&s.Labels, labelGlobal, 85, "true", "true", "true", "true", "false")
+			}
+		},
 		func() {
 			s.Spec.PublishNotReadyAddresses = c.chance(25)
 			s.Spec.TrafficDistribution = maybe(c, 20, new("PreferClose"), new("PreferSameZone"), new("PreferSameNode"))

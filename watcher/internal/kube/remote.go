@@ -65,6 +65,8 @@ type scoper struct {
 	changed chan struct{}
 	// wanted is nil until the Namespaces and the Services have been listed.
 	wanted atomic.Pointer[scope]
+	// network is the cluster's, as of the last search.
+	network atomic.Pointer[string]
 
 	mu sync.Mutex
 	// linked has the namespaces whose pods some kept slice of another namespace has listed.
@@ -125,8 +127,9 @@ func (s *scoper) putCluster(whole bool) {
 
 // needed returns the least scope that will do.
 func (s *scoper) needed() *scope {
-	mesh, network := s.local()
-	if NetworkOf(s.store, s.opts.Reader) == network {
+	mesh, localNetwork := s.local()
+	network := NetworkOf(s.store, s.opts.Reader)
+	if s.network.Store(&network); network == localNetwork || s.opts.KeepAll {
 		return &scope{all: true}
 	}
 	need, namespaces := &scope{namespaces: map[string]bool{}}, map[string]fact.Labels{}
@@ -231,6 +234,9 @@ func (s *Source) runRemote(ctx context.Context, wg *sync.WaitGroup) {
 	wg.Go(func() { s.runRounds(ctx) })
 	s.markSynced()
 }
+
+// Network returns that of a remote cluster which has synced. It never waits.
+func (s *Source) Network() string { return *s.scoper.network.Load() }
 
 // Synced is closed once every kind has been listed.
 func (s *Source) Synced() <-chan struct{} { return s.synced }

@@ -40,7 +40,9 @@ const (
 type Options struct {
 	Reader     fact.Reader
 	StaleAfter time.Duration
-	Log        *slog.Logger
+	// KeepAll keeps every pod of a remote cluster, whatever its network.
+	KeepAll bool
+	Log     *slog.Logger
 }
 
 // A Source watches one cluster.

@@ -7,19 +7,24 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// Supersede puts a store from which nothing has been taken in the place of another, which is
-// then of no use. Its first batch has only what differs from what was taken from that one.
-func (s *Store) Supersede(old *Store) {
-	old.mu.Lock()
-	defer old.mu.Unlock()
-	if old.pending == nil {
-		return
+// seen returns the facts as the consumer has them.
+func (s *Store) seen() table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending == nil {
+		return table{}
 	}
-	seen := old.facts.clone()
-	for key, f := range old.pending {
+	seen := s.facts.clone()
+	for key, f := range s.pending {
 		seen.set(key, f)
 	}
+	return seen
+}
 
+// Supersede puts a store from which nothing has been taken in the place of another, from which
+// nothing more may be. Its first batch has only what differs from what was taken from that one.
+func (s *Store) Supersede(old *Store) {
+	seen := old.seen()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pending, s.since = map[fact.Key]fact.Fact{}, time.Now()
@@ -41,6 +46,17 @@ func (s *Store) HasBatch() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.released && (s.taken == 0 || len(s.pending) > 0)
+}
+
+// Busy reports whether a call would have to wait, as while a long list is taken in. If so, Ready
+// receives shortly. It is for a consumer of several stores, which one must not hold up.
+func (s *Store) Busy() bool {
+	if !s.mu.TryLock() {
+		time.AfterFunc(time.Millisecond, s.Wake)
+		return true
+	}
+	s.mu.Unlock()
+	return false
 }
 
 // Wake has Ready receive.
