@@ -161,7 +161,7 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	east.expectEndpoints(eastPod, westPod)
 	west.expectEndpoints(eastPod, westPod)
 
-	if out := p.succeeds("ambit check --multicluster --context east --cluster-id east || true", "Findings"); strings.Contains(out, "cluster-") {
+	if out := p.succeeds("ambit check --multicluster --context east --cluster-id east -o json"); out != "[]\n" {
 		t.Errorf("with the account that a join makes, a check finds:\n%s", out)
 	}
 
