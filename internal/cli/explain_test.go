@@ -63,3 +63,38 @@ func TestExplainPod(t *testing.T) {
 		says(t, "explain pod "+slip+f.flag, 1, "there is no unfinished pod", "did you mean shop/cart")
 	}
 }
+
+func TestExplainOtherKinds(t *testing.T) {
+	f := startFleet(t, 1, busyShop)
+	for args, texts := range map[string][]string{
+		"pod shop/waypoint": {"is in the mesh, as a waypoint", "!not in the mesh", "AuthorizationPolicy shop/stock ALLOW this pod, on calls to Service shop/stock"},
+		"pod edge/ingress":  {"is in the mesh, as a gateway", "calls with its own identity"},
+		"pod old/job":       {"old/closed allows nothing yes"},
+		"pod shop/stock-4":  {"shop/stock ALLOW the waypoint shop/waypoint, on calls to Service shop/stock", "shop/typo DENY it selects app=stokc, and the pod has app=stock", "!shop/db"},
+		"pod shop/cart-2":   {"shop/canary DENY it selects version=v2, and the pod has version=v1"},
+
+		"deployment shop/cart":        {"Workload shop/cart is in the mesh, with 2 pods.", "shop/cart 2/2 ztunnel", "Pod shop/cart-2 is in the mesh."},
+		"deploy/cart -n shop":         {"with 2 pods"},
+		"10.128.0.5":                  {"10.128.0.5 is the address of pod shop/db-5.", "Pod shop/db-5 is in the mesh."},
+		"ip 10.96.0.1":                {"is an address of Service shop/cart", "80:8080,90:9090"},
+		"svc shop/stock":              {"Waypoint: shop/waypoint, named by its own label", "Arrives as: cluster.local/ns/shop/sa/waypoint", "shop/stock ALLOW the waypoint shop/waypoint"},
+		"service shop/lost":           {"its waypoint cannot be used", "(waypoint-unavailable)"},
+		"empty.shop.svc":              {"Service shop/empty has no endpoint."},
+		"ns old":                      {"has 2 pods, of which 1 in the mesh", "old/closed allows nothing covers 2 pods here", "old/job 1/1 none <none> label the pod"},
+		"ap old/closed":               {"covers 2 pods, and is enforced for only 1", "Effect: allows nothing", "nothing: it is not in the mesh", "its Envoy, a sidecar"},
+		"policy shop/cart":            {"covers 2 pods, and is enforced", "rules[1]: ports [8080, 90]; principals [cluster.local/ns/shop/sa/web]"},
+		"policy typo":                 {"covers no workload", "Nearly: shop/stock: it selects app=stokc"},
+		"policy shop/stock":           {"is enforced by the Envoy of the waypoint shop/waypoint.", "nothing: the waypoint shop/gone"},
+		"peerauthentications/strict":  {"Effect: STRICT", "shop/web 1/1 ztunnel"},
+		"serviceaccount shop/cart":    {"is the account of 2 pods"},
+		"gateway shop/waypoint":       {"as a waypoint"},
+		"namespace shop -o json":      {`"object": "Namespace shop"`},
+		"statefulset shop/db -o yaml": {"identity: cluster.local/ns/shop/sa/db"},
+	} {
+		says(t, "explain "+args+f.flag, 0, texts...)
+	}
+	says(t, "explain svc shop/crat"+f.flag, 1, "there is no Service shop/crat; did you mean shop/cart?")
+	says(t, "explain ap shop/crat"+f.flag, 1, "did you mean shop/cart?")
+	says(t, "explain 192.0.2.1"+f.flag, 1, "no workload or service has the address")
+	says(t, "explain deployment"+f.flag, 2, "NAMESPACE/NAME")
+}

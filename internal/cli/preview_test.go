@@ -26,12 +26,12 @@ func TestPreview(t *testing.T) {
 
 	allowWeb := manifest("AuthorizationPolicy", "shop/cart", "",
 		`spec: {selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {principals: [`+web+`, cluster.local/ns/ci/sa/probe]}}], to: [{operation: {ports: ["8080"]}}]}]}`)
-	says(t, preview(allowWeb), 0, "AuthorizationPolicy shop/cart would be created", "Workloads (1): shop/cart Nodes (1): worker-1",
+	says(t, preview(allowWeb), 1, "(unknown-caller)", "AuthorizationPolicy shop/cart would be created", "Workloads (1): shop/cart Nodes (1): worker-1",
 		"lost on every port but 9000, by: plaintext "+anyone+" "+cart,
 		"lost on every port but 8080,9000, by: cluster.local/ns/ci/sa/probe "+web, "!gained")
 	says(t, preview(denyManifest("shop/no-admin", "cart", 9001)), 0, "would be changed", "gained on port 9000", "lost on port 9001")
 	says(t, preview(denyManifest("shop/no-admin", "cart", 9000)), 0, "would be unchanged", "Workloads (0)", "No identity would gain or lose")
-	says(t, preview(denyManifest("bank/deny", "vault", 1)), 0, "Workloads (1)", "does not capture 1", "No identity")
+	says(t, preview(denyManifest("bank/deny", "vault", 1)), 1, "(outside-mesh)", "Workloads (1)", "does not capture 1", "No identity")
 
 	says(t, preview(denyManifest("shop/no-admin", "cart", 1))+" --delete", 0, "would be deleted", "Access to shop/cart: gained on port 9000", "!lost")
 	says(t, preview(denyManifest("shop/absent", "cart", 1))+" --delete", 1, "there is no AuthorizationPolicy shop/absent")
@@ -44,7 +44,7 @@ func TestPreview(t *testing.T) {
 	says(t, preview(manifest("Service", "shop/web", "", "spec: {selector: {app: web}, ports: [{port: 80}]}")), 0, "would be unchanged")
 	says(t, preview(manifest("Namespace", "bank", "labels: {istio.io/dataplane-mode: ambient}", "")), 0,
 		"Capture of bank/vault would go from none to ambient", "Access to bank/vault: lost on every port, by: plaintext", "!sa/")
-	says(t, preview(manifest("Namespace", "shop", "labels: {istio.io/dataplane-mode: null}", "")), 0,
+	says(t, preview(manifest("Namespace", "shop", "labels: {istio.io/dataplane-mode: null}", "")), 1, "(outside-mesh)", "!invalid-label",
 		"Capture of shop/cart, shop/web would go from ambient to none", "Access to shop/cart: gained on port 9000")
 	says(t, preview(manifest("Pod", "shop/cart", "labels: {app: null}", "")), 1, "(unlabelled-workload)")
 
@@ -64,7 +64,7 @@ func TestPreview(t *testing.T) {
 	defer stdin.Close()
 	defer func(old *os.File) { os.Stdin = old }(os.Stdin)
 	os.Stdin = stdin
-	if v := decoded(t, says(t, "preview -f - -o json"+f.flag, 0), &ambitv1.PreviewResponse{}); len(v.GetAccess()) != 1 {
+	if v := decoded(t, says(t, "preview -f - -o json"+f.flag, 1), &ambitv1.PreviewResponse{}); len(v.GetAccess()) != 1 {
 		t.Errorf("got %v, want one change of access", v)
 	}
 	if got := f.replicas[0].Cache.Stats().Revision; got != 1 {
@@ -107,6 +107,6 @@ func TestPreviewOfLabels(t *testing.T) {
 	says(t, preview(manifest("ConfigMap", "istio-system/istio", "", `data: {mesh: "discoverySelectors: [{matchLabels: {kubernetes.io/metadata.name: shop}}]"}`)), 0,
 		"Access to bank/vault: gained on every port, by: plaintext")
 	says(t, preview(manifest("AuthorizationPolicy", "bank/l7", "", "spec: {targetRefs: [{kind: Service, name: vault}], action: DENY, rules: [{}]}")+
-		"---\n{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: bank, name: vault}}"), 0,
+		"---\n{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: bank, name: vault}}"), 1, "(missing-target)",
 		"AuthorizationPolicy bank/l7 is not judged", "Deployment bank/vault is not judged", "through the objects that were judged")
 }

@@ -43,7 +43,7 @@ func tunnelled(from, to *pod) (total int) {
 	for line := range strings.Lines(text) {
 		has := func(words string) bool { return strings.Contains(line, words) }
 		if has("istio_tcp_connections_opened_total{") && has(`reporter="destination"`) && has(`connection_security_policy="mutual_tls"`) &&
-			has(`source_principal="spiffe://cluster.local/ns/shop/sa/`+from.name+`"`) && has(`destination_workload="`+to.name+`"`) {
+			has(`source_principal="spiffe://cluster.local/ns/`+from.namespace+`/sa/`+from.name+`"`) && has(`destination_workload="`+to.name+`"`) {
 			n, _ := strconv.Atoi(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]))
 			total += n
 		}

@@ -15,13 +15,17 @@ import (
 // MaxBytes and MaxFiles bound the manifests that a replica takes for a preview.
 const MaxBytes, MaxFiles = 4 << 20, 4096
 
-// Apply makes a draft what the cluster would be after kubectl apply. It returns the outcome of each
-// document, which is "" for a workload: package declared rolls those out.
+// Apply makes a draft what the cluster would be after kubectl apply. It takes null labels out
+// of the documents, and returns the outcome of each. That is "" for a workload: package declared rolls those out.
 func Apply(draft *watcher.Draft, m *watcher.Manifests) (outcomes []string) {
 	objects, outcomes, wasJudged := slices.Clone(m.Reports), make([]string, len(m.Documents)), make([]bool, len(m.Documents))
 	for i, d := range m.Documents {
 		if d.Unread {
 			continue
+		}
+		if d.Object != nil { // it is judged as it would be stored
+			maps.DeleteFunc(d.Object.GetLabels(), func(key, _ string) bool { return slices.Contains(d.NullLabels, key) })
+			maps.DeleteFunc(d.Object.GetAnnotations(), func(key, _ string) bool { return slices.Contains(d.NullAnnotations, key) })
 		}
 		old, next := draft.Written(d.Key), d.Item
 		next.Fact = applied(old.Fact, next.Fact, edit{&m.Documents[i], fact.AppliedOf(old.Fact)})

@@ -220,7 +220,11 @@ func pathText(before, after *view) string {
 		if was.Via.Path() == is.Via.Path() {
 			verb = "pass"
 		}
-		return fmt.Sprintf("Calls from the mesh %s through the waypoint %s, and arrive as %s.", verb, is.Via.Path(), is.Via.Groups[0].Identity.Principal())
+		condition := ""
+		if len(is.Hops) > 0 && len(is.Hops[0].Envoy) > 0 {
+			condition = ", if its own rules let them through"
+		}
+		return fmt.Sprintf("Calls from the mesh %s through the waypoint %s, and arrive as %s%s.", verb, is.Via.Path(), is.Via.Groups[0].Identity.Principal(), condition)
 	case was.Via != nil && is.Via == nil:
 		return "Calls would no longer pass through the waypoint " + was.Via.Path() + "."
 	default:

@@ -15,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/declared"
+	"github.com/ambit-mesh/ambit/internal/analysis/findings"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -165,24 +166,33 @@ func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *decl
 	if err != nil {
 		return nil, err
 	}
-	known := map[fact.Finding]bool{}
-	for _, f := range slices.Concat(t.gen.Findings(), t.gen.UnmatchedSelectors()) {
-		known[f] = true
-	}
-	t.facts = nil
-	head := makeHead()
-	out, err := t.step(ctx, changes, head.Facts)
+	judging := findings.Options{Pushgen: opts}
+	before, err := findings.Judge(ctx, base, t.gen, t.mesh, judging)
 	if err != nil {
 		return nil, err
 	}
-	added := slices.DeleteFunc(slices.Concat(t.gen.Findings(), t.gen.UnmatchedSelectors()), func(f fact.Finding) bool { return known[f] })
+	t.facts = nil
+	head, was := makeHead(), t.mesh
+	t.apply(changes, head.Facts)
+	after, err := findings.Judge(ctx, head, t.gen, t.mesh, judging)
+	if err != nil {
+		return nil, err
+	}
+	added, assumed := findings.Added(before, after), head.Assumed
+	if opts.Multicluster && head.Live {
+		assumed = append(assumed, "Only this cluster is judged: the endpoints and the callers of other clusters are left out.")
+	}
+	out, err := compare(ctx, was, t.mesh) // by now the generator is garbage
+	if err != nil {
+		return nil, err
+	}
 	for _, f := range added[:min(len(added), maxItems)] {
-		out.Findings = append(out.Findings, pushgen.FindingMessage(f))
+		out.Findings = append(out.Findings, pushgen.FindingMessage(f.Finding))
 	}
 	if len(objects) > maxItems { // those that matter least go first
 		objects = slices.DeleteFunc(objects, func(o *ambitv1.PreviewObject) bool { return o.GetOutcome() == unchanged })
 	}
-	out.Objects, out.Assumed = objects[:min(len(objects), maxItems)], head.Assumed
+	out.Objects, out.Assumed = objects[:min(len(objects), maxItems)], assumed
 	out.Truncated = out.Truncated || len(objects) > maxItems || len(added) > maxItems
 	return out, nil
 }

@@ -57,20 +57,20 @@ func (t *Trial) Step(ctx context.Context, changes []fact.Change) (*ambitv1.Previ
 			facts = append(facts, c)
 		}
 	}
-	return t.step(ctx, changes, facts)
+	before := t.mesh
+	t.apply(changes, facts)
+	return compare(ctx, before, t.mesh)
 }
 
-// step takes the facts as they are after the changes too.
-func (t *Trial) step(ctx context.Context, changes, facts []fact.Change) (*ambitv1.PreviewResponse, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
+// apply takes the facts as they are after the changes too.
+func (t *Trial) apply(changes, facts []fact.Change) {
 	t.gen.Stream(changes, t.builder.Update)
-	before := t.mesh
 	t.facts, t.mesh = facts, t.builder.Mesh(facts, reach.Intended)
-	out := &ambitv1.PreviewResponse{}
-	pairs := pairUp(before, t.mesh)
-	listTouched(out, before, t.mesh, pairs)
-	newComparison(before, t.mesh, pairs, reach.NewWork(ctx)).addTo(out)
+}
+
+func compare(ctx context.Context, before, after *reach.Mesh) (*ambitv1.PreviewResponse, error) {
+	out, pairs := &ambitv1.PreviewResponse{}, pairUp(before, after)
+	listTouched(out, before, after, pairs)
+	newComparison(before, after, pairs, reach.NewWork(ctx)).addTo(out)
 	return out, ctx.Err()
 }

@@ -54,8 +54,8 @@ type inquiry struct {
 	out  *ambitv1.CanAnswer
 	// rows has the paths so far, by their encoding.
 	rows map[string]*ambitv1.CanPath
-	// open has the ports on which the last pair of a caller and a target is allowed.
-	open *ambitv1.CanPath
+	// open words the ports on which the pairs of a caller and a target are allowed.
+	open string
 }
 
 func (in *inquiry) isTable() bool { return in.form != ambitv1.CanQuestion_FORM_UNSPECIFIED }
@@ -96,7 +96,7 @@ func (in *inquiry) answer(q *ambitv1.CanQuestion, namespace string) error {
 		port = strconv.Itoa(int(targets[0].Port))
 	}
 	if !in.isTable() {
-		in.out.Summary = summary(in.out, port, len(callers)*len(targets) == 1, in.open)
+		in.out.Summary = summary(in.out, port, in.open)
 		in.addNotes(callers, targets)
 	}
 	return nil
@@ -146,7 +146,9 @@ func (in *inquiry) callers(name, namespace string) (callers []Caller, err error)
 	case s.sort != aNamespace:
 		for _, service := range s.services {
 			for _, e := range service.Endpoints {
-				s.parts = append(s.parts, part{e.Group, e.Group.Pods})
+				if e.Group.Cluster == "" {
+					s.parts = append(s.parts, part{e.Group, e.Group.Pods})
+				}
 			}
 		}
 	}
@@ -237,7 +239,7 @@ func (in *inquiry) pair(c Caller, t Target) (best ambitv1.Verdict) {
 	// A path stands for all the ports that fare alike.
 	var paths []*ambitv1.CanPath
 	alike := map[string]*ambitv1.CanPath{}
-	in.open = &ambitv1.CanPath{}
+	open := &ambitv1.CanPath{}
 	for i, port := range ports {
 		if !rest {
 			t.Port = port
@@ -255,7 +257,7 @@ func (in *inquiry) pair(c Caller, t Target) (best ambitv1.Verdict) {
 			best = verdict
 		}
 		if verdict == allowed {
-			addPort(in.open, ports, i, isRest)
+			addPort(open, ports, i, isRest)
 		}
 		for _, path := range found {
 			key := encode(path)
@@ -267,6 +269,11 @@ func (in *inquiry) pair(c Caller, t Target) (best ambitv1.Verdict) {
 	}
 	for _, path := range paths {
 		in.add(path)
+	}
+	if text := PortsText(open.Ports, open.AllPorts); in.open == "" {
+		in.open = text
+	} else if in.open != text {
+		in.open = "some port"
 	}
 	return best
 }

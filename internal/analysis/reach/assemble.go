@@ -11,6 +11,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
+	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/pushgen/enroll"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -64,7 +65,9 @@ func (b *Builder) Mesh(facts []fact.Change, capture Capture) *Mesh {
 	}
 	a := assembly{Builder: b, m: m, capture: capture, objects: map[fact.Key]fact.Fact{}, groups: map[groupKey]*Group{}}
 	for _, c := range facts {
-		a.note(c)
+		if c.Key.Cluster == "" { // the resources have all that counts of another cluster
+			a.note(c)
+		}
 	}
 	m.written.sort()
 	slices.SortFunc(m.gateways, func(a, b gateway) int { return a.key.Compare(b.key) })
@@ -76,12 +79,14 @@ func (b *Builder) Mesh(facts []fact.Change, capture Capture) *Mesh {
 	a.bounds = slices.Compact(a.bounds)
 
 	for _, c := range facts {
-		if pod, ok := c.Fact.(*fact.Pod); ok {
+		if pod, ok := c.Fact.(*fact.Pod); ok && c.Key.Cluster == "" {
 			a.addPod(pod)
 		}
 	}
-	for _, w := range b.others {
-		a.addOther(w)
+	for name, w := range b.others {
+		if !strings.HasPrefix(name, pushgen.GatewayPrefix) { // calls name the workloads behind it
+			a.addOther(w)
+		}
 	}
 	for _, g := range m.Groups {
 		slices.SortFunc(g.Pods, func(a, b Member) int { return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.UID, b.UID)) })
@@ -245,10 +250,14 @@ func (a *assembly) addOther(w otherWorkload) {
 		key.kind = fact.Kind(parts[2])
 	}
 	cluster := w.common.GetClusterId()
-	if cluster == a.opts.ClusterID {
+	if strings.Contains(w.pod.UID, pushgen.SplitHorizonInfix) {
+		_, host, _ := strings.Cut(pushgen.ServiceOfHorizon(w.pod.UID), "/")
+		key.name, _, _ = strings.Cut(host, ".")
+		key.kind, cluster = fact.KindService, cmp.Or(cluster, a.opts.ClusterID)
+	} else if cluster == a.opts.ClusterID {
 		cluster = ""
 	}
-	switch f := a.objects[fact.Key{Kind: key.kind, Namespace: key.namespace, Name: key.name}].(type) {
+	switch f := a.objects[fact.Key{Cluster: cluster, Kind: key.kind, Namespace: key.namespace, Name: key.name}].(type) {
 	case *fact.WorkloadEntry:
 		key.labels = f.Spec.Labels
 	case *fact.ServiceEntry:

@@ -86,7 +86,9 @@ func (x *Explanation) addWorkload(p part, note string) {
 	if p.Cluster != "" {
 		row.Name += " in " + p.Cluster
 	}
-	if p.Proxy != NoProxy {
+	if p.Kind == fact.KindService {
+		row.Name = p.title()
+	} else if p.Proxy != NoProxy {
 		row.Identity = p.Identity.Principal()
 	}
 	if n := len(x.Workloads); n > 0 && x.Workloads[n-1].Name == row.Name && x.Workloads[n-1].Proxy == row.Proxy &&

@@ -63,7 +63,8 @@ func (p Proxy) IsEnvoy() bool { return p >= Sidecar }
 // A Group is the pods of one workload that every policy and route treats alike. Pods outside
 // the mesh have groups too.
 type Group struct {
-	// Kind is that of the objects behind it: Pod, WorkloadEntry, ServiceEntry or EndpointSlice.
+	// Kind is that of the objects behind it: Pod, WorkloadEntry, ServiceEntry or EndpointSlice. It is
+	// Service for a split-horizon workload, which stands for all of a service's endpoints on another network.
 	Kind fact.Kind
 	// Name is that of the workload, such as a Deployment.
 	Namespace, Name string
@@ -116,6 +117,8 @@ func (g *Group) hostNetwork() bool { return g.Pods[0].HostNetwork }
 // title names a group in a sentence.
 func (g *Group) title() string {
 	switch {
+	case g.Kind == fact.KindService:
+		return "the endpoints of " + g.Path() + " on network " + g.served.GetNetwork()
 	case g.Cluster != "":
 		return "workload " + g.Path() + " of cluster " + g.Cluster
 	case g.Kind != fact.KindPod:

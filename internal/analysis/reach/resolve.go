@@ -139,7 +139,7 @@ func memberTitle(g *Group, member Member) string {
 func (m *Mesh) resolveIdentity(id access.Identity) *subject {
 	s := &subject{sort: anAccount, title: id.Principal(), identity: id}
 	for _, g := range m.Groups {
-		if g.Identity == id && g.Proxy != NoProxy {
+		if g.Identity == id && g.Proxy != NoProxy && g.Cluster == "" {
 			s.parts = append(s.parts, part{g, g.Pods})
 		}
 	}
@@ -226,7 +226,7 @@ func (m *Mesh) each(of sort, visit func(fact.Key, func(*subject))) {
 			}
 		case of == aWorkload && g.Cluster == "":
 			visit(fact.Key{Kind: g.Kind, Namespace: g.Namespace, Name: g.Name}, addPods)
-		case of == anAccount:
+		case of == anAccount && g.Cluster == "":
 			visit(fact.Key{Namespace: g.Namespace, Name: g.Identity.ServiceAccount}, addPods)
 		case of == aGateway && gateway != "":
 			visit(fact.Key{Kind: fact.KindGateway, Namespace: g.Namespace, Name: gateway}, addPods)

@@ -76,8 +76,6 @@ func (m *Mesh) Route(c Caller, t Target) []Way {
 	switch {
 	case c.group != nil && c.group.stuck != "":
 		return fails("%s cannot connect: %s", c.group.title(), c.group.stuck)
-	case c.group != nil && c.group.Cluster != "":
-		return []Way{{Hops: []Hop{{To: t.Group, Port: t.Port, MTLS: c.Proxy != NoProxy, Unknown: "the caller is routed by cluster " + c.group.Cluster}}}}
 	case t.Service != nil:
 		return m.toService(c, t)
 	case t.Group == nil:
@@ -131,8 +129,11 @@ func (s *Service) passesThrough() bool {
 
 func (m *Mesh) toService(c Caller, t Target) (ways []Way) {
 	s := t.Service
-	if addresses := s.served.GetAddresses(); !t.IP.IsValid() && len(addresses) > 0 {
-		t.IP = addrOf(addresses[0].GetAddress())
+	addresses := s.served.GetAddresses()
+	if i := slices.IndexFunc(addresses, func(a *workload.NetworkAddress) bool { return a.GetNetwork() == m.network }); i >= 0 {
+		t.IP = cmp.Or(t.IP, addrOf(addresses[i].GetAddress()))
+	} else if len(addresses) > 0 {
+		return fails("%s has no address on this network", s.Title())
 	}
 	isEntry := s.Key.Kind == fact.KindServiceEntry
 	switch {
@@ -206,7 +207,7 @@ func (m *Mesh) toEndpoints(c Caller, from *Group, way Way, t Target) (ways []Way
 	for _, e := range s.Endpoints {
 		if !s.TakesCalls(e) || c.Proxy == NoProxy && e.Group.Cluster != "" { // kube-proxy knows only its own cluster
 			continue
-		} else if ready++; s.TargetPort(e, t.Port) != 0 {
+		} else if ready++; s.TargetPort(e, t.Port) != 0 || e.Group.Kind == fact.KindService { // beyond a gateway, the port is chosen there
 			endpoints = append(endpoints, e)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/declared"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -33,13 +34,13 @@ func PortsText(ports []uint32, all bool) string {
 	}
 }
 
-// summary words an answer. If it is about a single caller and target, open has the allowed ports.
-func summary(a *ambitv1.CanAnswer, port string, single bool, open *ambitv1.CanPath) string {
+// summary words an answer. open words the allowed ports.
+func summary(a *ambitv1.CanAnswer, port, open string) string {
 	on := " on port " + port
 	switch {
 	case port != "":
-	case a.GetVerdict() == allowed && single:
-		on = " on " + PortsText(open.GetPorts(), open.GetAllPorts())
+	case a.GetVerdict() == allowed:
+		on = " on " + open
 	case a.GetVerdict() == denied, a.GetVerdict() == unreachable:
 		on = " on any port"
 	default:
@@ -111,6 +112,9 @@ func (in *inquiry) addNotes(callers []Caller, targets []Target) {
 		} else if c.Proxy == NoProxy {
 			skips = "A caller outside the mesh"
 		}
+		if c.group != nil && c.group.Cluster != "" {
+			in.note("The caller is routed by its own cluster, %s, which is taken to route as this one does.", c.group.Cluster)
+		}
 	}
 	direct := slices.ContainsFunc(in.out.Paths, func(p *ambitv1.CanPath) bool { return p.GetWaypoint() == "" })
 	for _, t := range targets[:min(len(targets), maxPaths)] {
@@ -127,6 +131,9 @@ func (in *inquiry) addNotes(callers []Caller, targets []Target) {
 			in.note("%s skips the waypoint %s and its policies.", cmp.Or(skips, "A call to a service with no address"), via.Path())
 		} else if keys := in.targeting(s.Key); via == nil && len(keys) > 0 {
 			in.note("%s uses no waypoint, so nothing enforces %s.", s.Title(), someKeys(keys))
+		}
+		if s.NodeLocal() && slices.ContainsFunc(callers, func(c Caller) bool { return c.group == nil || c.pods[0].Node == declared.Node }) {
+			in.note("%s keeps calls on the caller's node, which is taken to have an endpoint.", s.Title())
 		}
 		if s.headless {
 			in.note("%s is headless, so callers connect to its pods' own addresses and ports.", s.Title())

@@ -14,6 +14,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // An asker puts questions to a server or to manifests.
@@ -82,6 +83,12 @@ A name that nothing has is a wrong call, with status 2.
 				return cmdutil.Usagef("give FROM and TO, or --from or --to for a table, or --expect FILE")
 			}
 		},
+	}
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 1 || len(a.paths) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.CompleteNames(cmd, prefix, []fact.Kind{fact.KindPod, fact.KindService}[len(args)])
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&from, "from", "", "list what `FROM` can reach")

@@ -66,6 +66,8 @@ hostname needs no kind. For a policy it says whom that covers, and who enforces 
 			return q.Print(cmd, x, func(p *cmdutil.Page) { printExplanation(p, x) })
 		},
 	}
+	cmd.ValidArgsFunction = q.CompleteObjects(fact.KindPod, fact.KindService, fact.KindServiceEntry, fact.KindWorkloadEntry, fact.KindGateway,
+		fact.KindNamespace, fact.KindAuthorizationPolicy, fact.KindPeerAuthentication)
 	q.AddFlags(cmd)
 	q.AddOutput(cmd)
 	q.AddAgents(cmd)
@@ -156,7 +158,7 @@ func printExplanation(p *cmdutil.Page, resp *ambitv1.ExplainResponse) {
 
 	heading, note, policyNote := "Workloads", "NOTE", "ENFORCED BY"
 	switch kind, _, _ := strings.Cut(x.GetObject(), " "); {
-	case resp.GetWaypoint() != nil:
+	case resp.GetWaypoint() != nil, len(resp.GetClusters()) > 0:
 		heading, note = "Endpoints", "PORTS"
 	case kind == string(fact.KindAuthorizationPolicy), kind == string(fact.KindPeerAuthentication):
 		note = "ENFORCED BY"
@@ -174,6 +176,12 @@ func printExplanation(p *cmdutil.Page, resp *ambitv1.ExplainResponse) {
 		rows = append(rows, []string{s.GetObject(), s.GetHostname(), ports, s.GetWaypoint(), s.GetNote()})
 	}
 	optional(p, "Services", rows)
+	rows = [][]string{{"CLUSTER", "NETWORK", "ENDPOINTS", "UNREADY", "GATEWAY", "NOTE"}}
+	for _, c := range resp.GetClusters() {
+		note := strings.Trim(c.GetMissing()+"; "+c.GetNote(), "; ")
+		rows = append(rows, []string{c.GetCluster(), c.GetNetwork(), fmt.Sprint(c.GetEndpoints()), fmt.Sprint(c.GetUnready()), c.GetGateway(), note})
+	}
+	optional(p, "Clusters", rows)
 	printPolicies(p, "Policies", policyNote, x.GetPolicies())
 	if x.GetOmitted() > 0 {
 		p.Gap()
