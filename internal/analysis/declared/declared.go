@@ -106,6 +106,7 @@ func build(facts []fact.Change, m *watcher.Manifests, reader fact.Reader, opts p
 		if d := &m.Documents[i]; b.documents[d.Key] == nil {
 			b.documents[d.Key] = d
 			b.injectsAll = b.injectsAll || d.Noted().Injector != nil && d.Noted().Injector.AllNamespaces
+			b.Sidecars = b.Sidecars || d.Key.Kind == "Sidecar"
 			if d.Workload != nil {
 				b.Ambient = b.Ambient || d.Workload.Template.Labels[fact.LabelDataplaneMode] == "ambient"
 			}

@@ -41,8 +41,8 @@ func (b *builder) noteGatewayPod(p *fact.Pod) {
 func (b *builder) deployGateway(d *watcher.Document) {
 	written, isGateway := d.Object.(*gatewayv1.Gateway)
 	f, inForce := b.facts[d.Key].(*fact.Gateway)
-	if !isGateway || !inForce || d.Whole {
-		return
+	if !isGateway || !inForce || d.Whole && (b.Live || len(written.Status.Conditions) > 0) {
+		return // a cluster has had its say
 	}
 	isWaypoint := b.IsWaypoint(f)
 	name, role, managed := d.Key.Name, "waypoint", ManagedWaypoint

@@ -3,6 +3,7 @@ package findings
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,7 +22,10 @@ var (
 	// A value of another shape has the finding invalid-value, or has wildcards that name nobody in particular.
 	principalSyntax = regexp.MustCompile(`^(\*|[a-z0-9._-]+)/ns/([a-z0-9-]+)/(?:sa/([a-z0-9.-]+)|(?:sa/?[a-z0-9.-]*)?\*)$`)
 	namespaceSyntax = regexp.MustCompile(`^[a-z0-9-]+$`)
-	accountSyntax   = regexp.MustCompile(`^(?:([a-z0-9-]+)/)?([a-z0-9.-]+)$`)
+	// These name an account in any namespace, and the namespaces with a prefix or a suffix.
+	anyNamespaceSyntax = regexp.MustCompile(`^\*/sa/([a-z0-9.-]+)$`)
+	namespacesSyntax   = regexp.MustCompile(`^(\*[a-z0-9-]+|[a-z0-9-]+\*)$`)
+	accountSyntax      = regexp.MustCompile(`^(?:([a-z0-9-]+)/)?([a-z0-9.-]+)$`)
 )
 
 // callerNamed reads a value of a policy. Its trust domain and its name are empty if any will do.
@@ -57,11 +61,14 @@ func (j *judge) checkCallers(p *policy) {
 		for _, c := range declared.Conditions(rule, identityAttributes...) {
 			for k, value := range slices.Concat(c.Values, c.NotValues) {
 				caller, ok := callerNamed(c.Attribute, value, p.key.Namespace)
-				if !ok || seen[[2]string{c.Attribute, value}] {
+				var r report
+				if key := [2]string{c.Attribute, value}; seen[key] {
 					continue
+				} else if seen[key] = true; ok {
+					r = j.judgeCaller(p, caller, listed)
+				} else {
+					r = j.judgePattern(p, c.Attribute, value)
 				}
-				seen[[2]string{c.Attribute, value}] = true
-				r := j.judgeCaller(p, caller, listed)
 				if r.code == "" {
 					continue
 				}
@@ -121,10 +128,9 @@ func (j *judge) judgeCaller(p *policy, c declared.Account, listed map[string]boo
 		r.effect = "there is no namespace " + c.Namespace
 		if near := j.namespaceMeant(c.Namespace); near != "" {
 			return slip(r.effect, near)
-		} else if !j.Live {
-			return report{}
+		} else if r.doubt = j.elsewhere; !j.Live {
+			r.doubt = "other manifests may define it"
 		}
-		r.doubt = j.elsewhere
 		return r
 	}
 	if c.Name == "" {
@@ -140,7 +146,7 @@ func (j *judge) judgeCaller(p *policy, c declared.Account, listed map[string]boo
 		return slip(r.effect, near)
 	} else if i := slices.IndexFunc(ns.groups, func(g *reach.Group) bool { return g.Name == c.Name }); i >= 0 {
 		r.fix = fmt.Sprintf("%s runs as %s: give it the serviceAccountName, or name that account.", j.nameOf(ns.groups[i:i+1]), accountOf(ns.groups[i]))
-		r.doubt = ns.altered
+		r.doubt = j.doubtAbout(j.subjectOf(ns.groups[i]).key, p.key)
 		return r
 	}
 	switch {
@@ -152,6 +158,39 @@ func (j *judge) judgeCaller(p *policy, c declared.Account, listed map[string]boo
 		r.doubt = "the manifests may hold only a part of that namespace"
 	}
 	return r
+}
+
+// judgePattern is judgeCaller for a value that spans namespaces.
+func (j *judge) judgePattern(p *policy, attribute, value string) report {
+	r := report{code: codeUnknownCaller, severity: Warning, fix: "Correct it, or remove it.", doubt: "it may be for what is yet to come"}
+	known := j.inhabited[:min(len(j.inhabited), maxCandidates)]
+	if m := anyNamespaceSyntax.FindStringSubmatch(value); m != nil && attribute == fact.SourcePrincipal {
+		if slices.ContainsFunc(known, func(name string) bool { return j.in(name).has(kindAccount, m[1]) }) {
+			return report{}
+		} else if near := meant(m[1], j.in(p.key.Namespace).names[kindAccount]); near != "" {
+			r.severity, r.fix, r.doubt = Error, fmt.Sprintf("Did you mean %q?", near), ""
+		}
+		r.effect = "no workload has the service account " + m[1]
+		return r
+	}
+	fits := func(name string) bool { matched, _ := path.Match(value, name); return matched }
+	if attribute != fact.SourceNamespace || !namespacesSyntax.MatchString(value) || slices.ContainsFunc(known, fits) {
+		return report{}
+	}
+	r.effect = "no namespace fits"
+	return r
+}
+
+// exampleOf returns a caller whom a value matches, or false if that is anyone or nobody.
+func exampleOf(attribute, value, policyNamespace string) (declared.Account, bool) {
+	if m := anyNamespaceSyntax.FindStringSubmatch(value); m != nil && attribute == fact.SourcePrincipal {
+		return declared.Account{Namespace: stranger, Name: m[1]}, true
+	} else if attribute == fact.SourceNamespace && namespacesSyntax.MatchString(value) {
+		return declared.Account{Namespace: strings.Replace(value, "*", stranger, 1)}, true
+	} else if a, ok := declared.ParsePrincipal(value); ok && attribute == fact.SourcePrincipal {
+		return declared.Account{TrustDomain: strings.Trim(a.TrustDomain, "*"), Namespace: a.Namespace, Name: strings.Replace(a.Name, "*", stranger, 1)}, true
+	}
+	return callerNamed(attribute, value, policyNamespace)
 }
 
 // judgeOutside reports callers that exist, and of which none has an identity to show.

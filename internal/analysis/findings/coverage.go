@@ -44,7 +44,7 @@ func (j *judge) checkNamespace(p *policy) (reported bool) {
 // namespaceMeant returns the namespace that one which is not known is likely a slip for, or "".
 func (j *judge) namespaceMeant(name string) string {
 	usual := []string{j.Config.RootNamespace, j.systemNamespace(), "default", "kube-system"}
-	if j.isInhabited(name) || slices.Contains(usual, name) {
+	if j.isInhabited(name) || len(j.in(name).names) > 0 || slices.Contains(usual, name) {
 		return ""
 	}
 	return cmp.Or(meant(name, j.inhabited), meant(name, usual))
@@ -71,7 +71,7 @@ func (j *judge) addUnmatched(gen *pushgen.Generator) {
 		switch near, labels := j.nearlySelected(s.key.Namespace, selector); {
 		case near != nil:
 			f.Fix = fmt.Sprintf("Did you mean %s, as %s has?", labels, j.nameOf([]*reach.Group{near}))
-		case len(elsewhere) > 0 && (j.Live || own.workloads > 0 || j.Defines(s.key.Namespace) || s.document != nil && !s.document.Placed):
+		case len(elsewhere) > 0 && j.mayBeMisplaced(s):
 			f.Fix = fmt.Sprintf("It would match %s. Put it in that namespace, or correct the labels.", j.nameOf(elsewhere[:1]))
 			doubt = j.mayLack(s, s.key.Namespace, workloadKinds...)
 		case j.Live:
@@ -86,6 +86,12 @@ func (j *judge) addUnmatched(gen *pushgen.Generator) {
 		}
 		j.add(s, f, field, "", doubt)
 	}
+}
+
+// mayBeMisplaced is false for a policy that may well be for a namespace of another repository, with workloads like these.
+func (j *judge) mayBeMisplaced(s subject) bool {
+	name := s.key.Namespace
+	return j.Live || j.isInhabited(name) || j.isRoot(name) || s.document != nil && !s.document.Placed
 }
 
 // nearlySelected returns a group that a selector misses by one slip, and the label that it has.
@@ -153,7 +159,7 @@ func (j *judge) doubtAboutOutside(g *reach.Group) string {
 	} else if !j.Live && !j.Defines(g.Namespace) && pod.Labels.Get(fact.LabelDataplaneMode) != "none" {
 		return "the manifests do not define the namespace " + g.Namespace
 	}
-	return j.in(g.Namespace).altered
+	return j.doubtAbout(j.subjectOf(g).key)
 }
 
 // checkEnforced reports a policy whose pods have no proxy that would enforce it.
@@ -188,11 +194,12 @@ func (j *judge) checkEnforced(p *policy) {
 	case len(waypoints) > 0 && enforced == 0 && !wide && p.access != nil:
 		r.code, r.effect = codeSelectsWaypoint, fmt.Sprintf("It selects only the pods of a waypoint, which ignores a policy with a selector: %s.", j.nameOf(waypoints))
 		r.fix, p.unenforced = "Name the Gateway, or the Service, in targetRefs instead.", true
-	case wide && len(p.covered) == 0 && j.Live:
+	case wide && len(p.covered) == 0 && j.Defines(p.key.Namespace):
 		r.code, r.severity, r.effect, r.fix = codeUnmatched, Info, "Its namespace has no workload.", "Delete it, unless the pods are yet to come."
 	default:
 		return
 	}
+	r.doubt = cmp.Or(r.doubt, j.uncertain[p.key])
 	j.report(p.subject, r)
 }
 

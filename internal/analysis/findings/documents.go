@@ -61,7 +61,7 @@ func (j *judge) checkSpec(s subject, said []Finding) {
 // checkExternalName notes a port for which a sidecar would take every call, to any address.
 func (j *judge) checkExternalName(s subject) {
 	service, ok := s.document.Object.(*corev1.Service)
-	for i := 0; ok && service.Spec.Type == corev1.ServiceTypeExternalName && j.Sidecars && i < len(service.Spec.Ports); i++ {
+	for i := 0; ok && service.Spec.Type == corev1.ServiceTypeExternalName && (j.Sidecars || j.mayHaveSidecars(s.key.Namespace)) && i < len(service.Spec.Ports); i++ {
 		p := service.Spec.Ports[i]
 		if protocol := protocolOf(fact.ServicePort{Name: p.Name, Number: uint32(p.Port), Transport: p.Protocol, AppProtocol: p.AppProtocol}); protocol == "" || protocol == "tcp" {
 			j.report(s, report{

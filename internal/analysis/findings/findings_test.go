@@ -128,8 +128,10 @@ var cases = []struct{ name, text, want string }{
 	{"an account for jobs", shop + object("v1", "ServiceAccount", "jobs", "") + authz("p", principal("shop/sa/jobs")), "unknown-caller?"},
 	{"an account that its workload forgot", shop + object("v1", "ServiceAccount", "pay", "") + deploymentWith("pay", "", "containers: []") + authz("p", principal("shop/sa/pay")), "unknown-caller"},
 	{"an account in a shared namespace", apps + authz("p", principal("shop/sa/ledger")), "unknown-caller?"},
-	{"another team's caller", shop + authz("p", principal("billing/sa/ledger")), ""},
-	{"a sibling namespace", namespaceWith("team-a", ambient) + authz("p, namespace: team-a", from("namespaces: [team-b, team-a2]")), ""},
+	{"another team's caller", shop + authz("p", principal("billing/sa/ledger")), "unknown-caller?"},
+	{"an account of any namespace, with a slip", shop + authz("p", from("principals: ['*/sa/wbe', '*/sa/cart']")), "unknown-caller"},
+	{"a pattern of namespaces", shop + authz("p", from("namespaces: ['sh*', '*-prod']")), "unknown-caller?"},
+	{"a sibling namespace", shop + namespaceWith("team-a", ambient) + authz("p", from("namespaces: [team-b]")), "unknown-caller?"},
 	{"a caller's namespace with a slip", shop + authz("p", principal("shpo/*")), "unknown-caller"},
 	{"a gateway's account", shop + gateway("edge", "istio") + authz("p", principal("shop/sa/edge-istio")), ""},
 	{"a trust domain with a slip", shop + authz("p", from("principals: [cluster.locl/ns/shop/sa/web]")), "unknown-caller"},
@@ -143,6 +145,7 @@ var cases = []struct{ name, text, want string }{
 	{"a target with a slip", behind + authz("p", target("Service", "crat")), "missing-target"},
 	{"a target that is missing", behind + authz("p", target("Gateway", "other")), "missing-target"},
 	{"a target of the wrong kind", behind + authz("p", target("ServiceEntry", "cart")), "missing-target"},
+	{"a target in another namespace", behind + authz("p, namespace: istio-system", target("Service", "cart")), "missing-target"},
 	{"a target in other manifests", authz("p", target("Service", "cart")), "missing-target?"},
 	{"a class outside the root namespace", behind + authz("p", target("GatewayClass", "istio-waypoint")), "missing-target"},
 	{"a class", behind + authz("p, namespace: istio-system", target("GatewayClass", "istio-waypoint")), ""},
@@ -160,6 +163,8 @@ var cases = []struct{ name, text, want string }{
 
 	{"pods that admit only their waypoint", behind + authz("p", cart+principal("shop/sa/wp")), ""},
 	{"pods that admit only the caller", behind + authz("p", cart+principal("shop/sa/web")), "waypoint-refused"},
+	{"pods that admit a pattern", behind + authz("p", cart+from("namespaces: ['*hop']")) + authz("q", target("Service", "cart")), ""},
+	{"pods that admit another pattern", behind + authz("p", cart+from("principals: ['*/sa/web']")), "waypoint-refused"},
 	{"pods that deny all but the caller", behind + authz("p", cart+deny+from("notPrincipals: [cluster.local/ns/shop/sa/web]")), "waypoint-refused"},
 	{"pods that deny all but the waypoint", behind + authz("p", cart+deny+from("notPrincipals: [cluster.local/ns/shop/sa/wp]")), ""},
 	{"a default deny behind a waypoint that admits", behind + authz("p", "") + authz("q", target("Service", "cart")+gets), "waypoint-refused"},
@@ -187,7 +192,7 @@ var cases = []struct{ name, text, want string }{
 	{"HTTP at ztunnel", shop + authz("p", cart+gets), "unsupported-attribute"},
 	{"HTTP with no workloads", authz("p", gets), "unsupported-attribute"},
 	{"HTTP at a sidecar", sidecars + authz("p", cart+gets) + authz("q", "action: CUSTOM, provider: {name: a}, "+gets) + authz("r", "action: AUDIT, "+gets), ""},
-	{"HTTP at sidecars to come", namespaceWith("shop", "istio.io/rev: a") + authz("p", gets), ""},
+	{"HTTP at sidecars to come", namespaceWith("shop", "istio.io/rev: a") + authz("p", gets), "unmatched-selector?"},
 	{"HTTP at a gateway", shop + gateway("edge", "istio") + authz("p", "selector: {matchLabels: {gateway.networking.k8s.io/gateway-name: edge}}, "+gets), ""},
 	{"HTTP at both", shop + deployment("old", "sidecar.istio.io/inject: 'true'") + authz("p", gets), "unsupported-attribute"},
 	{"an HTTP DENY at a sidecar", sidecars + authz("p", deny+gets), "denies-all-tcp?"},
@@ -197,11 +202,11 @@ var cases = []struct{ name, text, want string }{
 	{"a bad value, said once", shop + authz("p", ports("http")), "invalid-value"},
 	{"two policies of one name", shop + authz("p", deny+gets) + authz("p", ""), "duplicate-object unsupported-attribute"},
 
-	{"a label with a slip", namespaceWith("shop", "istio.io/dataplane_mode: ambient"), "invalid-label"},
+	{"a label with a slip", namespaceWith("shop", "istio.io/dataplane_mode: ambient"), "invalid-label namespace-not-enrolled?"},
 	{"a label's value with a slip", namespaceWith("shop", "istio-injection: 'true'"), "invalid-label"},
 	{"a label on the Deployment", deployment("web, labels: {"+ambient+"}", ""), "invalid-label"},
 	{"a label on the Deployment and its pods", deployment("web, labels: {"+ambient+"}", ambient), ""},
-	{"a label as an annotation", object("v1", "Namespace", "shop, annotations: {"+ambient+"}", ""), "invalid-annotation"},
+	{"a label as an annotation", object("v1", "Namespace", "shop, annotations: {"+ambient+"}", ""), "invalid-annotation namespace-not-enrolled?"},
 	{"an annotation with a slip", authz("p, annotations: {istio.io/dryrun: 'true'}", ""), "invalid-annotation"},
 	{"an annotation on the Deployment", deployment("web, annotations: {proxy.istio.io/config: '{}'}", ""), "invalid-annotation"},
 	{"an annotation's value", object("v1", "Pod", "a, annotations: {sidecar.istio.io/proxyCPU: much}", ""), "invalid-annotation"},
@@ -255,7 +260,7 @@ func TestAClusterHasNothingElsewhere(t *testing.T) {
 func TestSlips(t *testing.T) {
 	for pair, want := range map[string]bool{
 		"wbe web": true, "shpo shop": true, "frontned frontend": true, "cart_api cart-api": true, "Cart cart": true, "payment payments": true, "shop-prd shop-prod": true,
-		"team-a team-b": false, "web1 web2": false, "web-v1 web-v2": false, "shop-us shop-eu": false, "prod preprod": false, "db ui": false, "dev qa": false, "web web": false,
+		"team-a team-b": false, "web1 web2": false, "web-v1 web-v2": false, "shop-us shop-eu": false, "prod preprod": false, "db ui": false, "app api": false, "dev qa": false, "web web": false,
 	} {
 		if typed, meant, _ := strings.Cut(pair, " "); isSlip(typed, meant) != want {
 			t.Errorf("%s: got %v", pair, !want)

@@ -34,6 +34,8 @@ type judge struct {
 	waypointsUsed map[fact.Key]bool
 	// lacking says, by kind, why the manifests may make objects of it that they do not show. Under anyKind it is of all kinds.
 	lacking map[fact.Kind]string
+	// uncertain says why an object may differ from what was read.
+	uncertain map[fact.Key]string
 	// elsewhere, if set, says why a caller that the mesh lacks may exist all the same.
 	elsewhere string
 	// groups are those of this cluster. Another's are judged there.
@@ -52,8 +54,10 @@ type namespace struct {
 	accounts  map[string][]*reach.Group
 	// names are by kind, and sorted. They include the kinds that ambit does not read.
 	names map[fact.Kind][]string
-	// altered says why its objects may differ from what was read, and lacking why there may be more.
-	altered, lacking string
+	// altered says, by kind, why one of its objects may differ from what was read. Workloads count as pods.
+	altered map[fact.Kind]string
+	// lacking says why it may have more objects.
+	lacking string
 }
 
 // A route is one port of a service, as it leads to one group.
@@ -95,7 +99,7 @@ func newJudge(m *declared.Mesh, paths *reach.Mesh, opts Options) *judge {
 		Mesh: m, paths: paths, opts: opts,
 		namespaces: map[string]*namespace{}, policy: map[fact.Key]*policy{}, byLabel: map[[2]string][]*reach.Group{},
 		services: map[fact.Key][]*reach.Service{}, servicesOf: map[*reach.Group][]route{},
-		targeting: map[fact.Key][]*policy{}, waypointsUsed: map[fact.Key]bool{}, lacking: map[fact.Kind]string{},
+		targeting: map[fact.Key][]*policy{}, waypointsUsed: map[fact.Key]bool{}, lacking: map[fact.Kind]string{}, uncertain: map[fact.Key]string{},
 	}
 	j.indexWorkloads()
 	j.indexServices()
@@ -139,7 +143,7 @@ func newJudge(m *declared.Mesh, paths *reach.Mesh, opts Options) *judge {
 // in returns a namespace, which is empty if nothing is known of it.
 func (j *judge) in(name string) *namespace {
 	if j.namespaces[name] == nil {
-		j.namespaces[name] = &namespace{accounts: map[string][]*reach.Group{}, names: map[fact.Kind][]string{}}
+		j.namespaces[name] = &namespace{accounts: map[string][]*reach.Group{}, names: map[fact.Kind][]string{}, altered: map[fact.Kind]string{}}
 	}
 	return j.namespaces[name]
 }
@@ -218,8 +222,8 @@ func (j *judge) indexDocuments() {
 	for i := range j.Manifests.Documents {
 		d := &j.Manifests.Documents[i]
 		ns := j.in(namespaceOf(d.Key))
-		if d.Patched && (!d.Unread || d.Workload != nil) {
-			ns.altered = cmp.Or(ns.altered, "a kustomization may change "+d.Key.String())
+		if d.Patched {
+			j.noteUncertain(d, "a kustomization may change "+d.Key.String())
 		}
 		switch kind := d.Key.Kind; {
 		case kind == kindAccount, kind == fact.KindService && !d.Unread:
@@ -230,11 +234,34 @@ func (j *judge) indexDocuments() {
 			ns.lacking = cmp.Or(ns.lacking, d.Key.String()+" may make more")
 		}
 	}
-	for _, d := range j.Manifests.Replaced {
-		if ns := j.in(namespaceOf(d.Key)); d.Key.Kind != fact.KindAuthorizationPolicy && d.Key.Kind != fact.KindPeerAuthentication {
-			ns.altered = cmp.Or(ns.altered, d.Key.String()+" has another definition")
+	// Where definitions are applied together, it is certain that the last wins.
+	clashing := map[string]bool{}
+	for _, r := range j.Manifests.Reports {
+		for _, f := range r.Fact.(*fact.Report).Findings {
+			clashing[f.Object] = clashing[f.Object] || f.Code == fact.CodeDuplicateObject
 		}
 	}
+	for i := range j.Manifests.Replaced {
+		if d := &j.Manifests.Replaced[i]; !clashing[d.Key.String()] && d.Key.Kind != fact.KindAuthorizationPolicy && d.Key.Kind != fact.KindPeerAuthentication {
+			j.noteUncertain(d, d.Key.String()+" has another definition")
+		}
+	}
+}
+
+func (j *judge) noteUncertain(d *watcher.Document, why string) {
+	kind, ns := d.Key.Kind, j.in(namespaceOf(d.Key))
+	if d.Workload != nil {
+		kind = fact.KindPod
+	}
+	j.uncertain[d.Key], ns.altered[kind] = why, cmp.Or(ns.altered[kind], why)
+}
+
+// doubtAbout says why one of some objects, or its Namespace, may differ from what was read, or is "".
+func (j *judge) doubtAbout(keys ...fact.Key) (why string) {
+	for _, key := range keys {
+		why = cmp.Or(why, j.uncertain[key], j.uncertain[fact.Key{Kind: fact.KindNamespace, Name: key.Namespace}])
+	}
+	return why
 }
 
 // namespaceOf returns a Namespace's own name.
@@ -251,7 +278,10 @@ var workloadKinds = []fact.Kind{"Pod", "Deployment", "StatefulSet", "DaemonSet",
 // mayLack says why a namespace may have objects of some kinds that are not known, or is "".
 func (j *judge) mayLack(s subject, namespace string, kinds ...fact.Kind) string {
 	ns := j.in(namespace)
-	why := cmp.Or(ns.altered, j.in(s.key.Namespace).altered)
+	why := j.uncertain[s.key]
+	for _, kind := range kinds {
+		why = cmp.Or(why, ns.altered[kind])
+	}
 	if j.Live {
 		return why
 	}

@@ -161,7 +161,7 @@ func (m *metadata) judgeAnnotation(key string) report {
 		if !labelled && !m.isReportedByTranslation(key) {
 			r.effect, r.fix = key+" is a label, and has no effect as an annotation.", "Move it to the labels."
 		}
-	case prefix != "istio.io" && !strings.HasSuffix(prefix, ".istio.io"), strings.HasPrefix(prefix, "internal."):
+	case !isKnown && prefix != "istio.io" && !strings.HasSuffix(prefix, ".istio.io"), strings.HasPrefix(prefix, "internal."):
 	case !isKnown:
 		r.effect, r.fix = fmt.Sprintf("Istio has no annotation %.320q.", key), "Correct it, or remove it."
 		if near := spell.Nearest(key, slices.Sorted(maps.Keys(knownAnnotations))); spell.Distance(key, near) <= 3 {
@@ -174,6 +174,9 @@ func (m *metadata) judgeAnnotation(key string) report {
 	case len(k.kinds) > 0 && !slices.Contains(k.kinds, m.kind):
 		if m.pods == nil || m.pods.annotations[key] != m.annotations[key] && m.pods.labels[key] != m.annotations[key] {
 			r.effect, r.fix = fmt.Sprintf("The annotation %s has no effect on a %s.", key, m.kind), m.whereItBelongs(k)
+		}
+		if prefix == "kubernetes.io" {
+			r.severity = Info // other controllers read it too
 		}
 	case annotationSyntax[key] != nil && !annotationSyntax[key](m.annotations[key]):
 		r.effect, r.fix = fmt.Sprintf("The annotation %s has the invalid value %.100q.", key, m.annotations[key]), "Correct the value."

@@ -41,6 +41,9 @@ func isSlip(typed, meant string) bool {
 	typed, meant = strings.Join(a, "-"), strings.Join(b, "-")
 	shortest, longest := min(len(typed), len(meant)), max(len(typed), len(meant))
 	edits := spell.Distance(typed, meant)
+	if len(typed) == 3 && len(meant) == 3 { // many such words are one letter apart, as app and api are
+		return edits == 1 && strings.Trim(typed, meant) == "" && strings.Trim(meant, typed) == ""
+	}
 	return shortest >= 2 && longest >= 3 && edits <= 1 || shortest >= 8 && edits <= 2
 }
 

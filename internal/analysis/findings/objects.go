@@ -49,8 +49,8 @@ func (j *judge) checkMode(key fact.Key, labels fact.Labels) {
 		r.effect = "It is labelled both as ambient and for sidecars. New pods get a sidecar, and ztunnel leaves them alone."
 	case injection == "enabled" && labels.Has(fact.LabelRevision):
 		r.effect = "It has both " + declared.LabelInjection + " and " + fact.LabelRevision + ". The first wins, so pods get the default revision's sidecar."
-	case !set && !labels.Has(fact.LabelRevision) && !labels.Has(fact.LabelDataplaneMode) && slices.ContainsFunc(j.in(key.Name).groups, isOutside) &&
-		!slices.Contains(j.opts.Pushgen.Enrollment.ExcludeNamespaces, key.Name):
+	case !set && !labels.Has(fact.LabelRevision) && !labels.Has(fact.LabelDataplaneMode) && !j.isRoot(key.Name) &&
+		!strings.HasPrefix(key.Name, "kube-") && !slices.Contains(j.opts.Pushgen.Enrollment.ExcludeNamespaces, key.Name):
 		r.code, r.severity, r.effect = codeNotEnrolled, Info, "It is not in the mesh."
 		r.fix = "Label it " + fact.LabelDataplaneMode + "=ambient, or =none if that is meant."
 	default:
@@ -67,15 +67,19 @@ func (j *judge) checkWorkload(g *reach.Group) {
 	spec := cmp.Or(podSpecOf(s), &corev1.PodSpec{})
 	if g.Proxy == reach.Sidecar {
 		j.checkSharedPorts(g)
-		j.checkUser(s, spec)
 	}
-	r := report{code: codeSidecarMissing, severity: Warning, doubt: j.in(g.Namespace).altered}
+	guess := "" // why it is not known whether it has a sidecar
+	if pod.Node == declared.Node && !j.Defines(g.Namespace) && !pod.Labels.Has(fact.SidecarInject) && !pod.Labels.Has(fact.LabelRevision) {
+		guess = "the manifests do not define the namespace " + g.Namespace
+	}
+	if g.Proxy == reach.Sidecar || guess != "" {
+		j.checkUser(s, spec, guess)
+	}
+	r := report{code: codeSidecarMissing, severity: Warning, doubt: j.doubtAbout(s.key)}
 	switch {
-	case !pod.Injected && slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == "istio-proxy" && c.Image == "auto" }):
+	case (!pod.Injected || guess != "") && slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == "istio-proxy" && c.Image == "auto" }):
 		r.effect, r.fix = `Its image "auto" is replaced only by the injector, which does not take this pod, so it cannot start.`, "Give the pod the label "+fact.SidecarInject+"=true."
-		if r.value = "auto"; !j.Defines(g.Namespace) {
-			r.doubt = "the manifests do not define the namespace " + g.Namespace
-		}
+		r.value, r.doubt = "auto", cmp.Or(guess, r.doubt)
 	case pod.Node != declared.Node && isOutside(g) && pod.Proxy == nil && j.Defines(g.Namespace) && j.WouldInject(pod.PodTemplate):
 		r.effect, r.fix = "It should have a sidecar, and has none, so no policy is enforced for it.", "Restart it, once the injector is running."
 	default:
@@ -84,12 +88,12 @@ func (j *judge) checkWorkload(g *reach.Group) {
 	j.report(s, r)
 }
 
-func (j *judge) checkUser(s subject, spec *corev1.PodSpec) {
+func (j *judge) checkUser(s subject, spec *corev1.PodSpec, doubt string) {
 	for _, c := range spec.Containers {
 		user := cmp.Or(ptr.Deref(c.SecurityContext, corev1.SecurityContext{}).RunAsUser, ptr.Deref(spec.SecurityContext, corev1.PodSecurityContext{}).RunAsUser)
 		if c.Name != "istio-proxy" && ptr.Deref(user, 0) == proxyUID {
 			j.report(s, report{
-				code: codeProxyUID, severity: Warning, value: fmt.Sprint(proxyUID), fix: "Give it another runAsUser.",
+				code: codeProxyUID, severity: Warning, value: fmt.Sprint(proxyUID), fix: "Give it another runAsUser.", doubt: doubt,
 				effect: fmt.Sprintf("Its container %.63q runs as user %d, which is the sidecar's, so its calls go round the sidecar and have no identity.", c.Name, proxyUID),
 			})
 			return
@@ -105,7 +109,7 @@ func (j *judge) checkEntry(key fact.Key, e *fact.ServiceEntry) {
 		r.effect, r.fix = "Its workloadSelector has no labels, so ztunnel finds no endpoint, while an Envoy may take every workload of the namespace.", "Give it labels, or remove it."
 	case e.Selector.Present && e.Resolution == fact.ResolutionNone:
 		r.effect, r.fix = "Its workloadSelector has no effect, since under resolution NONE a call goes to the address that the caller chose.", "Use resolution STATIC."
-	case len(e.Addresses) == 0 && e.BadAddress == "" && slices.ContainsFunc(e.Ports, isTCP) && !slices.ContainsFunc(e.Hosts, e.WantsAddress):
+	case len(e.Addresses)+len(e.Allocated) == 0 && e.BadAddress == "" && slices.ContainsFunc(e.Ports, isTCP) && !slices.ContainsFunc(e.Hosts, e.WantsAddress):
 		r.field = "spec.ports"
 		r.effect = "It has a TCP port and no address, and is allocated none. ztunnel matches no call with it, and a sidecar matches every call to that port."
 		r.fix = "Give it addresses, or have them allocated: that takes a resolution other than NONE, and a host with no wildcard."

@@ -96,7 +96,7 @@ func (j *judge) checkPorts(p *policy) {
 	for _, port := range slices.Sorted(maps.Keys(leading)) {
 		to := leading[port]
 		r := report{
-			code: codeWrongPort, severity: Error, field: named[port].field, value: named[port].value, doubt: j.in(to.service.Key.Namespace).altered,
+			code: codeWrongPort, severity: Error, field: named[port].field, value: named[port].value, doubt: cmp.Or(j.uncertain[to.service.Key], j.uncertain[p.key]),
 			effect: fmt.Sprintf("It names port %d, which is that of %s. The proxy sees the pod's port, %d, so that matches no call.", port, to.service.Key, to.target),
 			fix:    fmt.Sprintf("Name port %d.", to.target),
 		}
@@ -150,7 +150,7 @@ func (j *judge) checkSharedPorts(g *reach.Group) {
 		seen[r.service.Key] = true
 		for _, port := range service.Ports {
 			now, target := use{r.service.Key, port}, cmp.Or(port.TargetName, strconv.Itoa(int(port.Target)))
-			found := report{code: codePortConflict, severity: Warning, doubt: j.in(g.Namespace).altered}
+			found := report{code: codePortConflict, severity: Warning, doubt: j.in(g.Namespace).altered[fact.KindService]}
 			if was, ok := byNumber[port.Number]; ok && was.service != now.service && was.port.Transport != port.Transport {
 				found.effect = fmt.Sprintf("Its port %d is %s in %s and %s in %s, and its sidecar can have only one.", port.Number, was.port.Transport, was.service, port.Transport, now.service)
 				found.fix = "Give the Services the same protocol, or different ports."
@@ -189,11 +189,15 @@ func protocolOf(port fact.ServicePort) string {
 	}
 }
 
+func (j *judge) mayHaveSidecars(namespace string) bool {
+	return !j.Defines(namespace) || declared.Injects(j.NamespaceLabels(namespace))
+}
+
 // checkProtocols notes the first port of a Service whose protocol an Envoy must guess.
 func (j *judge) checkProtocols(s *reach.Service) {
 	service, ok := j.Fact(s.Key).(*fact.Service)
-	if !ok || service.Meta.Labels.Has(fact.LabelGatewayManaged) ||
-		j.paths.WaypointOf(s) == nil && !slices.ContainsFunc(s.Endpoints, func(e reach.Endpoint) bool { return e.Group.Proxy == reach.Sidecar }) {
+	if !ok || service.Meta.Labels.Has(fact.LabelGatewayManaged) || s.Key.Namespace == j.systemNamespace() ||
+		j.paths.WaypointOf(s) == nil && !j.mayHaveSidecars(s.Key.Namespace) && !slices.ContainsFunc(s.Endpoints, func(e reach.Endpoint) bool { return e.Group.Proxy == reach.Sidecar }) {
 		return
 	}
 	if i := slices.IndexFunc(service.Ports, func(p fact.ServicePort) bool { return protocolOf(p) == "" }); i >= 0 {

@@ -68,12 +68,15 @@ func (j *judge) judgeMissing(p *policy, target fact.Key) report {
 	}
 	for _, kind := range targetKinds {
 		if ns.has(kind, target.Name) && (kind == fact.KindGateway || j.Owner(fact.Key{Kind: kind, Namespace: target.Namespace, Name: target.Name}).Kind == kind) {
-			r.fix, r.doubt = fmt.Sprintf("Did you mean the %s of that name?", kind), cmp.Or(ns.altered, j.lacking[target.Kind])
+			r.fix, r.doubt = fmt.Sprintf("Did you mean the %s of that name?", kind), cmp.Or(ns.altered[target.Kind], j.lacking[target.Kind])
 			return r
 		}
 	}
 	r.doubt = j.mayLack(p.subject, target.Namespace, target.Kind)
-	switch {
+	known := j.inhabited[:min(len(j.inhabited), maxCandidates)]
+	switch i := slices.IndexFunc(known, func(name string) bool { return j.in(name).has(target.Kind, target.Name) }); {
+	case i >= 0 && j.mayBeMisplaced(p.subject):
+		r.fix = fmt.Sprintf("The namespace %s has one. A target must be in the policy's own namespace.", known[i])
 	case j.Live:
 	case ns.workloads == 0 && len(ns.names[target.Kind]) == 0:
 		r.doubt = "the manifests have no workload in that namespace"
@@ -90,7 +93,7 @@ func (j *judge) judgeGateway(p *policy, target fact.Key) report {
 		return report{}
 	}
 	r := report{
-		code: codeNoWaypoint, severity: Error, doubt: j.mayLack(p.subject, target.Namespace, fact.KindService, fact.KindServiceEntry),
+		code: codeNoWaypoint, severity: Error, doubt: j.mayLack(p.subject, target.Namespace, fact.KindService, fact.KindServiceEntry, fact.KindNamespace),
 		effect: fmt.Sprintf("No service or pod uses its target, the waypoint %s/%s, so it judges no traffic.", target.Namespace, target.Name),
 		fix:    fmt.Sprintf("Label a Service, or its namespace, %s=%s.", fact.LabelUseWaypoint, target.Name),
 	}
@@ -132,7 +135,7 @@ func (j *judge) judgeService(target fact.Key) report {
 	meta := j.metaOf(target)
 	asked, own := meta.Labels.Lookup(fact.LabelUseWaypoint)
 	r := report{
-		code: codeNoWaypoint, severity: Error, doubt: j.in(target.Namespace).altered,
+		code: codeNoWaypoint, severity: Error, doubt: j.doubtAbout(target),
 		effect: fmt.Sprintf("Its target %s uses no waypoint, so nothing enforces the policy for it.", target),
 		fix:    fmt.Sprintf("Give it a waypoint with the label %s, or select the pods instead.", fact.LabelUseWaypoint),
 	}

@@ -91,10 +91,17 @@ func (j *judge) grade(s subject, p *policy, raw fact.Finding, touched pushgen.To
 		}
 	case m != nil:
 		field, doubt = "metadata.labels."+fact.LabelUseWaypoint, j.doubtAboutWaypoint(s, fact.Key{Kind: fact.KindGateway, Namespace: m[1], Name: m[2]}, m[3] == "exist")
+	case f.Code == "unlabelled-workload" && isExternal(j.Fact(s.key)):
+		f.Severity = Info // no ztunnel stands before its hosts
 	case f.Code == "setting-ignored" && !j.Ambient:
 		doubt = "no namespace or pod here is labelled as ambient"
 	}
 	j.add(s, f, field, "", doubt)
+}
+
+func isExternal(f fact.Fact) bool {
+	e, ok := f.(*fact.ServiceEntry)
+	return ok && e.Redirection == ""
 }
 
 // byOwner names the pods that were made from a template by their workload.
@@ -170,7 +177,7 @@ func (j *judge) doubtAboutWaypoint(user subject, key fact.Key, missing bool) str
 	case key.Namespace != own && !j.isInhabited(key.Namespace) && meant(key.Namespace, j.inhabited) == "":
 		return "the manifests do not define the namespace " + key.Namespace
 	default:
-		return cmp.Or(j.in(own).altered, j.lacking[fact.KindGateway])
+		return cmp.Or(j.doubtAbout(user.key), j.in(key.Namespace).altered[fact.KindGateway], j.lacking[fact.KindGateway])
 	}
 }
 

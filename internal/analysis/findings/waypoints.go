@@ -77,7 +77,8 @@ func (j *judge) checkHop(h hop) {
 	}
 	guards := slices.Concat(j.targeting[h.front], j.targeting[h.via.Gateway],
 		j.targeting[fact.Key{Kind: fact.KindGatewayClass, Namespace: j.Config.RootNamespace, Name: declared.WaypointClass}])
-	ports, doubt := slices.Sorted(maps.Keys(h.ports)), cmp.Or(j.in(h.to.Namespace).altered, j.lacking[fact.KindAuthorizationPolicy])
+	ports, doubt := slices.Sorted(maps.Keys(h.ports)), cmp.Or(j.doubtAbout(h.front, h.via.Gateway, j.subjectOf(h.to).key),
+		j.in(h.to.Namespace).altered[fact.KindAuthorizationPolicy], j.lacking[fact.KindAuthorizationPolicy])
 	admitsSome := slices.ContainsFunc(ports, func(port uint32) bool { return decide(waypoint.Identity, port).Allowed })
 	// To admit only the waypoint is the usual way to keep callers from going round it.
 	namesOthers := slices.ContainsFunc(callers[:len(callers)-1], func(id access.Identity) bool { return id != waypoint.Identity })
@@ -153,7 +154,7 @@ func (j *judge) callersIn(applying []*security.Authorization) (own []*policy, ca
 			byAddress = byAddress || len(declared.Conditions(rule, fact.SourceIP, fact.DestinationIP)) > 0
 			for _, c := range declared.Conditions(rule, identityAttributes...) {
 				for _, value := range slices.Concat(c.Values, c.NotValues) {
-					if a, ok := callerNamed(c.Attribute, value, p.key.Namespace); ok && len(callers) < maxCallers {
+					if a, ok := exampleOf(c.Attribute, value, p.key.Namespace); ok && len(callers) < maxCallers {
 						callers = append(callers, access.Identity{TrustDomain: cmp.Or(a.TrustDomain, j.Config.TrustDomain), Namespace: a.Namespace, ServiceAccount: cmp.Or(a.Name, stranger)})
 					}
 				}

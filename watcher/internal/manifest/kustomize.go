@@ -23,6 +23,8 @@ const maxSettings, maxKustomizeSteps = 16, 1_000_000
 type kustomization struct {
 	Resources, Bases, Components []string
 	Namespace                    string
+	Prefix                       string            `yaml:"namePrefix"`
+	Suffix                       string            `yaml:"nameSuffix"`
 	CommonLabels                 map[string]string `yaml:"commonLabels"`
 	Labels                       []struct {
 		Pairs     map[string]string
@@ -45,7 +47,7 @@ type patch struct {
 
 // A setting is what some chain of kustomizations does to a file.
 type setting struct {
-	namespace string
+	namespace, prefix, suffix string
 	// labels go on objects, templates on their pods too, and selectors into those of Services.
 	labels, templates, selectors fact.Labels
 }
@@ -169,7 +171,7 @@ func (l *layout) follow(k *kustomization, s setting, chain []*kustomization) {
 		return
 	}
 	chain = append(slices.Clip(chain), k)
-	s.namespace = cmp.Or(s.namespace, k.Namespace)
+	s.namespace, s.prefix, s.suffix = cmp.Or(s.namespace, k.Namespace), s.prefix+k.Prefix, k.Suffix+s.suffix
 	s.add(k.CommonLabels, true, true)
 	for _, labels := range k.Labels {
 		s.add(labels.Pairs, labels.Selectors || labels.Templates, labels.Selectors)

@@ -97,6 +97,8 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	}
 	if k != nil && key.Kind == fact.KindNamespace {
 		key.Name = cmp.Or(p.setting.namespace, key.Name)
+	} else if key.Name != "" {
+		key.Name = p.setting.prefix + key.Name + p.setting.suffix
 	}
 	if t == (typeMeta{"v1", "Secret"}) && textAt(n, "metadata", "labels", "istio/multiCluster") == "true" {
 		c.findings = append(c.findings, fact.Finding{

@@ -168,7 +168,7 @@ func (s *surveyor) judgeFault(f File, bad fault) {
 	}
 	u := s.broken(f, bad.err, bad.text)
 	lines := bytes.SplitN(f.Text, newline, u.Line+1)
-	if action.Match(bad.text) || u.Line > 0 && u.Line <= len(lines) && placeholder.Match(lines[u.Line-1]) {
+	if action.Match(bad.text) || strings.Contains(u.Cause, "${") || u.Line > 0 && u.Line <= len(lines) && placeholder.Match(lines[u.Line-1]) {
 		u.Template, u.Minor = true, !f.Named && !u.showsPolicy()
 		u.Cause, u.Fix = "it is a template, or has a placeholder", "Render it, and give the result to ambit check -"
 	}
@@ -275,7 +275,7 @@ func (s *surveyor) merge() {
 	}
 }
 
-// CodeAlternative is for an object with several definitions that are equal, or are not applied together.
+// CodeAlternative is for an object with several definitions that do not clash.
 const CodeAlternative = "alternative-object"
 
 // duplicates judges the definitions of one object.
@@ -291,9 +291,7 @@ func duplicates(all []*Document) []fact.Finding {
 	}
 	for i, b := range all {
 		for _, a := range all[max(0, i-maxNamed):i] {
-			together := a.File == b.File || len(a.roots)+len(b.roots) == 0 ||
-				slices.ContainsFunc(a.roots, func(root string) bool { return slices.Contains(b.roots, root) })
-			if together && (!a.same(b) || filepath.Dir(a.File) == filepath.Dir(b.File)) {
+			if clash(a, b) {
 				f.Code, f.Fix = fact.CodeDuplicateObject, "Remove or rename all but one."
 				f.Closed = f.Closed || isPolicyKind(a.Key.Kind) && !a.same(b)
 			}
@@ -303,4 +301,27 @@ func duplicates(all []*Document) []fact.Finding {
 		f = conflictFinding(last.Key, enumerate(all, (*Document).Place))
 	}
 	return []fact.Finding{f}
+}
+
+// clash reports whether two definitions are likely applied together, to some effect. Folders
+// that are not tied by a kustomization often hold variants, so there only a difference in access counts.
+func clash(a, b *Document) bool {
+	switch {
+	case a.File == b.File:
+		return true
+	case len(a.roots)+len(b.roots) > 0:
+		return !a.Patched && !b.Patched && slices.ContainsFunc(a.roots, func(root string) bool { return slices.Contains(b.roots, root) })
+	case filepath.Dir(a.File) == filepath.Dir(b.File):
+		return true
+	}
+	switch x := a.Fact.(type) {
+	case *fact.Service:
+		y, ok := b.Fact.(*fact.Service)
+		return ok && x.Meta.Labels != y.Meta.Labels
+	case *fact.Namespace:
+		deciding := []string{fact.LabelDataplaneMode, fact.LabelUseWaypoint, fact.LabelWaypointNamespace, fact.LabelRevision, "istio-injection"}
+		return x.Labels.Only(deciding...) != b.Fact.(*fact.Namespace).Labels.Only(deciding...)
+	default:
+		return a.Fact != nil && !a.same(b)
+	}
 }

@@ -85,6 +85,19 @@ func TestSurvey(t *testing.T) {
 		"a copy in another folder": {
 			files{"a/p.yaml": policy, "b/p.yaml": policy}, ".", "", []string{p + "b/p.yaml:1", "alternative-object " + p + "closed=false"},
 		},
+		"Services in two folders": {
+			files{
+				"a/s.yaml": core("Service", "s", "") + core("Service", "t", ""),
+				"b/s.yaml": core("Service", "s", "spec: {selector: {a: b}}") + core("Service", "t, labels: {istio.io/use-waypoint: w}", ""),
+			}, ".", "",
+			[]string{"Service default/s b/s.yaml:2", "Service default/t b/s.yaml:7", "alternative-object Service default/s closed=false", "duplicate-object Service default/t closed=false"},
+		},
+		"one name under two prefixes": {
+			files{
+				"kustomization.yaml": "resources: [a, b]\nnamePrefix: x-", "a/kustomization.yaml": "resources: [p.yaml]\nnamePrefix: a-", "a/p.yaml": policy,
+				"b/kustomization.yaml": "resources: [p.yaml]\nnameSuffix: -b", "b/p.yaml": allow,
+			}, ".", "", []string{"AuthorizationPolicy default/x-a-p a/p.yaml:1 patched", "AuthorizationPolicy default/x-p-b b/p.yaml:1 patched"},
+		},
 		"overlays that are not applied together": {
 			files{"a/p.yaml": policy, "b/p.yaml": allow, "a/kustomization.yaml": "resources: [p.yaml]", "b/kustomization.yaml": "resources: [p.yaml]"},
 			".", "", []string{p + "b/p.yaml:1", "alternative-object " + p + "closed=false"},
