@@ -2,6 +2,7 @@ package findings
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -55,8 +56,11 @@ func (j *judge) systemNamespace() string {
 }
 
 // addUnmatched grades the translation's finding by how much of the mesh is known.
-func (j *judge) addUnmatched(gen *pushgen.Generator) {
+func (j *judge) addUnmatched(ctx context.Context, gen *pushgen.Generator) {
 	for _, raw := range gen.UnmatchedSelectors() {
+		if ctx.Err() != nil {
+			return
+		}
 		s := j.subjectNamed(raw.Object)
 		selector, field := fact.Labels{}, "spec.selector"
 		if p := j.policy[s.key]; p != nil && p.unenforced {
@@ -191,6 +195,8 @@ func (j *judge) checkEnforced(p *policy) {
 		if j.isRoot(p.key.Namespace) {
 			r.severity = Info
 		}
+	case len(p.covered) == 0 && !j.isRoot(p.key.Namespace) && slices.Contains(j.opts.Pushgen.Enrollment.ExcludeNamespaces, p.key.Namespace):
+		r.effect, p.unenforced = "Nothing enforces it, because its namespace is excluded from capture.", true
 	case len(waypoints) > 0 && enforced == 0 && !wide && p.access != nil:
 		r.code, r.effect = codeSelectsWaypoint, fmt.Sprintf("It selects only the pods of a waypoint, which ignores a policy with a selector: %s.", j.nameOf(waypoints))
 		r.fix, p.unenforced = "Name the Gateway, or the Service, in targetRefs instead.", true

@@ -75,7 +75,7 @@ func Judge(ctx context.Context, m *declared.Mesh, gen *pushgen.Generator, paths 
 		}
 	}
 	j.checkObjects()
-	j.addUnmatched(gen)
+	j.addUnmatched(ctx, gen)
 	j.addTranslated(gen)
 	j.checkDocuments()
 	j.addUnread()

@@ -183,6 +183,7 @@ var cases = []struct{ name, text, want string }{
 	{"the pod's port at the waypoint", behind + authz("p", target("Service", "cart")+ports("'8080'")), "wrong-port?"},
 
 	{"pods outside the mesh", plain + authz("p", cart+gets), "outside-mesh"},
+	{"a namespace that is never captured", authz("p, namespace: kube-system", gets), "outside-mesh"},
 	{"STRICT outside the mesh", plain + peerAuth("mtls: {mode: STRICT}"), "outside-mesh"},
 	{"a pod on the host's network", shop + deploymentWith("agent", "", "hostNetwork: true, containers: []") + authz("p", "selector: {matchLabels: {app: agent}}"), "outside-mesh"},
 	{"a namespace's policy beside such a pod", shop + deploymentWith("agent", "", "hostNetwork: true, containers: []") + authz("p", ""), ""},

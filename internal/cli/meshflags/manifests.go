@@ -74,15 +74,23 @@ func (m *Manifests) Load(cmd *cobra.Command, paths []string, mesh *Mesh) (*decla
 }
 
 // WarnUnread names the files on standard error, with each fix once after those that share it.
+// Of the skipped ones that do, it names only the first few.
 func WarnUnread(cmd *cobra.Command, unread []watcher.UnreadFile) {
+	const most = 10
+	skipped := 0
 	for i, u := range unread {
-		verb := "could not read"
-		if u.Minor {
-			verb = "skipped"
+		if !u.Minor {
+			cmdutil.Warnf(cmd, "could not read %s: %s", u.Place(), u.Cause)
+		} else if skipped++; skipped <= most {
+			cmdutil.Warnf(cmd, "skipped %s: %s", u.Place(), u.Cause)
 		}
-		cmdutil.Warnf(cmd, "%s %s: %s", verb, u.Place(), u.Cause)
-		if i+1 == len(unread) || unread[i+1].Fix != u.Fix {
-			cmd.PrintErrln("  " + cmdutil.PrintableLines(u.Fix))
+		if i+1 < len(unread) && unread[i+1].Fix == u.Fix {
+			continue
 		}
+		if skipped > most {
+			cmdutil.Warnf(cmd, "skipped %d more of those", skipped-most)
+		}
+		cmd.PrintErrln("  " + cmdutil.PrintableLines(u.Fix))
+		skipped = 0
 	}
 }

@@ -116,13 +116,18 @@ func (l *layout) excluded(path string) bool {
 
 // lacks notes the first thing that a kustomization yields and no file shows.
 func (l *layout) lacks(k *kustomization, cause string, minor bool) {
-	if !slices.ContainsFunc(l.unread, func(u UnreadFile) bool { return u.Name == k.file && (minor || !u.Minor) }) {
+	if !slices.ContainsFunc(l.unread, func(u UnreadFile) bool { return u.Name == k.file && u.AnyKind && (minor || !u.Minor) }) {
 		l.unread = append(l.unread, UnreadFile{
-			Name: k.file, Cause: cause, Template: true, Minor: minor, AnyKind: true,
-			Fix: "Render it: kubectl kustomize " + filepath.Dir(k.file) + " | ambit check -",
+			Name: k.file, Cause: cause, Template: true, Minor: minor, AnyKind: true, Fix: k.howToRender(),
 		})
 	}
 }
+
+func (k *kustomization) howToRender() string {
+	return "Render it: kubectl kustomize " + filepath.Dir(k.file) + " | ambit check -"
+}
+
+var namesPolicy = regexp.MustCompile(`AuthorizationPolicy|PeerAuthentication`)
 
 func (l *layout) read(f File) {
 	var tree yaml.Node
@@ -153,6 +158,9 @@ func (l *layout) read(f File) {
 		if file := l.files[filepath.Join(folder, p.Path)]; file != nil {
 			k.Patches[i].Patch = string(file.Text)
 		}
+	}
+	if slices.ContainsFunc(k.Patches, func(p patch) bool { return namesPolicy.MatchString(p.Target.Kind + p.Patch) }) {
+		l.unread = append(l.unread, UnreadFile{Name: k.file, Cause: "it patches a policy, which is judged without the patch", Fix: k.howToRender(), Template: true, Minor: true})
 	}
 }
 

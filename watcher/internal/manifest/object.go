@@ -27,8 +27,10 @@ func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, depth int, c
 			return errorAt(n.Line, "the list cannot be read as JSON")
 		}
 		for i, item := range n.Content {
-			if err := p.value(item, items[i], implied, depth+1, c); err != nil {
+			if err := p.value(item, items[i], implied, depth+1, c); err != nil && !p.survey {
 				return err
+			} else if err != nil && len(c.faults) < maxFindings {
+				c.faults = append(c.faults, fault{err, items[i]})
 			}
 		}
 		return nil

@@ -75,7 +75,7 @@ type content struct {
 	kubernetes bool
 	// foreign is the line of the first document that is not one, or 0.
 	foreign int
-	// faults are the chunks that a survey could not read.
+	// faults are the chunks and the items of lists that a survey could not read.
 	faults []fault
 }
 
@@ -129,7 +129,7 @@ func (p *parser) parse(text []byte, expected bool) (*content, error) {
 				err = cmp.Or(p.blameSlip(next), err)
 			}
 			if err != nil && p.survey {
-				c.faults, err = []fault{{err, next.text}}, nil
+				c.faults, err = append(c.faults, fault{err, next.text}), nil
 			}
 			err = cmp.Or(<-before, err)
 			all.add(&c)

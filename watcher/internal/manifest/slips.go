@@ -34,7 +34,7 @@ func (p *parser) blameSlip(c chunk) error {
 			trial.text, from = append(append(trial.text, c.text[from:at[0]]...), repair...), at[1]
 		}
 		trial.text = append(trial.text, c.text[from:]...)
-		return fmt.Sprint((&parser{name: p.name, reader: p.reader, inspect: p.inspect, survey: p.survey}).readChunk(trial, &content{}))
+		return fmt.Sprint((&parser{name: p.name, reader: p.reader, inspect: p.inspect}).readChunk(trial, &content{}))
 	}
 	fault := faultWithout(nil)
 	i := sort.Search(len(found), func(i int) bool { return faultWithout(found[:i+1]) != fault })

@@ -220,7 +220,7 @@ func (s *surveyor) nothingRead(files []File) {
 		u.Cause, u.Fix = "no file that was read has a Kubernetes object", "Check the paths, and --exclude."
 	}
 	if i := slices.IndexFunc(files, func(f File) bool { return isKustomization(f.Name) }); i >= 0 {
-		u.Fix = "Render it: kubectl kustomize " + filepath.Dir(files[i].Name) + " | ambit check -"
+		u.Fix = (&kustomization{file: files[i].Name}).howToRender()
 	}
 	s.Unread = append(s.Unread, u)
 }

@@ -75,6 +75,13 @@ func TestSurvey(t *testing.T) {
 		"a broken object costs only itself": {
 			files{"a.yaml": deployment("web", "v: 1") + "---\n" + policy}, ".", "", []string{p + "a.yaml:11", "unread a.yaml:8 template=false minor=false"},
 		},
+		"and so does an item of a List": {
+			files{"a.yaml": "kind: List\nitems:\n" + item(policyHead+"spec: 1") + item(policy)}, ".", "", []string{p + "a.yaml:8", "unread a.yaml:7 template=false minor=false"},
+		},
+		"a patch of a policy": {
+			files{"kustomization.yaml": "resources: [a.yaml]\npatches: [{path: b.yaml}]", "a.yaml": policy, "b.yaml": allow}, ".", "",
+			[]string{p + "a.yaml:1 patched", "unread kustomization.yaml template=true minor=true"},
+		},
 		"excludes": {
 			files{"a.yaml": policy, "x/test/a.yaml": "kind: [", "x/y/z/ci/a.yaml": "kind: [", "x/b.tmpl.yaml": "kind: [", "latest/a.yaml": core("Node", "a", "")},
 			".", "test x/**/ci *.tmpl.yaml", []string{p + "a.yaml:1", "Node a latest/a.yaml:2"},
