@@ -205,6 +205,7 @@ var cases = []struct{ name, text, want string }{
 
 	{"a label with a slip", namespaceWith("shop", "istio.io/dataplane_mode: ambient"), "invalid-label namespace-not-enrolled?"},
 	{"a label's value with a slip", namespaceWith("shop", "istio-injection: 'true'"), "invalid-label"},
+	{"labels that are being removed", namespaceWith("shop", ambient+", istio.io/use-waypoint: null") + service("cart") + deployment("web", "istio.io/dataplane-mode: null"), ""},
 	{"a label on the Deployment", deployment("web, labels: {"+ambient+"}", ""), "invalid-label"},
 	{"a label on the Deployment and its pods", deployment("web, labels: {"+ambient+"}", ambient), ""},
 	{"a label as an annotation", object("v1", "Namespace", "shop, annotations: {"+ambient+"}", ""), "invalid-annotation namespace-not-enrolled?"},

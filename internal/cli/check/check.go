@@ -64,7 +64,7 @@ With no PATH it reads the cluster. The exit status is 1 if a finding reaches
 }
 
 func (c *command) run(cmd *cobra.Command, args []string) error {
-	c.source.paths = append(c.source.paths, args...)
+	c.source.paths = slices.Concat(c.source.paths, c.source.filenames, args)
 	if err := c.source.validate(cmd); err != nil {
 		return err
 	}

@@ -21,6 +21,7 @@ type sourceFlags struct {
 	meshflags.Mesh
 	manifests meshflags.Manifests
 	paths     []string
+	filenames []string
 	live      bool
 	remotes   multicluster.Flag
 	timeout   time.Duration
@@ -33,7 +34,8 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	s.manifests.Add(cmd)
 	s.remotes.Add(cmd)
 	cmd.Flag("namespace").Usage = "`NAMESPACE` of the manifests that state none (default: default); for a cluster, the one whose findings to list"
-	cmd.Flags().StringArrayVarP(&s.paths, "manifests", "f", nil, "read the YAML or JSON file or folder at `PATH`, as for an argument; may be repeated")
+	cmd.Flags().StringArrayVar(&s.paths, "manifests", nil, "read the YAML or JSON file or folder at `PATH`, as for an argument; may be repeated")
+	cmd.Flags().StringArrayVarP(&s.filenames, "filename", "f", nil, "another `PATH`, as kubectl spells it")
 	cmd.Flags().BoolVar(&s.live, "live", false, "lay the manifests over the cluster, and list the findings that they have or cause")
 }
 

@@ -107,6 +107,8 @@ func (p *parser) keepUnread(c *content, n *yaml.Node, data []byte, key fact.Key)
 				return err
 			}
 			meta.Namespace, meta.Name = key.Namespace, key.Name
+			dropNulls(meta, n)
+			dropNulls(&w.Template, lookup(n, strings.Split(w.TemplatePath, ".")...))
 			p.setting.label(meta)
 			w.Template.Labels = withLabels(w.Template.Labels, p.setting.templates)
 			d.Workload, d.Object = w, meta
@@ -135,6 +137,15 @@ func checkWorkload(n *yaml.Node, key fact.Key, w *Workload) error {
 		return errorAt(n.Line, "%v", err)
 	}
 	return nil
+}
+
+// dropNulls removes the labels and annotations that have no value, as kubectl apply does.
+func dropNulls(obj metav1.Object, n *yaml.Node) {
+	for field, pairs := range map[string]map[string]string{"labels": obj.GetLabels(), "annotations": obj.GetAnnotations()} {
+		for _, key := range nullKeys(lookup(n, "metadata", field)) {
+			delete(pairs, key)
+		}
+	}
 }
 
 func nullKeys(n *yaml.Node) (keys []string) {

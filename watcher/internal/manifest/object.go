@@ -145,7 +145,9 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	}
 	obj.SetNamespace(key.Namespace)
 	obj.SetName(key.Name)
-	p.setting.label(obj)
+	if p.setting.label(obj); p.survey {
+		dropNulls(obj, n)
+	}
 	k.Default(obj)
 	if err := validate(obj); err != nil {
 		return errorAt(n.Line, "%s: %v", key, err)
