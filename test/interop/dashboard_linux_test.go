@@ -1,6 +1,8 @@
 package interop
 
 import (
+	"crypto/tls"
+	"encoding/pem"
 	"net"
 	"os"
 	"os/exec"
@@ -11,8 +13,10 @@ import (
 
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/proto"
+	"k8s.io/client-go/util/cert"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/testkit/browsertest"
@@ -58,29 +62,35 @@ func (s *spoiler) DeltaAggregatedResources(proxy discovery.AggregatedDiscoverySe
 	}
 }
 
-// start returns the address that it listens on.
-func (s *spoiler) start(t *testing.T, server string) string {
+// start returns the address that it listens on, and the root of its certificate.
+func (s *spoiler) start(t *testing.T, server string) (addr, root string) {
+	chain, key, err := cert.GenerateSelfSignedCertKey("localhost", nil, nil)
+	must(t, err)
+	pair, err := tls.X509KeyPair(chain, key)
+	must(t, err)
 	conn, err := grpc.NewClient("passthrough:///"+server, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	relay := grpc.NewServer()
+	relay := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&pair)))
 	s.server = discovery.NewAggregatedDiscoveryServiceClient(conn)
 	discovery.RegisterAggregatedDiscoveryServiceServer(relay, s)
 	go func() { _ = relay.Serve(l) }()
 	t.Cleanup(relay.Stop)
-	return l.Addr().String()
+	_, rest := pem.Decode(chain)
+	return l.Addr().String(), string(rest)
 }
 
 func TestARealNackReachesTheDashboard(t *testing.T) {
 	m := meshWith(t, ambitCA)
 	open := browsertest.Launch(t)
 	s := &spoiler{policy: "shop/deny"}
-	relay := s.start(t, m.xdsAddr)
+	relay, root := s.start(t, m.xdsAddr)
 	m.b.Forward(t, relay)
 	m.b.ztunnel.Signal(os.Kill)
-	m.b.startZtunnel(t, "XDS_ADDRESS=http://"+relay)
+	m.b.xds = relay
+	m.b.startZtunnel(t, "XDS_ROOT_CA="+m.file(root))
 	db, web := m.b.runPod(t, "shop", "db").report(t), m.a.runPod(t, "shop", "web").report(t)
 
 	dashboard := proctest.Start(t, exec.Command(m.ambit, "dashboard", "--server", m.xdsAddr, "--open=false", "--http-addr", "127.0.0.1:0"))
