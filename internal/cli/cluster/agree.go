@@ -46,6 +46,11 @@ func (j *joiner) obstacles() (lines []string) {
 		}
 	}
 	for _, l := range j.links() {
+		for _, s := range l.reader.secrets {
+			if uid := s.Annotations[annotationUID]; s.Name == l.secretName() && uid != "" && uid != string(l.remote.uid) {
+				add("%s already reads another cluster with the ID %s. If %s replaces that one, first run: %s", l.reader.context, l.remote.id, l.remote.context, l.leave(j.kubeconfig))
+			}
+		}
 		switch address, _ := url.Parse(j.address(l.remote)); {
 		case l.reader.othersSecret(l.remote) != "":
 		case l.reader.istiod:

@@ -19,6 +19,9 @@ import (
 // labelPeer is on all that a cluster holds for the sake of another, and names that one.
 const labelPeer = "ambit-mesh.io/peer"
 
+// annotationUID says which cluster a remote Secret was made for.
+const annotationUID = "ambit-mesh.io/cluster-uid"
+
 // A link lets reader's server read remote.
 type link struct{ reader, remote *member }
 
@@ -110,7 +113,7 @@ func (l link) secret(address string, token *corev1.Secret) (object, error) {
 		CurrentContext: id,
 	})
 	secret := &corev1.Secret{TypeMeta: core("Secret"), ObjectMeta: meta(l.reader.namespace, l.secretName(), l.remote), Data: map[string][]byte{id: kubeconfig}}
-	secret.Labels[labelRemote] = "true"
+	secret.Labels[labelRemote], secret.Annotations = "true", map[string]string{annotationUID: string(l.remote.uid)}
 	return object{l.reader.path("secrets"), secret}, err
 }
 
