@@ -186,6 +186,12 @@ func TestCheckInstall(t *testing.T) {
 		t.Run(name, func(t *testing.T) { expect(t, istioWith(t, c.edits...), "", 1, append(c.texts, "Findings: 1.")...) })
 	}
 
+	t.Run("several clusters", func(t *testing.T) {
+		istio := istioWith(t, "# @istiod", env("AMBIENT_ENABLE_MULTI_NETWORK", "true"), "annotations: {copy: hush}", `labels: {istio/multiCluster: "true"}`)
+		if rendered := expect(t, istio, "", 0, "multicluster: enabled: true"); !strings.Contains(rendered, "--multicluster") {
+			t.Errorf("the chart renders:\n%s", rendered)
+		}
+	})
 	t.Run("text from the cluster stays a comment", func(t *testing.T) {
 		rendered := expect(t, istioWith(t, "registry.example/install-cni:1.29.6", `"cni:1.29.6\nname: taken\u2028name: taken"`), "", 0, "taken")
 		if strings.Contains(rendered, "taken") {

@@ -18,7 +18,7 @@ const keepOnIstiod = "Keep ztunnel on istiod while you need that."
 var istiodSettings = []setting{
 	{"PILOT_AUTO_ALLOW_WAYPOINT_POLICY", "false", "ambit adds no policy that admits only a workload's waypoint, so callers that bypass the waypoint would get in.",
 		"Write an ALLOW policy for each waypoint's identity before you move ztunnel."},
-	{"AMBIENT_ENABLE_MULTI_NETWORK", "false", "ambit serves one network, so its proxies do not learn of the others.", keepOnIstiod},
+	{"PILOT_INSECURE_MULTICLUSTER_KUBECONFIG_OPTIONS", "", "ambit refuses a remote Secret whose kubeconfig runs a program or names a file.", "Give each remote Secret a token."},
 	{"AMBIENT_ENABLE_DRY_RUN_AUTHORIZATION_POLICY", "false", "ambit sends no dry-run policy, so ztunnel stops logging what they would decide.", keepOnIstiod},
 	{"PILOT_ENABLE_SERVICEENTRY_SELECT_PODS", "true", "In ambit a ServiceEntry's workloadSelector always selects pods too.", "Check that no such selector matches a pod."},
 	{"PILOT_ENABLE_K8S_SELECT_WORKLOAD_ENTRIES", "true", "In ambit a Service's selector always selects WorkloadEntries too.", "Check that no such selector matches an entry."},
@@ -26,7 +26,7 @@ var istiodSettings = []setting{
 		"Copy those fields into istiod's meshConfig."},
 	{"ISTIO_WATCH_NAMESPACE", "", "ambit reads every namespace that the mesh configuration discovers.", "Use discoverySelectors."},
 	{"PILOT_IGNORE_RESOURCES", "", "ambit reads every kind that bears on ztunnel.", "Check that the cluster has no objects of the ignored kinds."},
-	{"EXTERNAL_ISTIOD", "false", "It serves other clusters, and ambit serves only its own.", "Keep the other clusters' proxies on istiod."},
+	{"EXTERNAL_ISTIOD", "false", "It serves other clusters, and ambit publishes no root and writes no status there.", "Keep the other clusters' proxies on istiod."},
 	{"COMPLIANCE_POLICY", "", "ambit does not restrict its TLS to that policy.", keepOnIstiod},
 	{"MAX_WORKLOAD_CERT_TTL", "", "As the CA, ambit grants up to 90 days.", "Keep istiod as the CA if that limit matters."},
 	{"PILOT_NODE_UNTAINT_CONTROLLERS_TAINT_NAME", "cni.istio.io/not-ready", "ambit's agent removes only the taint cni.istio.io/not-ready, so new nodes would stay tainted.",
@@ -55,6 +55,7 @@ func (r *reader) readIstiod(p *program) {
 	if !r.enabled(p, "PILOT_ENABLE_AMBIENT", false) && !p.partial {
 		r.report(codeIncomplete, p.object, "It does not serve ambient mode, and ambit does not configure sidecars.", "Turn on Istio's ambient profile first.")
 	}
+	r.Values.Multicluster.Enabled = r.enabled(p, "AMBIENT_ENABLE_MULTI_NETWORK", false)
 	r.reportSettings(p, istiodSettings)
 }
 
@@ -101,12 +102,16 @@ func (r *reader) readMesh(ctx context.Context) {
 		}
 	}
 	if len(rest.Networks) > 0 {
-		r.report(codeNotCarried, object, "It has meshNetworks, and ambit serves one network.", keepOnIstiod)
+		r.report(codeNotCarried, object, "It has meshNetworks, and ambit knows networks only by labels and Gateways.", keepOnIstiod)
+	}
+	if r.Values.Multicluster.Enabled {
+		return
 	}
 	remotes, err := r.secrets.Namespace(key.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "istio/multiCluster=true"})
 	if r.answered(err, "Secrets in "+key.Namespace, "Whether other clusters are in the mesh is unknown") && err == nil {
 		for _, secret := range remotes.Items {
-			r.report(fact.CodeRemoteCluster, "Secret "+key.Namespace+"/"+secret.Name, "It joins another cluster to the mesh, and ambit serves one.", keepOnIstiod)
+			r.report(fact.CodeRemoteCluster, "Secret "+key.Namespace+"/"+secret.Name, "It joins another cluster to the mesh, and with these values ambit reads only this one.",
+				"Set multicluster.enabled, if ztunnel is to reach that cluster.")
 		}
 	}
 }

@@ -76,6 +76,9 @@ type Values struct {
 		DNSCapture        *bool    `json:"dnsCapture,omitempty"`
 		IPv6              *bool    `json:"ipv6,omitempty"`
 	} `json:"mesh,omitzero"`
+	Multicluster struct {
+		Enabled bool `json:"enabled,omitempty"`
+	} `json:"multicluster,omitzero"`
 	TLS struct {
 		SecretName    string `json:"secretName,omitempty"`
 		CreateRoot    *bool  `json:"createRoot,omitempty"`

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 
 	"k8s.io/client-go/rest"
@@ -20,7 +21,7 @@ import (
 func ParseKubeconfig(data []byte) (*rest.Config, error) {
 	file, err := clientcmd.Load(data)
 	if err != nil {
-		return nil, errors.New("it does not parse as a kubeconfig")
+		return nil, fmt.Errorf("it does not parse as a kubeconfig%s", lineOf(err))
 	}
 	for _, name := range slices.Sorted(maps.Keys(file.AuthInfos)) {
 		if field := unsafeField(file.AuthInfos[name]); field != "" {
@@ -33,8 +34,10 @@ func ParseKubeconfig(data []byte) (*rest.Config, error) {
 	}
 	cluster, user := file.Clusters[context.Cluster], file.AuthInfos[context.AuthInfo]
 	switch {
-	case cluster == nil || context.AuthInfo != "" && user == nil:
-		return nil, errors.New("its current context names a cluster or a user that it lacks")
+	case cluster == nil:
+		return nil, fmt.Errorf("its current context names the cluster %.64q, which it lacks", context.Cluster)
+	case context.AuthInfo != "" && user == nil:
+		return nil, fmt.Errorf("its current context names the user %.64q, which it lacks", context.AuthInfo)
 	case cluster.CertificateAuthority != "":
 		return nil, errors.New("its cluster has the field certificate-authority, which names a file; use certificate-authority-data")
 	case user == nil:
@@ -71,6 +74,16 @@ func ParseKubeconfig(data []byte) (*rest.Config, error) {
 		return nil, errors.New("its user has both a token and a username")
 	}
 	return config, nil
+}
+
+var yamlLine = regexp.MustCompile(`yaml: (line \d+):`)
+
+// lineOf returns where a syntax error is, if that is known. The rest of it may quote the text.
+func lineOf(err error) string {
+	if m := yamlLine.FindStringSubmatch(err.Error()); m != nil {
+		return ", at " + m[1]
+	}
+	return ""
 }
 
 // unsafeField returns a field of a user that names a program or a file, or "".

@@ -30,9 +30,9 @@ func TestAKubeconfigNamesNoProgramAndNoFile(t *testing.T) {
 		"is not a URL such as":        text("server: 'https://me:hush@api.example.test'", "", ""),
 		"proxy-url":                   text(server+", proxy-url: hush", "", ""),
 		"both a token":                text(server, "token: hush, username: me", ""),
-		"that it lacks":               strings.Replace(text(server, "token: hush", ""), "user: u}", "user: v}", 1),
+		`user "v", which it lacks`:    strings.Replace(text(server, "token: hush", ""), "user: u}", "user: v}", 1),
 		"no current context":          "",
-		"does not parse":              "token: [hush",
+		"kubeconfig, at line 1":       "token: [hush",
 	} {
 		if _, err := ParseKubeconfig([]byte(kubeconfig)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hush") {
 			t.Errorf("got %v, want an error with %q that quotes no value", err, want)
