@@ -12,6 +12,8 @@ import (
 
 // Remotes is what a server must ask about the other clusters of its mesh.
 type Remotes interface {
+	// Prepare comes before Options.Confirm for a client that holds addresses, and must not block.
+	Prepare(since time.Time)
 	// Spare follows Options.Confirm for a client that holds addresses. It returns nil, or what
 	// leaves alone those of the clusters that could not be confirmed. It must not wait long.
 	Spare(ctx context.Context, since time.Time) cache.Spare
@@ -58,18 +60,22 @@ func (s *Server) Readmit(ask func(*Caller) error) {
 	}
 }
 
-// confirmRemotes is the part of confirm that is about other clusters.
-func (s *sender) confirmRemotes(ctx context.Context, in inbox) error {
+// confirmClusters calls Options.Confirm, and deals with the remote clusters too.
+func (s *sender) confirmClusters(ctx context.Context, in inbox) error {
 	remotes := s.server.opts.Remotes
-	if remotes == nil {
-		return nil
+	spares := remotes != nil && (in.opened.has(cache.Address) || in.opened.has(cache.Workload))
+	if spares {
+		remotes.Prepare(s.opened)
+	}
+	if err := s.server.opts.Confirm(ctx, s.opened); err != nil {
+		return err
 	}
 	if s.caller.remote() {
 		if err := remotes.Confirm(ctx, s.caller.Cluster, s.opened); err != nil {
 			return err
 		}
 	}
-	if in.opened.has(cache.Address) || in.opened.has(cache.Workload) {
+	if spares {
 		s.sub.Load().SetSpare(remotes.Spare(ctx, s.opened))
 	}
 	return nil

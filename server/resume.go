@@ -27,10 +27,7 @@ func (s *sender) confirm(in inbox) bool {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, maxConfirmWait)
 	defer cancel()
-	err := s.server.opts.Confirm(ctx, s.opened)
-	if err == nil {
-		err = s.confirmRemotes(ctx, in)
-	}
+	err := s.confirmClusters(ctx, in)
 	if s.confirmed = err == nil; s.confirmed {
 		return true
 	}

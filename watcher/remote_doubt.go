@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/base/pause"
@@ -26,8 +24,8 @@ type Doubt struct {
 	// Read says that the cluster has facts in force, and so a known Network.
 	Read    bool
 	Network string
-	// Changed is when a batch last had a change of the cluster, or else when it was added.
-	Changed time.Time
+	// Changed returns when a batch last had a change of the cluster, or else when it was added. It never waits.
+	Changed func() time.Time
 	// Ended is closed once the batches have caught up, or the cluster has left.
 	Ended <-chan struct{}
 }
@@ -46,24 +44,34 @@ func (w *Watcher) Doubts(ctx context.Context, since time.Time) (doubts []Doubt) 
 		return nil
 	}
 	m.reconcile()
-	var all []*remote
-	well := map[*remote]bool{}
-	m.locked(func() {
-		all = slices.Collect(maps.Values(m.byID))
-		for _, r := range all {
-			if well[r] = r.doubt == nil && (r.active == nil || r.active.source.Unconfirmed() == nil); well[r] && r.active != nil {
-				r.active.source.Ask(since) // so that all are asked at once
-			}
-		}
-	})
 	ctx, cancel := context.WithTimeout(ctx, remoteWait)
 	defer cancel()
-	for _, r := range all {
-		if !well[r] || m.confirmSource(ctx, r, since) != nil || !m.awaitHandled(ctx, r) {
+	for r, well := range m.ask(since) {
+		if !well || m.confirmSource(ctx, r, since) != nil || !m.awaitHandled(ctx, r) {
 			doubts = append(doubts, m.doubt(r, since))
 		}
 	}
 	return doubts
+}
+
+// AskRemotes starts what Doubts will wait for, so that it runs beside Confirm.
+func (w *Watcher) AskRemotes(since time.Time) {
+	if w.remotes != nil {
+		w.remotes.ask(since)
+	}
+}
+
+// ask starts to confirm all remotes at once, and says of each whether it is worth waiting for.
+func (m *remotes) ask(since time.Time) map[*remote]bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	well := make(map[*remote]bool, len(m.byID))
+	for _, r := range m.byID {
+		if well[r] = r.doubt == nil && (r.active == nil || r.active.source.Unconfirmed() == nil); well[r] && r.active != nil {
+			r.active.source.Ask(since)
+		}
+	}
+	return well
 }
 
 // DoubtEnded receives after a Doubt has ended.
@@ -135,7 +143,7 @@ func (m *remotes) doubt(r *remote, since time.Time) Doubt {
 	} else if since.After(r.doubt.since) {
 		r.doubt.since = since
 	}
-	out := Doubt{ID: r.id, Changed: r.changed, Ended: r.doubt.ended}
+	out := Doubt{ID: r.id, Changed: func() time.Time { return *r.changed.Load() }, Ended: r.doubt.ended}
 	if out.Read = r.active != nil; out.Read {
 		out.Network = r.active.source.Network()
 	}

@@ -3,16 +3,18 @@ package watcher
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/watcher/internal/kube"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
-	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // maxRemoteChanges bounds what the remote clusters add to a batch other than the first. So one
 // that joins or leaves holds up a local change for milliseconds, however large it is.
-const maxRemoteChanges = 512
+// A Service counts as several, since it rebuilds its pods.
+const maxRemoteChanges, serviceWeight = 512, 8
 
 // A feed carries the changes of one remote cluster into the batches.
 type feed struct {
@@ -25,7 +27,7 @@ type feed struct {
 	// holds counts the reasons to take no more for now.
 	holds int
 	// changed is when a batch last had a change of the cluster, or else when it was added.
-	changed time.Time
+	changed atomic.Pointer[time.Time]
 }
 
 func (f *feed) canTake() bool {
@@ -49,41 +51,62 @@ func inCluster(id string, changes []fact.Change) []fact.Change {
 	return changes
 }
 
-// feedOrder places a change so that every part of a long queue leaves a state that makes sense:
-// an object comes after those that it depends on and goes before them, and the cluster is whole
-// only while all of its pods are there.
-func feedOrder(c fact.Change) int {
-	n := len(kinds.Remote)
-	if c.Key.Kind == fact.KindCluster {
-		if cluster, ok := c.Fact.(*fact.Cluster); ok && cluster.Whole {
-			return 2*n + 3
-		}
+// A long queue leaves in parts, and each must leave a state that is no older than the one before,
+// even for a proxy that had the cluster from another replica. On the local network a pod must find
+// its Services there. On another, a Service must find all its pods, since they are served as one.
+var (
+	nearOrder = []fact.Kind{fact.KindNamespace, fact.KindNode, fact.KindRuntimeClass, fact.KindGateway, fact.KindService, fact.KindEndpointSlice, fact.KindPod}
+	farOrder  = []fact.Kind{fact.KindNamespace, fact.KindNode, fact.KindRuntimeClass, fact.KindGateway, fact.KindEndpointSlice, fact.KindPod, fact.KindService}
+)
+
+// place returns the turn of a change. Deletions come after the rest and in reverse, and the
+// cluster is whole only while all of its pods are there.
+func place(c fact.Change, order []fact.Kind) int {
+	i, n := slices.Index(order, c.Key.Kind), len(order) // -1 for a report
+	switch cluster, _ := c.Fact.(*fact.Cluster); {
+	case cluster != nil && cluster.Whole:
+		return 2*n + 3
+	case c.Key.Kind == fact.KindCluster:
 		return 0
-	}
-	i := slices.IndexFunc(kinds.Remote, func(k *kinds.Kind) bool { return k.Name == c.Key.Kind })
-	if c.Fact == nil {
+	case c.Fact == nil:
 		return 2*n + 1 - i
+	default:
+		return i + 2
 	}
-	return i + 2 // a report has the index -1
 }
 
-// inFeedOrder takes time in proportion to the changes, which may be a whole cluster's.
-func inFeedOrder(changes []fact.Change) []fact.Change {
+// inOrder takes time in proportion to the changes, which may be a whole cluster's.
+func inOrder(changes []fact.Change, order []fact.Kind) []fact.Change {
 	if len(changes) < 2 {
 		return changes
 	}
-	starts, sorted := make([]int, 2*len(kinds.Remote)+5), make([]fact.Change, len(changes))
+	starts, sorted := make([]int, 2*len(order)+5), make([]fact.Change, len(changes))
 	for _, c := range changes {
-		starts[feedOrder(c)+1]++
+		starts[place(c, order)+1]++
 	}
 	for i := 1; i < len(starts); i++ {
 		starts[i] += starts[i-1]
 	}
 	for _, c := range changes {
-		at := &starts[feedOrder(c)]
+		at := &starts[place(c, order)]
 		sorted[*at], *at = c, *at+1
 	}
 	return sorted
+}
+
+// fitting returns how many changes of a queue fit in some room, and what they take of it. One always does.
+func fitting(queue []fact.Change, room int) (n, taken int) {
+	for _, c := range queue {
+		weight := 1
+		if c.Key.Kind == fact.KindService {
+			weight = serviceWeight
+		}
+		if n > 0 && taken+weight > room {
+			break
+		}
+		n, taken = n+1, taken+weight
+	}
+	return n, taken
 }
 
 // Ready, Take and Done are those of the local store, with the remote clusters' changes added.
@@ -91,6 +114,7 @@ func (m *remotes) Ready() <-chan struct{} { return m.local.Ready() }
 
 func (m *remotes) Take() ([]fact.Change, time.Time) {
 	changes, observed := m.local.Take()
+	network := kube.NetworkOf(m.local, m.opts.Reader)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	rescope := slices.ContainsFunc(changes, func(c fact.Change) bool {
@@ -106,7 +130,11 @@ func (m *remotes) Take() ([]fact.Change, time.Time) {
 		if r.canTake() {
 			r.taken = r.store
 			r.queue, r.observed = r.store.Take()
-			r.queue = inFeedOrder(inCluster(r.id, r.queue))
+			order := nearOrder
+			if r.active != nil && r.active.source.Network() != network {
+				order = farOrder
+			}
+			r.queue = inOrder(inCluster(r.id, r.queue), order)
 		}
 		if len(r.queue) > 0 {
 			waiting = append(waiting, r)
@@ -116,14 +144,15 @@ func (m *remotes) Take() ([]fact.Change, time.Time) {
 	slices.SortFunc(waiting, func(a, b *remote) int { return cmp.Compare(len(a.queue), len(b.queue)) })
 	room := maxRemoteChanges
 	for i, r := range waiting {
-		n := len(r.queue)
+		n, taken := len(r.queue), 0
 		if m.started {
-			n = min(n, room/(len(waiting)-i))
+			n, taken = fitting(r.queue, room/(len(waiting)-i))
 		}
 		if len(changes) == 0 || r.observed.Before(observed) {
 			observed = r.observed
 		}
-		changes, r.queue, r.changed, room = append(changes, r.queue[:n]...), r.queue[n:], time.Now(), room-n
+		changes, r.queue, room = append(changes, r.queue[:n]...), r.queue[n:], room-taken
+		r.changed.Store(new(time.Now()))
 	}
 	m.started = true
 	return changes, observed

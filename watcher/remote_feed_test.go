@@ -15,7 +15,7 @@ func TestALargeClusterJoinsAndLeavesInPartsBesideOtherChanges(t *testing.T) {
 	m := newRemotes(local, Options{}.withDefaults())
 	m.Take()
 	add := func(id string, pods int) *remote {
-		r := &remote{id: id, feed: feed{store: m.newStore()}, active: &connection{stop: func() {}}}
+		r := &remote{id: id, feed: feed{store: m.newStore()}}
 		for i := range pods {
 			r.store.Put(store.Item{Key: fact.Key{Kind: fact.KindPod, Namespace: "shop", Name: fmt.Sprint(i)}, Fact: &fact.Pod{}})
 		}
@@ -56,6 +56,7 @@ func TestALargeClusterJoinsAndLeavesInPartsBesideOtherChanges(t *testing.T) {
 	if got, want := drain(), []fact.Kind{fact.KindNamespace, fact.KindPod, fact.KindCluster}; !slices.Equal(got, want) {
 		t.Errorf("it joins in the order %v, want %v", got, want)
 	}
+	large.active = &connection{stop: func() {}}
 	m.disconnect(large)
 	large.leaving = true
 	if got, want := drain(), []fact.Kind{fact.KindCluster, fact.KindPod, fact.KindNamespace}; !slices.Equal(got, want) || m.byID["large"] != nil {

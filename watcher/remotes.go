@@ -177,7 +177,8 @@ func (m *remotes) reconcile() {
 	for i, o := range m.offers() {
 		r := m.byID[o.id]
 		if delete(unnamed, o.id); r == nil {
-			r = &remote{id: o.id, added: time.Now(), feed: feed{changed: time.Now()}}
+			r = &remote{id: o.id, added: time.Now()}
+			r.changed.Store(new(r.added))
 			m.byID[o.id] = r
 		}
 		if r.secret, r.leaving = o.secret, false; i >= MaxRemotes {

@@ -14,6 +14,9 @@ import (
 // maxEdits bounds the services whose latest change is remembered.
 const maxEdits = 1 << 14
 
+// Prepare has the remote clusters confirmed while the local one is.
+func (m *remoteClusters) Prepare(since time.Time) { m.Watcher.AskRemotes(since) }
+
 // Spare leaves a resuming proxy what it holds of the remote clusters that cannot be confirmed. It
 // may come from a replica that has a newer state of them, and refusing it would hold up local policy.
 func (m *remoteClusters) Spare(ctx context.Context, since time.Time) cache.Spare {
@@ -62,7 +65,7 @@ func (m *remoteClusters) mayBeBehind(d watcher.Doubt, service string, now *cache
 		return false
 	}
 	edited, _ := m.edits.Peek(service)
-	return !edited.After(d.Changed)
+	return !edited.After(d.Changed())
 }
 
 // noteEdits records the services that a batch, taken at a time, has changed or removed.

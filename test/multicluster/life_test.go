@@ -19,6 +19,7 @@ import (
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
+	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/replica"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
@@ -249,10 +250,20 @@ func neverRead(w world) {
 			})
 		}
 
-		w.east.SyncYAML(webPods(network, 2, 3))
+		// East comes back with more than one batch takes.
+		more := []string{webPods(network, 2, 3)}
+		for i := range 70 {
+			more = append(more, service(fmt.Sprint("shop/s", i), fmt.Sprint("10.96.3.", i+1), true))
+		}
+		w.east.SyncYAML(documents(more...))
 		toEast.Reset()
 		for _, p := range proxies {
-			w.await(p, func() error { return holds(p, endpoint) }, "-"+onlyThere, "-"+eastPod("web-1"))
+			w.await(p, func() error {
+				if network == "there" && (len(p.Services[web].GetSubjectAltNames()) != 2 || p.Workloads[endpoint].GetCapacity().GetValue() != 2) {
+					return fmt.Errorf("it holds a part of east: %v and %v", p.Services[web], p.Workloads[endpoint])
+				}
+				return holds(p, endpoint)
+			}, "-"+onlyThere, "-"+eastPod("web-1"))
 			w.awaitSame(p, b)
 		}
 		a.Stop()
@@ -325,6 +336,11 @@ func outage(w world) {
 		if len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return !strings.Contains(metrics, "\n"+name+"{") }) {
 			w.t.Errorf("%s has %v, and not all are served", path, names)
 		}
+	}
+	var status strings.Builder
+	cli.Run(w.t.Context(), []string{"status", "--server", r.XDSAddr()}, &status, &status)
+	if !regexp.MustCompile(`(?m)^.*east +there +stale +\d`).MatchString(status.String()) {
+		w.t.Errorf("ambit status does not show east:\n%s", &status)
 	}
 	gen := pushgen.New(pushgen.Options{Multicluster: true})
 	gen.Apply(append(r.Watcher.Facts(), r.Watcher.RemoteFacts()...))
