@@ -1,6 +1,7 @@
 package declared
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -70,12 +71,12 @@ func (b *builder) runWorkload(d *watcher.Document) {
 	}
 }
 
-// startPod runs a Pod that has been written, and not scheduled.
+// startPod runs a Pod that has been written, and has no status.
 func (b *builder) startPod(d *watcher.Document) {
 	written, isPod := d.Object.(*corev1.Pod)
-	if f, ok := b.facts[d.Key].(*fact.Pod); ok && isPod && !isRunning(f) && !d.Whole {
+	if f, ok := b.facts[d.Key].(*fact.Pod); ok && isPod && len(f.IPs) == 0 && f.BadIP == "" && written.Status.Phase == "" && !d.Whole {
 		pod := *f
-		pod.Node, pod.IPs, pod.Ready = Node, b.address(d.Key.String()), true
+		pod.Node, pod.IPs, pod.Ready = cmp.Or(f.Node, Node), b.address(d.Key.String()), true
 		pod.PodTemplate = b.template(f.Namespace, f.WorkloadName, &corev1.PodTemplateSpec{ObjectMeta: written.ObjectMeta, Spec: written.Spec}, fact.Labels{}, nil)
 		b.set(d.Key, &pod)
 	}

@@ -129,7 +129,17 @@ func isNameLabel(key string) bool {
 }
 
 // isOutside reports whether a group is of pods that no proxy stands before.
-func isOutside(g *reach.Group) bool { return g.Proxy == reach.NoProxy && isPods(g) && !isAnnotated(g) }
+func isOutside(g *reach.Group) bool {
+	return g.Proxy == reach.NoProxy && isPods(g) && !isAnnotated(g) && !showsEnvoy(g)
+}
+
+// isPlainAddress reports whether a group only stands for some endpoints of a service, such as outside hosts.
+func isPlainAddress(g *reach.Group) bool {
+	return g.Proxy == reach.NoProxy && (g.Kind == fact.KindServiceEntry || g.Kind == fact.KindEndpointSlice)
+}
+
+// showsEnvoy reports whether a group's pods have a sign of an Envoy, though ambit captures nothing for it.
+func showsEnvoy(g *reach.Group) bool { return g.Pods[0].Injected || g.Pods[0].Proxy != nil }
 
 // isAnnotated reports whether a group's pods are captured now, whatever is intended.
 func isAnnotated(g *reach.Group) bool {
@@ -173,16 +183,21 @@ func (j *judge) checkEnforced(p *policy) {
 		return
 	}
 	var outside, waypoints []*reach.Group
+	enforced := 0
 	for _, g := range p.covered {
-		if isOutside(g) {
+		switch {
+		case isOutside(g):
 			outside = append(outside, g)
-		} else if g.Proxy == reach.Waypoint {
+		case g.Proxy == reach.Waypoint:
 			waypoints = append(waypoints, g)
+		case !isPlainAddress(g):
+			enforced++
 		}
 	}
-	enforced := len(p.covered) - len(outside) - len(waypoints)
 	r := report{code: codeOutside, severity: Error, field: "spec.selector", fix: "Enroll the pods, or keep callers out with a NetworkPolicy."}
 	switch labels := j.NamespaceLabels(p.key.Namespace); {
+	case enforced == 0 && !j.isRoot(p.key.Namespace) && slices.Contains(j.opts.Pushgen.Enrollment.ExcludeNamespaces, p.key.Namespace):
+		r.effect, p.unenforced = "Nothing enforces it, because its namespace is excluded from capture.", true
 	case len(outside) > 0 && enforced == 0:
 		r.effect = fmt.Sprintf("Nothing enforces it, because what it covers is outside the mesh: %s. For the first, %s.", j.nameOf(outside), j.whyOutside(outside[0]))
 		if r.doubt = j.doubtAboutOutside(outside[0]); wide && (isAmbient(labels) || declared.Injects(labels)) {
@@ -195,8 +210,6 @@ func (j *judge) checkEnforced(p *policy) {
 		if j.isRoot(p.key.Namespace) {
 			r.severity = Info
 		}
-	case len(p.covered) == 0 && !j.isRoot(p.key.Namespace) && slices.Contains(j.opts.Pushgen.Enrollment.ExcludeNamespaces, p.key.Namespace):
-		r.effect, p.unenforced = "Nothing enforces it, because its namespace is excluded from capture.", true
 	case len(waypoints) > 0 && enforced == 0 && !wide && p.access != nil:
 		r.code, r.effect = codeSelectsWaypoint, fmt.Sprintf("It selects only the pods of a waypoint, which ignores a policy with a selector: %s.", j.nameOf(waypoints))
 		r.fix, p.unenforced = "Name the Gateway, or the Service, in targetRefs instead.", true

@@ -108,6 +108,9 @@ func newJudge(m *declared.Mesh, paths *reach.Mesh, opts Options) *judge {
 		if c.Key.Cluster != "" {
 			continue
 		}
+		if g, ok := c.Fact.(*fact.Gateway); ok && g.Class != "istio" && !m.IsWaypoint(g) && !isSlip(g.Class, declared.WaypointClass) {
+			j.in(c.Key.Namespace).lacking = "a Gateway's controller may make more"
+		}
 		switch c.Key.Kind {
 		case fact.KindNamespace:
 			j.in(c.Key.Name)
@@ -168,7 +171,7 @@ func (j *judge) indexWorkloads() {
 		j.groups = append(j.groups, g)
 		ns, account := j.in(g.Namespace), accountOf(g)
 		ns.groups, ns.accounts[account] = append(ns.groups, g), append(ns.accounts[account], g)
-		if j.noteName(fact.Key{Kind: kindAccount, Namespace: g.Namespace, Name: account}); !g.Labels.Has(fact.LabelGatewayName) && g.Kind != fact.KindEndpointSlice {
+		if j.noteName(fact.Key{Kind: kindAccount, Namespace: g.Namespace, Name: account}); !g.Labels.Has(fact.LabelGatewayName) && !isPlainAddress(g) {
 			ns.workloads++
 		}
 		for key, value := range g.Labels.All() {

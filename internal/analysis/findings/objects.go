@@ -80,7 +80,7 @@ func (j *judge) checkWorkload(g *reach.Group) {
 	case (!pod.Injected || guess != "") && slices.ContainsFunc(spec.Containers, func(c corev1.Container) bool { return c.Name == "istio-proxy" && c.Image == "auto" }):
 		r.effect, r.fix = `Its image "auto" is replaced only by the injector, which does not take this pod, so it cannot start.`, "Give the pod the label "+fact.SidecarInject+"=true."
 		r.value, r.doubt = "auto", cmp.Or(guess, r.doubt)
-	case pod.Node != declared.Node && isOutside(g) && pod.Proxy == nil && j.Defines(g.Namespace) && j.WouldInject(pod.PodTemplate):
+	case pod.Node != declared.Node && isOutside(g) && j.Defines(g.Namespace) && j.WouldInject(pod.PodTemplate):
 		r.effect, r.fix = "It should have a sidecar, and has none, so no policy is enforced for it.", "Restart it, once the injector is running."
 	default:
 		return

@@ -126,11 +126,11 @@ func (j *judge) reachesZtunnel(p *policy) (may bool, doubt string) {
 		switch {
 		case g.Proxy == reach.Ztunnel, isAnnotated(g):
 			return true, ""
-		case g.Proxy == reach.Sidecar:
+		case g.Proxy == reach.Sidecar, g.Proxy == reach.NoProxy && showsEnvoy(g):
 			envoys, sidecars = envoys+1, sidecars+1
 		case g.Proxy == reach.Gateway:
 			envoys++
-		case g.Proxy == reach.NoProxy && !isPods(g) && g.Kind != fact.KindEndpointSlice:
+		case g.Proxy == reach.NoProxy && !isPods(g) && !isPlainAddress(g):
 			others++
 		}
 	}

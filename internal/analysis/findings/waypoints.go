@@ -33,6 +33,9 @@ type hop struct {
 
 func (j *judge) checkService(s *reach.Service) {
 	j.checkProtocols(s)
+	if service, ok := j.Fact(s.Key).(*fact.Service); ok && service.Headless {
+		return // calls go to the pods' own addresses
+	}
 	via := j.paths.WaypointOf(s)
 	for i := 0; via != nil && i < len(s.Endpoints); i++ {
 		h := hop{front: s.Key, via: via, to: s.Endpoints[i].Group, ports: map[uint32]bool{}}
