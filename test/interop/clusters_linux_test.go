@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -14,6 +15,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/nodetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
@@ -157,6 +159,9 @@ func TestTwoClustersOnOneNetwork(t *testing.T) {
 
 // TestTwoNetworks has real ztunnels at both ends of the double tunnel, and a stand-in for the Envoy between them.
 func TestTwoNetworks(t *testing.T) {
+	if needZtunnel(t); ztunnel.ReleaseOf(os.Getenv("ZTUNNEL_VERSION")) < ztunnel.ReleaseOf("1.27.0") {
+		t.Skip("this ztunnel addresses a double tunnel to the pod's port, and not to the Service's")
+	}
 	c := newTwoClusters(t, "network-east", "network-west")
 	east, west, eventually := c.east, c.west, xdstest.Eventually
 	caller, web := east.a.runPod(t, "shop", "caller").report(t), west.a.runPod(t, "shop", "web").report(t)
