@@ -240,8 +240,10 @@ func (j *judge) indexDocuments() {
 	// Where definitions are applied together, it is certain that the last wins.
 	clashing := map[string]bool{}
 	for _, r := range j.Manifests.Reports {
-		for _, f := range r.Fact.(*fact.Report).Findings {
-			clashing[f.Object] = clashing[f.Object] || f.Code == fact.CodeDuplicateObject
+		if report, ok := r.Fact.(*fact.Report); ok {
+			for _, f := range report.Findings {
+				clashing[f.Object] = clashing[f.Object] || f.Code == fact.CodeDuplicateObject
+			}
 		}
 	}
 	for i := range j.Manifests.Replaced {
