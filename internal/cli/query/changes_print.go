@@ -129,7 +129,7 @@ func (v changesView) printAccess(p *cmdutil.Page, c *ambitv1.Change) {
 		heading += ", judged on the pods of a later time"
 	}
 	if len(a.GetChanges()) == 0 && !a.GetTruncated() {
-		p.Line("  %s: none was gained or lost.", heading)
+		p.Line("  %s: none was gained or lost at a ztunnel.", heading)
 		return
 	}
 	indent := "  "
@@ -163,6 +163,8 @@ func (v changesView) printRollout(p *cmdutil.Page, c *ambitv1.Change) {
 	}
 	var parts []string
 	switch acks := ask.Counted(r.GetAcks(), "ACK"); {
+	case r == nil && c.GetObject().GetKind() == "AuthorizationPolicy":
+		parts = append(parts, "it changed nothing that they are given, though it may for an Envoy that istiod serves")
 	case r == nil:
 		parts = append(parts, "it changed nothing that they are given")
 	case r.GetAcks() > 0 && changes.Arrived(c):
@@ -170,7 +172,7 @@ func (v changesView) printRollout(p *cmdutil.Page, c *ambitv1.Change) {
 	case r.GetAcks() > 0:
 		parts = append(parts, fmt.Sprintf("%s by %s", acks, after(r.GetTook().AsDuration())))
 	case changes.Arrived(c):
-		parts = append(parts, "none that was connected needed it")
+		parts = append(parts, "no proxy or agent was sent it")
 	}
 	if r.GetNodeTook() != nil {
 		parts = append(parts, v.req.GetNode()+" had it at "+after(r.GetNodeTook().AsDuration()))

@@ -197,7 +197,7 @@ func rolloutOf(c *ambitv1.Change) section {
 		}
 		s.Rows = append(s.Rows, acks)
 	} else if r != nil {
-		s.Empty = "None that was connected needed it."
+		s.Empty = "No proxy or agent was sent it."
 	}
 	if name := r.GetSlowestNode(); name != "" {
 		s.Rows = append(s.Rows, row{Label: "Last to answer", Text: name, Link: nodeRef(name)})
@@ -228,7 +228,7 @@ func accessOf(a *ambitv1.MovedAccess) section {
 	if a.GetTruncated() {
 		s.Lines = append(s.Lines, line{"... and more, which is too long to show.", quiet})
 	} else if len(s.Lines) == 0 {
-		s.Lines = []line{{Text: "None was gained or lost."}}
+		s.Lines = []line{{Text: "None was gained or lost at a ztunnel."}}
 	}
 	if a.GetLaterPods() {
 		s.Lines = append(s.Lines, line{"The pods of that time are forgotten, so this was judged on later ones.", quiet})
