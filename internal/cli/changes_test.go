@@ -20,7 +20,7 @@ import (
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
-func allowManifest(path, app, account string) string {
+func allowAccountManifest(path, app, account string) string {
 	return manifest("AuthorizationPolicy", path, "",
 		fmt.Sprintf(`spec: {selector: {matchLabels: {app: %s}}, rules: [{from: [{source: {principals: [cluster.local/ns/shop/sa/%s]}}]}]}`, app, account))
 }
@@ -43,7 +43,7 @@ func TestChangesMergesReplicas(t *testing.T) {
 	for i, app := range []string{"web", "cart", "cart", "cart", "cart", "cart"} {
 		state += podManifest(fmt.Sprintf("shop/%s%d", app, i+1), fmt.Sprintf("worker-%d", i+1), i+1, "labels: {app: "+app+"}"+captured)
 	}
-	f := startFleet(t, 2, state+allowManifest("shop/cart", "cart", "web1"))
+	f := startFleet(t, 2, state+allowAccountManifest("shop/cart", "cart", "web1"))
 	a, b := f.replicas[0], f.replicas[1]
 	says(t, "changes"+f.flag, 0, "No change was found", "The history goes back to")
 	liveProxy(t, a, "worker-1", "")
@@ -53,7 +53,7 @@ func TestChangesMergesReplicas(t *testing.T) {
 	stuckProxy(t, a, "worker-5") // and worker-6 has no proxy
 	invoke(t, "get policies --watch --server "+a.XDSAddr()).stdout.await(t, "cart")
 
-	f.write(state + allowManifest("shop/cart", "cart", "other"))
+	f.write(state + allowAccountManifest("shop/cart", "cart", "other"))
 	comesToSay(t, "changes"+f.flag, "AuthorizationPolicy shop/cart changed",
 		"- rules[0].from[0].source.principals: cluster.local/ns/shop/sa/web1 + rules[0].from[0].source.principals: cluster.local/ns/shop/sa/other",
 		"lost on every port, by: cluster.local/ns/shop/sa/web1", "2 ACKs by", "rejected by worker-4; still behind: worker-5; no proxy now: worker-6", "!selector")
@@ -61,7 +61,7 @@ func TestChangesMergesReplicas(t *testing.T) {
 	says(t, "changes --node worker-1"+f.flag, 0, "No change was found")
 
 	// The access of an old change is that of its own time.
-	f.write(ambientShop + podManifest("shop/web1", "worker-1", 1, "labels: {app: web}"+captured) + allowManifest("shop/cart", "cart", "other") + allowManifest("shop/web", "web", "x"))
+	f.write(ambientShop + podManifest("shop/web1", "worker-1", 1, "labels: {app: web}"+captured) + allowAccountManifest("shop/cart", "cart", "other") + allowAccountManifest("shop/web", "web", "x"))
 	comesToSay(t, "changes pod"+f.flag, "Pod shop/cart6 deleted", "- nodeName: worker-6", "!Authorization")
 	f.grow()
 	liveProxy(t, f.replicas[2], "worker-7", "")
@@ -90,7 +90,7 @@ func TestChangesNameTheFieldManager(t *testing.T) {
 	t.Parallel()
 	cluster := kubetest.Start(t)
 	cluster.InstallCRDs()
-	cluster.SyncYAML(ambientShop + podManifest("shop/cart", "worker-1", 1, "labels: {app: cart, old: x}") + allowManifest("shop/cart", "cart", "web"))
+	cluster.SyncYAML(ambientShop + podManifest("shop/cart", "worker-1", 1, "labels: {app: cart, old: x}") + allowAccountManifest("shop/cart", "cart", "web"))
 	w, err := watcher.NewKubernetes(cluster.Config(), watcher.Options{Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)
