@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cespare/xxhash/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
@@ -18,12 +17,8 @@ import (
 	"github.com/ambit-mesh/ambit/proto/istio/security"
 )
 
-const (
-	// maxAccessBytes bounds the changes of access in an answer.
-	maxAccessBytes = 1 << 20
-	// callersPerComparison is how many callers are sorted into classes in the time of one comparison.
-	callersPerComparison = 4
-)
+// maxAccessBytes bounds the changes of access in an answer.
+const maxAccessBytes = 1 << 20
 
 // addTo adds the changes of access. Groups that come out alike are reported as one.
 func (c *comparison) addTo(out *ambitv1.PreviewResponse) {
@@ -33,12 +28,13 @@ func (c *comparison) addTo(out *ambitv1.PreviewResponse) {
 		checks = append(checks, g.checks()...)
 	}
 	c.callers.settle(policiesOf(checks))
+	classifier := newClassifier(c.callers, c.work)
 
 	members := map[*ambitv1.AccessChange]*group{}
 	byOutcome := map[string]*ambitv1.AccessChange{}
 	size := 0
 	for _, g := range groups {
-		change, outcome := g.accessChange(c.callers, c.work)
+		change, outcome := g.accessChange(classifier, c.work)
 		if !c.work.Add(0) {
 			break
 		}
@@ -129,15 +125,15 @@ type delta struct {
 }
 
 // accessChange returns what changes, and a text that is equal for equal changes and empty for none.
-func (g *group) accessChange(c *callers, work *reach.Work) (change *ambitv1.AccessChange, outcome string) {
+func (g *group) accessChange(c *classifier, work *reach.Work) (change *ambitv1.AccessChange, outcome string) {
 	checks := g.checks()
 	probes, ranges := g.probes(checks)
 	policies := policiesOf(checks)
 	if !work.Add(len(policies) + len(probes) + len(ranges)*len(ranges)) {
 		return nil, ""
 	}
-	sources, classes := sourcesOf(ranges), c.classes(policies, work)
-	if !work.Add(len(c.all)/callersPerComparison + len(classes)*len(sources)*len(probes)) {
+	sources, classes := sourcesOf(ranges), c.classes(policies)
+	if !work.Add(len(classes) * len(sources) * len(probes)) {
 		return nil, ""
 	}
 
@@ -149,7 +145,7 @@ func (g *group) accessChange(c *callers, work *reach.Work) (change *ambitv1.Acce
 		if !work.Add(0) {
 			return nil, ""
 		}
-		who := c.all[class[0]]
+		who := c.all[class.first[0]]
 		var gains, losses []string
 		for _, from := range sources {
 			gained, lost := make([]byte, len(probes)), make([]byte, len(probes))
@@ -186,7 +182,7 @@ func (g *group) accessChange(c *callers, work *reach.Work) (change *ambitv1.Acce
 		who, known := summaries[string(members[s])]
 		if !known {
 			who = c.summarize(classes, members[s])
-			if summaries[string(members[s])] = who; !work.Add(int(who.names.GetTotal()) / callersPerComparison) {
+			if summaries[string(members[s])] = who; !work.Add(0) {
 				return nil, ""
 			}
 		}
@@ -204,28 +200,4 @@ func (g *group) accessChange(c *callers, work *reach.Work) (change *ambitv1.Acce
 		text = fmt.Appendln(text, s.gained, s.source, access.AllPorts, access.Ports, who.digest)
 	}
 	return change, string(text)
-}
-
-// A summary stands for some callers.
-type summary struct {
-	names  *ambitv1.Names
-	digest uint64
-}
-
-// summarize takes the numbers of some classes, as varints.
-func (c *callers) summarize(classes [][]int32, numbers []byte) summary {
-	var ids []int32
-	for len(numbers) > 0 {
-		n, size := binary.Uvarint(numbers)
-		ids, numbers = append(ids, classes[n]...), numbers[size:]
-	}
-	slices.Sort(ids)
-	names := &ambitv1.Names{Total: uint32(len(ids))}
-	var text []byte
-	for i, id := range ids {
-		if text = binary.AppendVarint(text, int64(id)); i < maxNestedNames {
-			names.Names = append(names.Names, c.names[id])
-		}
-	}
-	return summary{names, xxhash.Sum64(text)}
 }

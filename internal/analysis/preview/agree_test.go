@@ -9,6 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/testing/protocmp"
+
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/declared"
 	"github.com/ambit-mesh/ambit/internal/analysis/reach"
@@ -259,9 +262,21 @@ func TestAPreviewAgreesWithApplyingTheChange(t *testing.T) {
 			old := before.objects(false)[1:] // the ConfigMap stays, so that there is some object
 			files = slices.DeleteFunc(files, func(text string) bool { return slices.Contains(old, text) })
 		}
-		overLive, err := Answer(t.Context(), &ambitv1.PreviewRequest{Manifests: []byte(strings.Join(files, ""))}, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
+		req := &ambitv1.PreviewRequest{Manifests: []byte(strings.Join(files, ""))}
+		overLive, err := Answer(t.Context(), req, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{})
 		if err != nil {
 			t.Fatal(err)
+		}
+		// It must come out the same if one pod stands for its twin. Only the words of a finding may name other pods.
+		job, err := NewJob(req, watcher.NewDraft(live, fact.Reader{}), pushgen.Options{}, false)
+		if err != nil {
+			t.Fatal(err)
+		} else if len(job.live) < len(live) {
+			seen["sample"]++
+		}
+		sampled, err := job.Run(t.Context())
+		if diff := cmp.Diff(overLive, sampled, protocmp.Transform(), protocmp.IgnoreFields(&ambitv1.Finding{}, "effect")); err != nil || diff != "" {
+			t.Fatalf("seed %d: %v (-every pod +a sample):\n%s", seed, err, diff)
 		}
 		trees, err := Compare(t.Context(), before.repository(t), after.repository(t), fact.Reader{}, pushgen.Options{})
 		if err != nil {
@@ -295,9 +310,9 @@ func TestAPreviewAgreesWithApplyingTheChange(t *testing.T) {
 		}
 	}
 	t.Log(seen)
-	for _, what := range []string{"domain", "namespace", "service", "pod", "policy", "gain", "loss"} {
+	for _, what := range []string{"domain", "namespace", "service", "pod", "policy", "gain", "loss", "sample"} {
 		if seen[what] == 0 {
-			t.Errorf("no case moved access by a %s alone, so they test too little", what)
+			t.Errorf("there is no case of a %s, so they test too little", what)
 		}
 	}
 }

@@ -64,16 +64,15 @@ type callers struct {
 	moves   map[move]bool
 	proxies [reach.NumProxies]bool
 
-	// These are set by settle. matched has, for each policy, the callers that each of its lists of identities matches.
-	all     []caller
-	names   []string
-	matched map[*security.Authorization][][]int32
+	// These are set by settle.
+	all   []caller
+	names []string
 }
 
 func newCallers(before, after *reach.Mesh, pairs []*pair) *callers {
 	c := &callers{
 		domains: [2]string{before.Config.TrustDomain, after.Config.TrustDomain},
-		found:   map[caller]bool{}, kinds: map[access.Identity]int{}, moves: map[move]bool{}, matched: map[*security.Authorization][][]int32{},
+		found:   map[caller]bool{}, kinds: map[access.Identity]int{}, moves: map[move]bool{},
 	}
 	c.add(caller{})
 	c.add(c.steady(reach.Ztunnel, access.Identity{TrustDomain: c.domains[1], Namespace: anyName, ServiceAccount: anyName}))
@@ -182,70 +181,6 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 		}
 	}
 	return ids
-}
-
-// matchedBy asks about each list of identities in a policy alone, and adds that to the work done.
-func (c *callers) matchedBy(p *security.Authorization, work *reach.Work) [][]int32 {
-	matched, known := c.matched[p]
-	if known {
-		return matched
-	}
-	for m := range reach.MatchesOf(p) {
-		for _, list := range []*security.Match{
-			{Principals: m.GetPrincipals()}, {Principals: m.GetNotPrincipals()}, {Namespaces: m.GetNamespaces()},
-			{Namespaces: m.GetNotNamespaces()}, {ServiceAccounts: m.GetServiceAccounts()}, {ServiceAccounts: m.GetNotServiceAccounts()},
-		} {
-			size := len(list.Principals) + len(list.Namespaces) + len(list.ServiceAccounts)
-			if size == 0 || !work.Add(size*len(c.all)) {
-				continue
-			}
-			probe := []*security.Authorization{{Groups: []*security.Group{{Rules: []*security.Rules{{Matches: []*security.Match{list}}}}}}}
-			var hits [2][]int32
-			for i, who := range c.all {
-				if access.Decide(probe, access.Connection{From: who.before.identity}).Allowed {
-					hits[0] = append(hits[0], int32(i))
-				}
-				if who.move().renamed && access.Decide(probe, access.Connection{From: who.after.identity}).Allowed {
-					hits[1] = append(hits[1], int32(i))
-				}
-			}
-			matched = append(matched, hits[:]...)
-		}
-	}
-	c.matched[p] = matched
-	return matched
-}
-
-// classes splits the callers into sets that some policies cannot tell apart.
-func (c *callers) classes(policies []*security.Authorization, work *reach.Work) (classes [][]int32) {
-	// At first each move is a class.
-	class, last := make([]int, len(c.all)), 2*int(reach.NumProxies*reach.NumProxies)
-	for i, who := range c.all {
-		m := who.move()
-		class[i] = 2*int(m.before*reach.NumProxies+m.after) + int(bit(m.renamed))
-	}
-	for _, p := range policies {
-		for _, hit := range c.matchedBy(p, work) {
-			split := map[int]int{}
-			for _, i := range hit {
-				if split[class[i]] == 0 {
-					last++
-					split[class[i]] = last
-				}
-				class[i] = split[class[i]]
-			}
-			work.Add(len(hit))
-		}
-	}
-	place := make([]int, last+1) // of each class, from 1
-	for i, n := range class {
-		if place[n] == 0 {
-			classes = append(classes, nil)
-			place[n] = len(classes)
-		}
-		classes[place[n]-1] = append(classes[place[n]-1], int32(i))
-	}
-	return classes
 }
 
 // A source is an address that stands for all that some ranges treat alike.

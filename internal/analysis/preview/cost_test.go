@@ -116,7 +116,7 @@ func liveHeap() float64 {
 
 // held returns the bytes that a replica's mesh holds, and the most that a preview adds. The
 // change is one that rebuilds every pod.
-func held(t *testing.T, mesh func() []fact.Change) (replica, preview float64) {
+func held(t *testing.T, mesh func() []fact.Change, exact bool) (replica, preview, estimate float64) {
 	empty := liveHeap()
 	source, gen, served := watcher.NewDraft(mesh(), fact.Reader{}), pushgen.New(pushgen.Options{}), cache.New(cache.Options{})
 	served.Commit(gen.Apply(source.Facts()).Changes)
@@ -128,23 +128,47 @@ func held(t *testing.T, mesh func() []fact.Change) (replica, preview float64) {
 		return nil
 	}}
 	req := &ambitv1.PreviewRequest{Manifests: []byte(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: istio-system, name: istio}, data: {mesh: "trustDomain: example.org"}}`)}
-	if out, err := Answer(ctx, req, watcher.NewDraft(source.Facts(), fact.Reader{}), pushgen.Options{}); err != nil || out.GetWorkloads().GetTotal() != 5000 {
+	job, err := NewJob(req, watcher.NewDraft(source.Facts(), fact.Reader{}), pushgen.Options{}, exact)
+	if err != nil {
+		t.Fatal(err)
+	}
+	estimate = float64(job.Memory())
+	if out, err := job.Run(ctx); err != nil || out.GetWorkloads().GetTotal() != 5000 {
 		t.Fatal(out.GetWorkloads().GetTotal(), err)
 	}
 	runtime.KeepAlive([]any{source, gen, served})
 	t.Logf("a pod costs the replica %.0f bytes, and a preview %.0f", (before-empty)/5000, (peak-before)/5000)
-	return before - empty, peak - before
+	return before - empty, peak - before, estimate
 }
 
-func TestAPreviewHoldsLessThanTheReplica(t *testing.T) {
-	if replica, preview := held(t, func() []fact.Change { return cluster(t, 5, 100, 10) }); preview > replica {
-		t.Error("the preview holds more than the replica's mesh")
+func TestAPreviewHoldsFarLessThanTheReplica(t *testing.T) {
+	replica, preview, estimate := held(t, func() []fact.Change { return cluster(t, 5, 100, 10) }, false)
+	if preview > replica*2/3 || preview > estimate {
+		t.Errorf("the preview holds more than two thirds as much as the replica's mesh, or than its estimate of %.0f bytes a pod", estimate/5000)
 	}
 }
 
 // The worst case is a mesh in which no two pods are alike.
 func TestMemoryIsAsEstimated(t *testing.T) {
-	if _, preview := held(t, func() []fact.Change { return cluster(t, 5, 1000, 1) }); preview > float64(Memory(5000, 5000, 0)-Memory(0, 0, 0)) {
-		t.Error("the preview holds more than Memory says")
+	if _, preview, estimate := held(t, func() []fact.Change { return cluster(t, 5, 1000, 1) }, true); preview > estimate {
+		t.Errorf("the preview holds more than its estimate of %.0f bytes a pod", estimate/5000)
+	}
+}
+
+// Classes come from a shared partition if a list matches many callers, and from that list if few.
+func TestCallersAreCountedHoweverManyAListMatches(t *testing.T) {
+	req := &ambitv1.PreviewRequest{Manifests: []byte(policyText("ns0", "one", `selector: {matchLabels: {app: a0}}, rules: [
+		{from: [{source: {namespaces: [ns1], notServiceAccounts: [ns1/a0, ns1/a7]}}]}, {from: [{source: {principals: ["*/sa/a7"]}}], to: [{operation: {ports: ["80"]}}]}]`))}
+	out, err := Answer(t.Context(), req, watcher.NewDraft(cluster(t, 2, 2*fewHits, 1), fact.Reader{}), pushgen.Options{})
+	if err != nil || len(out.GetAccess()) != 1 {
+		t.Fatal(out, err)
+	}
+	var got []string
+	for _, a := range out.GetAccess()[0].GetLost() {
+		got = append(got, fmt.Sprint(Scope(a), ": ", a.GetCallers().GetTotal(), " from ", a.GetCallers().GetNames()[0]))
+	}
+	// On every port: plaintext, anyone, ns1/a0, and all of ns0 but a7. On the others: the a7 of ns0, of ns1 and of any namespace.
+	if want := fmt.Sprintf("[every port: %d from plaintext every port but 80: 3 from cluster.local/ns/*/sa/a7]", 2*fewHits+2); fmt.Sprint(got) != want {
+		t.Errorf("got %v, want %s", got, want)
 	}
 }

@@ -58,18 +58,78 @@ func Read(req *ambitv1.PreviewRequest, reader fact.Reader) (*watcher.Manifests, 
 
 func isRead(d watcher.Document) bool { return !d.Unread || d.Workload != nil }
 
-// Answer previews a request on a draft, which it changes. Its error is about the
-// manifests, unless ctx has ended.
-func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Draft, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
-	reader := draft.Reader()
-	m, err := Read(req, reader)
+// A Job is a request that has been read, and is ready to be previewed on a draft.
+type Job struct {
+	deleting  bool
+	manifests *watcher.Manifests
+	draft     *watcher.Draft
+	opts      pushgen.Options
+	sample    *sample
+	// live has the draft's facts that go through the generator.
+	live []fact.Change
+	pods int
+}
+
+// NewJob returns an error that is about the manifests. If exact is set, every pod goes through the
+// generator, which a mesh near its budget needs. Otherwise one may stand for its replicas.
+func NewJob(req *ambitv1.PreviewRequest, draft *watcher.Draft, opts pushgen.Options, exact bool) (*Job, error) {
+	m, err := Read(req, draft.Reader())
 	if err != nil {
 		return nil, err
 	}
-	base := declared.Over(draft.Facts(), nil, reader, opts)
+	j := &Job{deleting: req.GetDelete(), manifests: m, draft: draft, opts: opts, live: draft.Facts()}
+	for _, c := range j.live {
+		if c.Key.Kind == fact.KindPod {
+			j.pods++
+		}
+	}
+	if !exact {
+		j.sample = newSample(j.live, m)
+	}
+	j.live = j.sample.of(j.live)
+	return j, nil
+}
+
+// Memory returns about how many bytes Run adds to the process at its peak. The rates are measured
+// ones, with the garbage that large steps leave before a collection.
+func (j *Job) Memory() uint64 {
+	const fixed, perPod, perBuiltPod = 1 << 20, 300, 700
+	perTemplate, perOther, root := 3000, 2000, rootOf(j.live)
+	// Any other change may have every policy rebuilt, or judged again.
+	if slices.ContainsFunc(j.manifests.Documents, func(d watcher.Document) bool {
+		local := d.Key.Kind == fact.KindAuthorizationPolicy || d.Key.Kind == fact.KindPeerAuthentication || d.Key.Kind == fact.KindService
+		return isRead(d) && (!local || d.Key.Namespace == root)
+	}) {
+		perTemplate, perOther = 5500, 4500
+	}
+	size, templates := fixed+perPod*j.pods, map[*fact.PodTemplate]bool{}
+	for _, c := range j.live {
+		if pod, ok := c.Fact.(*fact.Pod); ok {
+			size, templates[pod.PodTemplate] = size+perBuiltPod, true
+		} else {
+			size += perOther
+		}
+	}
+	return uint64(size + perTemplate*len(templates))
+}
+
+// Answer is NewJob, with every pod, and Run.
+func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Draft, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
+	j, err := NewJob(req, draft, opts, true)
+	if err != nil {
+		return nil, err
+	}
+	return j.Run(ctx)
+}
+
+// Run changes the draft, and may be called once. Its error is about the manifests, unless ctx has ended.
+func (j *Job) Run(ctx context.Context) (_ *ambitv1.PreviewResponse, err error) {
+	m, draft, opts, reader := j.manifests, j.draft, j.opts, j.draft.Reader()
+	base := declared.Over(j.live, nil, reader, opts)
+	j.live = nil
 	applied := m
 	var outcomes []string
-	if !req.GetDelete() {
+	if !j.deleting {
 		outcomes = Apply(draft, m)
 	} else if outcomes, err = remove(draft, m, base.Facts); err != nil {
 		return nil, err
@@ -77,7 +137,7 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 		applied = nil
 	}
 	// The head is made twice, so that it is not held beside both the base and a generator.
-	makeHead := func() *declared.Mesh { return declared.Over(draft.Facts(), applied, reader, opts) }
+	makeHead := func() *declared.Mesh { return declared.Over(j.sample.of(draft.Facts()), applied, reader, opts) }
 	head := makeHead()
 	changes := difference(base, head)
 	rolledOut := map[fact.Key]string{}
@@ -92,7 +152,7 @@ func Answer(ctx context.Context, req *ambitv1.PreviewRequest, draft *watcher.Dra
 	for i, d := range m.Documents {
 		objects = append(objects, object(d.Key, cmp.Or(outcomes[i], rolledOut[d.Key], unchanged)))
 	}
-	return judgeMeshes(ctx, base, makeHead, changes, objects, opts)
+	return judgeMeshes(ctx, base, makeHead, j.sample, changes, objects, opts)
 }
 
 // Compare previews putting one tree of manifests in the place of another.
@@ -118,7 +178,7 @@ func Compare(ctx context.Context, base, head *declared.Mesh, reader fact.Reader,
 			note(d, deleted)
 		}
 	}
-	return judgeMeshes(ctx, base, func() *declared.Mesh { return head }, difference(base, head), objects, opts)
+	return judgeMeshes(ctx, base, func() *declared.Mesh { return head }, nil, difference(base, head), objects, opts)
 }
 
 // agreeOnTrustDomain gives one to two trees that have no mesh ConfigMap. Each has guessed its own from
@@ -160,7 +220,7 @@ func difference(base, head *declared.Mesh) (changes []fact.Change) {
 	return changes
 }
 
-func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *declared.Mesh, changes []fact.Change,
+func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *declared.Mesh, sample *sample, changes []fact.Change,
 	objects []*ambitv1.PreviewObject, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
 	t, err := NewTrial(ctx, base.Facts, opts)
 	if err != nil {
@@ -182,6 +242,8 @@ func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *decl
 	if opts.Multicluster && head.Live {
 		assumed = append(assumed, "Only this cluster is judged: the endpoints and the callers of other clusters are left out.")
 	}
+	sample.restore(was)
+	sample.restore(t.mesh)
 	out, err := compare(ctx, was, t.mesh) // by now the generator is garbage
 	if err != nil {
 		return nil, err

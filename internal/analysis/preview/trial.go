@@ -18,12 +18,6 @@ type Trial struct {
 	mesh    *reach.Mesh
 }
 
-// Memory returns the bytes that a preview takes at most, for a mesh with so many pods, so
-// many distinct templates among them, and so many other objects.
-func Memory(pods, templates, others int) uint64 {
-	return uint64(16<<20 + 900*pods + 3000*templates + 2000*others)
-}
-
 // NewTrial builds the mesh of some facts, which it keeps and reorders.
 func NewTrial(ctx context.Context, facts []fact.Change, opts pushgen.Options) (*Trial, error) {
 	opts.ListRebuilt = false

@@ -28,8 +28,8 @@ const defaultDeny = "{apiVersion: security.istio.io/v1, kind: AuthorizationPolic
 func TestAPreviewThatWouldPassTheMemoryLimitIsRefused(t *testing.T) {
 	conn, _, _ := connect(t, "localhost")
 	c, req := ambitv1.NewAdminServiceClient(conn), &ambitv1.PreviewRequest{Manifests: []byte(defaultDeny)}
-	defer debug.SetMemoryLimit(debug.SetMemoryLimit(16 << 20))
-	if _, err := c.Preview(t.Context(), req); status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "of the 16 MiB that GOMEMLIMIT") {
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(1 << 20))
+	if _, err := c.Preview(t.Context(), req); status.Code(err) != codes.ResourceExhausted || !strings.Contains(err.Error(), "of the 1 MiB that GOMEMLIMIT") {
 		t.Errorf("got %v, want a refusal", err)
 	}
 	debug.SetMemoryLimit(math.MaxInt64)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"runtime/metrics"
@@ -8,9 +9,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/internal/analysis/preview"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/watcher/fact"
+	"github.com/ambit-mesh/ambit/pushgen"
 )
 
 // Preview runs the whole mesh through a generator once more, so it serves one caller at a time.
@@ -32,10 +34,13 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 		return nil, err
 	}
 	defer done()
-	if err := s.roomToRebuild(); err != nil {
+	job, err := preview.NewJob(req, s.parts.Watcher.Draft(), s.parts.Pushgen, s.needsEveryPod())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, errorText(err))
+	} else if err := roomFor(job.Memory()); err != nil {
 		return nil, err
 	}
-	out, err := preview.Answer(ctx, req, s.parts.Watcher.Draft(), s.parts.Pushgen)
+	out, err := job.Run(ctx)
 	if ctx.Err() != nil {
 		return nil, status.FromContextError(ctx.Err()).Err()
 	} else if err != nil {
@@ -44,18 +49,16 @@ func (s *Service) Preview(ctx context.Context, req *ambitv1.PreviewRequest) (*am
 	return out, nil
 }
 
-// roomToRebuild refuses a copy of the mesh that would take the process past GOMEMLIMIT, where the
+// needsEveryPod is true for a mesh that is small, or so near its budget that a preview must count it in full.
+func (s *Service) needsEveryPod() bool {
+	const smallMesh = 2000
+	stats, budget := s.parts.Cache.Stats(), cmp.Or(s.parts.Pushgen.Budgets.Mesh, pushgen.DefaultBudgets().Mesh)
+	return stats.Resources[cache.Address] < smallMesh || stats.Bytes[cache.Address]+stats.Bytes[cache.Authorization] > budget/3
+}
+
+// roomFor refuses a copy of the mesh that would take the process past GOMEMLIMIT, where the
 // garbage collector would starve the pushes until the container is killed.
-func (s *Service) roomToRebuild() error {
-	pods, others, templates := 0, 0, map[*fact.PodTemplate]bool{}
-	for _, c := range s.parts.Watcher.Facts() {
-		if pod, ok := c.Fact.(*fact.Pod); ok {
-			pods, templates[pod.PodTemplate] = pods+1, true
-		} else {
-			others++
-		}
-	}
-	need := preview.Memory(pods, len(templates), others)
+func roomFor(need uint64) error {
 	if used, limit := memory(); used+need <= limit {
 		return nil
 	}
@@ -71,7 +74,7 @@ func (s *Service) roomToRebuild() error {
 // memory returns the bytes that the runtime cannot give up, and its limit.
 func memory() (used, limit uint64) {
 	samples := []metrics.Sample{
-		{Name: "/gc/gomemlimit:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
+		{Name: "/gc/gomemlimit:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/unused:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"},
 		{Name: "/memory/classes/metadata/other:bytes"}, {Name: "/memory/classes/metadata/mspan/inuse:bytes"}, {Name: "/memory/classes/other:bytes"},
 	}
 	metrics.Read(samples)
