@@ -9,7 +9,7 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
 
-func allowManifest(path, spec string) string {
+func authorizationManifest(path, spec string) string {
 	return manifest("AuthorizationPolicy", path, "", "spec: {"+spec+"}")
 }
 
@@ -49,13 +49,13 @@ var busyShop = ambientShop + waypointManifest +
 	serviceManifest("shop/empty", 3, "", "selector: {app: nobody}, ports: [{port: 80}]") +
 	serviceManifest("shop/lost", 4, "labels: {istio.io/use-waypoint: gone}", "selector: {app: web}, ports: [{port: 80}]") +
 	manifest("Service", "shop/db", "", "spec: {clusterIP: None, selector: {app: db}, ports: [{port: 5432, targetPort: 1}]}") +
-	allowManifest("shop/cart", `selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {namespaces: [bank]}}]},
+	authorizationManifest("shop/cart", `selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {namespaces: [bank]}}]},
 		{from: [{source: {principals: [cluster.local/ns/shop/sa/web]}}], to: [{operation: {ports: ["8080", "90"]}}]}]`) +
-	allowManifest("shop/canary", `selector: {matchLabels: {app: cart, version: v2}}, action: DENY, rules: [{from: [{source: {namespaces: [bank]}}]}]`) +
-	allowManifest("shop/stock", `targetRefs: [{group: "", kind: Service, name: stock}, {group: "", kind: Service, name: lost}], rules: [{to: [{operation: {methods: [GET]}}]}]`) +
-	allowManifest("shop/db", `selector: {matchLabels: {app: db}}, rules: [{from: [{source: {ipBlocks: [10.128.0.2/31]}}]}]`) +
-	allowManifest("shop/typo", `selector: {matchLabels: {app: stokc}}, action: DENY, rules: [{}]`) +
-	allowManifest("old/closed", "") +
+	authorizationManifest("shop/canary", `selector: {matchLabels: {app: cart, version: v2}}, action: DENY, rules: [{from: [{source: {namespaces: [bank]}}]}]`) +
+	authorizationManifest("shop/stock", `targetRefs: [{group: "", kind: Service, name: stock}, {group: "", kind: Service, name: lost}], rules: [{to: [{operation: {methods: [GET]}}]}]`) +
+	authorizationManifest("shop/db", `selector: {matchLabels: {app: db}}, rules: [{from: [{source: {ipBlocks: [10.128.0.2/31]}}]}]`) +
+	authorizationManifest("shop/typo", `selector: {matchLabels: {app: stokc}}, action: DENY, rules: [{}]`) +
+	authorizationManifest("old/closed", "") +
 	manifest("PeerAuthentication", "shop/strict", "", "spec: {selector: {matchLabels: {app: web}}, mtls: {mode: STRICT}}")
 
 func TestCan(t *testing.T) {
@@ -132,7 +132,7 @@ func TestCanFromManifests(t *testing.T) {
 	apps := saved(t, ambientShop+deploymentManifest("shop/web", "app: web", "web")+deploymentManifest("shop/cart", "app: cart", "cart")+
 		manifest("Service", "shop/cart", "", "spec: {selector: {app: cart}, ports: [{port: 80, targetPort: http}]}"))
 	with := func(rules string) string {
-		return " -n shop -f " + apps + " --manifests " + saved(t, allowManifest("cart", "selector: {matchLabels: {app: cart}}, rules: ["+rules+"]"))
+		return " -n shop -f " + apps + " --manifests " + saved(t, authorizationManifest("cart", "selector: {matchLabels: {app: cart}}, rules: ["+rules+"]"))
 	}
 	onlyWeb := with("{from: [{source: {serviceAccounts: [shop/web]}}]}")
 	says(t, "can web cart:80"+onlyWeb, 0, "port 8080, by mTLS")

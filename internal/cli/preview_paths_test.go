@@ -33,23 +33,23 @@ func TestPreviewFollowsPaths(t *testing.T) {
 	says(t, preview(useWaypoint)+" -f "+saved(t, ""), 1, "empty")
 
 	// Envoys call with their own identity, and their rules are named and not judged.
-	says(t, preview(allowManifest("shop/default-deny", ""))+" --fail-on none", 0, "cluster.local/ns/shop/sa/waypoint", "cluster.local/ns/edge/sa/ingress", "cluster.local/ns/old/sa/orders")
-	says(t, preview(allowManifest("shop/stock", `targetRefs: [{group: "", kind: Service, name: stock}, {group: "", kind: Service, name: lost}]`))+" --fail-on unjudged", 1,
+	says(t, preview(authorizationManifest("shop/default-deny", ""))+" --fail-on none", 0, "cluster.local/ns/shop/sa/waypoint", "cluster.local/ns/edge/sa/ingress", "cluster.local/ns/old/sa/orders")
+	says(t, preview(authorizationManifest("shop/stock", `targetRefs: [{group: "", kind: Service, name: stock}, {group: "", kind: Service, name: lost}]`))+" --fail-on unjudged", 1,
 		"Service shop/stock: an Envoy enforces AuthorizationPolicy shop/stock, which would change.")
-	says(t, preview(allowManifest("old/closed", "rules: [{}]"))+" --fail-on unjudged", 1, "workload old/orders: an Envoy enforces", "No identity would gain or lose access at a ztunnel.")
+	says(t, preview(authorizationManifest("old/closed", "rules: [{}]"))+" --fail-on unjudged", 1, "workload old/orders: an Envoy enforces", "No identity would gain or lose access at a ztunnel.")
 
 	// A Deployment is rolled out to its pods, and a folder is read whole.
 	renamed := saved(t, deploymentManifest("web", "app: web", "front"))
 	says(t, "preview -n shop --fail-on loss -f "+filepath.Dir(renamed)+f.flag, 1, "Deployment shop/web would be changed", "Workloads (1): shop/web-1", web+" (becomes cluster.local/ns/shop/sa/front)")
 	says(t, preview(deploymentManifest("shop/new", "app: new", "new"))+" --fail-on loss,gain", 0, "Deployment shop/new would be created", "!unscheduled")
 	says(t, preview(deploymentManifest("shop/cart", "app: cart", "cart"))+" --delete --fail-on loss", 1, "Deployment shop/cart would be deleted", "has no endpoint")
-	says(t, preview(allowManifest("shop/slip", "selector: {matchLabels: {app: crat}}")), 1, "AuthorizationPolicy shop/slip (unmatched-selector)")
+	says(t, preview(authorizationManifest("shop/slip", "selector: {matchLabels: {app: crat}}")), 1, "AuthorizationPolicy shop/slip (unmatched-selector)")
 }
 
 func TestPreviewOfTwoTrees(t *testing.T) {
 	tree := func(principal, extra string) string {
 		return saved(t, ambientShop+deploymentManifest("shop/web", "app: web", "web")+deploymentManifest("shop/cart", "app: cart", "cart")+extra+
-			allowManifest("shop/cart", "selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {principals: ['"+principal+"']}}]}]"))
+			authorizationManifest("shop/cart", "selector: {matchLabels: {app: cart}}, rules: [{from: [{source: {principals: ['"+principal+"']}}]}]"))
 	}
 	const web = "cluster.local/ns/shop/sa/web"
 	base := "preview --base " + tree(web, "") + " --head "

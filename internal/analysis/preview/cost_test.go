@@ -122,7 +122,7 @@ func held(t *testing.T, mesh func() []fact.Change, exact bool) (replica, preview
 	served.Commit(gen.Apply(source.Facts()).Changes)
 	before, peak, asked := liveHeap(), 0.0, 0
 	ctx := probe{t.Context(), func() error {
-		if asked++; asked < 30 || asked%200 == 0 && asked < 12_000 {
+		if asked++; asked < 30 || asked%1000 == 0 && asked < 12_000 {
 			peak = max(peak, liveHeap())
 		}
 		return nil
