@@ -188,9 +188,12 @@ func agreeOnTrustDomain(base, head *declared.Mesh, reader fact.Reader, opts push
 		return base, head
 	}
 	with := func(m, source *declared.Mesh) *declared.Mesh {
+		// As a report the configuration becomes a fact, and no object of the files.
 		manifests := *m.Manifests
 		manifests.Reports = append(slices.Clip(manifests.Reports), watcher.Object{Key: reader.MeshKey(), Fact: source.Config})
-		return declared.New(&manifests, reader, opts)
+		configured := declared.New(&manifests, reader, opts)
+		configured.Manifests, configured.Configured = m.Manifests, false
+		return configured
 	}
 	for _, c := range base.Facts {
 		if p, ok := c.Fact.(*fact.AuthorizationPolicy); ok &&
