@@ -28,7 +28,8 @@ lint:
 
 generate:
 	$(TOOL) buf generate
-	$(GO) test ./internal/cli -run CommandReference -update
+	$(GO) test ./internal/cli -run 'CommandReference|Walkthrough' -update
+	$(GO) test ./internal/cli/check -run Manual -update
 
 check-generated:
 	@GO="$(GO)" bash scripts/check-generated.sh
