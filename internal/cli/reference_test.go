@@ -21,7 +21,7 @@ const referenceHead = `# Commands
 <!-- Written from the commands' help by "make generate". -->
 
 Results go to standard output and everything else to standard error. The exit status is 0 for success, 1 for a failure,
-a finding or a difference, and 2 for a wrong call. Each command's ` + "`--help`" + ` says more, with examples.
+a finding or a difference, 2 for a wrong call, and 3 for an answer that an Envoy decides. Each command's ` + "`--help`" + ` says more, with examples.
 
 | Command | Does |
 |---|---|
