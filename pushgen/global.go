@@ -59,7 +59,7 @@ type horizon struct {
 }
 
 func (h horizon) uid(service string) string {
-	return h.gateway.network + SplitHorizonInfix + h.gateway.ref.String() + "/" + h.gateway.address + "/" + service
+	return h.gateway.network + SplitHorizonInfix + h.gateway.String() + "/" + h.gateway.address + "/" + service
 }
 
 // isGlobal judges one cluster's copy of a Service.

@@ -113,7 +113,8 @@ func (m *remotes) start(ctx context.Context) {
 			}
 		}
 	})
-	for deadline := time.Now().Add(m.opts.RemoteTimeout); len(m.syncing()) > 0 && time.Now().Before(deadline) && pause.For(ctx, 5*time.Millisecond); {
+	for deadline := time.Now().Add(m.opts.RemoteTimeout); len(m.syncing()) > 0 && time.Now().Before(deadline) && ctx.Err() == nil; {
+		pause.For(ctx, 5*time.Millisecond)
 	}
 	m.local.Wake()
 }
@@ -234,7 +235,8 @@ func (m *remotes) connect(r *remote, kubeconfig []byte) {
 	m.tasks.Go(func() {
 		select {
 		case <-c.source.Synced():
-			for !m.activate(ctx, r, c) && pause.For(ctx, time.Second) {
+			for ctx.Err() == nil && !m.activate(ctx, r, c) {
+				pause.For(ctx, time.Second)
 			}
 		case <-ctx.Done():
 		}

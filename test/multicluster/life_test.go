@@ -361,7 +361,7 @@ func outage(w world) {
 
 // scrape returns a replica's metrics.
 func scrape(r servetest.Replica) string {
-	response := must(http.Get("http://" + r.HTTPAddr() + "/metrics"))
+	response := must(http.Get("http://" + r.HTTPAddr() + "/metrics")) //nolint:bodyclose // it is, on the next line
 	defer response.Body.Close()
 	return string(must(io.ReadAll(response.Body)))
 }

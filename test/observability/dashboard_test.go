@@ -40,7 +40,7 @@ func TestDashboard(t *testing.T) {
 	open := browsertest.Launch(t)
 	demo := startDemo(t)
 	t.Run("the demo", func(t *testing.T) { showsTheDemo(t, open(t, demo)) })
-	t.Run("it holds still", func(t *testing.T) { holdsStill(t, open(t, demo)) })
+	t.Run("it holds still", func(t *testing.T) { holdsStill(open(t, demo)) })
 	t.Run("accessibility", func(t *testing.T) { isAccessible(t, open, demo) })
 }
 
@@ -87,7 +87,7 @@ func showsTheDemo(t *testing.T, p page) {
 	p.Holds("a change and its time in view", `[...document.querySelector("#changes tbody tr").cells].every((c) => c.offsetWidth > 0 && c.getBoundingClientRect().right <= 375)`)
 }
 
-func holdsStill(t *testing.T, p page) {
+func holdsStill(p page) {
 	p.Choose("#change-filter [name=routine]", "true")
 	p.Sees("#changes", "Pod ")
 	p.Sees("#verdict", "node-7", "node-13")

@@ -71,7 +71,7 @@ func managedKeys(entries []metav1.ManagedFieldsEntry) (set keySets) {
 			} `json:"f:metadata"`
 		}
 		if e.FieldsV1 != nil {
-			_ = json.Unmarshal(e.FieldsV1.Raw, &fields) // the API server has written it
+			_ = json.Unmarshal(e.FieldsV1.GetRawBytes(), &fields) // the API server has written it
 		}
 		return keySets{unprefixed(fields.Metadata.Labels), unprefixed(fields.Metadata.Annotations)}
 	}

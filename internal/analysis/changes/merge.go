@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// DefaultLimit and MaxLimit are those of a request.
-	DefaultLimit, MaxLimit = 50, 1000
+	// DefaultLimit is how many changes a request with no limit gets.
+	DefaultLimit = 50
+	// MaxLimit is the most that one can ask for.
+	MaxLimit = 1000
 	// MaxNames bounds each list of nodes in a rollout.
 	MaxNames = 100
 	// sameWithin is how far apart two replicas may have seen one change.

@@ -118,7 +118,7 @@ var cases = []struct{ name, text, want string }{
 	{"policies with no workloads", namespaceWith("shop", ambient) + authz("p", cart+principal("shop/sa/web")), ""},
 	{"another team's policy", shop + authz("p, namespace: billing", "selector: {matchLabels: {app: ledger}}"), ""},
 	{"a policy's namespace with a slip", shop + authz("p, namespace: shpo", cart), "unknown-namespace"},
-	{"the root namespace with a slip", shop + authz("p, namespace: istio-sytem", ""), "unknown-namespace"},
+	{"the root namespace with a slip", shop + authz("p, namespace: istio-sysem", ""), "unknown-namespace"},
 
 	{"a caller", shop + authz("p", cart+principal("shop/sa/web")), ""},
 	{"an account with a slip", shop + authz("p", deny+principal("shop/sa/wbe")), "unknown-caller"},

@@ -403,11 +403,3 @@ func (j *judge) add(s subject, f Finding, field, value, doubt string) {
 	f.Accepted = accepts(s.document, f.Code)
 	j.found = append(j.found, f)
 }
-
-func pairs(labels fact.Labels) string {
-	var all []string
-	for key, value := range labels.All() {
-		all = append(all, key+"="+value)
-	}
-	return fmt.Sprintf("%.300s", strings.Join(all, ","))
-}

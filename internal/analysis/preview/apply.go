@@ -12,8 +12,11 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-// MaxBytes and MaxFiles bound the manifests that a replica takes for a preview.
-const MaxBytes, MaxFiles = 4 << 20, 4096
+// These bound the manifests that a replica takes for a preview.
+const (
+	MaxBytes = 4 << 20
+	MaxFiles = 4096
+)
 
 // Apply makes a draft what the cluster would be after kubectl apply. It takes null labels out
 // of the documents, and returns the outcome of each. That is "" for a workload: package declared rolls those out.
