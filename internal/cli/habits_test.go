@@ -144,15 +144,15 @@ func TestWaitForSeveral(t *testing.T) {
 	}
 	f := startFleet(t, 1, state)
 	liveProxy(t, f.replicas[0], "worker-1", "")
-	says(t, "wait ap/p18 ap/p19 ns/shop -n shop --timeout 3s"+f.flag, 1, "shop/p18 is acknowledged", "shop/p19 is acknowledged", "Not acknowledged: 1 of 3 objects")
+	failsSaying(t, "wait ap/p18 ap/p19 ns/shop -n shop"+f.flag, "shop/p18 is acknowledged", "shop/p19 is acknowledged", "Not acknowledged: 1 of 3 objects")
 	says(t, "wait ap shop/p18 shop/typo"+f.flag, 1, "shop/p18 is acknowledged", "there is no AuthorizationPolicy shop/typo")
 
 	files := " -f " + saved(t, denyManifest("p18", "web", 1)+"---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}}\n"+manifest("ConfigMap", "settings", "", ""))
 	says(t, "wait -n shop -f "+saved(t, denyManifest("shop/p19", "web", 1))+files+f.flag, 0, "shop/p18 is acknowledged", "shop/p19 is acknowledged", "skipped 2 objects")
 	says(t, "wait -f "+saved(t, manifest("ConfigMap", "settings", "", ""))+f.flag, 1, "nothing to wait for")
 
-	waiting := invoke(t, "wait -n shop -o json --timeout 1m ap"+names+f.flag)
-	says(t, "wait -n shop --timeout 4s ap"+names+f.flag, 1, "shop/p19 is acknowledged", "shop/p16 is not acknowledged", "17 of 20")
+	waiting := invoke(t, "wait -n shop -o json --timeout 5m ap"+names+f.flag)
+	failsSaying(t, "wait -n shop ap"+names+f.flag, "shop/p19 is acknowledged", "shop/p16 is not acknowledged", "17 of 20")
 	liveProxy(t, f.replicas[0], "worker-2", "")
 	if code := waiting.wait(); code != 0 || len(decoded(t, waiting, &ambitv1.WaitResults{}).GetResults()) != 20 {
 		t.Errorf("got status %d and\n%s", code, &waiting.stdout)

@@ -139,5 +139,5 @@ func TestAProgramThatReadsANodesViewIsNotItsProxyOrAgent(t *testing.T) {
 		return nil
 	})
 	says(t, "status"+f.flag, 1, "worker-1 other inventory", "meshed pods and no proxy: worker-1", "No agent is connected")
-	says(t, "wait pod shop/cart --timeout 1s"+f.flag, 1, "worker-1 disconnected")
+	failsSaying(t, "wait pod shop/cart"+f.flag, "worker-1 disconnected")
 }

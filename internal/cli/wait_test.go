@@ -17,12 +17,16 @@ import (
 func failsSaying(t *testing.T, line string, texts ...string) *invocation {
 	t.Helper()
 	var in *invocation
-	xdstest.Eventually(t, func() error {
-		if in = invoke(t, line+" --timeout 1s"); in.wait() == 0 {
+	for seconds := 1; ; seconds *= 2 { // a busy machine needs longer
+		if in = invoke(t, fmt.Sprintf("%s --timeout %ds", line, seconds)); in.wait() == 0 {
 			t.Fatalf("ambit %s succeeded: %s", line, &in.stdout)
 		}
-		return in.said(1, texts...)
-	})
+		if err := in.said(1, texts...); err == nil {
+			break
+		} else if seconds == 32 {
+			t.Fatalf("ambit %s: %v", line, err)
+		}
+	}
 	t.Logf("$ ambit %s\n%s%s", line, &in.stdout, &in.stderr)
 	return in
 }
