@@ -71,7 +71,8 @@ func TestAnEditDoesNotCostTheMesh(t *testing.T) {
 	for _, e := range edits() {
 		cost := func(n int) uint64 {
 			do := e.start(t, n)
-			return min(allocated(do), allocated(do), allocated(do)) // the runtime's cleanups allocate too
+			// The runtime's cleanups allocate too, and under the race detector pools drop items at random.
+			return slices.Min(shapes.Times(40, func(int) uint64 { return allocated(do) }))
 		}
 		if small, large := cost(200), cost(2000); large > 2*small {
 			t.Errorf("%s allocates %d bytes, and %d in ten times the mesh", e.name, small, large)

@@ -41,6 +41,7 @@ func TestLargeEditsAreBoundedByTheirSize(t *testing.T) {
 	for i := range 40 {
 		value := fmt.Sprint(i, strings.Repeat("x", 1<<20))
 		policy := &fact.AuthorizationPolicy{Rules: []fact.Rule{{{{{Attribute: fact.SourceNamespace, Values: []string{value}}}}}}}
+		policy.Targets = []fact.Key{{Kind: fact.KindService, Namespace: "a", Name: "s"}} // so that it need not be converted
 		p.apply([]fact.Change{{Key: fact.Key{Kind: fact.KindAuthorizationPolicy, Namespace: "a", Name: "p"}, Fact: policy}})
 	}
 	if q := &p.journal.edits; q.len == 0 || q.len > maxEditBytes>>20 || q.since > q.at(0).at {
