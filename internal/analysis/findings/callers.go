@@ -141,7 +141,7 @@ func (j *judge) judgeCaller(p *policy, c declared.Account, listed map[string]boo
 
 	r.effect = fmt.Sprintf("no workload in %s has the service account %s", c.Namespace, c.Name)
 	r.doubt = cmp.Or(j.mayLack(p.subject, c.Namespace, append(slices.Clip(workloadKinds), fact.KindGateway)...), j.elsewhere)
-	exists := ns.has(kindAccount, c.Name) || c.Name == "default"
+	exists := ns.has(kindAccount, c.Name)
 	if near := meant(c.Name, ns.names[kindAccount]); near != "" && !exists {
 		return slip(r.effect, near)
 	} else if i := slices.IndexFunc(ns.groups, func(g *reach.Group) bool { return g.Name == c.Name }); i >= 0 {
@@ -150,9 +150,9 @@ func (j *judge) judgeCaller(p *policy, c declared.Account, listed map[string]boo
 		return r
 	}
 	switch {
-	case !j.Live && ns.workloads == 0:
+	case j.workloadsAreElsewhere(c.Namespace):
 		return report{}
-	case exists && (c.Name != "default" || j.Live || !j.Defines(c.Namespace)):
+	case exists:
 		r.doubt = "the account exists, so some pod may be started with it"
 	case !j.Live && (!j.Defines(c.Namespace) || c.Namespace == j.systemNamespace()):
 		r.doubt = "the manifests may hold only a part of that namespace"

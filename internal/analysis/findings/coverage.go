@@ -95,7 +95,7 @@ func (j *judge) addUnmatched(ctx context.Context, gen *pushgen.Generator) {
 // mayBeMisplaced is false for a policy that may well be for a namespace of another repository, with workloads like these.
 func (j *judge) mayBeMisplaced(s subject) bool {
 	name := s.key.Namespace
-	return j.Live || j.isInhabited(name) || j.isRoot(name) || s.document != nil && !s.document.Placed
+	return j.Live || j.isShown(name) || j.isRoot(name) || s.document != nil && !s.document.Placed
 }
 
 // nearlySelected returns a group that a selector misses by one slip, and the label that it has.
@@ -117,7 +117,9 @@ func (j *judge) nearlySelected(namespace string, selector fact.Labels) (*reach.G
 				}
 			}
 		}
-		if misses == 1 && label != "" {
+		// A Gateway's pods have its labels, which are often like those of the workloads that it serves.
+		borrowed := g.Labels.Has(fact.LabelGatewayName) && j.workloadsAreElsewhere(g.Namespace) && !gatewayLabel.MatchString(label)
+		if misses == 1 && label != "" && !borrowed {
 			return g, label
 		}
 	}
@@ -213,6 +215,9 @@ func (j *judge) checkEnforced(p *policy) {
 	case len(waypoints) > 0 && enforced == 0 && !wide && p.access != nil:
 		r.code, r.effect = codeSelectsWaypoint, fmt.Sprintf("It selects only the pods of a waypoint, which ignores a policy with a selector: %s.", j.nameOf(waypoints))
 		r.fix, p.unenforced = "Name the Gateway, or the Service, in targetRefs instead.", true
+		if j.workloadsAreElsewhere(waypoints[0].Namespace) && !selectsGateway(p.selector) {
+			r.doubt, p.unenforced = noWorkloads, false
+		}
 	case wide && len(p.covered) == 0 && j.Defines(p.key.Namespace):
 		r.code, r.severity, r.effect, r.fix = codeUnmatched, Info, "Its namespace has no workload.", "Delete it, unless the pods are yet to come."
 	default:

@@ -64,6 +64,10 @@ func from(source string) string { return "rules: [{from: [{source: {" + source +
 
 func principal(path string) string { return from("principals: ['cluster.local/ns/" + path + "']") }
 
+func principalOn(path, port string) string {
+	return "rules: [{from: [{source: {principals: ['" + path + "']}}], to: [{operation: {ports: ['" + port + "']}}]}]"
+}
+
 func ports(list string) string { return "rules: [{to: [{operation: {ports: [" + list + "]}}]}]" }
 
 func target(kind, name string) string {
@@ -82,7 +86,14 @@ var (
 	shop     = namespaceWith("shop", ambient) + apps + service("cart")
 	behind   = namespaceWith("shop", ambient+", istio.io/use-waypoint: wp") + apps + service("cart") + gateway("wp", "istio-waypoint")
 	sidecars = namespaceWith("shop", "istio-injection: enabled") + apps + service("cart")
-	plain    = namespaceWith("shop", "istio.io/dataplane-mode: none") + apps
+	// These have a waypoint, and leave the workloads to other manifests.
+	platform = namespaceWith("shop", ambient+", istio.io/use-waypoint: wp") + gateway("wp", "istio-waypoint")
+	labelled = namespaceWith("shop", ambient) + gateway("wp, labels: {app: cart}", "istio-waypoint")
+	// These have a second port, and a pod with no known port behind its own waypoint.
+	twoPorts = strings.Replace(behind, "targetPort: 8080}", "targetPort: 8080}, {name: http-b, port: 90, targetPort: 9090}", 1)
+	portless = namespaceWith("shop", ambient) + gateway("wp, labels: {istio.io/waypoint-for: all}", "istio-waypoint") +
+		deploymentWith("cart", "istio.io/use-waypoint: wp", "containers: []")
+	plain = namespaceWith("shop", "istio.io/dataplane-mode: none") + apps
 )
 
 func judgeText(t testing.TB, text string, live bool) []Finding {
@@ -126,6 +137,9 @@ var cases = []struct{ name, text, want string }{
 	{"the same in serviceAccounts", shop + authz("p", from("serviceAccounts: [ledger, shop/web]")), "unknown-caller"},
 	{"the same under when", shop + authz("p", "rules: [{when: [{key: source.namespace, values: [shpo]}]}]"), "unknown-caller"},
 	{"an account for jobs", shop + object("v1", "ServiceAccount", "jobs", "") + authz("p", principal("shop/sa/jobs")), "unknown-caller?"},
+	{"the default account", shop + authz("p", cart+deny+principal("shop/sa/default")), "unknown-caller?"},
+	{"the default account of any namespace", shop + authz("p", deny+from("principals: ['*/sa/default']")), ""},
+	{"the default account with a slip", apps + authz("p", deny+principal("shop/sa/defualt")), "unknown-caller"},
 	{"an account that its workload forgot", shop + object("v1", "ServiceAccount", "pay", "") + deploymentWith("pay", "", "containers: []") + authz("p", principal("shop/sa/pay")), "unknown-caller"},
 	{"an account in a shared namespace", apps + authz("p", principal("shop/sa/ledger")), "unknown-caller?"},
 	{"another team's caller", shop + authz("p", principal("billing/sa/ledger")), "unknown-caller?"},
@@ -148,6 +162,15 @@ var cases = []struct{ name, text, want string }{
 	{"a target of the wrong kind", behind + authz("p", target("ServiceEntry", "cart")), "missing-target"},
 	{"a target in another namespace", behind + authz("p, namespace: istio-system", target("Service", "cart")), "missing-target"},
 	{"a target in other manifests", authz("p", target("Service", "cart")), "missing-target?"},
+	{"a target beside only a waypoint", platform + authz("p", target("Service", "cart")), "missing-target?"},
+	{"a target beside another Service", platform + service("pay") + authz("p", target("Service", "cart")), "missing-target"},
+	{"a target that is named like a waypoint", gateway("carts", "istio-waypoint") + authz("p", target("Service", "cart")), "missing-target?"},
+	{"a target that an ingress gateway is named after", namespaceWith("shop", ambient) + gateway("cart", "istio") + authz("p", target("Service", "cart")), "missing-target?"},
+	{"another team's target and selector, beside its waypoint", shop + gateway("wp, namespace: billing", "istio-waypoint") +
+		authz("p, namespace: billing", target("Service", "cart")) + authz("q, namespace: billing", cart), "missing-target?"},
+	{"a selector for labels that a waypoint has too", labelled + authz("p", cart), "selects-waypoint?"},
+	{"a selector near a waypoint's labels", labelled + authz("p", "selector: {matchLabels: {app.kubernetes.io/name: cart}}"), ""},
+	{"a slip in a gateway's name", gateway("edge", "istio") + authz("p", "selector: {matchLabels: {gateway.networking.k8s.io/gateway-name: egde}}"), "unmatched-selector"},
 	{"a class outside the root namespace", behind + authz("p", target("GatewayClass", "istio-waypoint")), "missing-target"},
 	{"a class", behind + authz("p, namespace: istio-system", target("GatewayClass", "istio-waypoint")), ""},
 	{"a Service with no waypoint", shop + authz("p", target("Service", "cart")), "no-waypoint"},
@@ -170,7 +193,15 @@ var cases = []struct{ name, text, want string }{
 	{"pods that deny all but the waypoint", behind + authz("p", cart+deny+from("notPrincipals: [cluster.local/ns/shop/sa/wp]")), ""},
 	{"a default deny behind a waypoint that admits", behind + authz("p", "") + authz("q", target("Service", "cart")+gets), "waypoint-refused"},
 	{"a headless Service", strings.Replace(behind, "selector: {app: cart}", "clusterIP: None, selector: {app: cart}", 1) + authz("p", cart+principal("shop/sa/web")), "waypoint-bypassed"},
-	{"a default deny alone", behind + authz("p", ""), ""},
+	{"a default deny alone", behind + authz("p", ""), "waypoint-refused?"},
+	{"the waypoint on its port", behind + authz("p", cart+principalOn("cluster.local/ns/shop/sa/wp", "8080")), ""},
+	{"the waypoint on another port", behind + authz("p", cart+principalOn("cluster.local/ns/shop/sa/wp", "9090")), "waypoint-refused"},
+	{"anyone on another port", behind + authz("p", "") + authz("q", cart+ports("'9090'")), "waypoint-refused"},
+	{"the waypoint on one of two ports", twoPorts + authz("p", cart+principalOn("cluster.local/ns/shop/sa/wp", "9090")), ""},
+	{"the same under a trust domain that is not shown", twoPorts + authz("p", cart+principalOn("corp.example/ns/shop/sa/wp", "9090")), ""},
+	{"the waypoint on only the port for metrics", strings.Replace(twoPorts, "http-b", "http-metrics", 1) + authz("p", cart+principalOn("cluster.local/ns/shop/sa/wp", "9090")), "waypoint-refused"},
+	{"the waypoint on a port that the pod may have", portless + authz("p", cart+principalOn("cluster.local/ns/shop/sa/wp", "9090")), ""},
+	{"only a caller on such a port", portless + authz("p", cart+principalOn("*/sa/default", "9090")), "waypoint-refused"},
 	{"a second policy for the waypoint", behind + authz("p", cart+principal("shop/sa/web")) + authz("q", principal("shop/sa/wp")) + authz("r", target("Service", "cart")+gets), ""},
 	{"pods that admit by address", behind + authz("p", cart+from("ipBlocks: [10.0.0.0/8]")), ""},
 	{"a DENY that the waypoint hides the caller from", behind + authz("p", cart+deny+principal("shop/sa/web")), "waypoint-hides-caller"},

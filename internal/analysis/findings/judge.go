@@ -134,6 +134,7 @@ func newJudge(m *declared.Mesh, paths *reach.Mesh, opts Options) *judge {
 		ns := j.namespaces[name]
 		if m.Defines(name) || len(ns.groups) > 0 {
 			j.inhabited = append(j.inhabited, name)
+			j.noteName(fact.Key{Kind: kindAccount, Namespace: name, Name: defaultAccount})
 		}
 		for kind, names := range ns.names {
 			slices.Sort(names)
@@ -162,6 +163,30 @@ func (ns *namespace) has(kind fact.Kind, name string) bool {
 }
 
 const kindAccount fact.Kind = "ServiceAccount"
+
+// defaultAccount is the one that Kubernetes makes in every namespace.
+const defaultAccount = "default"
+
+// written returns, sorted, the names of a kind in a namespace, less those that were made for a Gateway.
+func (j *judge) written(namespace string, kind fact.Kind) []string {
+	return slices.DeleteFunc(slices.Clone(j.in(namespace).names[kind]), func(name string) bool {
+		return j.isGenerated(fact.Key{Kind: kind, Namespace: namespace, Name: name})
+	})
+}
+
+func (j *judge) isGenerated(key fact.Key) bool { return j.Owner(key) != key }
+
+// isShown reports whether a namespace is defined, or has more in it than the pods of Gateways.
+func (j *judge) isShown(namespace string) bool {
+	return j.Defines(namespace) || slices.ContainsFunc(j.in(namespace).groups, func(g *reach.Group) bool { return !g.Labels.Has(fact.LabelGatewayName) })
+}
+
+// workloadsAreElsewhere reports whether a namespace's workloads, if it has any, are in other manifests.
+func (j *judge) workloadsAreElsewhere(namespace string) bool {
+	return !j.Live && j.in(namespace).workloads == 0
+}
+
+const noWorkloads = "the manifests have no workload in that namespace"
 
 func (j *judge) indexWorkloads() {
 	for _, g := range j.paths.Groups {

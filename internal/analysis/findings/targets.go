@@ -41,7 +41,7 @@ func (j *judge) judgeClass(target fact.Key) report {
 	case !j.isRoot(target.Namespace):
 		r.effect = fmt.Sprintf("It targets the GatewayClass %.253q, which only a policy in the root namespace can, so nothing enforces it.", target.Name)
 		r.fix = "Move it to " + j.Config.RootNamespace + ", or target a Gateway."
-		if !j.Configured && !j.isInhabited(target.Namespace) {
+		if !j.Configured && !j.isShown(target.Namespace) {
 			r.doubt = "there is no mesh ConfigMap to name the root namespace"
 		}
 	case exists && class.ForWaypoints, j.IsWaypoint(&fact.Gateway{Class: target.Name}):
@@ -57,30 +57,37 @@ func (j *judge) judgeClass(target fact.Key) report {
 }
 
 func (j *judge) judgeMissing(p *policy, target fact.Key) report {
-	ns := j.in(target.Namespace)
+	ns, written := j.in(target.Namespace), j.written(target.Namespace, target.Kind)
+	apart := j.workloadsAreElsewhere(target.Namespace) && len(written) == 0
 	r := report{
 		code: codeMissingTarget, severity: Error, fix: "Correct the name, or create it.",
 		effect: fmt.Sprintf("Its target %.400s does not exist, so nothing enforces the policy for it.", target),
 	}
-	if near := meant(target.Name, ns.names[target.Kind]); near != "" {
+	if near := meant(target.Name, written); near != "" {
 		r.fix = fmt.Sprintf("Did you mean %q?", near)
 		return r
 	}
 	for _, kind := range targetKinds {
 		if ns.has(kind, target.Name) && (kind == fact.KindGateway || j.Owner(fact.Key{Kind: kind, Namespace: target.Namespace, Name: target.Name}).Kind == kind) {
 			r.fix, r.doubt = fmt.Sprintf("Did you mean the %s of that name?", kind), cmp.Or(ns.altered[target.Kind], j.lacking[target.Kind])
+			if g, ok := j.Fact(fact.Key{Kind: kind, Namespace: target.Namespace, Name: target.Name}).(*fact.Gateway); ok && apart && !j.IsWaypoint(g) {
+				r.doubt = noWorkloads // an ingress gateway is often named after its service
+			}
 			return r
 		}
 	}
 	r.doubt = j.mayLack(p.subject, target.Namespace, target.Kind)
 	known := j.inhabited[:min(len(j.inhabited), maxCandidates)]
-	switch i := slices.IndexFunc(known, func(name string) bool { return j.in(name).has(target.Kind, target.Name) }); {
+	hasOne := func(name string) bool {
+		return j.in(name).has(target.Kind, target.Name) && !j.isGenerated(fact.Key{Kind: target.Kind, Namespace: name, Name: target.Name})
+	}
+	switch i := slices.IndexFunc(known, hasOne); {
 	case i >= 0 && j.mayBeMisplaced(p.subject):
 		r.fix = fmt.Sprintf("The namespace %s has one. A target must be in the policy's own namespace.", known[i])
 	case j.Live:
-	case ns.workloads == 0 && len(ns.names[target.Kind]) == 0:
-		r.doubt = "the manifests have no workload in that namespace"
-	case target.Kind == fact.KindGateway && !j.Defines(target.Namespace) && len(ns.names[target.Kind]) == 0:
+	case apart:
+		r.doubt = noWorkloads
+	case target.Kind == fact.KindGateway && !j.Defines(target.Namespace) && len(written) == 0:
 		r.doubt = "a Gateway is often defined with its namespace"
 	}
 	return r

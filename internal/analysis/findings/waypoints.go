@@ -29,6 +29,8 @@ type hop struct {
 	to    *reach.Group
 	// ports are those of the pod. The value says that it is a side port.
 	ports map[uint32]bool
+	// anyPort says that the pod's ports are not known, so that one stands for all.
+	anyPort bool
 }
 
 func (j *judge) checkService(s *reach.Service) {
@@ -57,7 +59,7 @@ func (j *judge) checkOwnWaypoint(g *reach.Group) {
 	}
 	h := hop{front: j.subjectOf(g).key, via: via, to: g, ports: map[uint32]bool{}}
 	if j.portsOf(g, h.ports); len(h.ports) == 0 {
-		h.ports[80] = false // any will do
+		h.ports[80], h.anyPort = false, true
 	}
 	for port := range h.ports {
 		h.ports[port] = false
@@ -82,7 +84,12 @@ func (j *judge) checkHop(h hop) {
 		j.targeting[fact.Key{Kind: fact.KindGatewayClass, Namespace: j.Config.RootNamespace, Name: declared.WaypointClass}])
 	ports, doubt := slices.Sorted(maps.Keys(h.ports)), cmp.Or(j.doubtAbout(h.front, h.via.Gateway, j.subjectOf(h.to).key),
 		j.in(h.to.Namespace).altered[fact.KindAuthorizationPolicy], j.lacking[fact.KindAuthorizationPolicy])
-	admitsSome := slices.ContainsFunc(ports, func(port uint32) bool { return decide(waypoint.Identity, port).Allowed })
+	mayAdmit := func(port uint32) bool {
+		admits := func(id access.Identity) bool { return decide(id, port).Allowed }
+		return admits(waypoint.Identity) || !j.Configured && j.admitsUnderAnotherDomain(waypoint.Identity, callers, admits)
+	}
+	admitsSome := slices.ContainsFunc(h.portsInUse(own), mayAdmit)
+	opening := slices.IndexFunc(own, func(p *policy) bool { return p.decides() && admitsAnyone(p) })
 	// To admit only the waypoint is the usual way to keep callers from going round it.
 	namesOthers := slices.ContainsFunc(callers[:len(callers)-1], func(id access.Identity) bool { return id != waypoint.Identity })
 	for _, port := range ports {
@@ -90,19 +97,25 @@ func (j *judge) checkHop(h hop) {
 		// A caller who is treated otherwise shows what was meant.
 		i := slices.IndexFunc(callers, func(id access.Identity) bool { return decide(id, port).Allowed != verdict.Allowed })
 		switch {
-		case h.ports[port]:
-		case !verdict.Allowed && !j.Configured && j.admitsUnderAnotherDomain(waypoint.Identity, callers, func(id access.Identity) bool { return decide(id, port).Allowed }):
-		case !verdict.Allowed && (i >= 0 || !admitsSome && verdict.Policy == nil && slices.ContainsFunc(guards, admitsAnyone)):
-			culprit := verdict.Policy
-			if culprit == nil && i >= 0 {
-				culprit = decide(callers[i], port).Policy
-			}
-			j.report(j.culprit(culprit, own), report{
+		case h.ports[port], !verdict.Allowed && mayAdmit(port):
+		case !verdict.Allowed && (i >= 0 || !admitsSome && (opening >= 0 || verdict.Policy == nil)):
+			r := report{
 				code: codeWaypointRefused, severity: Error, field: "spec.rules", doubt: doubt,
 				effect: fmt.Sprintf("Calls to %s go through the waypoint %s/%s, and arrive with its identity. %s refuses that on port %d, so they all fail.",
 					h.front, h.via.Gateway.Namespace, h.via.Gateway.Name, j.nameOf([]*reach.Group{h.to}), port),
 				fix: fmt.Sprintf("Let in the principal %s, and judge callers in a policy with targetRefs.", waypoint.Identity.Principal()),
-			})
+			}
+			culprit := j.culprit(verdict.Policy, own)
+			switch {
+			case verdict.Policy != nil:
+			case i >= 0:
+				culprit = j.culprit(decide(callers[i], port).Policy, own)
+			case opening >= 0:
+				culprit, r.fix = own[opening].subject, fmt.Sprintf("Let in the principal %s on port %d.", waypoint.Identity.Principal(), port)
+			case !slices.ContainsFunc(guards, admitsAnyone):
+				r.severity = Info // a default deny, and nothing says that anyone should get in
+			}
+			j.report(culprit, r)
 			return
 		case verdict.Allowed && i >= 0 && len(guards) == 0 && namesOthers:
 			refusal, anyone := decide(callers[i], port).Policy, decide(callers[len(callers)-1], port)
@@ -118,6 +131,19 @@ func (j *judge) checkHop(h hop) {
 			return
 		}
 	}
+}
+
+// portsInUse returns the ports that the waypoint would call. Where they are not known, it may be any that a policy names.
+func (h hop) portsInUse(own []*policy) (ports []uint32) {
+	for port, side := range h.ports {
+		if !side {
+			ports = append(ports, port)
+		}
+	}
+	for i := 0; h.anyPort && i < len(own); i++ {
+		ports = slices.AppendSeq(ports, maps.Keys(portsNamed(own[i])))
+	}
+	return ports
 }
 
 // stranger is a namespace and an account that no policy can name.

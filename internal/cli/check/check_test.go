@@ -86,6 +86,8 @@ func TestStatuses(t *testing.T) {
 		{anInfo, "-", 0, "Below warning: 1"},
 		{anInfo, "- --fail-on info", 1, "info: "},
 		{"", "- --fail-on never --accept unreadable-file", 1, "could not read <stdin>: it is empty"},
+		{"Error: accumulating resources", example + "/workloads.yaml -", 1, "could not read <stdin>: this is not a Kubernetes object"},
+		{`{"apiVersion": "v1", "kind": "List", "items": []}`, "-", 1, "could not read <stdin>: it is a List with no items"},
 		{anInfo, "- gone.yaml", 1, "could not read gone.yaml"},
 		{"", "--manifests " + example + "/policies.yaml -f " + example + "/workloads.yaml", 1, "Findings: 3. Objects read: 9."},
 		{"", example + " --exclude policies.yaml", 0, "Findings: 0. Objects read: 7."},

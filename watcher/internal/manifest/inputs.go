@@ -33,7 +33,7 @@ type File struct {
 // List reads files, pipes, folder trees and, for "-", stdin. Each file comes once: in the
 // order of the paths, and then by name. exclude has globs, in which ** may cross folders.
 func List(paths, exclude []string, stdin io.Reader) []File {
-	c := collector{exclude: globs(exclude), seen: map[string]bool{}}
+	c := collector{exclude: globs(exclude), seen: map[string]int{}}
 	for _, path := range paths {
 		info, err := os.Stat(path)
 		switch name := filepath.Clean(path); {
@@ -59,15 +59,16 @@ func List(paths, exclude []string, stdin io.Reader) []File {
 type collector struct {
 	files   []File
 	exclude []*regexp.Regexp
-	seen    map[string]bool
+	seen    map[string]int // the index in files, by target
 	size    int64
 }
 
 func (c *collector) add(f File, target string, read func() ([]byte, error)) {
-	if c.seen[target] {
+	if i, ok := c.seen[target]; ok {
+		c.files[i].Named = c.files[i].Named || f.Named
 		return
 	}
-	if c.seen[target] = true; c.size > maxTotalSize {
+	if c.seen[target] = len(c.files); c.size > maxTotalSize {
 		f.Err = fmt.Errorf("the manifests are larger than the limit of %d GiB in all", maxTotalSize>>30)
 	} else if f.Text, f.Err = read(); f.Err != nil {
 		f.Text = nil

@@ -60,7 +60,7 @@ func (p *parser) value(n *yaml.Node, data []byte, implied typeMeta, depth int, c
 		// Also what is left of kubectl's output when it is cut short, since its kind comes last.
 		return errorAt(n.Line, `the document has items, but no "kind: List"`)
 	case t.apiVersion != "" && t.kind != "":
-		c.kubernetes = true
+		c.kubernetes, c.hasObject = true, true
 		return p.object(n, data, t, c)
 	case meantAsObject(n, t):
 		missing := "apiVersion"

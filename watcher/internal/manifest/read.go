@@ -71,8 +71,8 @@ type content struct {
 	unread   []Document
 	// incomplete has the policies with no spec, and those that deny and have no rules.
 	incomplete []fact.Key
-	// kubernetes says that it has a Kubernetes object of any kind.
-	kubernetes bool
+	// kubernetes says that it has a Kubernetes object of any kind, and hasObject that it has one other than a List.
+	kubernetes, hasObject bool
 	// foreign is the line of the first document that is not one, or 0.
 	foreign int
 	// faults are the chunks and the items of lists that a survey could not read.
@@ -89,7 +89,7 @@ func (c *content) add(more *content) {
 	c.unread, c.incomplete = append(c.unread, more.unread...), append(c.incomplete, more.incomplete...)
 	c.findings = append(c.findings, more.findings[:min(len(more.findings), maxFindings-len(c.findings))]...)
 	c.faults = append(c.faults, more.faults[:min(len(more.faults), maxFindings-len(c.faults))]...)
-	c.kubernetes = c.kubernetes || more.kubernetes
+	c.kubernetes, c.hasObject = c.kubernetes || more.kubernetes, c.hasObject || more.hasObject
 	c.foreign = cmp.Or(c.foreign, more.foreign)
 }
 
@@ -139,7 +139,7 @@ func (p *parser) parse(text []byte, expected bool) (*content, error) {
 		return failed.Err()
 	})
 	if err = cmp.Or(group.Wait(), err); err == nil && expected && !all.kubernetes && all.foreign > 0 {
-		err = errorAt(all.foreign, "this is not a Kubernetes object: it needs apiVersion and kind")
+		err = errorAt(all.foreign, notAnObject)
 	}
 	if err != nil {
 		return nil, fileError(p.name, err)

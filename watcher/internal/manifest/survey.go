@@ -127,10 +127,9 @@ func (s *surveyor) read(f File, u *use) {
 	for _, bad := range c.faults {
 		s.judgeFault(f, bad)
 	}
-	if c.kubernetes || len(c.faults) > 0 || c.foreign > 0 {
-		s.kubernetes = s.kubernetes || c.kubernetes
-	} else if f.Named || len(f.Text) == 0 && !isChartFile(f.Name) {
-		s.broken(f, errors.New("it is empty, as a failed command leaves its output"), nil).Fix = "Generate it again, or leave it out."
+	s.kubernetes = s.kubernetes || c.kubernetes
+	if !c.hasObject && len(c.faults) == 0 && (f.Named || len(f.Text) == 0 && !isChartFile(f.Name)) {
+		s.broken(f, c.whyNoObject(), nil).Fix = "Generate it again, or leave it out."
 	}
 	for _, finding := range c.findings {
 		if !slices.Contains(s.findings[f.Name], finding) {
@@ -146,6 +145,19 @@ func (s *surveyor) read(f File, u *use) {
 	}
 	for _, d := range s.all[first:] {
 		d.roots, d.Patched = u.roots, u.changes(d)
+	}
+}
+
+const notAnObject = "this is not a Kubernetes object: it needs apiVersion and kind"
+
+func (c *content) whyNoObject() error {
+	switch {
+	case c.foreign > 0:
+		return errors.New(notAnObject)
+	case c.kubernetes:
+		return errors.New("it is a List with no items")
+	default:
+		return errors.New("it is empty, as a failed command leaves its output")
 	}
 }
 
@@ -213,7 +225,7 @@ func (s *surveyor) nothingRead(files []File) {
 	if len(s.Unread) > 0 {
 		return
 	}
-	u := UnreadFile{Name: "manifests", Cause: "this is not a Kubernetes object: it needs apiVersion and kind", Fix: "Check the path."}
+	u := UnreadFile{Name: "manifests", Cause: notAnObject, Fix: "Check the path."}
 	if len(files) == 1 && !files[0].Excluded {
 		u.Name = files[0].Name
 	} else {

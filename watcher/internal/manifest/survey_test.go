@@ -55,7 +55,17 @@ func TestSurvey(t *testing.T) {
 			files{"a.yaml": policy, "b.yaml": "# nothing\n---\n", "-": ""}, "a.yaml b.yaml - gone", "",
 			[]string{p + "a.yaml:1", "unread b.yaml template=false minor=false", "unread <stdin> template=false minor=false", "unread gone template=false minor=false"},
 		},
-		"no object at all": {files{"Chart.yaml": "name: a", "values.yaml": ""}, ".", "", []string{"unread manifests template=false minor=false"}},
+		"named inputs with no object, beside a good one": {
+			files{"a.yaml": policy, "b.yaml": "Error: no kustomization found", "c.yaml": "{kind: List, items: [{a: b}]}", "-": "{apiVersion: v1, kind: List, items: []}"},
+			"a.yaml b.yaml c.yaml -", "",
+			[]string{p + "a.yaml:1", "unread b.yaml template=false minor=false", "unread c.yaml template=false minor=false", "unread <stdin> template=false minor=false"},
+		},
+		"one that is named after its folder": {
+			files{"a.yaml": policy, "b.yaml": "a: b", "c.yaml": "a: b"}, ". b.yaml", "", []string{p + "a.yaml:1", "unread b.yaml template=false minor=false"},
+		},
+		"a named object of another kind": {files{"a.yaml": policy, "b.yaml": "{apiVersion: skaffold/v3, kind: Config}"}, "a.yaml b.yaml", "", []string{p + "a.yaml:1"}},
+		"an empty tree":                  {files{"a.yaml": "{apiVersion: v1, kind: List, items: []}"}, ".", "", nil},
+		"no object at all":               {files{"Chart.yaml": "name: a", "values.yaml": ""}, ".", "", []string{"unread manifests template=false minor=false"}},
 		"other tools": {
 			files{
 				"a.yaml": policy, "skaffold.yaml": "{apiVersion: skaffold/v3, kind: Config}", "kubeconfig.yaml": "{apiVersion: v1, kind: Config}",
