@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"iter"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -29,6 +30,8 @@ type cluster struct {
 
 	podsOnNode    multimap.Map[string, *object]
 	podsOfRuntime multimap.Map[string, *object]
+	// podsAt is by IP. It is empty unless ownIPs may need it.
+	podsAt multimap.Map[netip.Addr, *object]
 	// unlinked has the EndpointSlices that list each pod which does not exist.
 	unlinked     multimap.Map[fact.PodRef, *object]
 	manualSlices multimap.Map[ref, *object] // hand-written EndpointSlices, by the pod that they list
@@ -156,6 +159,9 @@ func (g *Generator) setNetwork(c *cluster, network string) {
 		g.markAll()
 		return
 	}
+	for ip := range c.podsAt.AllKeys() {
+		g.markOutranked(c, ip)
+	}
 	for _, ns := range c.namespaces {
 		g.markNamespace(ns)
 		for _, o := range ns.objects[fact.KindPod] {
@@ -244,7 +250,7 @@ func (g *Generator) markTwins(o *object, old *fact.Pod) {
 	for _, version := range [...]*fact.Pod{old, pod} {
 		for twin := range g.twins(o, version) {
 			g.mark(twin, workloads)
-			g.membersChanged = g.membersChanged || !twin.ns.cluster.remote() || !o.ns.cluster.remote()
+			g.membersChanged = true
 		}
 	}
 }
@@ -286,10 +292,8 @@ func (g *Generator) WhyNotProxy(id, node string) error {
 		return err
 	}
 	for o := range g.remotes[id].podsOnNode.All(node) {
-		for twin := range g.twins(o, as[fact.Pod](o.fact)) {
-			if !twin.ns.cluster.remote() {
-				return fmt.Errorf("this server's cluster has a pod %s with the same account on a node of the same name, which ztunnel would take for its own", o.ref())
-			}
+		for twin := range g.twins(o, as[fact.Pod](o.fact)) { // podName has renamed its own
+			return fmt.Errorf("the cluster %s also has a pod %s with the same account on a node of the same name, and ztunnel could not tell which is its own", twin.ns.cluster.id, o.ref())
 		}
 	}
 	return nil

@@ -445,3 +445,74 @@ func TestRemotePodsAreRefusedRatherThanLocalSelectors(t *testing.T) {
 		t.Errorf("with few selectors, got %v", m.Workloads["east//Pod/shop/p0"])
 	}
 }
+
+func TestTwinsOfTwoRemoteClustersHaveNoProxy(t *testing.T) {
+	m := twoClusters(t, pushgen.Options{}, "here")
+	twin := fixture.Pod("shop/db-0", "node-1", "10.2.0.1", "app=db")
+	m.apply(objectsOf(t, "east", fixture.Pod("shop/db-0", "node-1", "10.1.0.1", "app=db")), objectsOf(t, "west", fixture.Namespace("istio-system", fact.LabelNetwork+"=here")))
+	// The last of a cluster's changes has it join, which would count as a change of members.
+	if result := m.apply(objectsOf(t, "west", twin)[:1]); !result.MembersChanged || m.WhyNotProxy("east", "node-1") == nil || m.WhyNotProxy("west", "node-1") == nil {
+		t.Errorf("members changed: %t; the proxies get %v and %v", result.MembersChanged, m.WhyNotProxy("east", "node-1"), m.WhyNotProxy("west", "node-1"))
+	}
+	if m.apply(from("west", fixture.Delete(twin))); m.WhyNotProxy("east", "node-1") != nil {
+		t.Errorf("once the twin is gone, the proxy gets %v", m.WhyNotProxy("east", "node-1"))
+	}
+}
+
+func TestARemotePodCannotTakeAnotherClustersIP(t *testing.T) {
+	holder, claimant := fixture.Pod("bank/vault", "node-1", "10.0.0.1", "app=vault"), fixture.Pod("shop/web-1", "east-1", "10.0.0.1", "app=web")
+	network := func(name string) *corev1.Namespace {
+		return fixture.Namespace("istio-system", fact.LabelNetwork+"="+name)
+	}
+	for _, id := range []string{"", "central"} {
+		for _, holderFirst := range []bool{true, false} {
+			m := twoClusters(t, pushgen.Options{}, "here")
+			expect := func(when string, served int) {
+				t.Helper()
+				w := m.Workloads["east//Pod/shop/web-1"]
+				if len(w.GetAddresses()) != served || len(w.GetServices()) != served || m.has("cluster-addresses", "Pod shop/web-1 in cluster east") == (served == 1) {
+					t.Errorf("%s in cluster %q (first: %t), got %v and %v", when, id, holderFirst, w, m.Findings())
+				}
+			}
+			steps := [][]fact.Change{objectsOf(t, "east", claimant), objectsOf(t, id, network("here"), holder)}
+			if holderFirst {
+				slices.Reverse(steps)
+			}
+			m.apply(steps[0])
+			m.apply(steps[1])
+			if expect("with a holder", 0); len(m.Workloads[cmp.Or(id, "Kubernetes")+"//Pod/bank/vault"].GetAddresses()) != 1 {
+				t.Errorf("the holder in cluster %q has lost its IP", id)
+			}
+			if id != "" {
+				m.apply(objectsOf(t, id, network("there")))
+				expect("with a holder on another network", 1)
+				m.apply(objectsOf(t, id, network("here")))
+				expect("with the holder back", 0)
+			}
+			m.apply(from(id, fixture.Delete(holder)))
+			expect("with the holder gone", 1)
+		}
+	}
+}
+
+func TestOnlyTheSystemNamespaceLeadsIntoTheLocalNetwork(t *testing.T) {
+	m := twoClusters(t, pushgen.Options{}, "there")
+	m.apply(objectsOf(t, "", fixture.Pod("shop/a", "node-1", "10.0.0.1", "app=web")))
+	result := m.apply(manifestOf(t, "", gatewayInto("tenant/g", fact.ClassRemote, "here", "10.0.0.1")),
+		manifestOf(t, "east", gatewayInto("tenant/g", fact.ClassEastWest, "here", "10.0.0.2")))
+	if result.Built.Workloads > 0 || !m.has("network-gateway", "Gateway tenant/g") {
+		t.Errorf("tenants' Gateways change %v, with the findings %v", result.Changes, m.Findings())
+	}
+	m.apply(manifestOf(t, "", gatewayInto("istio-system/g", fact.ClassRemote, "here", "192.0.2.1")))
+	if w := m.Workloads[fixture.UID("shop/a")]; w.GetNetworkGateway() == nil {
+		t.Errorf("with a Gateway in the system namespace, got %v", w)
+	}
+}
+
+func TestATenantsGatewayCannotTakeAnothersAddress(t *testing.T) {
+	m := twoClusters(t, pushgen.Options{}, "there")
+	m.apply(manifestOf(t, "", gatewayInto("tenant/g", fact.ClassRemote, "there", "198.51.100.1")))
+	if len(m.Workloads) != 1 || m.Workloads["NetworkGateway/there/198.51.100.1/0"] == nil || !m.has("network-gateway", "Gateway tenant/g") {
+		t.Errorf("got %v and %v", m.Workloads, m.Findings())
+	}
+}

@@ -69,12 +69,23 @@ func (g *Generator) compareGateways(a, b *object) int {
 	return cmp.Or(cmp.Compare(rank(a), rank(b)), compareAge(as[fact.Gateway](a.fact).Network.Age, a.key, as[fact.Gateway](b.fact).Network.Age, b.key))
 }
 
+// ofTenant reports whether a Gateway is held to the rules for those outside the system namespace.
+func (g *Generator) ofTenant(o *object) bool {
+	return !g.opts.MatchIstiod && o.ns.name != g.opts.SystemNamespace
+}
+
+// intrudes reports whether a tenant's Gateway leads into the local network. Every pod would name
+// it, and its workload could take the IP of any.
+func (g *Generator) intrudes(o *object, network string) bool {
+	return network == g.network && g.ofTenant(o)
+}
+
 // gatewaysOf returns those of a Gateway in networks.objects.
 func (g *Generator) gatewaysOf(o *object) (list []gateway) {
-	if !o.ns.discovered {
+	f := as[fact.Gateway](o.fact).Network
+	if !o.ns.discovered || g.intrudes(o, f.Network) {
 		return nil
 	}
-	f := as[fact.Gateway](o.fact).Network
 	named, port := f.Port, f.Port
 	if o.ns.cluster.remote() {
 		if named = 0; g.opts.MatchIstiod { // istiod does not read the listener's port
@@ -113,9 +124,19 @@ func (g *Generator) resolveGateways() {
 	old := g.networks
 	next := networks{objects: old.objects, served: map[string]gateway{}, first: map[string]gateway{}, declared: map[string]gateway{}}
 	var refused []fact.Finding
+	// ztunnel finds a gateway's identity by network and IP, whatever the port.
+	holders := map[networkIP]*object{}
 	for _, o := range objects {
 		for _, gw := range g.gatewaysOf(o) {
+			ip, _ := netip.ParseAddr(gw.address)
+			at := networkIP{gw.network, ip}
 			if _, taken := next.served[gw.uid]; taken || owners[identity(gw)] != o {
+				continue
+			} else if holder := holders[at]; ip.IsValid() && holder != nil && holder.ns.name != o.ns.name && g.ofTenant(o) {
+				refused = append(refused, fact.Finding{
+					Code: "network-gateway", Object: o.key.String(), Departs: true, Fix: "Delete one of the two.",
+					Effect: fmt.Sprintf("Its address %s is also that of %s, so it is not served. istiod serves both, and proxies may expect either's identity there.", ip, holder.key),
+				})
 				continue
 			} else if len(next.served) == maxGateways {
 				refused = append(refused, fact.Finding{
@@ -124,6 +145,7 @@ func (g *Generator) resolveGateways() {
 				})
 				break
 			}
+			holders[at] = cmp.Or(holders[at], o)
 			next.served[gw.uid], next.first[gw.network] = gw, cmp.Or(next.first[gw.network], gw)
 			if !o.ns.cluster.remote() {
 				next.declared[gw.network], next.longest = cmp.Or(next.declared[gw.network], gw), max(next.longest, gw.referenceCost())
@@ -217,6 +239,11 @@ func (g *Generator) checkGateway(r *run, f *fact.Gateway) {
 	case f.Class == fact.ClassRemote && f.Network == nil:
 		r.report("network-gateway", r.title(), "It declares no way into a network, so proxies do not learn of it.",
 			"Give it the label "+fact.LabelNetwork+" and a listener with the protocol HBONE.")
+	case f.Class == fact.ClassRemote && g.intrudes(r.object, f.Network.Network):
+		r.findings = append(r.findings, fact.Finding{
+			Code: "network-gateway", Object: r.title(), Departs: true, Fix: "Move it to the namespace " + g.opts.SystemNamespace + ", or delete it.",
+			Effect: "It leads into this cluster's own network from outside the system namespace, so proxies do not learn of it. istiod names it in every pod's workload.",
+		})
 	case f.Class == fact.ClassEastWest && !g.opts.Multicluster:
 		r.report("network-gateway", r.title(), "It joins this network to others, but ambit reads only this cluster, so its proxies do not learn of those.",
 			"Run ambit with --multicluster.")

@@ -25,6 +25,7 @@ func (g *Generator) filePod(o *object, old *fact.Pod) {
 	}
 	g.markObject(o)
 	g.markTwins(o, old)
+	g.filePodIPs(o, old)
 	g.relinkPod(o, old)
 	if o.workload != "" {
 		o.ns.place(old, as[fact.Pod](o.fact))
@@ -93,17 +94,18 @@ func (g *Generator) buildEnrollment(r *run) {
 //
 // kubelet can report a pod's IP long after its containers start, and ztunnel fails
 // their connections unless it knows the pod. ztunnel finds its node's pods by name, so an
-// ambient pod with no IP yet is given to its own node, and to no other.
+// ambient pod with no IP yet is given to its own node, and to no other. So is one
+// whose IPs all belong to other clusters.
 func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 	if pod.BadIP != "" {
 		r.reportInvalid("Its status has the IP " + pod.BadIP + ", which does not parse, so no proxy learns of it.")
 		return
 	}
-	early := len(pod.IPs) == 0
-	if early && r.capture != ambient {
+	if len(pod.IPs) == 0 && r.capture != ambient {
 		return
 	}
-	c := r.ns.cluster
+	c, ips := r.ns.cluster, g.ownIPs(r, pod)
+	early := len(ips) == 0
 	d := g.newDraft(r.object, c.id+"//Pod/"+pod.Namespace+"/"+pod.Name)
 	d.Node, d.ServiceAccount, d.traits.NodeOnly = pod.Node, pod.ServiceAccount, early
 	if !pod.Ready || early {
@@ -114,7 +116,7 @@ func (g *Generator) podWorkload(r *run, pod *fact.Pod) {
 	}
 	if c.near() { // the rest is lost when it is folded
 		d.Name = g.podName(r.object, pod)
-		d.setIPs(pod.IPs...)
+		d.setIPs(ips...)
 		d.setLocality(c.localities[pod.Node])
 		d.setGateway(g.networks.declared[d.Network])
 		d.describe(pod.WorkloadName, pod.Labels, pod.Annotations.Get(fact.AnnotationRedirection))

@@ -160,6 +160,9 @@ func (g *Generator) standInWorkloads(r *run) {
 		return
 	}
 	for w := range guardedWorkloads(r.object) {
+		if pod := as[fact.Pod](r.fact); pod != nil {
+			w.ips = g.ownIPs(r, pod)
+		}
 		d := g.newDraft(r.object, r.ns.cluster.id+"/ambit.invalid/Refused"+string(r.key.Kind)+"/"+r.ref().String()+w.id)
 		d.Name, d.Network = "refused:"+r.key.Name, cmp.Or(w.network, d.Network)
 		d.setIPs(w.ips...)

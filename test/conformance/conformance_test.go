@@ -98,7 +98,8 @@ func (st step) check(p *xdstest.Proxy, mayRetain bool) error {
 	return cmp.Or(p.Without("default/kubernetes.default.svc.cluster.local").Differences(want), p.CheckIndexes())
 }
 
-// TestSeveralClusters gives each cluster an API server. Only the hazards depend on --strict-policy.
+// TestSeveralClusters gives each cluster an API server. Only the hazards, and a tenant's gateway
+// into the local network, depend on --strict-policy.
 func TestSeveralClusters(t *testing.T) {
 	clusters := kubetest.StartSeveral(t, 3)
 	local, remotes := clusters[0], map[string]*kubetest.Cluster{"east": clusters[1], "west": clusters[2]}
@@ -106,6 +107,8 @@ func TestSeveralClusters(t *testing.T) {
 		for _, s := range loadScenarios(t, true) {
 			if !matchIstiod && s.name == "multi-hazards" {
 				continue
+			} else if !matchIstiod && s.name == "multi-declared-gateways" {
+				s.steps = s.steps[:1] // the later ones have that gateway
 			}
 			t.Run(fmt.Sprintf("%s/strict=%t", s.name, !matchIstiod), func(t *testing.T) {
 				for _, c := range clusters {

@@ -51,7 +51,8 @@ func disagreement(w world) {
 
 	w.east.SyncYAML(cluster("other.test", "two", rootsOf("two"), node("node-1"), eastWest, pod("shop/web-2", "web", "node-1", "10.0.0.1"), policy("shop/extra"),
 		strings.Replace(service("shop/web", "10.96.2.1", true), "port: 80", "port: 81", 1)))
-	check("cluster-addresses: Cluster east", "cluster-mesh-id: Cluster east", "cluster-network: Gateway istio-system/edge in cluster east",
+	check("cluster-addresses: Cluster east", "cluster-addresses: Pod shop/web-2 in cluster east", "cluster-mesh-id: Cluster east",
+		"cluster-network: Gateway istio-system/edge in cluster east",
 		"cluster-node-names: Cluster east", "cluster-policy: AuthorizationPolicy shop/closed", "cluster-policy: AuthorizationPolicy shop/extra",
 		"cluster-root: Cluster east", "cluster-trust-domain: Cluster east", "global-service-mismatch: Service shop/web in cluster east")
 
