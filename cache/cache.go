@@ -17,6 +17,7 @@ import (
 	"cmp"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/base/multimap"
@@ -33,6 +34,8 @@ type Options struct {
 type Cache struct {
 	logBytes int
 	changed  chan bool
+	// hasSpared says that some subscription has had a Spare.
+	hasSpared atomic.Bool
 
 	mu       sync.RWMutex
 	revision uint64
@@ -96,6 +99,7 @@ func (c *Cache) CommitTimed(changes []Change, observed, started time.Time) Commi
 			c.notify(change.Type, e, stamp, urgent)
 		}
 	}
+	c.reviewNamesakes(edits[Address])
 	if changed > 0 || c.revision == 0 {
 		c.revision, c.latest = stamp.Revision, stamp
 	}

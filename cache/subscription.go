@@ -85,9 +85,8 @@ type Subscription struct {
 	// touches are the revisions that have marked the subscription since the last Next, under
 	// the same lock.
 	touches []*Stamp
-	// spare is asked when the client resumes, and again if reviewDue, which is under the same lock.
-	spare     Spare
-	reviewDue bool
+	// spare is asked when the client resumes, and again as its doc says.
+	spare Spare
 	// scratch is empty between two calls of Next, and spares each an allocation.
 	scratch stepBuilder
 }
@@ -183,11 +182,10 @@ func (s *Subscription) planStep(sb *stepBuilder, requests []Request) (uint64, er
 		}
 	}
 	for _, ts := range s.typeSubs {
-		if ts != nil && s.reviewDue {
+		if ts != nil && ts.spared != nil {
 			ts.review(sb)
 		}
 	}
-	s.reviewDue = false
 	sb.noAddresses = s.typeSubs[Address] == nil && s.typeSubs[Workload] == nil && !slices.ContainsFunc(requests, Request.listsAddresses)
 	sb.unversionedPolicies = !sb.noAddresses && s.typeSubs[Authorization] == nil && slices.ContainsFunc(requests, Request.listsUnversionedPolicies)
 	for _, req := range requests {

@@ -16,7 +16,8 @@ type Remotes interface {
 	Prepare(since time.Time)
 	// Spare follows Options.Confirm for a client that holds addresses. It returns nil, or what
 	// leaves alone those of the clusters that could not be confirmed. It must not wait long.
-	Spare(ctx context.Context, since time.Time) cache.Spare
+	// The caller may be nil.
+	Spare(ctx context.Context, caller *Caller, since time.Time) cache.Spare
 	// Confirm is Options.Confirm for the cluster of a caller.
 	Confirm(ctx context.Context, cluster string, since time.Time) error
 	// Admit says why a caller of a remote cluster must not be served, or is nil.
@@ -76,7 +77,7 @@ func (s *sender) confirmClusters(ctx context.Context, in inbox) error {
 		}
 	}
 	if spares {
-		s.sub.Load().SetSpare(remotes.Spare(ctx, s.opened))
+		s.sub.Load().SetSpare(remotes.Spare(ctx, s.caller, s.opened))
 	}
 	return nil
 }

@@ -28,7 +28,8 @@ import (
 // remoteClusters is a replica as a server.Remotes, and authenticates the callers of remote clusters.
 type remoteClusters struct {
 	*Replica
-	id, domain string
+	id, domain  string
+	matchIstiod bool
 	// edits has the time of each service's latest change.
 	edits *lru.Cache[string, time.Time]
 	// authOptions are those of the local cluster.
@@ -48,6 +49,7 @@ type gate struct {
 
 func newRemoteClusters(r *Replica, opts pushgen.Options) *remoteClusters {
 	m := &remoteClusters{Replica: r, id: cmp.Or(opts.ClusterID, "Kubernetes"), domain: cmp.Or(opts.ClusterDomain, "cluster.local"), gates: map[string]*gate{}}
+	m.matchIstiod = opts.MatchIstiod
 	m.edits, _ = lru.New[string, time.Time](maxEdits) // only a size below one fails
 	return m
 }

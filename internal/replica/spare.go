@@ -8,29 +8,41 @@ import (
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/pushgen"
+	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 )
 
 // maxEdits bounds the services whose latest change is remembered.
 const maxEdits = 1 << 14
 
+// podInfix follows the cluster in the name of a pod's workload.
+const podInfix = "//Pod/"
+
 // Prepare has the remote clusters confirmed while the local one is.
 func (m *remoteClusters) Prepare(since time.Time) { m.Watcher.AskRemotes(since) }
 
 // Spare leaves a resuming proxy what it holds of the remote clusters that cannot be confirmed. It
 // may come from a replica that has a newer state of them, and refusing it would hold up local policy.
-func (m *remoteClusters) Spare(ctx context.Context, since time.Time) cache.Spare {
+func (m *remoteClusters) Spare(ctx context.Context, caller *server.Caller, since time.Time) cache.Spare {
 	doubts := m.Watcher.Doubts(ctx, since)
 	if len(doubts) == 0 {
 		return nil
 	}
-	return func(name string, held bool, current func(string) *cache.Traits) bool {
+	own := m.id
+	if caller != nil && caller.Cluster != "" {
+		own = caller.Cluster
+	}
+	return func(name string, held bool, current cache.Current) bool {
+		// What the proxy holds may be a twin of a pod on its node, which pushgen cannot rename unseen.
+		if id, pod, ok := strings.Cut(name, podInfix); ok && held && !m.matchIstiod && id != own && current.OnNode(own+podInfix+pod) {
+			return false
+		}
 		return slices.ContainsFunc(doubts, func(d watcher.Doubt) bool {
 			select {
 			case <-d.Ended:
 				return false
 			default:
-				return m.spares(d, name, held, current)
+				return m.spares(d, name, held, current.Traits)
 			}
 		})
 	}
@@ -68,17 +80,13 @@ func (m *remoteClusters) mayBeBehind(d watcher.Doubt, service string, now *cache
 	return !edited.After(d.Changed())
 }
 
-// noteEdits records the services that a batch, taken at a time, has changed or removed.
+// noteEdits records the services that a batch, taken at a time, has changed or removed. It comes
+// before the commit, which has those services and their split-horizon workloads reviewed.
 func (m *remoteClusters) noteEdits(changes []cache.Change, taken time.Time) {
-	edited := false
 	for _, c := range changes {
 		if c.Type == cache.Address && strings.Count(c.Name, "/") == 1 && m.Cache.Differs(c) {
 			m.edits.Add(c.Name, taken)
-			edited = true
 		}
-	}
-	if edited {
-		m.Cache.ReviewSpared()
 	}
 }
 

@@ -37,6 +37,7 @@ func TestTwoClusters(t *testing.T) {
 		{"what is kept of another network", keptOfAnotherNetwork},
 		{"a proxy moves to a replica that has never read the cluster", neverRead},
 		{"a proxy moves to a replica that is behind", behind},
+		{"a proxy holds a twin that its replica has never read", unreadTwin},
 		{"an outage", outage},
 		{"callers of the remote cluster", remoteCallers},
 		{"clusters that disagree", disagreement},

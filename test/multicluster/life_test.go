@@ -271,6 +271,35 @@ func neverRead(w world) {
 	}
 }
 
+// unreadTwin has a local pod land on a proxy's node before it resumes, and another after.
+func unreadTwin(w world) {
+	db := func(n int, node, prefix string) string {
+		return pod(fmt.Sprint("shop/db-", n), "db", node, fmt.Sprint(prefix, 10+n))
+	}
+	w.east.SyncYAML(documents(onNetwork("here"), db(0, "node-1", "10.1.0."), db(1, "node-1", "10.1.0."), db(2, "node-1", "10.1.0.")))
+	viewA, viewB, toEast, sync := w.twoWays(localBase)
+	a := w.start(viewA, replica.Config{})
+	proxies := w.proxiesOn(a)
+	a.Stop()
+	toEast.Cut()
+	local := []string{db(0, "node-1", "10.0.0."), db(2, "node-2", "10.0.0.")}
+	sync(local...)
+	b := w.start(viewB, replica.Config{})
+	for _, p := range proxies {
+		move(p, b)
+		w.await(p, func() error { return holds(p, eastPod("db-1"), eastPod("db-2")) }, "Kubernetes//Pod/shop/db-0", "-"+eastPod("db-0"))
+	}
+	sync(append(local, db(1, "node-1", "10.0.0."))...)
+	for _, p := range proxies {
+		w.await(p, func() error { return holds(p, eastPod("db-2")) }, "Kubernetes//Pod/shop/db-1", "-"+eastPod("db-1"))
+	}
+	toEast.Reset()
+	for _, p := range proxies {
+		w.await(p, nil, eastPod("db-0"), eastPod("db-1"))
+		w.awaitSame(p, b)
+	}
+}
+
 // behind has a replica whose watch of east's pods delivers nothing, and then all that it missed, in order.
 func behind(w world) {
 	w.east.SyncYAML(webPods("here", 1))
