@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -45,6 +46,8 @@ func ParseKubeconfig(data []byte) (*rest.Config, error) {
 	}
 	if server, err := url.Parse(cluster.Server); err != nil || server.Host == "" || server.User != nil || server.Scheme != "https" && server.Scheme != "http" {
 		return nil, errors.New("its server is not a URL such as https://host:6443")
+	} else if server.Scheme == "http" && (!isLoopback(server.Hostname()) || cluster.ProxyURL != "") {
+		return nil, errors.New("its server is an http:// URL, which would send tokens in clear; use https://, or a loopback address with no proxy-url")
 	}
 	config := &rest.Config{
 		Host: cluster.Server, DisableCompression: cluster.DisableCompression,
@@ -75,6 +78,8 @@ func ParseKubeconfig(data []byte) (*rest.Config, error) {
 	}
 	return config, nil
 }
+
+func isLoopback(host string) bool { return host == "localhost" || net.ParseIP(host).IsLoopback() }
 
 var yamlLine = regexp.MustCompile(`yaml: (line \d+):`)
 

@@ -16,6 +16,15 @@ func TestAKubeconfigNamesNoProgramAndNoFile(t *testing.T) {
 	if err != nil || config.BearerToken != "hush" || config.Impersonate.UserName != "reader" || config.ServerName != "api" || config.Proxy == nil {
 		t.Errorf("got %v, %v", config, err)
 	}
+	for cluster, usable := range map[string]bool{
+		"server: 'http://127.0.0.1:8001'": true, "server: 'http://[::1]:8001'": true, "server: 'http://localhost:8001'": true,
+		"server: 'http://api.example.test'": false, "server: 'HTTP://192.0.2.1'": false, "server: 'http://localhost.example.test'": false,
+		"server: 'http://127.0.0.1', proxy-url: 'http://proxy.example.test'": false,
+	} {
+		if _, err := ParseKubeconfig([]byte(text(cluster, "token: hush", ""))); (err == nil) != usable || err != nil && !strings.Contains(err.Error(), "in clear") {
+			t.Errorf("with %s, got %v", cluster, err)
+		}
+	}
 	for want, kubeconfig := range map[string]string{
 		"field exec":                  text(server, "exec: {command: hush}", ""),
 		`user "unused" has the field`: text(server, "token: hush", "exec: {command: hush}"),
