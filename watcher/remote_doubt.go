@@ -10,12 +10,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
 )
 
-const (
-	// remoteWait is the longest that Doubts waits for the remote clusters that seem well.
-	remoteWait = 500 * time.Millisecond
-	// maxPasses bounds the confirmations that end one doubt, while new callers keep joining it.
-	maxPasses = 3
-)
+// remoteWait is the longest that Doubts waits for the remote clusters that seem well.
+const remoteWait = 500 * time.Millisecond
 
 // A Doubt says that the batches may be older than a remote cluster was at some moment. While
 // it lasts, they have no change of that cluster, since one could be older still.
@@ -33,7 +29,10 @@ type Doubt struct {
 type doubt struct {
 	// since is the latest moment that it is about.
 	since time.Time
-	ended chan struct{}
+	// answers says that the cluster was confirmed at the last attempt, though for an earlier moment.
+	// New callers then wait for the doubt to end, since by joining it they would keep it from that.
+	answers bool
+	ended   chan struct{}
 }
 
 // Doubts is Confirm for the remote clusters, and must follow it. It never fails, and waits only
@@ -44,11 +43,12 @@ func (w *Watcher) Doubts(ctx context.Context, since time.Time) (doubts []Doubt) 
 		return nil
 	}
 	m.reconcile()
-	ctx, cancel := context.WithTimeout(ctx, remoteWait)
+	brief, cancel := context.WithTimeout(ctx, remoteWait)
 	defer cancel()
 	for r, well := range m.ask(since) {
-		if !well || m.confirmSource(ctx, r, since) != nil || !m.awaitHandled(ctx, r) {
+		if !well || m.confirmSource(brief, r, since) != nil || !m.awaitHandled(brief, r) {
 			doubts = append(doubts, m.doubt(r, since))
+			m.awaitBatch(ctx, r)
 		}
 	}
 	return doubts
@@ -67,7 +67,7 @@ func (m *remotes) ask(since time.Time) map[*remote]bool {
 	defer m.mu.Unlock()
 	well := make(map[*remote]bool, len(m.byID))
 	for _, r := range m.byID {
-		if well[r] = r.doubt == nil && (r.active == nil || r.active.source.Unconfirmed() == nil); well[r] && r.active != nil {
+		if well[r] = (r.doubt == nil || r.doubt.answers) && (r.active == nil || r.active.source.Unconfirmed() == nil); well[r] && r.active != nil {
 			r.active.source.Ask(since)
 		}
 	}
@@ -131,14 +131,24 @@ func (m *remotes) awaitHandled(ctx context.Context, r *remote) bool {
 	}
 }
 
+// awaitBatch returns once no batch is under way that has changes of a remote from before its doubt.
+func (m *remotes) awaitBatch(ctx context.Context, r *remote) {
+	for {
+		var waits bool
+		if m.locked(func() { waits = r.inBatch && r.doubt != nil }); !waits || !pause.For(ctx, time.Millisecond) {
+			return
+		}
+	}
+}
+
 // doubt holds back a remote's changes until it has been confirmed.
 func (m *remotes) doubt(r *remote, since time.Time) Doubt {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if r.doubt == nil {
 		d, ctx := &doubt{since: since, ended: make(chan struct{})}, m.ctx
-		if r.doubt, r.holds = d, r.holds+1; ctx != nil {
-			m.tasks.Go(func() { m.resolve(ctx, r, d) })
+		if r.doubt, r.holds, r.outdated = d, r.holds+1, len(r.queue) > 0; ctx != nil {
+			m.tasks.Go(func() { m.resolve(ctx, r, d, m.confirmSource) })
 		}
 	} else if since.After(r.doubt.since) {
 		r.doubt.since = since
@@ -150,25 +160,24 @@ func (m *remotes) doubt(r *remote, since time.Time) Doubt {
 	return out
 }
 
-func (m *remotes) resolve(ctx context.Context, r *remote, d *doubt) {
-	for passes, resolved := 0, false; !resolved; {
+// resolve ends a doubt once the remote has been confirmed for the last caller that joined it.
+func (m *remotes) resolve(ctx context.Context, r *remote, d *doubt, confirm func(context.Context, *remote, time.Time) error) {
+	for resolved := false; !resolved; {
 		var since time.Time
 		m.locked(func() { since = d.since })
 		// A connection that is replaced meanwhile never answers.
 		attempt, cancel := context.WithTimeout(ctx, 10*time.Second)
-		err := m.confirmSource(attempt, r, since)
-		if cancel(); err != nil {
-			if !pause.For(ctx, 250*time.Millisecond) {
-				return
-			}
-			continue
-		}
+		err := confirm(attempt, r, since)
+		cancel()
 		m.locked(func() {
-			passes++
-			if resolved = !d.since.After(since) || passes == maxPasses; resolved {
+			d.answers = err == nil
+			if resolved = d.answers && !d.since.After(since); resolved {
 				r.doubt, r.holds = nil, r.holds-1
 			}
 		})
+		if err != nil && !pause.For(ctx, 250*time.Millisecond) {
+			return
+		}
 	}
 	if m.local.Wake(); m.awaitHandled(ctx, r) {
 		close(d.ended)

@@ -24,6 +24,10 @@ type feed struct {
 	queue    []fact.Change
 	taken    *store.Store
 	observed time.Time
+	// outdated says that a doubt has come since. The queue then waits to be merged with newer changes.
+	outdated bool
+	// inBatch says that the batch under way has some of it.
+	inBatch bool
 	// holds counts the reasons to take no more for now.
 	holds int
 	// changed is when a batch last had a change of the cluster, or else when it was added.
@@ -31,7 +35,25 @@ type feed struct {
 }
 
 func (f *feed) canTake() bool {
-	return f.taken == nil && f.holds == 0 && f.store != nil && !f.store.Busy() && f.store.HasBatch()
+	return f.holds == 0 && f.store != nil && (f.taken == nil || f.outdated) && !f.store.Busy() && (f.outdated || f.store.HasBatch())
+}
+
+func (f *feed) draining() bool { return len(f.queue) > 0 && !f.outdated }
+
+// take returns the store's changes, and those of an outdated queue that they leave in force.
+func (f *feed) take(id string) []fact.Change {
+	changes, observed := f.store.Take()
+	changes = inCluster(id, changes)
+	if f.taken = f.store; !f.outdated {
+		f.observed = observed
+		return changes
+	}
+	newer := make(map[fact.Key]bool, len(changes))
+	for _, c := range changes {
+		newer[c.Key] = true
+	}
+	f.outdated = false
+	return append(slices.DeleteFunc(f.queue, func(c fact.Change) bool { return newer[c.Key] }), changes...)
 }
 
 // inCluster names the cluster in the facts of its store.
@@ -128,15 +150,13 @@ func (m *remotes) Take() ([]fact.Change, time.Time) {
 			}
 		}
 		if r.canTake() {
-			r.taken = r.store
-			r.queue, r.observed = r.store.Take()
 			order := nearOrder
 			if r.active != nil && r.active.source.Network() != network {
 				order = farOrder
 			}
-			r.queue = inOrder(inCluster(r.id, r.queue), order)
+			r.queue = inOrder(r.take(r.id), order)
 		}
-		if len(r.queue) > 0 {
+		if r.inBatch = r.draining(); r.inBatch {
 			waiting = append(waiting, r)
 		}
 	}
@@ -163,12 +183,12 @@ func (m *remotes) Done() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for id, r := range m.byID {
-		if r.taken != nil && len(r.queue) == 0 && !r.taken.Busy() {
+		if r.inBatch = false; r.taken != nil && len(r.queue) == 0 && !r.taken.Busy() {
 			r.taken.Done()
 			r.taken, r.queue = nil, nil
 		}
 		switch {
-		case len(r.queue) > 0 || r.canTake():
+		case r.draining() || r.canTake():
 			m.local.Wake()
 		case r.leaving && r.holds == 0 && r.taken == nil && (r.store == nil || !r.store.HasBatch()):
 			delete(m.byID, id)
