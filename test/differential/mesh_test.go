@@ -24,6 +24,7 @@ func TestMeshHistories(t *testing.T) {
 		clusters[id] = startCluster(t)
 	}
 	steps := number(t, "STEPS", cmp.Or(os.Getenv("STEPS"), "500"))
+	sorts, total, played := []string{"east//Pod/", "west//Pod/", "/SplitHorizonWorkload/", "NetworkGateway/"}, map[string]int{}, false
 	for text := range strings.SplitSeq(cmp.Or(os.Getenv("SEED"), "1,2,3,4"), ",") {
 		seed := number(t, "SEED", text)
 		t.Run("seed="+text, func(t *testing.T) {
@@ -39,14 +40,21 @@ func TestMeshHistories(t *testing.T) {
 					t.Fatal(err)
 				}
 				theirs := view(r.theirs)
-				for _, part := range []string{"east//Pod/", "west//Pod/", "/SplitHorizonWorkload/", "NetworkGateway/"} {
+				for _, part := range sorts {
 					if slices.ContainsFunc(theirs, func(r client.Resource) bool { return strings.Contains(r.Name, part) }) {
 						seen[part]++
+						total[part]++
 					}
 				}
 			}
 			t.Logf("%d steps agree; istiod was stale after %d of them, and crashed after %d; steps with each sort of workload: %v", steps, r.stale, r.crashes, seen)
+			played = true
 		})
+	}
+	for _, part := range sorts {
+		if played && os.Getenv("STEPS") == "" && total[part] == 0 {
+			t.Errorf("no step had a workload with %q in its name, so none was compared", part)
+		}
 	}
 }
 
