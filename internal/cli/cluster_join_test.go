@@ -1,14 +1,23 @@
 package cli_test
 
 import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
@@ -57,6 +66,8 @@ func TestJoinAsksEveryReplica(t *testing.T) {
 		west.Config().Host, kubetest.Contexts(t, map[string]*kubetest.Cluster{"east": east, "west": west}))
 	east.SyncYAML(install)
 	says(t, join, 0, "1 of 1 replicas", "unchecked", "ambit-remote-kubernetes-", "root was not compared", "no serviceScopeConfigs")
+	// The address was given once, so it is not asked for again.
+	says(t, strings.Replace(join, "--api-server west="+west.Config().Host, "", 1), 0, "1 of 1 replicas")
 	says(t, join+" --id east=east", 1, "its install has Kubernetes")
 	east.SyncYAML(install + podManifest("istio-system/old", "worker-1", 2, labels))
 	says(t, join+" --timeout 3s", 1, "failed", "old: it knows no remote west")
@@ -67,4 +78,117 @@ func TestJoinAsksEveryReplica(t *testing.T) {
 		t.Fatal(err)
 	}
 	says(t, join, 1, "east already reads another cluster with the ID west", "nothing was changed")
+}
+
+func TestJoinWithoutServers(t *testing.T) {
+	t.Parallel()
+	east, west := kubetest.Start(t), kubetest.Start(t)
+	east.FillTokenSecrets("istio-system")
+	west.FillTokenSecrets("istio-system")
+	join := "cluster join east west --id east=east,west=west --kubeconfig " + kubetest.Contexts(t, map[string]*kubetest.Cluster{"east": east, "west": west})
+	on := func(network string) string {
+		return manifest("Namespace", "istio-system", "labels: {topology.istio.io/network: '"+network+"'}", "")
+	}
+
+	t.Run("pod addresses", func(t *testing.T) {
+		node := func(ranges string) string { return manifest("Node", "one", "", "spec: {podCIDRs: ["+ranges+"]}") }
+		pod := func(n int, edits ...string) string {
+			return strings.NewReplacer(edits...).Replace(podManifest(fmt.Sprint("default/p", n), "one", n, ""))
+		}
+		for _, c := range []struct{ name, east, west, want string }{
+			{"equal ranges", on("") + node("10.244.0.0/24"), on("") + node("10.244.0.0/24"), "east has 10.244.0.0/24 of the node one, and west has 10.244.0.0/24 of the node one"},
+			{"a range in another", on("a") + node("10.1.0.0/24, 'fd00:0:0:1::/64'"), on("a") + node("10.2.0.0/24, 'fd00::/48'"), "west has fd00::/48"},
+			{"equal IPs", on("a") + pod(1) + pod(3), on("a") + pod(2) + pod(3), "east has 10.128.0.3 of the pod default/p3"},
+			{"an IP in a range", on("a") + pod(1), on("a") + node("10.128.0.0/24"), "west has 10.128.0.0/24"},
+			{"two networks", on("a") + node("10.128.0.0/24") + pod(1), on("b") + node("10.128.0.0/24") + pod(1), ""},
+			{"no overlap", on("a") + node("10.244.0.0/24") + pod(4) + pod(5),
+				on("a") + node("10.244.1.0/24") + pod(4, "Running", "Succeeded") + pod(5, "spec: {", "spec: {hostNetwork: true, "), ""},
+		} {
+			t.Run(c.name, func(t *testing.T) {
+				east.For(t).SyncYAML(c.east)
+				west.For(t).SyncYAML(c.west)
+				if c.want == "" {
+					says(t, join+" --print east", 0, "kind: ClusterRole")
+				} else {
+					says(t, join, 1, "nothing was changed", c.want, "pod ranges that do not overlap, or different networks")
+				}
+			})
+		}
+	})
+
+	t.Run("a second join", func(t *testing.T) {
+		api, err := kubeapi.New(east.Config())
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer api.Close()
+		expect := func(address string, reviews bool) (version string) {
+			t.Helper()
+			secret, err := kubeapi.Get[corev1.Secret](t.Context(), api, kubeapi.Core("istio-system", "secrets/ambit-remote-west"))
+			if err != nil {
+				t.Fatal(err)
+			} else if !strings.Contains(string(secret.Data["west"]), "server: "+address+"\n") {
+				t.Errorf("the Secret does not have the address %s", address)
+			}
+			role, err := kubeapi.Get[rbacv1.ClusterRole](t.Context(), api, "/apis/rbac.authorization.k8s.io/v1/clusterroles/ambit-reader-west")
+			if err != nil {
+				t.Fatal(err)
+			} else if strings.Contains(role.String(), "tokenreviews") != reviews {
+				t.Errorf("the rules are %v, want tokenreviews: %v", role.Rules, reviews)
+			}
+			return secret.ResourceVersion + " " + role.ResourceVersion
+		}
+		const given = "https://127.0.0.1:1" // no server runs that would dial it
+		says(t, join+" --remote-proxies --api-server west="+given, 0)
+		before := expect(given, true)
+		says(t, join, 0)
+		if after := expect(given, true); after != before {
+			t.Errorf("the versions went from %s to %s", before, after)
+		}
+		says(t, join+" --print east", 0, "tokenreviews")
+		says(t, join+" --remote-proxies=false --api-server west="+west.Config().Host, 0)
+		expect(west.Config().Host, false)
+	})
+
+	// The check reads west with the account that the last join made, which this one gives the names of west's install.
+	t.Run("check and join agree", func(t *testing.T) {
+		roots := func(name string, seed byte, years int) string {
+			key := ed25519.NewKeyFromSeed(append(make([]byte, ed25519.SeedSize-1), seed))
+			root := &x509.Certificate{Subject: pkix.Name{CommonName: "root"}, NotAfter: time.Now().AddDate(years, 0, 0), IsCA: true, BasicConstraintsValid: true}
+			der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
+			if err != nil {
+				t.Fatal(err)
+			}
+			return manifest("ConfigMap", "istio-system/"+name, "", fmt.Sprintf("data: {root-cert.pem: %q}", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+		}
+		mesh := func(name string) string {
+			return on("a") + manifest("ConfigMap", "istio-system/"+name, "", "data: {mesh: 'trustDomain: corp.test'}")
+		}
+		const (
+			labels = "labels: {app.kubernetes.io/name: ambit, app.kubernetes.io/component: server}"
+			spec   = "spec: {containers: [{name: ambit, image: ambit, args: [serve, --multicluster, --cluster-id=west, --revision=blue, --ca-root-configmap=roots]}]}"
+		)
+		install := mesh("istio-blue") + roots("istio-ca-root-cert", 2, 1) + manifest("Pod", "istio-system/ambit", labels, spec) + "---\n" +
+			"{apiVersion: apps/v1, kind: Deployment, metadata: {name: ambit, namespace: istio-system, " + labels + "}, spec: {selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, " + spec + "}}}\n"
+		check := "check --multicluster --cluster-id east -o json --kubeconfig " + east.Kubeconfig()
+		expect := func(texts ...string) {
+			t.Helper()
+			in := invoke(t, check)
+			if err := in.said(in.wait(), append(texts, "[", "!remote-cluster", "!cluster-uncompared", "!cluster-trust-domain")...); err != nil {
+				t.Error(err)
+			}
+		}
+		east.For(t).SyncYAML(mesh("istio") + roots("istio-ca-root-cert", 1, 1))
+		west.For(t).SyncYAML(mesh("istio") + roots("istio-ca-root-cert", 1, 2))
+		says(t, join+" --print east", 0)
+		expect("!cluster-root")
+
+		west.For(t).SyncYAML(install + roots("roots", 1, 2))
+		says(t, join+" --timeout 3s", 1, "Correct the causes above") // the pod does not run
+		expect("!cluster-root")
+
+		west.For(t).SyncYAML(install + roots("roots", 3, 2))
+		says(t, join, 1, "no root certificate in common")
+		expect("cluster-root")
+	})
 }

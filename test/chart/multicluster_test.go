@@ -182,6 +182,8 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	if p.succeeds(k + "delete secret " + reader + "; " + join); token() == old {
 		t.Error("the token was not replaced")
 	}
+	p.west.expectRights(system, reader, true, review)
+	p.succeeds("ambit cluster join east west --remote-proxies=false")
 	p.west.expectRights(system, reader, false, review)
 	p.west.kubectl("-n", "shop", "label", "pod", "web", "app=other", "--overwrite")
 	east.expectEndpoints(eastPod)

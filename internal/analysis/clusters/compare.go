@@ -1,7 +1,9 @@
 package clusters
 
 import (
+	"bytes"
 	"cmp"
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -29,12 +31,19 @@ type Settings struct {
 	// Mesh is nil if it could not be read. MeshID is empty if it sets none.
 	Mesh   *fact.Mesh
 	MeshID string
-	// Roots are the certificates that its workloads trust, in DER.
-	Roots []string
+	// Roots are the certificates that its workloads trust.
+	Roots []*x509.Certificate
 	// Policies has keys that name no cluster. It is nil if they could not be read.
 	Policies map[fact.Key]fact.Fact
 	// Unread says why any of the above is missing.
 	Unread []error
+}
+
+// trusts goes by a root's subject and key, which it keeps when it is renewed.
+func (s *Settings) trusts(root *x509.Certificate) bool {
+	return slices.ContainsFunc(s.Roots, func(own *x509.Certificate) bool {
+		return bytes.Equal(own.RawSubject, root.RawSubject) && bytes.Equal(own.RawSubjectPublicKeyInfo, root.RawSubjectPublicKeyInfo)
+	})
 }
 
 // A member is a cluster, with what the facts show of it.
@@ -124,7 +133,7 @@ func (r *report) compareSettings(local, m *member) {
 		r.add(CodeTrustDomain, m.String(), fmt.Sprintf("Its trust domain is %q, and this cluster's is %q. ztunnel expects its own of every peer, so calls between the two fail.",
 			m.Mesh.TrustDomain, local.Mesh.TrustDomain), "Give every cluster the same trustDomain.")
 	}
-	if len(local.Roots) > 0 && len(m.Roots) > 0 && !slices.ContainsFunc(m.Roots, func(root string) bool { return slices.Contains(local.Roots, root) }) {
+	if len(local.Roots) > 0 && len(m.Roots) > 0 && !slices.ContainsFunc(m.Roots, local.trusts) {
 		r.add(CodeRoot, m.String(), "It has no root certificate in common with this cluster, so calls between the two fail.",
 			"Give each cluster's CA an intermediate under one root, in the Secret cacerts.")
 	}

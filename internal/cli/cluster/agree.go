@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -39,6 +38,11 @@ func (j *joiner) obstacles() (lines []string) {
 			for _, f := range clusters.Compare([]clusters.Settings{a.settings, b.settings}, nil, a.namespace) {
 				add("%s, as seen from %s: %s %s", b.context, a.context, f.Effect, f.Fix)
 			}
+			if ofA, ofB, found := firstOverlap(a.podRanges, b.podRanges); found && a.network == b.network {
+				add("%s and %s are on one network, but their pods' addresses overlap: %[1]s has %[3]s, and %[2]s has %[4]s. Calls would go to the wrong pod. "+
+					"Give them pod ranges that do not overlap, or different networks in the label %[5]s on %[6]s, with an east-west gateway in each.",
+					a.context, b.context, ofA, ofB, fact.LabelNetwork, a.namespace)
+			}
 			if (a.network == "") != (b.network == "") {
 				add("Only one of %s and %s has the label %s on %s. Label both, with the same network if their pods reach each other directly.",
 					a.context, b.context, fact.LabelNetwork, a.namespace)
@@ -51,14 +55,14 @@ func (j *joiner) obstacles() (lines []string) {
 				add("%s already reads another cluster with the ID %s. If %s replaces that one, first run: %s", l.reader.context, l.remote.id, l.remote.context, l.leave(j.kubeconfig))
 			}
 		}
-		switch address, _ := url.Parse(j.address(l.remote)); {
+		switch address, _ := url.Parse(l.address()); {
 		case l.reader.othersSecret(l.remote) != "":
 		case l.reader.istiod:
 			add("istiod runs in %s, and would read the same Secret, but needs far more rights. Make that Secret with 'istioctl create-remote-secret --context %s --name %s', which ambit reads too.",
 				l.reader.context, l.remote.context, l.remote.id)
 		case address == nil || address.Scheme != "https":
 			add("The API server of %s is not reached over TLS. Give --api-server %[1]s=URL.", l.remote.context)
-		case j.apiServers[l.remote.context] == "" && l.reader.install != nil && loopback.Host(address.Host):
+		case l.apiServer == "" && l.earlierCluster() == nil && l.reader.install != nil && loopback.Host(address.Host):
 			add("Pods cannot reach the API server of %s at %s. Give --api-server %[1]s=URL.", l.remote.context, address)
 		}
 	}
@@ -82,6 +86,3 @@ func (j *joiner) doubts() (lines []string) {
 	}
 	return lines
 }
-
-// address is where other clusters reach a member's API server.
-func (j *joiner) address(m *member) string { return cmp.Or(j.apiServers[m.context], m.config.Host) }

@@ -23,8 +23,9 @@ type options struct {
 	kubeconfig, systemNamespace string
 	// These are by context.
 	ids, apiServers, servers map[string]string
-	remoteProxies            bool
-	timeout                  time.Duration
+	// remoteProxies is nil unless the flag is given.
+	remoteProxies *bool
+	timeout       time.Duration
 }
 
 // NewCommand returns "ambit cluster".
@@ -38,6 +39,7 @@ func newJoinCommand() *cobra.Command {
 	var (
 		opts             options
 		format, printFor string
+		remoteProxies    bool
 	)
 	cmd := &cobra.Command{
 		Use:   "join CONTEXT CONTEXT...",
@@ -45,9 +47,10 @@ func newJoinCommand() *cobra.Command {
 		Long: `Let the servers of several clusters read each other's, and check that they do.
 
 It changes nothing unless the clusters can be one mesh: IDs that differ, one trust
-domain, a common root, and a network label on all or none. Each cluster then gets
-an account for each of the others, which may only read, and a Secret with the token
-of its own account there. It is safe to run again, and says how to leave.`,
+domain, a common root, a network label on all or none, and no overlap of pod
+addresses within a network. Each cluster then gets an account for each of the others,
+which may only read, and a Secret with the token of its own account there. It is safe
+to run again, and says how to leave.`,
 		Example: `  # Join the clusters of two kubeconfig contexts
   ambit cluster join east west
 
@@ -59,6 +62,9 @@ of its own account there. It is safe to run again, and says how to leave.`,
 		RunE: func(cmd *cobra.Command, contexts []string) error {
 			if err := opts.validate(cmd, contexts, printFor); err != nil {
 				return err
+			}
+			if cmd.Flags().Changed("remote-proxies") {
+				opts.remoteProxies = &remoteProxies
 			}
 			j := &joiner{options: opts, say: func(format string, args ...any) { cmdutil.Warnf(cmd, format, args...) }}
 			defer j.close()
@@ -81,9 +87,9 @@ of its own account there. It is safe to run again, and says how to leave.`,
 	flags.StringVar(&opts.kubeconfig, "kubeconfig", "", "kubeconfig `FILE` that has the contexts (default: $KUBECONFIG, then ~/.kube/config)")
 	flags.StringVar(&opts.systemNamespace, "system-namespace", "istio-system", "the mesh's `NAMESPACE` in every cluster, which gets the accounts and Secrets")
 	flags.StringToStringVar(&opts.ids, "id", nil, "a cluster's ID, as `CONTEXT=ID` (default: that of its install)")
-	flags.StringToStringVar(&opts.apiServers, "api-server", nil, "where other clusters reach an API server, as `CONTEXT=URL` (default: the context's)")
+	flags.StringToStringVar(&opts.apiServers, "api-server", nil, "where other clusters reach an API server, as `CONTEXT=URL` (default: that of the last join, then the context's)")
 	flags.StringToStringVar(&opts.servers, "server", nil, "plaintext address of a cluster's ambit server, as `CONTEXT=HOST:PORT` (default: every replica of its install)")
-	flags.BoolVar(&opts.remoteProxies, "remote-proxies", false, "also let each server review the others' tokens, so that their proxies can connect to it")
+	flags.BoolVar(&remoteProxies, "remote-proxies", false, "also let each server review the others' tokens, so that their proxies can connect to it; =false takes that away (default: as the last join left it)")
 	flags.StringVar(&printFor, "print", "", "change nothing, and print the manifests for `CONTEXT`")
 	cmdutil.AddDurationFlag(cmd, &opts.timeout, "timeout", time.Minute, "longest wait for a token, and for the servers to read the clusters")
 	cmdutil.AddOutputFlag(cmd, &format, "text", "json", "yaml")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,6 +49,14 @@ func (j *joiner) prepare(ctx context.Context, contexts []string) error {
 		}
 		j.members = append(j.members, m)
 	}
+	for _, m := range j.members {
+		if slices.ContainsFunc(j.members, func(other *member) bool { return other != m && other.network == m.network }) {
+			var err error
+			if m.podRanges, err = readPodRanges(ctx, m.config); err != nil {
+				return fmt.Errorf("context %s: %w", m.context, err)
+			}
+		}
+	}
 	if obstacles := j.obstacles(); len(obstacles) > 0 {
 		return errors.New("these clusters cannot be joined yet, and nothing was changed:\n  " + strings.Join(obstacles, "\n  "))
 	}
@@ -58,7 +67,7 @@ func (j *joiner) links() (links []link) {
 	for _, reader := range j.members {
 		for _, remote := range j.members {
 			if reader != remote {
-				links = append(links, link{reader, remote})
+				links = append(links, link{reader: reader, remote: remote, apiServer: j.apiServers[remote.context], remoteProxies: j.remoteProxies})
 			}
 		}
 	}
@@ -90,7 +99,7 @@ func (j *joiner) join(ctx context.Context) (*report, error) {
 // connect writes the reader's Secret only once its token has been seen to work.
 func (j *joiner) connect(ctx context.Context, l link) error {
 	j.say("letting %s read %s", l.reader.context, l.remote.context)
-	for _, o := range l.account(j.remoteProxies) {
+	for _, o := range l.account() {
 		if err := l.remote.apply(ctx, o); err != nil {
 			return err
 		}
@@ -107,7 +116,7 @@ func (j *joiner) connect(ctx context.Context, l link) error {
 	if err != nil {
 		return err
 	}
-	secret, err := l.secret(j.address(l.remote), token)
+	secret, err := l.secret(token)
 	if err != nil {
 		return err
 	}
@@ -176,7 +185,7 @@ func (j *joiner) print(ctx context.Context, w io.Writer, m *member) error {
 		if l.reader.othersSecret(l.remote) != "" {
 			continue
 		} else if l.remote == m {
-			objects = append(objects, l.account(j.remoteProxies)...)
+			objects = append(objects, l.account()...)
 		} else if l.reader == m {
 			token, err := l.token(ctx)
 			if err != nil {
@@ -185,7 +194,7 @@ func (j *joiner) print(ctx context.Context, w io.Writer, m *member) error {
 				j.say("the Secret %s is left out, as %s has no token for it yet: apply the manifests of %[2]s, and print these again", l.secretName(), l.remote.context)
 				continue
 			}
-			secret, err := l.secret(j.address(l.remote), token)
+			secret, err := l.secret(token)
 			if err != nil {
 				return err
 			}

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/util/cert"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
@@ -20,11 +20,8 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-const (
-	serverLabels = "app.kubernetes.io/name=ambit,app.kubernetes.io/component=server"
-	// labelRemote marks the Secrets that a server reads.
-	labelRemote = "istio/multiCluster"
-)
+// labelRemote marks the Secrets that a server reads.
+const labelRemote = "istio/multiCluster"
 
 // A member is one cluster, as it was found.
 type member struct {
@@ -41,11 +38,15 @@ type member struct {
 	rootConfig    string
 
 	network string
+	// podRanges is read only if another member has the same network.
+	podRanges []podRange
 	// settings has no Roots until a CA has published them.
 	settings clusters.Settings
 	istiod   bool
 	// secrets has the remote Secrets.
 	secrets []corev1.Secret
+	// roles are those that earlier joins made.
+	roles []rbacv1.ClusterRole
 }
 
 // open reads what a join depends on. Unless it fails, the caller must close the member's api.
@@ -86,9 +87,9 @@ func (m *member) deployments(ctx context.Context, namespace, labels string) ([]a
 
 // findInstall looks in the system namespace first, so that a tenant's Deployment cannot stand in for one there.
 func (m *member) findInstall(ctx context.Context, o *options) error {
-	installs, err := m.deployments(ctx, o.systemNamespace, serverLabels)
+	installs, err := m.deployments(ctx, o.systemNamespace, multicluster.ServerLabels)
 	if err == nil && len(installs) == 0 {
-		installs, err = m.deployments(ctx, "", serverLabels)
+		installs, err = m.deployments(ctx, "", multicluster.ServerLabels)
 	}
 	if err != nil {
 		return err
@@ -115,27 +116,19 @@ func (m *member) findInstall(ctx context.Context, o *options) error {
 		return fmt.Errorf("ambit is not installed there: install it, or give the cluster's ID with --id %s=ID", m.context)
 	}
 	m.reader = fact.Reader{SystemNamespace: m.namespace, Revision: flagOf(m.install, "revision")}
-	m.rootConfig = cmp.Or(flagOf(m.install, "ca-root-configmap"), "istio-ca-root-cert")
+	m.rootConfig = multicluster.RootsConfigMap(podOf(m.install))
 	return nil
 }
 
-// flagOf returns the last value that a server, which may be nil, is given for a flag.
-func flagOf(server *appsv1.Deployment, name string) (value string) {
+func podOf(server *appsv1.Deployment) *corev1.PodSpec {
 	if server == nil {
-		return ""
+		return nil
 	}
-	for _, container := range server.Spec.Template.Spec.Containers {
-		for i, arg := range container.Args {
-			if text, ok := strings.CutPrefix(arg, "--"+name+"="); ok {
-				value = text
-			} else if arg == "--"+name {
-				if value = "true"; i+1 < len(container.Args) && !strings.HasPrefix(container.Args[i+1], "-") {
-					value = container.Args[i+1]
-				}
-			}
-		}
-	}
-	return value
+	return &server.Spec.Template.Spec
+}
+
+func flagOf(server *appsv1.Deployment, name string) string {
+	return multicluster.FlagOf(podOf(server), name)
 }
 
 func isOn(value string) bool { return value == "true" }
@@ -154,21 +147,12 @@ func (m *member) read(ctx context.Context) error {
 		return err
 	}
 	m.uid, m.network = own.UID, system.Labels[fact.LabelNetwork]
-	settings := multicluster.ReadSettings(ctx, m.context, m.config, m.reader)
-	if settings.Mesh == nil {
-		return settings.Unread[0]
+	m.settings.ID = m.context
+	if err := multicluster.ReadMesh(ctx, m.api, m.reader.MeshKey(), &m.settings); err != nil {
+		return fmt.Errorf("the mesh %s: %w", m.reader.MeshKey(), err)
 	}
-	m.settings = clusters.Settings{ID: m.context, Mesh: settings.Mesh, MeshID: settings.MeshID}
-	if c, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, m.api, m.path("configmaps/"+url.PathEscape(m.rootConfig))); err != nil {
-		return err
-	} else if c != nil {
-		roots, err := cert.ParseCertsPEM([]byte(c.Data["root-cert.pem"]))
-		if err != nil {
-			return fmt.Errorf("the ConfigMap %s/%s: %w", m.namespace, c.Name, err)
-		}
-		for _, root := range roots { // by name and key, which a root keeps when it is renewed
-			m.settings.Roots = append(m.settings.Roots, string(root.RawSubject)+string(root.RawSubjectPublicKeyInfo))
-		}
+	if err := multicluster.ReadRoots(ctx, m.api, m.namespace, m.rootConfig, &m.settings); err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("the ConfigMap %s/%s: %w", m.namespace, m.rootConfig, err)
 	}
 	istiods, err := m.deployments(ctx, m.namespace, "app=istiod")
 	if err != nil {
@@ -178,7 +162,11 @@ func (m *member) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.istiod, m.secrets = len(istiods) > 0, secrets.Items
+	roles, err := kubeapi.Get[rbacv1.ClusterRoleList](ctx, m.api, rbacAPI+"clusterroles?labelSelector="+url.QueryEscape(labelPeer))
+	if err != nil {
+		return err
+	}
+	m.istiod, m.secrets, m.roles = len(istiods) > 0, secrets.Items, roles.Items
 	return nil
 }
 

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -22,8 +24,15 @@ const labelPeer = "ambit-mesh.io/peer"
 // annotationUID says which cluster a remote Secret was made for.
 const annotationUID = "ambit-mesh.io/cluster-uid"
 
+const rbacAPI = "/apis/rbac.authorization.k8s.io/v1/"
+
 // A link lets reader's server read remote.
-type link struct{ reader, remote *member }
+type link struct {
+	reader, remote *member
+	// These are the flags. Where one is not given, what an earlier join made stays.
+	apiServer     string
+	remoteProxies *bool
+}
 
 // An object is one to apply, with its path in the API.
 type object struct {
@@ -71,9 +80,18 @@ func clusterRules(remoteProxies bool) (rules []rbacv1.PolicyRule) {
 	return rules
 }
 
+// reviewsTokens reports whether the account is to have the rights of --remote-proxies.
+func (l link) reviewsTokens() bool {
+	if l.remoteProxies != nil {
+		return *l.remoteProxies
+	}
+	return slices.ContainsFunc(l.remote.roles, func(role rbacv1.ClusterRole) bool {
+		return role.Name == l.accountName() && slices.ContainsFunc(role.Rules, func(r rbacv1.PolicyRule) bool { return slices.Contains(r.Resources, "tokenreviews") })
+	})
+}
+
 // account returns what the remote cluster holds. Kubernetes fills in the token, which does not expire.
-func (l link) account(remoteProxies bool) []object {
-	const api = "/apis/rbac.authorization.k8s.io/v1/"
+func (l link) account() []object {
 	name, namespace := l.accountName(), l.remote.namespace
 	local, global := meta(namespace, name, l.reader), meta("", name, l.reader)
 	rbac := func(kind string) metav1.TypeMeta {
@@ -89,25 +107,56 @@ func (l link) account(remoteProxies bool) []object {
 	token.Annotations = map[string]string{corev1.ServiceAccountNameKey: name}
 	return []object{
 		{l.remote.path("serviceaccounts"), &corev1.ServiceAccount{TypeMeta: core("ServiceAccount"), ObjectMeta: local, AutomountServiceAccountToken: new(false)}},
-		{api + "clusterroles", &rbacv1.ClusterRole{TypeMeta: rbac("ClusterRole"), ObjectMeta: global, Rules: clusterRules(remoteProxies)}},
-		{api + "clusterrolebindings", &rbacv1.ClusterRoleBinding{TypeMeta: rbac("ClusterRoleBinding"), ObjectMeta: global, RoleRef: role("ClusterRole"), Subjects: subjects}},
-		{api + "namespaces/" + namespace + "/roles", &rbacv1.Role{TypeMeta: rbac("Role"), ObjectMeta: local, Rules: []rbacv1.PolicyRule{configs}}},
-		{api + "namespaces/" + namespace + "/rolebindings", &rbacv1.RoleBinding{TypeMeta: rbac("RoleBinding"), ObjectMeta: local, RoleRef: role("Role"), Subjects: subjects}},
+		{rbacAPI + "clusterroles", &rbacv1.ClusterRole{TypeMeta: rbac("ClusterRole"), ObjectMeta: global, Rules: clusterRules(l.reviewsTokens())}},
+		{rbacAPI + "clusterrolebindings", &rbacv1.ClusterRoleBinding{TypeMeta: rbac("ClusterRoleBinding"), ObjectMeta: global, RoleRef: role("ClusterRole"), Subjects: subjects}},
+		{rbacAPI + "namespaces/" + namespace + "/roles", &rbacv1.Role{TypeMeta: rbac("Role"), ObjectMeta: local, Rules: []rbacv1.PolicyRule{configs}}},
+		{rbacAPI + "namespaces/" + namespace + "/rolebindings", &rbacv1.RoleBinding{TypeMeta: rbac("RoleBinding"), ObjectMeta: local, RoleRef: role("Role"), Subjects: subjects}},
 		{l.remote.path("secrets"), token},
 	}
 }
 
-// secret returns what the reader's cluster holds, given the account's filled-in token.
-func (l link) secret(address string, token *corev1.Secret) (object, error) {
-	config := l.remote.config
-	cluster := &clientcmdapi.Cluster{Server: address, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}
-	if address != config.Host || config.Insecure {
-		// The user's own way in may have other roots than the API server, or none.
-		cluster.CertificateAuthorityData, cluster.TLSServerName = slices.Concat(config.CAData, []byte("\n"), token.Data[corev1.ServiceAccountRootCAKey]), ""
+// earlierCluster returns how an earlier join had the reader reach the remote, or nil if none did or --api-server replaces that.
+func (l link) earlierCluster() *clientcmdapi.Cluster {
+	i := slices.IndexFunc(l.reader.secrets, func(s corev1.Secret) bool { return s.Name == l.secretName() })
+	if i < 0 || l.apiServer != "" {
+		return nil
 	}
+	config, err := clientcmd.Load(l.reader.secrets[i].Data[l.remote.id])
+	if err != nil {
+		return nil // a Secret that cannot be read is made anew
+	}
+	return config.Clusters[l.remote.id]
+}
+
+// address is where the reader reaches the remote's API server.
+func (l link) address() string {
+	if earlier := l.earlierCluster(); earlier != nil {
+		return earlier.Server
+	}
+	return cmp.Or(l.apiServer, l.remote.config.Host)
+}
+
+// cluster is the address, with what verifies it. ownRoots are those that the remote gives its pods.
+func (l link) cluster(ownRoots []byte) *clientcmdapi.Cluster {
+	config, address := l.remote.config, l.address()
+	if address == config.Host && !config.Insecure {
+		return &clientcmdapi.Cluster{Server: address, CertificateAuthorityData: config.CAData, TLSServerName: config.ServerName}
+	}
+	// The user's own way in may have other roots than the API server, or none.
+	cluster := cmp.Or(l.earlierCluster(), &clientcmdapi.Cluster{Server: address})
+	for _, roots := range [][]byte{config.CAData, ownRoots} {
+		if !bytes.Contains(cluster.CertificateAuthorityData, roots) {
+			cluster.CertificateAuthorityData = slices.Concat(cluster.CertificateAuthorityData, roots, []byte("\n"))
+		}
+	}
+	return cluster
+}
+
+// secret returns what the reader's cluster holds, given the account's filled-in token.
+func (l link) secret(token *corev1.Secret) (object, error) {
 	id := l.remote.id
 	kubeconfig, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{id: cluster},
+		Clusters:       map[string]*clientcmdapi.Cluster{id: l.cluster(token.Data[corev1.ServiceAccountRootCAKey])},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{id: {Token: string(token.Data[corev1.ServiceAccountTokenKey])}},
 		Contexts:       map[string]*clientcmdapi.Context{id: {Cluster: id, AuthInfo: id}},
 		CurrentContext: id,

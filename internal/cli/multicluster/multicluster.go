@@ -1,12 +1,11 @@
 // Package multicluster has the flag that makes a command read a mesh of several clusters, and
-// reads what "ambit check" compares between them.
+// reads what "ambit check" and "ambit cluster join" compare between them.
 package multicluster
 
 import (
 	"context"
-	"encoding/pem"
-	"errors"
 	"fmt"
+	"net/url"
 	"sync"
 	"time"
 
@@ -20,11 +19,11 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
+	"k8s.io/client-go/util/cert"
 	"sigs.k8s.io/yaml"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
-	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -80,14 +79,14 @@ func Findings(ctx context.Context, w *watcher.Watcher, config *rest.Config, loca
 	var reads sync.WaitGroup
 	settings := make([]clusters.Settings, len(ids))
 	for i, id := range ids {
-		reads.Go(func() { settings[i] = ReadSettings(ctx, id, configs[i], w.Reader()) })
+		reads.Go(func() { settings[i] = readSettings(ctx, id, configs[i], w.Reader(), i > 0) })
 	}
 	reads.Wait()
 	return append(findings, clusters.Compare(settings, facts, w.Reader().MeshKey().Namespace)...)
 }
 
-// ReadSettings reads what it can of one cluster.
-func ReadSettings(ctx context.Context, id string, config *rest.Config, reader fact.Reader) clusters.Settings {
+// readSettings reads what it can of one cluster. A remote one may have another revision than reader.
+func readSettings(ctx context.Context, id string, config *rest.Config, reader fact.Reader, remote bool) clusters.Settings {
 	s := clusters.Settings{ID: id}
 	note := func(what string, err error) {
 		if err != nil {
@@ -99,17 +98,23 @@ func ReadSettings(ctx context.Context, id string, config *rest.Config, reader fa
 		return s
 	}
 	defer api.Close()
-	key := reader.MeshKey()
-	note("the mesh "+key.String(), readMesh(ctx, api, key, &s))
-	s.Roots, err = readRoots(ctx, api, key.Namespace)
-	note("the roots in the ConfigMap "+ca.DefaultRootsConfigMap, err)
+	server, err := findServer(ctx, api, reader)
+	if note("its server's flags", err); err != nil {
+		return s
+	} else if remote && server != nil {
+		reader.Revision = FlagOf(server, "revision")
+	}
+	key, roots := reader.MeshKey(), RootsConfigMap(server)
+	note("the mesh "+key.String(), ReadMesh(ctx, api, key, &s))
+	note("the roots in the ConfigMap "+roots, ReadRoots(ctx, api, key.Namespace, roots, &s))
 	s.Policies, err = readPolicies(ctx, config, reader)
 	note("its policies", err)
 	return s
 }
 
-func readMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clusters.Settings) error {
-	found, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, api, kubeapi.Core(key.Namespace, "configmaps/"+key.Name))
+// ReadMesh sets Mesh and MeshID, to the defaults if there is no such ConfigMap.
+func ReadMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clusters.Settings) error {
+	found, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, api, kubeapi.Core(key.Namespace, "configmaps/"+url.PathEscape(key.Name)))
 	if err != nil {
 		return err
 	}
@@ -130,18 +135,30 @@ func readMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clus
 	return err
 }
 
-func readRoots(ctx context.Context, api *kubeapi.Client, namespace string) (roots []string, err error) {
-	found, err := kubeapi.Get[corev1.ConfigMap](ctx, api, kubeapi.Core(namespace, "configmaps/"+ca.DefaultRootsConfigMap))
+// ReadRoots sets Roots from a ConfigMap, which must exist.
+func ReadRoots(ctx context.Context, api *kubeapi.Client, namespace, name string, into *clusters.Settings) error {
+	found, err := kubeapi.Get[corev1.ConfigMap](ctx, api, kubeapi.Core(namespace, "configmaps/"+url.PathEscape(name)))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for block, rest := pem.Decode([]byte(found.Data["root-cert.pem"])); block != nil; block, rest = pem.Decode(rest) {
-		roots = append(roots, string(block.Bytes))
+	if into.Roots, err = cert.ParseCertsPEM([]byte(found.Data["root-cert.pem"])); err != nil {
+		return fmt.Errorf("the key root-cert.pem: %w", err)
 	}
-	if len(roots) == 0 {
-		return nil, errors.New("it has no certificate under the key root-cert.pem")
-	}
-	return roots, nil
+	return nil
+}
+
+// Each lists a resource in pages, and visits every object that fits into what empty returns.
+func Each[T any](ctx context.Context, resource dynamic.ResourceInterface, empty func() T, visit func(T)) error {
+	list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+		return resource.List(ctx, opts)
+	})
+	list.PageBufferSize = 1
+	return list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
+		if obj := empty(); runtime.DefaultUnstructuredConverter.FromUnstructured(item.(*unstructured.Unstructured).Object, obj) == nil {
+			visit(obj)
+		}
+		return nil
+	})
 }
 
 // readPolicies leaves out one that cannot be read, which its own cluster's check reports.
@@ -154,17 +171,10 @@ func readPolicies(ctx context.Context, config *rest.Config, reader fact.Reader) 
 	for _, k := range []*kinds.Kind{kinds.Named(fact.KindAuthorizationPolicy), kinds.Named(fact.KindPeerAuthentication)} {
 		for _, version := range k.CRDVersions {
 			resource := client.Resource(schema.GroupVersionResource{Group: k.Group, Version: version, Resource: k.Resource})
-			list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-				return resource.List(ctx, opts)
-			})
-			err = list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-				obj := k.New()
-				if runtime.DefaultUnstructuredConverter.FromUnstructured(item.(*unstructured.Unstructured).Object, obj) == nil {
-					if f, _ := kinds.Read(reader, obj); f != nil {
-						policies[k.Key(obj)] = f
-					}
+			err = Each(ctx, resource, k.New, func(obj kinds.Object) {
+				if f, _ := kinds.Read(reader, obj); f != nil {
+					policies[k.Key(obj)] = f
 				}
-				return nil
 			})
 			if !apierrors.IsNotFound(err) {
 				break
