@@ -220,8 +220,8 @@ func (j *judge) indexServices() {
 			j.waypointsUsed[via.Gateway] = true
 		}
 		for _, e := range s.Endpoints {
-			for _, port := range s.Ports {
-				if target := s.TargetPort(e, port.Number); target != 0 {
+			for port, target := range s.Targets(e) {
+				if target != 0 {
 					j.servicesOf[e.Group] = append(j.servicesOf[e.Group], route{s, port, target})
 				}
 			}

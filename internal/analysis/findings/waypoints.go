@@ -41,8 +41,8 @@ func (j *judge) checkService(s *reach.Service) {
 	via := j.paths.WaypointOf(s)
 	for i := 0; via != nil && i < len(s.Endpoints); i++ {
 		h := hop{front: s.Key, via: via, to: s.Endpoints[i].Group, ports: map[uint32]bool{}}
-		for _, port := range s.Ports {
-			if target := s.TargetPort(s.Endpoints[i], port.Number); target != 0 {
+		for port, target := range s.Targets(s.Endpoints[i]) {
+			if target != 0 {
 				side, seen := h.ports[target]
 				h.ports[target] = sidePort.MatchString(port.Name) && (side || !seen)
 			}

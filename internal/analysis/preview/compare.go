@@ -145,8 +145,8 @@ func endpointsOf(s *reach.Service) string {
 			continue
 		}
 		var targets []byte
-		for _, p := range s.Ports {
-			targets = binary.BigEndian.AppendUint32(targets, s.TargetPort(e, p.Number))
+		for _, target := range s.Targets(e) {
+			targets = binary.BigEndian.AppendUint32(targets, target)
 		}
 		for _, member := range e.Group.Pods {
 			lines = append(lines, e.Group.Namespace+"/"+e.Group.ID(member)+string(targets))

@@ -141,8 +141,8 @@ func (in *inquiry) addNotes(callers []Caller, targets []Target) {
 		listed := slices.ContainsFunc(s.Ports, func(p Port) bool { return p.Number == t.Port })
 		for _, e := range s.Endpoints[:min(len(s.Endpoints), maxPaths)] {
 			in.noteCapture(e.Group)
-			for _, p := range s.Ports {
-				if !listed && !s.headless && t.Port != 0 && s.TargetPort(e, p.Number) == t.Port {
+			for p, target := range s.Targets(e) {
+				if !listed && !s.headless && t.Port != 0 && target == t.Port {
 					in.note("The Service's port %d leads to port %d of its pods. To ask about their own addresses, give workload/%s:%d.", p.Number, t.Port, e.Group.Path(), t.Port)
 				}
 			}
