@@ -18,6 +18,8 @@ type (
 	UnreadFile = manifest.UnreadFile
 	// A Workload is a Deployment, or any other object that has a template for pods.
 	Workload = manifest.Workload
+	// An Inventory has the files of a tree, and says which have effects that its Manifests do not show.
+	Inventory = manifest.Inventory
 )
 
 // Codes of findings that only manifests raise.
@@ -39,6 +41,17 @@ func ListManifests(paths, exclude []string, stdin io.Reader) []File {
 // namespace is that of the objects which state none; "" means default.
 func ReadManifests(files []File, reader fact.Reader, namespace string) *Manifests {
 	return manifest.NewSurvey(files, reader, namespace)
+}
+
+// ReadApplied is ReadManifests for a question about what would run: a file that a kustomization
+// passes over is skipped, and so are all patches, each with an entry in Unread.
+func ReadApplied(files []File, reader fact.Reader, namespace string) *Manifests {
+	return manifest.NewAppliedSurvey(files, reader, namespace)
+}
+
+// NewInventory takes what ListManifests was given and returned, and what was read from that. It reads more files.
+func NewInventory(paths, exclude []string, files []File, m *Manifests) *Inventory {
+	return manifest.NewInventory(paths, exclude, files, m)
 }
 
 // FactsOf returns the facts that would be in force in a cluster that had nothing but the manifests.

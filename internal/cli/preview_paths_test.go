@@ -36,7 +36,7 @@ func TestPreviewFollowsPaths(t *testing.T) {
 	says(t, preview(authorizationManifest("shop/default-deny", ""))+" --fail-on none", 0, "cluster.local/ns/shop/sa/waypoint", "cluster.local/ns/edge/sa/ingress", "cluster.local/ns/old/sa/orders")
 	says(t, preview(authorizationManifest("shop/stock", `targetRefs: [{group: "", kind: Service, name: stock}, {group: "", kind: Service, name: lost}]`))+" --fail-on unjudged", 1,
 		"Service shop/stock: an Envoy enforces AuthorizationPolicy shop/stock, which would change.")
-	says(t, preview(authorizationManifest("old/closed", "rules: [{}]"))+" --fail-on unjudged", 1, "workload old/orders: an Envoy enforces", "No identity would gain or lose access at a ztunnel.")
+	says(t, preview(authorizationManifest("old/closed", "rules: [{}]"))+" --fail-on unjudged", 1, "workload old/orders: an Envoy enforces", "Access may change through what is not judged.")
 
 	// A Deployment is rolled out to its pods, and a folder is read whole.
 	renamed := saved(t, deploymentManifest("web", "app: web", "front"))
@@ -59,7 +59,7 @@ func TestPreviewOfTwoTrees(t *testing.T) {
 	// With no mesh ConfigMap, a wrong trust domain in a policy does not become the mesh's.
 	says(t, base+tree("example.org/ns/shop/sa/web", "")+" --fail-on loss", 1, "lost on every port, by: "+web, "!becomes")
 
-	comment := says(t, base+tree("a|b`/ns/@team/sa/<img>", "")+" -o markdown --fail-on loss", 1, "### ambit preview: access is lost", "| **lost** | `shop/cart` | every port | `"+web+"` |").stdout.String()
+	comment := says(t, base+tree("a|b`@team<img>/ns/a/sa/b", "")+" -o markdown --fail-on loss", 1, "### ambit preview: access is lost", "| **lost** | `shop/cart` | every port | `"+web+"` |").stdout.String()
 	for line := range strings.Lines(comment) {
 		cells := strings.Count(strings.ReplaceAll(line, `\|`, ""), "|")
 		outside := strings.Split(strings.ReplaceAll(line, "\\`", ""), "`")

@@ -201,7 +201,7 @@ func TestQueriesThatAreWrongCalls(t *testing.T) {
 		"status --token-file f" + server:                "needs a CA file",
 		"status --kubeconfig k" + server:                "kubeconfig",
 		"status -o xml" + server:                        "must be one of",
-		"explain pod cart" + server:                     "NAMESPACE/NAME",
+		"explain pod" + server:                          "NAMESPACE/NAME",
 		"explain secret shop/cart" + server:             "cannot be explained",
 		"explain pod shop/cart -n other" + server:       "disagrees",
 		"wait deployment shop/cart" + server:            "does not read the kind",

@@ -12,6 +12,8 @@ import (
 	"net/netip"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -36,6 +38,8 @@ type Mesh struct {
 	facts     map[fact.Key]fact.Fact
 	documents map[fact.Key]*watcher.Document
 	owners    map[fact.Key]fact.Key
+	// scalers has the objects that set replicas, by the namespace and name of their workloads.
+	scalers map[[2]string]*watcher.Document
 	// guessed has the namespaces whose labels are a guess.
 	guessed map[string]bool
 	// injectsAll says that the injector takes the namespaces that have no label.
@@ -74,6 +78,17 @@ func (m *Mesh) NamespaceLabels(namespace string) fact.Labels {
 	return fact.Labels{}
 }
 
+// Aliases returns the hostname for which each Service of the type ExternalName stands. Those have no facts.
+func (m *Mesh) Aliases() map[fact.Key]string {
+	aliases := map[fact.Key]string{}
+	for key, d := range m.documents {
+		if s, ok := d.Object.(*corev1.Service); ok && s.Spec.Type == corev1.ServiceTypeExternalName {
+			aliases[key] = s.Spec.ExternalName
+		}
+	}
+	return aliases
+}
+
 func namespaceKey(name string) fact.Key { return fact.Key{Kind: fact.KindNamespace, Name: name} }
 
 // A builder adds to a Mesh.
@@ -94,7 +109,7 @@ func build(facts []fact.Change, m *watcher.Manifests, reader fact.Reader, opts p
 		Mesh: &Mesh{
 			Live: live, Manifests: m, Config: fact.DefaultMesh(), Configured: live,
 			facts: make(map[fact.Key]fact.Fact, len(facts)), documents: map[fact.Key]*watcher.Document{},
-			owners: map[fact.Key]fact.Key{}, guessed: map[string]bool{},
+			owners: map[fact.Key]fact.Key{}, guessed: map[string]bool{}, scalers: map[[2]string]*watcher.Document{},
 		},
 		reader: reader, opts: opts, changed: map[fact.Key]bool{}, taken: map[netip.Addr]bool{},
 		running: map[[2]string][]fact.Key{}, gatewayPods: map[[2]string]bool{},
@@ -107,6 +122,9 @@ func build(facts []fact.Change, m *watcher.Manifests, reader fact.Reader, opts p
 			b.documents[d.Key] = d
 			b.injectsAll = b.injectsAll || d.Noted().Injector != nil && d.Noted().Injector.AllNamespaces
 			b.Sidecars = b.Sidecars || d.Key.Kind == "Sidecar"
+			if d.Scales != "" {
+				b.scalers[[2]string{d.Key.Namespace, d.Scales}] = d
+			}
 			if d.Workload != nil {
 				b.Ambient = b.Ambient || d.Workload.Template.Labels[fact.LabelDataplaneMode] == "ambient"
 			}
@@ -123,6 +141,7 @@ func build(facts []fact.Change, m *watcher.Manifests, reader fact.Reader, opts p
 			step(d)
 		}
 	}
+	b.stopIdle(documents)
 	b.noteGuessedNamespaces()
 	b.guessTrustDomain()
 

@@ -70,6 +70,9 @@ func (b *builder) deployGateway(d *watcher.Document) {
 		b.set(d.Key, &gateway)
 	}
 	if b.gatewayPods[[2]string{d.Key.Namespace, d.Key.Name}] {
+		if b.Live && written.Annotations[annotation.GatewayServiceAccount.Name] != "" {
+			b.rollOutAccount(d.Key, account)
+		}
 		return
 	}
 
@@ -91,6 +94,19 @@ func (b *builder) deployGateway(d *watcher.Document) {
 	if b.facts[service] == nil {
 		b.set(service, b.gatewayService(service, f, fact.NewLabels(labels), isWaypoint))
 		b.owners[service] = d.Key
+	}
+}
+
+// rollOutAccount gives the running pods that istiod made for a Gateway another account.
+func (b *builder) rollOutAccount(gateway fact.Key, account string) {
+	for key, f := range b.facts {
+		if p, ok := f.(*fact.Pod); ok && key.Cluster == "" && p.Namespace == gateway.Namespace && p.ServiceAccount != account &&
+			p.Labels.Get(fact.LabelGatewayName) == gateway.Name && p.Labels.Has(fact.LabelGatewayManaged) {
+			pod := *p
+			pod.PodTemplate = new(*p.PodTemplate)
+			pod.ServiceAccount, b.owners[key] = account, gateway
+			b.set(key, &pod)
+		}
 	}
 }
 

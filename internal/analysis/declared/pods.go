@@ -34,6 +34,15 @@ var addedLabels = []string{
 	"pod-template-generation", "rollouts-pod-template-hash", "job-name", "batch.kubernetes.io/job-name", fact.LabelNetwork,
 }
 
+// OwnLabels returns the labels of a pod without those that its controller adds.
+func OwnLabels(labels fact.Labels) fact.Labels {
+	own := maps.Collect(labels.All())
+	for _, key := range addedLabels {
+		delete(own, key)
+	}
+	return fact.NewLabels(own)
+}
+
 func isRunning(p *fact.Pod) bool { return p.Node != "" || len(p.IPs) > 0 || p.BadIP != "" }
 
 // runWorkload makes the pods of a workload or, if it has some, rolls its template out to them.

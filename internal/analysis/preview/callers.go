@@ -6,10 +6,15 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/declared"
 	"github.com/ambit-mesh/ambit/internal/analysis/reach"
 	"github.com/ambit-mesh/ambit/proto/istio/security"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // anyName stands for every name that is not listed otherwise. No real name has it.
@@ -82,10 +87,33 @@ func newCallers(before, after *reach.Mesh, pairs []*pair) *callers {
 		}
 		return presence{g.Proxy, g.Identity}
 	}
+	// A workload that is deleted goes on as one that is created with its labels: under another name, it is the same caller.
+	type likeness struct {
+		namespace string
+		labels    fact.Labels
+	}
+	like := func(g *reach.Group) likeness { return likeness{g.Namespace, declared.OwnLabels(g.Labels)} }
+	created, renamed := map[likeness][]*reach.Group{}, map[*reach.Group]bool{}
 	for _, p := range pairs {
-		if g := p.group(); p.before != nil && p.after != nil {
+		if p.before == nil {
+			key := like(p.after)
+			created[key] = append(created[key], p.after)
+		}
+	}
+	for _, p := range pairs {
+		if p.before != nil && p.after != nil {
 			c.add(caller{of(p.before), of(p.after)})
-		} else if g.Proxy != reach.NoProxy && p.after != nil {
+		} else if p.before != nil {
+			key := like(p.before)
+			if heirs := created[key]; len(heirs) > 0 && !key.labels.Empty() {
+				heir := heirs[max(0, slices.IndexFunc(heirs, func(g *reach.Group) bool { return of(g) == of(p.before) }))]
+				renamed[heir] = true
+				c.add(caller{of(p.before), of(heir)})
+			}
+		}
+	}
+	for _, p := range pairs {
+		if g := p.after; p.before == nil && g.Proxy != reach.NoProxy && !renamed[g] {
 			c.add(c.steady(g.Proxy, g.Identity))
 		}
 	}
@@ -160,6 +188,7 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 	for _, s := range slices.Concat(m.GetPrincipals(), m.GetNotPrincipals()) {
 		var tries []string
 		switch {
+		case strings.Contains(s.GetExact()+s.GetPrefix()+s.GetSuffix(), anyName): // there it is no wildcard
 		case s.GetPrefix() != "":
 			for _, rest := range []string{"*", "/*", "a/*", "sa/*", "*/sa/*", "/*/sa/*", "s/*/sa/*", "ns/*/sa/*", "*/ns/*/sa/*"} {
 				tries = append(tries, s.GetPrefix()+rest)
@@ -175,12 +204,21 @@ func namedBy(m *security.Match, trustDomain string) (ids []access.Identity) {
 		}
 		for _, text := range tries {
 			if p := strings.Split(text, "/"); len(p) == 5 && p[1] == "ns" && p[3] == "sa" && !slices.Contains(p, "") {
-				ids = append(ids, access.Identity{TrustDomain: p[0], Namespace: p[2], ServiceAccount: p[4]})
-				break
+				if id := (access.Identity{TrustDomain: p[0], Namespace: p[2], ServiceAccount: p[4]}); canExist(id) {
+					ids = append(ids, id)
+					break
+				}
 			}
 		}
 	}
-	return ids
+	return slices.DeleteFunc(ids, func(id access.Identity) bool { return !canExist(id) })
+}
+
+// canExist reports whether Kubernetes would take the names of an identity, with a letter for each anyName.
+func canExist(id access.Identity) bool {
+	example := func(name string) string { return strings.ReplaceAll(name, anyName, "a") }
+	return !strings.ContainsFunc(id.TrustDomain, unicode.IsSpace) &&
+		len(validation.IsDNS1123Label(example(id.Namespace)))+len(validation.IsDNS1123Subdomain(example(id.ServiceAccount))) == 0
 }
 
 // A source is an address that stands for all that some ranges treat alike.

@@ -45,7 +45,7 @@ func Read(req *ambitv1.PreviewRequest, reader fact.Reader) (*watcher.Manifests, 
 	if len(files) == 0 {
 		files = []watcher.File{{Name: cmp.Or(req.GetName(), "manifests"), Text: req.GetManifests(), Named: true}}
 	}
-	m := watcher.ReadManifests(files, reader, req.GetNamespace())
+	m := watcher.ReadApplied(files, reader, req.GetNamespace())
 	if err := m.Err(); err != nil {
 		return nil, err
 	} else if slices.ContainsFunc(m.Documents, isRead) {
@@ -149,17 +149,27 @@ func (j *Job) Run(ctx context.Context) (_ *ambitv1.PreviewResponse, err error) {
 		}
 	}
 	var objects []*ambitv1.PreviewObject
+	var unjudged []string
 	for i, d := range m.Documents {
+		if d.Key.Kind == fact.KindGateway && outcomes[i] == unchanged {
+			outcomes[i] = "" // its pods may change all the same
+		}
 		objects = append(objects, object(d.Key, cmp.Or(outcomes[i], rolledOut[d.Key], unchanged)))
+		unjudged = append(unjudged, leftToScaler(head, d)...)
 	}
-	return judgeMeshes(ctx, base, makeHead, j.sample, changes, objects, opts)
+	for _, u := range m.Unread {
+		unjudged = append(unjudged, fmt.Sprintf("%s: %s. %s", u.Place(), u.Cause, u.Fix))
+	}
+	return judgeMeshes(ctx, base, makeHead, j.sample, changes, objects, unjudged, opts)
 }
 
 // Compare previews putting one tree of manifests in the place of another.
 func Compare(ctx context.Context, base, head *declared.Mesh, reader fact.Reader, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
 	base, head = agreeOnTrustDomain(base, head, reader, opts)
 	var objects []*ambitv1.PreviewObject
+	unjudged := changedAliases(base, head)
 	note := func(d watcher.Document, outcome string) {
+		unjudged = append(unjudged, undefinedNamespace(base, d.Key, outcome)...)
 		if d.Workload == nil && d.Noted().Injector == nil && !judged(base.Fact(d.Key)) && !judged(head.Fact(d.Key)) {
 			outcome = ignored
 		}
@@ -170,6 +180,10 @@ func Compare(ctx context.Context, base, head *declared.Mesh, reader fact.Reader,
 		case old == nil:
 			note(d, created)
 		case !old.Same(d.Item) || !reflect.DeepEqual(old.Workload, d.Workload):
+			if note(d, changed); old.Workload != nil && old.Workload.Replicas != 0 {
+				unjudged = append(unjudged, leftToScaler(head, d)...)
+			}
+		case d.Key.Kind == fact.KindGateway && !reflect.DeepEqual(old.Object, d.Object): // its pods are made from more than its fact has
 			note(d, changed)
 		}
 	}
@@ -178,7 +192,7 @@ func Compare(ctx context.Context, base, head *declared.Mesh, reader fact.Reader,
 			note(d, deleted)
 		}
 	}
-	return judgeMeshes(ctx, base, func() *declared.Mesh { return head }, nil, difference(base, head), objects, opts)
+	return judgeMeshes(ctx, base, func() *declared.Mesh { return head }, nil, difference(base, head), objects, unjudged, opts)
 }
 
 // agreeOnTrustDomain gives one to two trees that have no mesh ConfigMap. Each has guessed its own from
@@ -224,7 +238,7 @@ func difference(base, head *declared.Mesh) (changes []fact.Change) {
 }
 
 func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *declared.Mesh, sample *sample, changes []fact.Change,
-	objects []*ambitv1.PreviewObject, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
+	objects []*ambitv1.PreviewObject, unjudged []string, opts pushgen.Options) (*ambitv1.PreviewResponse, error) {
 	t, err := NewTrial(ctx, base.Facts, opts)
 	if err != nil {
 		return nil, err
@@ -235,12 +249,14 @@ func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *decl
 		return nil, err
 	}
 	t.facts = nil
+	strays := newStrayPorts(base, t.mesh)
 	head, was := makeHead(), t.mesh
 	t.apply(changes, head.Facts)
 	after, err := findings.Judge(ctx, head, t.gen, t.mesh, judging)
 	if err != nil {
 		return nil, err
 	}
+	unjudged = append(unjudged, newStrayPorts(head, t.mesh).since(strays)...)
 	added, assumed := findings.Added(before, after), head.Assumed
 	if opts.Multicluster && head.Live {
 		assumed = append(assumed, "Only this cluster is judged: the endpoints and the callers of other clusters are left out.")
@@ -251,6 +267,7 @@ func judgeMeshes(ctx context.Context, base *declared.Mesh, makeHead func() *decl
 	if err != nil {
 		return nil, err
 	}
+	AddUnjudged(out, unjudged)
 	for _, f := range added[:min(len(added), maxItems)] {
 		out.Findings = append(out.Findings, pushgen.FindingMessage(f.Finding))
 	}

@@ -8,7 +8,10 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/analysis/declared"
 	"github.com/ambit-mesh/ambit/internal/analysis/reach"
+	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/base/union"
+	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -79,4 +82,45 @@ func (c *comparison) noteUnjudged(title string, before, after *view, g *group) {
 			note("its policies match by address, and its pods or its waypoint have none yet.")
 		}
 	}
+}
+
+// AddUnjudged puts some sentences before those that an answer has on what is not judged.
+func AddUnjudged(out *ambitv1.PreviewResponse, sentences []string) {
+	var names []string
+	for _, text := range slices.Compact(slices.Sorted(slices.Values(sentences))) {
+		names = append(names, sanitize.UTF8(fmt.Sprintf("%.1000s", text)))
+	}
+	total := out.GetUnjudged().GetTotal() + uint32(len(names))
+	names = append(names, out.GetUnjudged().GetNames()...)
+	out.Unjudged = &ambitv1.Names{Names: names[:min(len(names), maxNames)], Total: total}
+}
+
+// undefinedNamespace words a Namespace that only one of two trees defines, so that the other guesses at it.
+func undefinedNamespace(base *declared.Mesh, key fact.Key, outcome string) []string {
+	switch {
+	case key.Kind == fact.KindNamespace && outcome == deleted:
+		return []string{key.String() + " would no longer be defined. If it is deleted, all that it holds goes with it, and all access to and from that."}
+	case key.Kind == fact.KindNamespace && outcome == created && base.Fact(key) != nil:
+		return []string{key.String() + " was in use and not defined, so the labels that it had are a guess."}
+	}
+	return nil
+}
+
+// leftToScaler words a workload with no replicas that is taken to run all the same.
+func leftToScaler(head *declared.Mesh, d watcher.Document) []string {
+	if scaler := head.Scaler(d.Key); scaler != nil && d.Workload != nil && d.Workload.Replicas == 0 {
+		return []string{fmt.Sprintf("%s would have 0 replicas. Whether its %s scales it up is not judged.", d.Key, scaler.Key.Kind)}
+	}
+	return nil
+}
+
+// changedAliases words the Services of the type ExternalName that would lead elsewhere, or nowhere.
+func changedAliases(base, head *declared.Mesh) (sentences []string) {
+	after := head.Aliases()
+	for key, host := range base.Aliases() {
+		if after[key] != host {
+			sentences = append(sentences, fmt.Sprintf("%s would no longer be an alias of %s. Calls by its name are not judged.", key, host))
+		}
+	}
+	return sentences
 }

@@ -122,7 +122,11 @@ func (in *inquiry) subject(name, namespace string, order []sort) (*subject, erro
 	if in.work.Add(len(in.Groups) + len(in.Services)); name == "" {
 		return in.everything(), nil
 	}
-	return in.resolve(name, namespace, order...)
+	s, err := in.resolve(name, namespace, order...)
+	if err != nil {
+		return nil, err
+	}
+	return in.unalias(s)
 }
 
 func (in *inquiry) callers(name, namespace string) (callers []Caller, err error) {

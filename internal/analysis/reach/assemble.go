@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/access"
+	"github.com/ambit-mesh/ambit/internal/analysis/declared"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/proto/istio/workload"
 	"github.com/ambit-mesh/ambit/pushgen"
@@ -240,6 +241,9 @@ func (a *assembly) addPod(pod *fact.Pod) {
 		g.Proxy = Gateway
 	case e.GetMode() == ambitv1.Enrollment_SIDECAR, access.CapturesItself(e), g.served.GetNativeTunnel():
 		g.Proxy = Sidecar
+	}
+	if declared.Idle(pod) {
+		g.stuck = "it has 0 replicas"
 	}
 }
 

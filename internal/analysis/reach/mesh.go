@@ -26,6 +26,8 @@ type Mesh struct {
 	Groups   []*Group
 	Services []*Service
 	Config   *fact.Mesh
+	// Aliases has the hostname of each Service of the type ExternalName. It is nil unless the caller knows them, and sets it.
+	Aliases map[fact.Key]string
 
 	opts       pushgen.Options
 	network    string

@@ -58,6 +58,8 @@ type subject struct {
 	services []*Service
 	ip       netip.Addr
 	identity access.Identity
+	// alias is the hostname for which an ExternalName Service stands.
+	alias string
 }
 
 func (s *subject) found() bool { return len(s.parts)+len(s.services) > 0 }
@@ -151,6 +153,8 @@ func (m *Mesh) resolveHost(host, namespace string) *subject {
 	host = strings.ToLower(strings.TrimSuffix(host, "."))
 	if !strings.Contains(host, ".") {
 		return nil
+	} else if s := m.aliasAt(host); s != nil {
+		return s
 	}
 	var best *Service
 	bestRank := 0
@@ -241,6 +245,11 @@ func (m *Mesh) each(of sort, visit func(fact.Key, func(*subject))) {
 			visit(service.Key, addService)
 		}
 	}
+	if of == aService {
+		for key, host := range m.Aliases {
+			visit(key, func(s *subject) { s.alias = host })
+		}
+	}
 	if of == aNamespace {
 		for name := range m.namespaces {
 			visit(fact.Key{Kind: fact.KindNamespace, Name: name}, func(*subject) {})
@@ -267,7 +276,11 @@ func (m *Mesh) notFound(namespace, name string, order []sort) error {
 	if len(words) > 1 {
 		text = strings.Join(words[:len(words)-1], ", ") + " or " + text
 	}
-	return errors.New("there is no " + text + " " + pathOf(fact.Key{Namespace: namespace, Name: name}) + suggestion(near))
+	hint := suggestion(near)
+	if hint == "" && order[0] == aService && m.Aliases == nil {
+		hint = "; for a Service of the type ExternalName, give the name that it stands for"
+	}
+	return errors.New("there is no " + text + " " + pathOf(fact.Key{Namespace: namespace, Name: name}) + hint)
 }
 
 func isNear(word, name string) bool {

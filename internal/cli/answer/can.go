@@ -135,6 +135,7 @@ func (a *asker) ask(cmd *cobra.Command, questions ...*ambitv1.CanQuestion) (answ
 		if err != nil {
 			return nil, err
 		}
+		mesh.Aliases = declared.Aliases()
 		answer = func(req *ambitv1.CanRequest) (*ambitv1.CanResponse, error) {
 			req.Namespace = a.Namespace
 			return mesh.Answers(cmd.Context(), req), cmd.Context().Err()

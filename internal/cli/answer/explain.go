@@ -38,7 +38,7 @@ hostname needs no kind. For a policy it says whom that covers, and who enforces 
 		RunE: func(cmd *cobra.Command, args []string) error {
 			kind, _, _ := strings.Cut(args[0], "/")
 			if key, _ := kinds.ParseKey(kind, "a/b"); key.Kind == fact.KindPod {
-				key, err := q.ParseObject(args)
+				key, err := q.FindObject(cmd, args)
 				if err != nil {
 					return err
 				}

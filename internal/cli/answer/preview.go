@@ -47,7 +47,9 @@ is followed along its path, before and after. Nothing is applied.
 Deployment's template is rolled out to its pods. --base and --head compare two
 trees of manifests, and need no server.
 
-The exit status is 1 if there would be a new finding, or whatever --fail-on names.`,
+The exit status is 1 if there would be a new finding, or whatever --fail-on names.
+Unless that is none, it is also 1 if the trees differ in a file whose effect is not
+judged, such as a kustomization, a patch or a Helm template: compare rendered ones.`,
 		Example: `  ambit preview -f deny.yaml
   ambit preview --delete -f deny.yaml
   kubectl label ns shop istio.io/dataplane-mode=ambient --dry-run=client -o yaml | ambit preview -f -
@@ -62,6 +64,7 @@ The exit status is 1 if there would be a new finding, or whatever --fail-on name
 				}
 			}
 			var v *ambitv1.PreviewResponse
+			unrendered := false // which may hide any outcome
 			switch trees := len(base)+len(head) > 0; {
 			case len(failOn) == 0:
 				return cmdutil.Usagef("--fail-on is empty: to fail on nothing, give none")
@@ -72,7 +75,7 @@ The exit status is 1 if there would be a new finding, or whatever --fail-on name
 			case slices.Contains(base, "-") && slices.Contains(head, "-"):
 				return cmdutil.Usagef("--base and --head cannot both read standard input")
 			case trees:
-				v, err = compareTrees(cmd, &s, base, head)
+				v, unrendered, err = compareTrees(cmd, &s, base, head)
 			default:
 				v, err = previewFiles(cmd, &s, files, deleting)
 			}
@@ -85,7 +88,7 @@ The exit status is 1 if there would be a new finding, or whatever --fail-on name
 			} else {
 				err = s.Print(cmd, v, func(p *cmdutil.Page) { printPreview(p, v) })
 			}
-			if err == nil && slices.ContainsFunc(failOn, func(word string) bool { return failures[word](v) }) {
+			if err == nil && slices.ContainsFunc(failOn, func(word string) bool { return failures[word](v) || unrendered && word != "none" }) {
 				return cmdutil.ErrReported
 			}
 			return err
@@ -104,19 +107,26 @@ The exit status is 1 if there would be a new finding, or whatever --fail-on name
 	return cmd
 }
 
-func compareTrees(cmd *cobra.Command, s *source, basePaths, headPaths []string) (*ambitv1.PreviewResponse, error) {
+// compareTrees also reports whether the trees differ in a file whose effect is not judged.
+func compareTrees(cmd *cobra.Command, s *source, basePaths, headPaths []string) (_ *ambitv1.PreviewResponse, unrendered bool, _ error) {
 	if err := s.validate(cmd, "base"); err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	base, err := s.manifests.Load(cmd, basePaths, &s.mesh)
+	base, baseFiles, err := s.manifests.LoadTree(cmd, basePaths, &s.mesh)
 	if err != nil {
-		return nil, fmt.Errorf("--base: %w", err)
+		return nil, false, fmt.Errorf("--base: %w", err)
 	}
-	head, err := s.manifests.Load(cmd, headPaths, &s.mesh)
+	head, headFiles, err := s.manifests.LoadTree(cmd, headPaths, &s.mesh)
 	if err != nil {
-		return nil, fmt.Errorf("--head: %w", err)
+		return nil, false, fmt.Errorf("--head: %w", err)
 	}
-	return preview.Compare(cmd.Context(), base, head, s.mesh.Reader, s.mesh.Pushgen)
+	v, err := preview.Compare(cmd.Context(), base, head, s.mesh.Reader, s.mesh.Pushgen)
+	if err != nil {
+		return nil, false, err
+	}
+	files := baseFiles.Unfollowed(headFiles)
+	preview.AddUnjudged(v, files)
+	return v, len(files) > 0, nil
 }
 
 func previewFiles(cmd *cobra.Command, s *source, paths []string, deleting bool) (*ambitv1.PreviewResponse, error) {
@@ -138,7 +148,7 @@ func previewFiles(cmd *cobra.Command, s *source, paths []string, deleting bool) 
 			preview.MaxBytes>>20, preview.MaxFiles)
 	}
 	// The server reads them as its own revision does. What no server could read is known here.
-	read := watcher.ReadManifests(files, s.mesh.Reader, req.Namespace)
+	read := watcher.ReadApplied(files, s.mesh.Reader, req.Namespace)
 	if err := read.Err(); err != nil {
 		return nil, err
 	}
@@ -177,7 +187,13 @@ func objectLines(v *ambitv1.PreviewResponse) (lines [][2]string) {
 	if n := counts["ignored"]; n > manyObjects {
 		lines = append(lines, [2]string{"", fmt.Sprint(n, " objects are not judged: ambit does not use them")})
 	}
-	if len(lines) == 0 {
+	switch {
+	case len(lines) > 0:
+	case len(v.GetAccess()) > 0 || v.GetWorkloads().GetTotal()+v.GetServices().GetTotal() > 0:
+		lines = append(lines, [2]string{"", "What is made from the objects would change"})
+	case v.GetUnjudged().GetTotal() > 0:
+		lines = append(lines, [2]string{"", "What would change is not judged"})
+	default:
 		lines = append(lines, [2]string{"", "No object that ambit reads would change"})
 	}
 	return lines
@@ -191,7 +207,7 @@ func noChange(v *ambitv1.PreviewResponse) string {
 	case slices.ContainsFunc(v.GetObjects(), func(o *ambitv1.PreviewObject) bool { return o.GetOutcome() == "ignored" }):
 		return "No identity would gain or lose access through the objects that were judged."
 	case v.GetUnjudged().GetTotal() > 0:
-		return "No identity would gain or lose access at a ztunnel."
+		return "Access may change through what is not judged. The rest shows no gain or loss."
 	default:
 		return "No identity would gain or lose access."
 	}

@@ -49,7 +49,11 @@ func (m *Manifests) Read(cmd *cobra.Command, paths []string, reader fact.Reader)
 	if err != nil {
 		return nil, err
 	}
-	read := watcher.ReadManifests(files, reader, m.Namespace)
+	return m.read(cmd, files, reader)
+}
+
+func (m *Manifests) read(cmd *cobra.Command, files []watcher.File, reader fact.Reader) (*watcher.Manifests, error) {
+	read := watcher.ReadApplied(files, reader, m.Namespace)
 	if err := read.Err(); err != nil {
 		return nil, err
 	}
@@ -59,7 +63,28 @@ func (m *Manifests) Read(cmd *cobra.Command, paths []string, reader fact.Reader)
 
 // Load is Read, and then makes the mesh that the manifests would become. It also fails where a server would not read them.
 func (m *Manifests) Load(cmd *cobra.Command, paths []string, mesh *Mesh) (*declared.Mesh, error) {
-	read, err := m.Read(cmd, paths, mesh.Reader)
+	files, err := m.List(cmd, paths)
+	if err != nil {
+		return nil, err
+	}
+	return m.load(cmd, files, mesh)
+}
+
+// LoadTree is Load for one of two trees that are to be compared.
+func (m *Manifests) LoadTree(cmd *cobra.Command, paths []string, mesh *Mesh) (*declared.Mesh, *watcher.Inventory, error) {
+	files, err := m.List(cmd, paths)
+	if err != nil {
+		return nil, nil, err
+	}
+	loaded, err := m.load(cmd, files, mesh)
+	if err != nil {
+		return nil, nil, err
+	}
+	return loaded, watcher.NewInventory(paths, m.Exclude, files, loaded.Manifests), nil
+}
+
+func (m *Manifests) load(cmd *cobra.Command, files []watcher.File, mesh *Mesh) (*declared.Mesh, error) {
+	read, err := m.read(cmd, files, mesh.Reader)
 	if err != nil {
 		return nil, err
 	}

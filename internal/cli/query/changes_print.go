@@ -109,7 +109,7 @@ func (v changesView) printFields(p *cmdutil.Page, c *ambitv1.Change) {
 	case cut:
 		p.Line("  ... and more; see -o wide.")
 	case len(fields) == 0 && c.GetType() == ambitv1.Change_TYPE_CHANGED:
-		p.Line("  It was made again, or its items were put in another order.")
+		p.Line("  No value that bears on the mesh differs: only its metadata, its age or the order of its items.")
 	}
 }
 

@@ -66,7 +66,7 @@ name the objects, and those of kinds that ambit does not read are skipped.`,
 }
 
 // parseArgs reads "KIND NAME...", in which another kind may follow a name, or "KIND/NAME...".
-func (o *waitOptions) parseArgs(args []string) (keys []fact.Key, err error) {
+func (o *waitOptions) parseArgs(cmd *cobra.Command, args []string) (keys []fact.Key, err error) {
 	kind := ""
 	for i, arg := range args {
 		object := []string{kind, arg}
@@ -77,7 +77,7 @@ func (o *waitOptions) parseArgs(args []string) (keys []fact.Key, err error) {
 			kind = arg
 			continue
 		}
-		key, err := o.q.ParseObject(object)
+		key, err := o.q.FindObject(cmd, object)
 		if err != nil {
 			return nil, err
 		}
@@ -90,7 +90,7 @@ func (o *waitOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args)+len(o.files.paths) == 0 {
 		return cmdutil.Usagef("give a kind and NAMESPACE/NAME, or -f PATH")
 	}
-	keys, err := o.parseArgs(args)
+	keys, err := o.parseArgs(cmd, args)
 	if err != nil {
 		return err
 	}

@@ -173,7 +173,7 @@ func (d *dashboard) change(ctx context.Context, about ref) ([]section, error) {
 }
 
 func differenceOf(title string, c *ambitv1.Change) section {
-	s := section{Title: title, Empty: "It was made again, or its items were put in another order."}
+	s := section{Title: title, Empty: "No value that bears on the mesh differs: only its metadata, its age or the order of its items."}
 	for _, f := range c.GetFields() {
 		if len(f.GetRemoved()) > 0 {
 			s.Lines = append(s.Lines, line{"- " + f.GetPath() + ": " + strings.Join(f.GetRemoved(), ", "), bad})

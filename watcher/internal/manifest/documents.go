@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"crypto/sha256"
 	"io"
 	"maps"
 	"reflect"
@@ -35,10 +36,14 @@ type Document struct {
 	Placed bool
 	// Patched says that a kustomization may change it in a way that is not followed.
 	Patched bool
+	// Scales is the name of the workload whose replicas it sets, as a HorizontalPodAutoscaler does.
+	Scales string
 
 	places []place
 	// roots are the outermost kustomizations that include it.
 	roots []string
+	// digest is set for one of the deployers, of which nothing else is kept.
+	digest [sha256.Size]byte
 }
 
 // Place returns "file:line".
@@ -113,6 +118,14 @@ func (p *parser) keepUnread(c *content, n *yaml.Node, data []byte, key fact.Key)
 			w.Template.Labels = withLabels(w.Template.Labels, p.setting.templates)
 			d.Workload, d.Object = w, meta
 			d.notePlaces(n, "", strings.Count(w.TemplatePath, ".")+4)
+		}
+	}
+	if slices.Contains(deployers, key.Kind) {
+		d.digest = sha256.Sum256(data)
+	}
+	for _, ref := range []string{"scaleTargetRef", "workloadRef"} { // the second is an Argo Rollout's
+		if name := textAt(n, "spec", ref, "name"); name != "" {
+			d.Scales = p.setting.prefix + name + p.setting.suffix
 		}
 	}
 	if !d.Placed && d.Workload == nil && key.Kind != "ServiceAccount" {

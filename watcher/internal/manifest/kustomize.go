@@ -38,6 +38,10 @@ type kustomization struct {
 	file string
 	// rewrites says that it may change the name or the references of any object.
 	rewrites bool
+	// edits says that it changes objects by other means than patches, names and labels.
+	edits bool
+	// inputs are the paths that its other fields may name, as patches or for generators.
+	inputs []string
 }
 
 type patch struct {
@@ -67,8 +71,10 @@ type layout struct {
 	uses     map[string][]*use
 	// support has the kustomizations, and their patches and other files that hold no resources.
 	support map[string]bool
-	unread  []UnreadFile
-	steps   int
+	// listed has the paths that some kustomization builds on.
+	listed map[string]bool
+	unread []UnreadFile
+	steps  int
 }
 
 func isKustomization(name string) bool {
@@ -77,7 +83,7 @@ func isKustomization(name string) bool {
 }
 
 func newLayout(files []File) *layout {
-	l := &layout{files: map[string]*File{}, byFolder: map[string]*kustomization{}, uses: map[string][]*use{}, support: map[string]bool{}}
+	l := &layout{files: map[string]*File{}, byFolder: map[string]*kustomization{}, uses: map[string][]*use{}, support: map[string]bool{}, listed: map[string]bool{}}
 	for i := range files {
 		l.files[filepath.Clean(files[i].Name)] = &files[i]
 	}
@@ -86,17 +92,17 @@ func newLayout(files []File) *layout {
 			l.read(f)
 		}
 	}
-	folders, included := slices.Sorted(maps.Keys(l.byFolder)), map[string]bool{}
+	folders := slices.Sorted(maps.Keys(l.byFolder))
 	for _, folder := range folders {
 		for _, entry := range l.byFolder[folder].entries() {
 			path := filepath.Join(folder, entry)
-			if included[path] = true; l.byFolder[path] == nil && l.files[path] == nil && !l.excluded(path) {
+			if l.listed[path] = true; l.byFolder[path] == nil && l.files[path] == nil && !l.excluded(path) {
 				l.lacks(l.byFolder[folder], fmt.Sprintf("it builds on %.200s, which is not among the paths", entry), !strings.HasPrefix(entry, ".."))
 			}
 		}
 	}
 	for _, folder := range folders {
-		if !included[folder] {
+		if !l.listed[folder] {
 			l.follow(l.byFolder[folder], setting{}, nil)
 		}
 	}
@@ -129,6 +135,8 @@ func (k *kustomization) howToRender() string {
 
 var namesPolicy = regexp.MustCompile(`AuthorizationPolicy|PeerAuthentication`)
 
+func (p patch) isOfPolicy() bool { return namesPolicy.MatchString(p.Target.Kind + p.Patch) }
+
 func (l *layout) read(f File) {
 	var tree yaml.Node
 	k, folder := &kustomization{file: f.Name}, filepath.Dir(f.Name)
@@ -143,12 +151,16 @@ func (l *layout) read(f File) {
 		switch key := root.Content[i].Value; key {
 		case "resources", "bases", "components":
 			continue
-		case "namePrefix", "nameSuffix", "replacements", "transformers", "vars":
+		case "namePrefix", "nameSuffix":
 			k.rewrites = true
+		case "replacements", "transformers", "vars":
+			k.rewrites, k.edits = true, true
+		case "replicas":
+			k.edits = true
 		case "helmCharts", "generators":
 			l.lacks(k, "it has "+key, true)
 		}
-		l.noteSupport(folder, root.Content[i+1])
+		l.noteSupport(k, root.Content[i+1])
 	}
 	for _, text := range k.Merges {
 		k.Patches = append(k.Patches, patch{Path: text, Patch: text}) // it is either
@@ -159,17 +171,20 @@ func (l *layout) read(f File) {
 			k.Patches[i].Patch = string(file.Text)
 		}
 	}
-	if slices.ContainsFunc(k.Patches, func(p patch) bool { return namesPolicy.MatchString(p.Target.Kind + p.Patch) }) {
+	if slices.ContainsFunc(k.Patches, patch.isOfPolicy) {
 		l.unread = append(l.unread, UnreadFile{Name: k.file, Cause: "it patches a policy, which is judged without the patch", Fix: k.howToRender(), Template: true, Minor: true})
 	}
 }
 
-func (l *layout) noteSupport(folder string, n *yaml.Node) {
-	if n.Kind == yaml.ScalarNode && isManifest(n.Value) {
-		l.support[filepath.Join(folder, n.Value[strings.LastIndex(n.Value, "=")+1:])] = true // a generator's file may be KEY=PATH
+func (l *layout) noteSupport(k *kustomization, n *yaml.Node) {
+	if n.Kind == yaml.ScalarNode {
+		path := filepath.Join(filepath.Dir(k.file), n.Value[strings.LastIndex(n.Value, "=")+1:]) // a generator's file may be KEY=PATH
+		if k.inputs = append(k.inputs, path); isManifest(path) {
+			l.support[path] = true
+		}
 	}
 	for _, child := range n.Content {
-		l.noteSupport(folder, child)
+		l.noteSupport(k, child)
 	}
 }
 

@@ -26,6 +26,10 @@ type Survey struct {
 	// Reports are the findings about the text.
 	Reports []store.Item
 	Unread  []UnreadFile
+	// Applied says that it is of what would run. See NewAppliedSurvey.
+	Applied bool
+
+	layout *layout
 }
 
 // An UnreadFile is a file, or a document in one, that could not be read.
@@ -67,14 +71,24 @@ func (s *Survey) Err() error {
 
 // NewSurvey reads files, with no I/O. namespace is that of the objects which state none; "" means default.
 func NewSurvey(files []File, reader fact.Reader, namespace string) *Survey {
-	s := surveyor{layout: newLayout(files), reader: reader, namespace: namespace, findings: map[string][]fact.Finding{}}
-	s.Unread = s.layout.unread
+	s := surveyor{reader: reader, namespace: namespace}
+	s.layout = newLayout(files)
+	return s.survey(files)
+}
+
+func (s *surveyor) survey(files []File) *Survey {
+	s.Unread, s.findings = s.layout.unread, map[string][]fact.Finding{}
 	for _, f := range files {
 		uses := s.layout.uses[filepath.Clean(f.Name)]
 		switch {
 		case f.Excluded, uses == nil && s.layout.support[filepath.Clean(f.Name)]:
 		case f.Err != nil:
 			s.broken(f, f.Err, nil).AnyKind = true
+		case s.passesOver(f) != nil:
+			s.kubernetes, s.Unread = true, append(s.Unread, UnreadFile{
+				Name: f.Name, Cause: "no kustomization lists it, so it is not taken to be applied", Minor: true,
+				Fix: "List it in " + s.passesOver(f).file + ", or name the file itself.",
+			})
 		case uses == nil:
 			s.read(f, &use{})
 		default:
@@ -87,12 +101,12 @@ func NewSurvey(files []File, reader fact.Reader, namespace string) *Survey {
 		s.nothingRead(files)
 	}
 	s.merge()
+	s.layout.files = nil // their text is not kept
 	return &s.Survey
 }
 
 type surveyor struct {
 	Survey
-	layout    *layout
 	reader    fact.Reader
 	namespace string
 
