@@ -132,7 +132,7 @@ func showsAFleet(t *testing.T, open opener) {
 	p.Choose("#change-filter [name=kind]", "Pod")
 	p.Sees("#change-range", "36 older")
 	p.Click("#changes-older")
-	p.Sees("#change-range", "!36 older")
+	p.Sees("#change-range", "11 older")
 	p.Click("#changes-older")
 	p.Sees("#changes", "shop/cart deleted")
 	p.Type("#change-filter [name=since]", "soon")

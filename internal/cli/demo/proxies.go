@@ -33,7 +33,7 @@ func runProxy(ctx context.Context, server, node string) error {
 	}
 	_ = c.Run(ctx, client.Handler{OnUpdate: func(client.Update) { // it ends only with ctx
 		if node == slowNode {
-			pause.For(ctx, 125*time.Millisecond) // with a full window of responses, it is two seconds behind
+			pause.For(ctx, 300*time.Millisecond) // with a full window of responses, it is five seconds behind
 		}
 	}})
 	return nil

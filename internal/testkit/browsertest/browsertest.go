@@ -108,7 +108,11 @@ func (p Page) ClickAt(selector string, x, y float64) {
 }
 
 // Click clicks an element.
-func (p Page) Click(selector string) { p.t.Helper(); p.ClickAt(selector, 4, 4) }
+func (p Page) Click(selector string) {
+	p.t.Helper()
+	// In one step, since a refresh can move the element between finding it and a click on that spot.
+	p.Holds(selector+" to be visible", fmt.Sprintf(`((e) => e.checkVisibility() && (e.focus(), e.click(), true))(document.querySelector(%q))`, selector))
+}
 
 // Type replaces the text of an input by key presses.
 func (p Page) Type(selector, text string) {
