@@ -78,6 +78,7 @@ func (l *lab) commands(s section, block int) string {
 		// A person sees a port-forward start before typing on.
 		" &\n", " >forward.log &\nuntil grep -qs Forwarding forward.log; do kill -0 $!; sleep 0.1; done; rm forward.log\n",
 		// And asks again about a node that is a moment behind.
+		"helm upgrade istiod ", "helm upgrade --force-conflicts istiod ",
 		"ambit status\n", "for i in {1..60}; do ambit status >/dev/null && break; sleep 1; done; ambit status\n",
 	).Replace(blocks[block][1])
 }
