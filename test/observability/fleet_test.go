@@ -18,6 +18,7 @@ import (
 	"github.com/ambit-mesh/ambit/client"
 	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/replica"
+	"github.com/ambit-mesh/ambit/internal/testkit/browsertest"
 	"github.com/ambit-mesh/ambit/internal/testkit/fixture"
 	"github.com/ambit-mesh/ambit/internal/testkit/proctest"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
@@ -131,10 +132,15 @@ func showsAFleet(t *testing.T, open opener) {
 	p.Sees("#change-range", "61 routine changes of pods left out")
 	p.Choose("#change-filter [name=kind]", "Pod")
 	p.Sees("#change-range", "36 older")
-	p.Click("#changes-older")
-	p.Sees("#change-range", "11 older")
-	p.Click("#changes-older")
-	p.Sees("#changes", "shop/cart deleted")
+	// Replicas date a burst differently, so pages can overlap and their number varies.
+	for pages := 1; !browsertest.Evaluate[bool](p, `document.getElementById("changes").textContent.includes("shop/cart deleted")`); pages++ {
+		if pages == 10 {
+			t.Fatal("the older pages do not lead to the first change")
+		}
+		p.Run(`window.was = document.getElementById("change-range").textContent`)
+		p.Click("#changes-older")
+		p.Until(`!["", was].includes(document.getElementById("change-range").textContent)`)
+	}
 	p.Type("#change-filter [name=since]", "soon")
 	p.Sees("#changes", "it must be an age")
 
