@@ -26,7 +26,7 @@ const captured = ", annotations: {ambient.istio.io/redirection: enabled}"
 // smallMesh has two meshed pods on one node, a pod outside the mesh on another, and a default-deny.
 var smallMesh = ambientShop +
 	podManifest("shop/web", "worker", 1, "labels: {app: web}"+captured) + podManifest("shop/cart", "worker", 2, "labels: {app: cart}"+captured) +
-	podManifest("other/cart", "control-plane", 3, "labels: {app: cart}") +
+	strings.Replace(podManifest("other/cart", "control-plane", 3, "labels: {app: cart}"), "uid: cart", "uid: other", 1) +
 	manifest("Service", "shop/cart", "labels: {team: blue}", "spec: {clusterIP: 10.96.0.5, selector: {app: cart}, ports: [{port: 80}]}") +
 	manifest("AuthorizationPolicy", "shop/default-deny", "labels: {team: blue}", "spec: {}") +
 	manifest("AuthorizationPolicy", "shop/gets", "", "spec: {selector: {matchLabels: {app: web}}, rules: [{to: [{operation: {methods: [GET]}}]}]}") +

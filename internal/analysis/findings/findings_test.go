@@ -139,7 +139,7 @@ var cases = []struct{ name, text, want string }{
 	{"an account for jobs", shop + object("v1", "ServiceAccount", "jobs", "") + authz("p", principal("shop/sa/jobs")), "unknown-caller?"},
 	{"the default account", shop + authz("p", cart+deny+principal("shop/sa/default")), "unknown-caller?"},
 	{"the default account of any namespace", shop + authz("p", deny+from("principals: ['*/sa/default']")), ""},
-	{"the default account with a slip", apps + authz("p", deny+principal("shop/sa/defualt")), "unknown-caller"},
+	{"the default account with a slip", apps + authz("p", deny+principal("shop/sa/defaulz")), "unknown-caller"},
 	{"an account that its workload forgot", shop + object("v1", "ServiceAccount", "pay", "") + deploymentWith("pay", "", "containers: []") + authz("p", principal("shop/sa/pay")), "unknown-caller"},
 	{"an account in a shared namespace", apps + authz("p", principal("shop/sa/ledger")), "unknown-caller?"},
 	{"another team's caller", shop + authz("p", principal("billing/sa/ledger")), "unknown-caller?"},
