@@ -67,7 +67,7 @@ func TestNoInputCutsOffABystander(t *testing.T) {
 	var refused []string
 	var later []func()
 	for i, shape := range shapes.All() {
-		if slices.Contains([]string{"modest entries", "services x pods", "policies x pods", "selectors x pods", "port ranges"}, shape.Name) {
+		if slices.Contains([]string{"modest entries", "services x pods", "policies x pods", "selectors x pods", "selectors that nearly match x pods", "port ranges"}, shape.Name) {
 			continue // these fill a namespace's budget, which one file does below
 		}
 		namespace := fmt.Sprint("shape", i)
