@@ -118,14 +118,14 @@ func TestTwoClustersOnOneNetwork(t *testing.T) {
 		{"no connection fails through the loss and return of the remote API server", func(t *testing.T) {
 			underTraffic(t, caller, web, func() {
 				west.cluster.For(t).Stop()
-				east.awaitRemote(t, "STALE")
+				east.awaitRemote(t, "STATE_STALE")
 				// The local cluster's changes go on meanwhile.
 				late = east.a.runPod(t, "shop", "late").report(t)
 				eventually(t, func() error { return late.call(vip, web) })
 				east.deny(t, "late")
 				must(t, refused(late.call(caller.port(0), caller)))
 				west.cluster.For(t).Resume()
-				east.awaitRemote(t, "SYNCED")
+				east.awaitRemote(t, "STATE_SYNCED")
 			})
 		}},
 		{"each cluster then learns of the other's new pods", func(t *testing.T) {
@@ -142,7 +142,7 @@ func TestTwoClustersOnOneNetwork(t *testing.T) {
 				east.wait(t, "namespace", "shop")
 				time.Sleep(time.Second)
 				west.cluster.For(t).Resume()
-				east.awaitRemote(t, "SYNCED")
+				east.awaitRemote(t, "STATE_SYNCED")
 			})
 		}},
 		{"a cluster that leaves takes its pods with it", func(t *testing.T) {
@@ -209,9 +209,9 @@ func TestTwoNetworks(t *testing.T) {
 		{"no connection fails through the loss and return of the remote API server", func(t *testing.T) {
 			underTraffic(t, caller, web, func() {
 				west.cluster.For(t).Stop()
-				east.awaitRemote(t, "STALE")
+				east.awaitRemote(t, "STATE_STALE")
 				west.cluster.For(t).Resume()
-				east.awaitRemote(t, "SYNCED")
+				east.awaitRemote(t, "STATE_SYNCED")
 			})
 		}},
 	})

@@ -27,7 +27,7 @@ func Messages(remotes []watcher.RemoteStatus) (out []*ambitv1.RemoteCluster) {
 	for _, r := range remotes {
 		out = append(out, &ambitv1.RemoteCluster{
 			Id: r.ID, Secret: r.Secret.Namespace + "/" + r.Secret.Name, Error: errorText(r.Err), Age: durationpb.New(r.Age), Network: r.Network,
-			State: ambitv1.RemoteCluster_State(ambitv1.RemoteCluster_State_value[strings.ToUpper(string(r.State))]),
+			State: ambitv1.RemoteCluster_State(ambitv1.RemoteCluster_State_value["STATE_"+strings.ToUpper(string(r.State))]),
 		})
 	}
 	return out

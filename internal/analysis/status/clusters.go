@@ -17,7 +17,7 @@ type Cluster struct {
 
 // Ailing reports whether its workloads may be missing or out of date, or soon will be.
 func (c Cluster) Ailing() bool {
-	return c.GetState() != ambitv1.RemoteCluster_SYNCED || c.GetError() != ""
+	return c.GetState() != ambitv1.RemoteCluster_STATE_SYNCED || c.GetError() != ""
 }
 
 func (c Cluster) severity() int {

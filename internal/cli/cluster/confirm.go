@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/client-go/rest"
 
+	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
@@ -57,8 +58,8 @@ func (j *joiner) reads(ctx context.Context, replica locate.Target, id string) er
 	i := slices.IndexFunc(remotes, func(r *ambitv1.RemoteCluster) bool { return r.GetId() == id })
 	if i < 0 {
 		return fmt.Errorf("it knows no remote %s: it needs --multicluster, and another --cluster-id than that", id)
-	} else if r := remotes[i]; r.GetState() != ambitv1.RemoteCluster_SYNCED || r.GetError() != "" {
-		return fmt.Errorf("%s is %s", id, strings.TrimSuffix(strings.ToLower(r.GetState().String())+": "+r.GetError(), ": "))
+	} else if r := remotes[i]; r.GetState() != ambitv1.RemoteCluster_STATE_SYNCED || r.GetError() != "" {
+		return fmt.Errorf("%s is %s", id, strings.TrimSuffix(ask.InWords(r.GetState(), "STATE_")+": "+r.GetError(), ": "))
 	}
 	return nil
 }

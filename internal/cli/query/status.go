@@ -127,13 +127,13 @@ func printClusters(p *cmdutil.Page, s *ambitv1.StatusResponse) {
 	rows := [][]string{{"CLUSTER", "NETWORK", "STATE", "AGE", "REPLICAS", "ERROR"}}
 	for _, c := range status.Clusters(s) {
 		age, replicas := "-", "all"
-		if c.GetState() != ambitv1.RemoteCluster_SYNCED {
+		if c.GetState() != ambitv1.RemoteCluster_STATE_SYNCED {
 			age = ask.Roughly(c.GetAge().AsDuration())
 		}
 		if len(c.Replicas) < len(s.GetReplicas()) {
 			replicas = strings.Join(c.Replicas, ",")
 		}
-		rows = append(rows, []string{c.GetId(), c.GetNetwork(), ask.InWords(c.GetState(), ""), age, replicas, c.GetError()})
+		rows = append(rows, []string{c.GetId(), c.GetNetwork(), ask.InWords(c.GetState(), "STATE_"), age, replicas, c.GetError()})
 	}
 	if len(rows) > 1 {
 		p.Gap()

@@ -12,8 +12,8 @@ import (
 func clustersOf(fleet *ambitv1.StatusResponse) []member {
 	members := []member{}
 	for _, c := range status.Clusters(fleet) {
-		m := member{c.GetId(), strings.ToLower(c.GetState().String()), good, c.GetError()}
-		if c.GetState() == ambitv1.RemoteCluster_STALE {
+		m := member{c.GetId(), strings.ToLower(strings.TrimPrefix(c.GetState().String(), "STATE_")), good, c.GetError()}
+		if c.GetState() == ambitv1.RemoteCluster_STATE_STALE {
 			m.State += " by " + c.GetAge().AsDuration().Round(time.Second).String()
 		}
 		if c.Ailing() {

@@ -36,7 +36,7 @@ func (f fixedStatus) Status(context.Context, *ambitv1.StatusRequest) (*ambitv1.S
 }
 
 func TestTheVerdictOfAPage(t *testing.T) {
-	stale := []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STALE, Age: durationpb.New(time.Minute), Error: "timeout"}}
+	stale := []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_STALE, Age: durationpb.New(time.Minute), Error: "timeout"}}
 	for name, c := range map[string]struct {
 		replica *ambitv1.Replica
 		want    []string

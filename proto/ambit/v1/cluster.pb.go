@@ -29,33 +29,33 @@ type RemoteCluster_State int32
 const (
 	RemoteCluster_STATE_UNSPECIFIED RemoteCluster_State = 0
 	// It is being listed for the first time.
-	RemoteCluster_SYNCING RemoteCluster_State = 1
-	RemoteCluster_SYNCED  RemoteCluster_State = 2
+	RemoteCluster_STATE_SYNCING RemoteCluster_State = 1
+	RemoteCluster_STATE_SYNCED  RemoteCluster_State = 2
 	// It has stopped delivering, and its last state stays in force.
-	RemoteCluster_STALE RemoteCluster_State = 3
+	RemoteCluster_STATE_STALE RemoteCluster_State = 3
 	// It has never been read, and its API server does not answer or denies a read.
-	RemoteCluster_UNREACHABLE RemoteCluster_State = 4
+	RemoteCluster_STATE_UNREACHABLE RemoteCluster_State = 4
 	// Its kubeconfig is not used.
-	RemoteCluster_REFUSED RemoteCluster_State = 5
+	RemoteCluster_STATE_REFUSED RemoteCluster_State = 5
 )
 
 // Enum value maps for RemoteCluster_State.
 var (
 	RemoteCluster_State_name = map[int32]string{
 		0: "STATE_UNSPECIFIED",
-		1: "SYNCING",
-		2: "SYNCED",
-		3: "STALE",
-		4: "UNREACHABLE",
-		5: "REFUSED",
+		1: "STATE_SYNCING",
+		2: "STATE_SYNCED",
+		3: "STATE_STALE",
+		4: "STATE_UNREACHABLE",
+		5: "STATE_REFUSED",
 	}
 	RemoteCluster_State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
-		"SYNCING":           1,
-		"SYNCED":            2,
-		"STALE":             3,
-		"UNREACHABLE":       4,
-		"REFUSED":           5,
+		"STATE_SYNCING":     1,
+		"STATE_SYNCED":      2,
+		"STATE_STALE":       3,
+		"STATE_UNREACHABLE": 4,
+		"STATE_REFUSED":     5,
 	}
 )
 
@@ -94,7 +94,7 @@ type RemoteCluster struct {
 	// "namespace/name".
 	Secret string              `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	State  RemoteCluster_State `protobuf:"varint,3,opt,name=state,proto3,enum=ambit.v1.RemoteCluster_State" json:"state,omitempty"`
-	// What is wrong. A cluster that is SYNCED has one if its new kubeconfig does not work.
+	// What is wrong. A cluster that is synced has one if its new kubeconfig does not work.
 	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
 	// How far the replica may be behind it. For one that was never read, the time since it was added.
 	Age           *durationpb.Duration `protobuf:"bytes,5,opt,name=age,proto3" json:"age,omitempty"`
@@ -277,22 +277,21 @@ var File_ambit_v1_cluster_proto protoreflect.FileDescriptor
 
 const file_ambit_v1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x16ambit/v1/cluster.proto\x12\bambit.v1\x1a\x1egoogle/protobuf/duration.proto\"\xab\x02\n" +
+	"\x16ambit/v1/cluster.proto\x12\bambit.v1\x1a\x1egoogle/protobuf/duration.proto\"\xc9\x02\n" +
 	"\rRemoteCluster\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06secret\x18\x02 \x01(\tR\x06secret\x123\n" +
 	"\x05state\x18\x03 \x01(\x0e2\x1d.ambit.v1.RemoteCluster.StateR\x05state\x12\x14\n" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12+\n" +
 	"\x03age\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x03age\x12\x18\n" +
-	"\anetwork\x18\x06 \x01(\tR\anetwork\"`\n" +
+	"\anetwork\x18\x06 \x01(\tR\anetwork\"~\n" +
 	"\x05State\x12\x15\n" +
-	"\x11STATE_UNSPECIFIED\x10\x00\x12\v\n" +
-	"\aSYNCING\x10\x01\x12\n" +
-	"\n" +
-	"\x06SYNCED\x10\x02\x12\t\n" +
-	"\x05STALE\x10\x03\x12\x0f\n" +
-	"\vUNREACHABLE\x10\x04\x12\v\n" +
-	"\aREFUSED\x10\x05\"\xc4\x01\n" +
+	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rSTATE_SYNCING\x10\x01\x12\x10\n" +
+	"\fSTATE_SYNCED\x10\x02\x12\x0f\n" +
+	"\vSTATE_STALE\x10\x03\x12\x15\n" +
+	"\x11STATE_UNREACHABLE\x10\x04\x12\x11\n" +
+	"\rSTATE_REFUSED\x10\x05\"\xc4\x01\n" +
 	"\x0eServiceCluster\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x1c\n" +
