@@ -21,8 +21,14 @@ const (
 	KindSecret Kind = "Secret"
 )
 
-// RemoteSecretSelector selects the Secrets that hold the kubeconfigs of remote clusters.
-const RemoteSecretSelector = "istio/multiCluster=true"
+const (
+	// LabelRemote marks the Secrets that hold the kubeconfigs of remote clusters. With the value "true", istiod reads them too.
+	LabelRemote = "istio/multiCluster"
+	// RemoteForAmbit is the value for a kubeconfig that lacks the rights which istiod needs.
+	RemoteForAmbit = "ambit"
+	// RemoteSecretSelector selects both sorts.
+	RemoteSecretSelector = LabelRemote + " in (true," + RemoteForAmbit + ")"
+)
 
 // ClusterKey returns the key of a remote cluster's own fact.
 func ClusterKey(id string) Key { return Key{Kind: KindCluster, Name: id, Cluster: id} }

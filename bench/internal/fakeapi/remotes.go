@@ -2,6 +2,7 @@ package fakeapi
 
 import (
 	"net/http"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,7 +61,7 @@ func (f *Server) withKubeconfig(o *object) *object {
 func (f *Server) routeSecrets(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
-		if f.stores[secrets] == nil || r.URL.Path != secrets.Path("v1", FleetNamespace) || query.Get("labelSelector") != fact.RemoteSecretSelector {
+		if f.stores[secrets] == nil || r.URL.Path != secrets.Path("v1", FleetNamespace) || !strings.HasPrefix(query.Get("labelSelector"), fact.LabelRemote) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -107,7 +107,7 @@ func (r *reader) readMesh(ctx context.Context) {
 	if r.Values.Multicluster.Enabled {
 		return
 	}
-	remotes, err := r.secrets.Namespace(key.Namespace).List(ctx, metav1.ListOptions{LabelSelector: "istio/multiCluster=true"})
+	remotes, err := r.secrets.Namespace(key.Namespace).List(ctx, metav1.ListOptions{LabelSelector: fact.RemoteSecretSelector})
 	if r.answered(err, "Secrets in "+key.Namespace, "Whether other clusters are in the mesh is unknown") && err == nil {
 		for _, secret := range remotes.Items {
 			r.report(fact.CodeRemoteCluster, "Secret "+key.Namespace+"/"+secret.Name, "It joins another cluster to the mesh, and with these values ambit reads only this one.",

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -102,7 +103,7 @@ func (p *parser) object(n *yaml.Node, data []byte, t typeMeta, c *content) error
 	} else if key.Name != "" {
 		key.Name = p.setting.prefix + key.Name + p.setting.suffix
 	}
-	if t == (typeMeta{"v1", "Secret"}) && textAt(n, "metadata", "labels", "istio/multiCluster") == "true" {
+	if t == (typeMeta{"v1", "Secret"}) && slices.Contains([]string{"true", fact.RemoteForAmbit}, textAt(n, "metadata", "labels", fact.LabelRemote)) {
 		c.findings = append(c.findings, fact.Finding{
 			Code:   fact.CodeRemoteCluster,
 			Object: key.String(),
