@@ -106,13 +106,21 @@ func (m *remotes) status(r *remote) RemoteStatus {
 func (m *remotes) syncing() (ids []string) {
 	m.locked(func() {
 		for _, r := range m.byID {
-			if !m.started && !r.leaving && m.status(r).State == RemoteSyncing {
+			if !m.started && !r.leaving && m.awaited(r) {
 				ids = append(ids, r.id)
 			}
 		}
 	})
 	slices.Sort(ids)
 	return ids
+}
+
+// awaited reports whether the first batch waits for a cluster. A server goes on without one that
+// fails, and adds it later. An inspection has no later batch, so it outwaits a failure that may pass.
+func (m *remotes) awaited(r *remote) bool {
+	const restart = 5 * time.Second // an API server that restarts refuses connections, and then requests
+	s := m.status(r)
+	return s.State == RemoteSyncing || m.opts.Inspect && s.State == RemoteUnreachable && (s.Age < restart || r.next.source.Status().Cause == "")
 }
 
 // logStates logs each cluster whose state has changed. A failure that passes at once is left out.

@@ -224,6 +224,7 @@ func (m *remotes) connect(r *remote, kubeconfig []byte) {
 	if c.config, r.refusal = kube.ParseKubeconfig(kubeconfig); r.refusal != nil {
 		return
 	}
+	c.config = cmp.Or(m.opts.RemoteConfigs[r.id], c.config)
 	// A source's own log speaks of the replica's readiness, which a remote does not touch.
 	opts := kube.Options{Reader: m.opts.Reader, StaleAfter: m.opts.StaleAfter, KeepAll: m.opts.Inspect, Log: slog.New(slog.DiscardHandler)}
 	if c.source, r.refusal = kube.NewRemote(c.config, c.store, m.localSettings, opts); r.refusal != nil {

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/internal/store"
@@ -42,6 +43,8 @@ type Options struct {
 	// Inspect delivers the first batch even while the mesh ConfigMap forbids serving
 	// it, for a caller that only reports its findings.
 	Inspect bool
+	// RemoteConfigs reach some remote clusters, by ID, in place of the kubeconfigs in their Secrets.
+	RemoteConfigs map[string]*rest.Config
 	// Log receives trouble with the source. The default is slog.Default.
 	Log *slog.Logger
 }
