@@ -16,11 +16,13 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica"
 	"github.com/ambit-mesh/ambit/internal/testkit/kubetest"
 	"github.com/ambit-mesh/ambit/internal/testkit/servetest"
+	"github.com/ambit-mesh/ambit/internal/testkit/xdstest"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -28,13 +30,14 @@ import (
 
 func TestJoinRefusesAWrongCall(t *testing.T) {
 	for args, want := range map[string]string{
-		"east":                                 "from 2 to",
-		"east west --print north":              "none of the contexts",
-		"east west --print east -o json":       "takes no --output",
-		"east west --id north=n":               "none of the contexts",
-		"east west --id east=":                 "is empty",
-		"east west --api-server east=http://a": "not a URL",
-		"east west --timeout 0s":               "above zero",
+		"east":                                      "from 2 to",
+		"east west --print north":                   "none of the contexts",
+		"east west --print east -o json":            "takes no --output",
+		"east west --id north=n":                    "none of the contexts",
+		"east west --id east=":                      "is empty",
+		"east west --api-server east=http://a":      "not a URL",
+		"east west --api-server east=https://u:p@a": "no user or password",
+		"east west --timeout 0s":                    "above zero",
 	} {
 		says(t, "cluster join "+args, 2, want)
 	}
@@ -80,6 +83,25 @@ func TestJoinAsksEveryReplica(t *testing.T) {
 	says(t, join, 1, "east already reads another cluster with the ID west", "nothing was changed")
 }
 
+// rootsManifest has a root whose key the seed decides.
+func rootsManifest(t *testing.T, name string, seed byte, years int) string {
+	key := ed25519.NewKeyFromSeed(append(make([]byte, ed25519.SeedSize-1), seed))
+	root := &x509.Certificate{Subject: pkix.Name{CommonName: "root"}, NotAfter: time.Now().AddDate(years, 0, 0), IsCA: true, BasicConstraintsValid: true}
+	der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return manifest("ConfigMap", "istio-system/"+name, "", fmt.Sprintf("data: {root-cert.pem: %q}", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
+}
+
+// openCRD defines a kind that has no namespace, and takes any field.
+func openCRD(group, version, kind string) string {
+	return fmt.Sprintf(`---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s}, spec: {group: %[1]s, scope: Cluster, names: {kind: %[3]s, plural: %[4]s},
+  versions: [{name: %[2]s, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}
+`, group, version, kind, strings.ToLower(kind)+"s")
+}
+
 func TestJoinWithoutServers(t *testing.T) {
 	t.Parallel()
 	east, west := kubetest.Start(t), kubetest.Start(t)
@@ -95,7 +117,26 @@ func TestJoinWithoutServers(t *testing.T) {
 		pod := func(n int, edits ...string) string {
 			return strings.NewReplacer(edits...).Replace(podManifest(fmt.Sprint("default/p", n), "one", n, ""))
 		}
+		plugin := func(apiVersion, kind, name, spec string) string {
+			return fmt.Sprintf("---\n{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: %s}\n", apiVersion, kind, name, spec)
+		}
+		pool := func(name, cidr string) string {
+			return plugin("crd.projectcalico.org/v1", "IPPool", name, "{cidr: "+cidr+"}")
+		}
+		cilium := plugin("cilium.io/v2", "CiliumNode", "one", "{ipam: {podCIDRs: [10.128.0.0/24]}}")
+		crds, err := kubetest.Parse([]byte(openCRD("crd.projectcalico.org", "v1", "IPPool") + openCRD("cilium.io", "v2", "CiliumNode")))
+		if err != nil {
+			t.Fatal(err)
+		}
+		east.InstallCRDs(crds...)
+		west.InstallCRDs(crds...)
+		ignored, elsewhere := on("a")+node("10.244.0.0/24"), pod(2, "10.128.0.", "10.129.0.")
 		for _, c := range []struct{ name, east, west, want string }{
+			{"ranges that the plugin ignores", ignored + pod(1), ignored + pod(2), ""},
+			{"equal pools", ignored + pod(1) + pool("own", "10.128.0.0/16"), ignored + pod(2) + pool("own", "10.128.0.0/16"), "west has 10.128.0.0/16 of the IPPool own"},
+			{"a pool for the other's pods", ignored + pod(1) + pool("own", "10.128.0.0/16") + pool("far", "10.129.0.0/16"), ignored + elsewhere + pool("own", "10.129.0.0/16"), ""},
+			{"equal ranges of Cilium", ignored + pod(1) + cilium, ignored + pod(2) + cilium, "west has 10.128.0.0/24 of the CiliumNode one"},
+			{"equal ranges in use", on("a") + node("10.128.0.0/24") + pod(1), on("a") + node("10.128.0.0/24") + pod(2), "west has 10.128.0.0/24 of the node one"},
 			{"equal ranges", on("") + node("10.244.0.0/24"), on("") + node("10.244.0.0/24"), "east has 10.244.0.0/24 of the node one, and west has 10.244.0.0/24 of the node one"},
 			{"a range in another", on("a") + node("10.1.0.0/24, 'fd00:0:0:1::/64'"), on("a") + node("10.2.0.0/24, 'fd00::/48'"), "west has fd00::/48"},
 			{"equal IPs", on("a") + pod(1) + pod(3), on("a") + pod(2) + pod(3), "east has 10.128.0.3 of the pod default/p3"},
@@ -114,6 +155,46 @@ func TestJoinWithoutServers(t *testing.T) {
 				}
 			})
 		}
+	})
+
+	// The user reaches west through a proxy that takes only its own logins, and fails every request once.
+	t.Run("a proxy in the way", func(t *testing.T) {
+		through := startFlakyProxy(t, west.Config(), "login")
+		through.BearerToken = "login"
+		join := "cluster join east west --id east=a,west=b --timeout 2s --kubeconfig " + kubetest.ContextsFor(t, map[string]*rest.Config{"east": east.Config(), "west": through})
+		says(t, join, 1, "a proxy with logins of its own, give --api-server west=URL")
+		says(t, join+" --api-server west="+west.Config().Host, 0)
+		says(t, "check --multicluster --cluster-id a --fail-on never --kubeconfig "+east.Kubeconfig(), 0, "Cluster b", "!remote-cluster")
+
+		// The two are now joined under other IDs than the rest of this test gives them.
+		says(t, strings.Replace(join, "west=b", "west=west", 1), 1, "east already reads west under another ID", "peer=b")
+		for _, c := range []*kubetest.Cluster{east, west} {
+			secrets := c.Dynamic().Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace("istio-system")
+			if err := secrets.DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: "ambit-mesh.io/peer"}); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+
+	t.Run("a user who lacks rights", func(t *testing.T) {
+		all := []string{"*"}
+		reads := rbacv1.PolicyRule{Verbs: []string{"get", "list"}, APIGroups: all, Resources: all}
+		writes := rbacv1.PolicyRule{Verbs: []string{"create", "patch"}, APIGroups: all, Resources: all}
+		join := "cluster join east west --id east=east,west=west --kubeconfig " +
+			kubetest.ContextsFor(t, map[string]*rest.Config{"east": east.Config(), "west": west.User("operator", reads, writes)})
+		expect := func(code int, texts ...string) {
+			xdstest.Eventually(t, func() error { return invoke(t, join).said(code, texts...) })
+		}
+		expect(1, "nothing was changed", "In west:", "attempting to grant", `Verbs:["watch"]`)
+		for _, c := range []*kubetest.Cluster{east, west} {
+			accounts, err := c.Dynamic().Resource(corev1.SchemeGroupVersion.WithResource("serviceaccounts")).List(t.Context(), metav1.ListOptions{LabelSelector: "ambit-mesh.io/peer in (east,west)"})
+			if err != nil || len(accounts.Items) > 0 {
+				t.Errorf("a join that was refused left %v, %v", accounts, err)
+			}
+		}
+		reads.Verbs = append(reads.Verbs, "watch")
+		west.User("operator", reads, writes)
+		expect(0)
 	})
 
 	t.Run("a second join", func(t *testing.T) {
@@ -152,15 +233,7 @@ func TestJoinWithoutServers(t *testing.T) {
 
 	// The check reads west with the account that the last join made, which this one gives the names of west's install.
 	t.Run("check and join agree", func(t *testing.T) {
-		roots := func(name string, seed byte, years int) string {
-			key := ed25519.NewKeyFromSeed(append(make([]byte, ed25519.SeedSize-1), seed))
-			root := &x509.Certificate{Subject: pkix.Name{CommonName: "root"}, NotAfter: time.Now().AddDate(years, 0, 0), IsCA: true, BasicConstraintsValid: true}
-			der, err := x509.CreateCertificate(rand.Reader, root, root, key.Public(), key)
-			if err != nil {
-				t.Fatal(err)
-			}
-			return manifest("ConfigMap", "istio-system/"+name, "", fmt.Sprintf("data: {root-cert.pem: %q}", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})))
-		}
+		roots := func(name string, seed byte, years int) string { return rootsManifest(t, name, seed, years) }
 		mesh := func(name string) string {
 			return on("a") + manifest("ConfigMap", "istio-system/"+name, "", "data: {mesh: 'trustDomain: corp.test'}")
 		}

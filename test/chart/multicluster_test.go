@@ -84,13 +84,13 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	var blocks []string
 	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(guide, -1) {
 		// Istio's charts are not at hand, and no pod runs.
-		text := regexp.MustCompile(`(?m)^.* istio/(base|ztunnel) (.*\\\n)*.*\n`).ReplaceAllString(match[1], "")
+		text := regexp.MustCompile(`(?m)^.* istio/(base|istiod|ztunnel) (.*\\\n)*.*\n`).ReplaceAllString(match[1], "")
 		blocks = append(blocks, strings.NewReplacer(" --wait", "", "deploy/chart", must(filepath.Abs(chart)), "REGISTRY", "registry.test", "NAMESPACE", "shop", "SERVICE", "web").Replace(text))
 	}
-	if len(blocks) != 6 {
-		t.Fatalf("the guide has %d blocks of commands, and this test knows 6", len(blocks))
+	if len(blocks) != 8 {
+		t.Fatalf("the guide has %d blocks of commands, and this test knows 8", len(blocks))
 	}
-	roots, install, join, share, leave, manifests := blocks[0], blocks[1], blocks[2], blocks[3], blocks[4], blocks[5]
+	roots, install, join, check, share, leave, manifests, gateways := blocks[0], blocks[1], blocks[2], blocks[3], blocks[4], blocks[5], blocks[6], blocks[7]
 
 	p, ambit := &pair{dir: t.TempDir()}, proctest.Build(t, "ambit")
 	for i, w := range []*world{&p.east, &p.west} {
@@ -127,19 +127,18 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 		` + k + `create configmap other --from-file=root-cert.pem=other.pem
 		` + k + `create configmap istio-other --from-literal='mesh=trustDomain: corp.test'
 		` + k + `label namespace istio-system topology.istio.io/network-
-		` + k + `create deployment istiod --image none
 		helm --kube-context west upgrade ambit -n istio-system ` + must(filepath.Abs(chart)) + ` --reuse-values \
 			--set tls.rootConfigMap=other,mesh.revision=other,mesh.clusterID=east,multicluster.enabled=false`)
 	p.east.eventually(func() error {
 		_, err := p.sh("kubectl --context east -n istio-system get configmap istio-ca-root-cert")
 		return err
 	})
-	p.fails(join, "both have the ID east", "trust domain", "no root certificate in common", "Only one of", "multicluster.enabled=true", "istioctl create-remote-secret")
+	p.fails(join, "both have the ID east", "trust domain", "no root certificate in common", "Only one of", "multicluster.enabled=true")
 	if made := p.made(); made != "" {
 		t.Fatalf("joins that were refused made %s", made)
 	}
 	west.process.Signal(os.Kill)
-	p.succeeds(k + "label namespace istio-system topology.istio.io/network=main; " + k + "delete deployment istiod; helm --kube-context west rollback ambit -n istio-system")
+	p.succeeds(k + "label namespace istio-system topology.istio.io/network=main; helm --kube-context west rollback ambit -n istio-system")
 	p.west.expectRights(system, "ambit", true, "watch /secrets istio-system")
 	gone := west.addrs["--xds-addr"]
 	west = p.west.startServer(system)
@@ -161,7 +160,7 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	east.expectEndpoints(eastPod, westPod)
 	west.expectEndpoints(eastPod, westPod)
 
-	if out := p.succeeds("ambit check --multicluster --context east --cluster-id east -o json"); out != "[]\n" {
+	if out := p.succeeds(strings.TrimSpace(check) + " -o json"); out != "[]\n" {
 		t.Errorf("with the account that a join makes, a check finds:\n%s", out)
 	}
 
@@ -196,12 +195,29 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	if p.succeeds("ambit cluster join east west --print east", "kind: ClusterRole"); p.made() != "" {
 		t.Errorf("leaving and printing left %s", p.made())
 	}
-	// A person is slower than the controller that makes the tokens.
-	p.succeeds(strings.Replace(manifests, "done", "kubectl --context $cluster -n istio-system wait secret -l ambit-mesh.io/peer --field-selector type!=Opaque --for=jsonpath={.data.token}\ndone", 1))
+	p.succeeds(manifests)
 	east.expectEndpoints(eastPod, westPod)
 	west.expectEndpoints(eastPod, westPod)
 
-	// Another tool's Secret is kept, even beside istiod.
-	p.succeeds(k + "label secret ambit-remote-east ambit-mesh.io/peer-; " + k + "create deployment istiod --image none")
-	p.succeeds(join, "left as it is")
+	// Two networks, with istiod for their gateways.
+	p.succeeds(leave + `for cluster in east west; do
+		kubectl --context $cluster label --overwrite namespace istio-system topology.istio.io/network=$cluster
+		kubectl --context $cluster -n istio-system create deployment istiod --image none
+	done`)
+	p.succeeds(gateways)
+	p.succeeds(join, "leads into the network east yet", "leads into the network west yet", "istiod in east does not read west", "istioctl create-remote-secret --context west")
+	if found := p.east.kubectl("-n", system, "get", "secret", "-l", "istio/multiCluster=true", "-o", "name"); found != "" {
+		t.Errorf("istiod would read %s", found)
+	}
+	p.succeeds(k + `patch gateway east-west --subresource=status --type=merge -p '{"status": {"addresses": [{"value": "198.51.100.1"}]}}'
+		kubectl --context west -n shop label pod web istio.io/dataplane-mode=ambient
+		kubectl --context west -n shop annotate pod web ambient.istio.io/redirection=enabled
+		kubectl --context west -n shop patch pod web --subresource=status -p '{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}'`)
+	east.expectEndpoints(eastPod, "west/SplitHorizonWorkload/istio-system/east-west/198.51.100.1/shop/web.shop.svc.cluster.local")
+
+	// Another tool's Secret is kept, and istiod reads that.
+	p.succeeds(k + "label --overwrite secret ambit-remote-east ambit-mesh.io/peer- istio/multiCluster=true")
+	if out := p.succeeds(join, "left as it is"); strings.Contains(out, "istiod in west") || strings.Contains(out, "network west yet") {
+		t.Errorf("a join printed:\n%s", out)
+	}
 }

@@ -64,6 +64,19 @@ func Findings(remotes []watcher.RemoteStatus) (list []fact.Finding) {
 	return list
 }
 
+// Unchecked is the finding of a command that has not read a remote cluster. It runs elsewhere than the servers, which may have.
+func Unchecked(r watcher.RemoteStatus) fact.Finding {
+	if r.State == watcher.RemoteRefused {
+		return Findings([]watcher.RemoteStatus{r})[0]
+	}
+	return fact.Finding{
+		Code: fact.CodeRemoteCluster, Object: fact.ClusterKey(r.ID).String(), Closed: true,
+		Effect: fmt.Sprintf("It could not be read from here, so nothing of it was checked: %s.", cmp.Or(errorText(r.Err), "it was not listed in time")),
+		Fix: fmt.Sprintf("If 'ambit status' has it as synced, give --remote-context %s=CONTEXT. Otherwise check its API server, and its kubeconfig in %s.",
+			r.ID, r.Secret),
+	}
+}
+
 // ExplainService says what each cluster adds to a Service, and why one adds nothing. The local
 // cluster is first. It returns nil for a mesh of one cluster, and if no cluster that has been read has the Service.
 func ExplainService(gen *pushgen.Generator, remotes []watcher.RemoteStatus, namespace, name string) []*ambitv1.ServiceCluster {

@@ -10,11 +10,14 @@ import (
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // Codes of the findings about clusters that disagree.
 const (
+	CodeID          = "cluster-id"
 	CodeTrustDomain = "cluster-trust-domain"
 	CodeRoot        = "cluster-root"
 	CodeMeshID      = "cluster-mesh-id"
@@ -28,6 +31,9 @@ const (
 // Settings are what a cluster's own server goes by, and no other reads.
 type Settings struct {
 	ID string
+	// ServerID is the ID that its own server has. It is empty if none was found.
+	ServerID string
+	Proxies  []Proxy
 	// Mesh is nil if it could not be read. MeshID is empty if it sets none.
 	Mesh   *fact.Mesh
 	MeshID string
@@ -104,9 +110,13 @@ func Compare(settings []Settings, facts []fact.Change, systemNamespace string) [
 	local := members[0]
 	for i, m := range members {
 		for _, err := range m.Unread {
-			r.add(CodeUncompared, m.String(), fmt.Sprintf("A part of it cannot be compared with the other clusters: %s.", errorText(err)),
-				"Let the account get the mesh and root ConfigMaps, and list AuthorizationPolicies and PeerAuthentications.")
+			r.add(CodeUncompared, m.String(), fmt.Sprintf("A part of it cannot be compared with the other clusters: %s.", errorText(err)), fixOfUnread(err))
 		}
+		if m.ServerID != "" && m.ServerID != m.ID {
+			r.add(CodeID, m.String(), fmt.Sprintf("Its own server has the ID %.64q. So clusters may share an ID, or one may be read twice.", m.ServerID),
+				"Give each cluster an ID of its own in mesh.clusterID, and the same as the key of its Secret in the others.")
+		}
+		r = append(r, CheckProxies(m.String(), m.ServerID, m.network, m.Proxies)...)
 		r.checkGateways(m)
 		if i > 0 {
 			r.compareSettings(local, m)
@@ -128,10 +138,25 @@ func Compare(settings []Settings, facts []fact.Change, systemNamespace string) [
 	return r
 }
 
+func fixOfUnread(err error) string {
+	switch {
+	case apierrors.IsForbidden(err):
+		return "Let the account list Pods, AuthorizationPolicies and PeerAuthentications, and get the mesh and root ConfigMaps, as 'ambit cluster join' does."
+	case apierrors.IsNotFound(err):
+		return "Start the cluster's CA, which publishes that ConfigMap."
+	default:
+		return "Correct that, and check again."
+	}
+}
+
 func (r *report) compareSettings(local, m *member) {
 	if local.Mesh != nil && m.Mesh != nil && local.Mesh.TrustDomain != m.Mesh.TrustDomain {
 		r.add(CodeTrustDomain, m.String(), fmt.Sprintf("Its trust domain is %q, and this cluster's is %q. ztunnel expects its own of every peer, so calls between the two fail.",
 			m.Mesh.TrustDomain, local.Mesh.TrustDomain), "Give every cluster the same trustDomain.")
+	}
+	if local.Mesh != nil && m.Mesh != nil && local.Policies != nil && m.Policies != nil && local.Mesh.RootNamespace != m.Mesh.RootNamespace {
+		r.add(CodePolicy, m.String(), fmt.Sprintf("Its root namespace is %q, and this cluster's is %q. A policy in either covers the whole of one cluster, and only its namespace in the other.",
+			m.Mesh.RootNamespace, local.Mesh.RootNamespace), "Give every cluster the same rootNamespace.")
 	}
 	if len(local.Roots) > 0 && len(m.Roots) > 0 && !slices.ContainsFunc(m.Roots, local.trusts) {
 		r.add(CodeRoot, m.String(), "It has no root certificate in common with this cluster, so calls between the two fail.",

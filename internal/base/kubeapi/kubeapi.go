@@ -110,6 +110,11 @@ func Apply(ctx context.Context, c *Client, path, manager string, part json.RawMe
 	return err
 }
 
+// TryApply asks whether Apply would succeed, and changes nothing.
+func TryApply(ctx context.Context, c *Client, path, manager string, part json.RawMessage) error {
+	return Apply(ctx, c, path, manager+"&dryRun=All", part)
+}
+
 type applied struct{ json.RawMessage }
 
 func contentType(method string, object any) string {

@@ -16,7 +16,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/analysis/preview"
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
-	"github.com/ambit-mesh/ambit/internal/cli/multicluster"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
@@ -50,8 +49,9 @@ func (s *sourceFlags) readCluster(ctx context.Context) (*cluster, error) {
 		return nil, err
 	}
 	if s.remotes.On && !s.live {
-		report := &fact.Report{Findings: multicluster.Findings(ctx, c.watcher, config, s.Pushgen.ClusterID, c.facts)}
-		c.facts = append(c.facts, fact.Change{Key: fact.Key{Kind: fact.KindReport, Name: "clusters compared"}, Fact: report})
+		if err := s.compareRemotes(ctx, c, config); err != nil {
+			return nil, err
+		}
 	}
 	files, refused, err := listObjects(ctx, config)
 	if err != nil {
@@ -149,6 +149,8 @@ func stopIfRefused(ctx context.Context, w *watcher.Watcher, stop func()) {
 		}
 		if w.Status().Cause != "" {
 			refused++
+		} else {
+			refused = 0
 		}
 	}
 	stop()

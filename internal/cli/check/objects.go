@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
+	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
@@ -50,7 +51,9 @@ func listObjects(ctx context.Context, config *rest.Config) (files []watcher.File
 	}
 	for resource, versions := range listedResources() {
 		for opts := (metav1.ListOptions{Limit: pageSize}); len(versions) > 0; {
-			page, err := client.Resource(resource.WithVersion(versions[0])).List(ctx, opts)
+			page, err := kubeapi.Retry(ctx, func() (*unstructured.UnstructuredList, error) {
+				return client.Resource(resource.WithVersion(versions[0])).List(ctx, opts)
+			})
 			switch {
 			case apierrors.IsNotFound(err):
 				versions = versions[1:]

@@ -2,6 +2,7 @@ package check
 
 import (
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,8 +25,10 @@ type sourceFlags struct {
 	filenames []string
 	live      bool
 	remotes   multicluster.Flag
-	timeout   time.Duration
-	watch     watcher.Options
+	// remoteContexts is by cluster ID.
+	remoteContexts map[string]string
+	timeout        time.Duration
+	watch          watcher.Options
 }
 
 func (s *sourceFlags) add(cmd *cobra.Command) {
@@ -33,6 +36,7 @@ func (s *sourceFlags) add(cmd *cobra.Command) {
 	s.Mesh.Add(cmd)
 	s.manifests.Add(cmd)
 	s.remotes.Add(cmd)
+	cmd.Flags().StringToStringVar(&s.remoteContexts, "remote-context", nil, "with --multicluster, read a remote cluster through a kubeconfig context, as `ID=CONTEXT`, when only pods can reach the address in its Secret")
 	cmd.Flag("namespace").Usage = "`NAMESPACE` of the manifests that state none (default: default); for a cluster, the one whose findings to list"
 	cmd.Flags().StringArrayVar(&s.paths, "manifests", nil, "read the YAML or JSON file or folder at `PATH`, as for an argument; may be repeated")
 	cmd.Flags().StringArrayVarP(&s.filenames, "filename", "f", nil, "another `PATH`, as kubectl spells it")
@@ -48,13 +52,19 @@ func (s *sourceFlags) validate(cmd *cobra.Command) error {
 		return cmdutil.Usagef("manifests go with --kubeconfig or --context only under --live, which lays them over that cluster")
 	case !hasPaths && (s.live || len(s.manifests.Exclude) > 0):
 		return cmdutil.Usagef("--live and --exclude need the PATH of some manifests")
+	case len(s.remoteContexts) > 0 && (!s.remotes.On || hasPaths && !s.live):
+		return cmdutil.Usagef("--remote-context is for reading a cluster with --multicluster")
+	case slices.Contains(slices.Collect(maps.Values(s.remoteContexts)), ""):
+		return cmdutil.Usagef("--remote-context needs a context after each ID=")
 	}
 	if err := s.Validate(cmd); err != nil {
 		return err
 	}
 	s.watch = watcher.Options{Inspect: true, Log: slog.New(slog.DiscardHandler)}
 	s.remotes.Apply(&s.Reader, &s.Pushgen, &s.watch)
-	s.watch.Reader = s.Reader
+	if s.watch.Reader = s.Reader; s.remotes.On && (s.live || len(s.paths) == 0) {
+		return s.prepareRemotes(cmd)
+	}
 	return nil
 }
 

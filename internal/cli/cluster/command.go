@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -47,10 +48,10 @@ func newJoinCommand() *cobra.Command {
 		Long: `Let the servers of several clusters read each other's, and check that they do.
 
 It changes nothing unless the clusters can be one mesh: IDs that differ, one trust
-domain, a common root, a network label on all or none, and no overlap of pod
-addresses within a network. Each cluster then gets an account for each of the others,
-which may only read, and a Secret with the token of its own account there. It is safe
-to run again, and says how to leave.`,
+domain and mesh ID, a common root, a network label on all or none, and no overlap of
+pod addresses within a network. Each cluster then gets an account for each of the
+others, which may only read, and a Secret with the token of its own account there.
+istiod does not read those Secrets. It is safe to run again, and says how to leave.`,
 		Example: `  # Join the clusters of two kubeconfig contexts
   ambit cluster join east west
 
@@ -72,6 +73,8 @@ to run again, and says how to leave.`,
 				return err
 			} else if printFor != "" {
 				return j.print(cmd.Context(), cmd.OutOrStdout(), j.members[slices.Index(contexts, printFor)])
+			} else if err := j.rehearse(cmd.Context()); err != nil {
+				return err
 			}
 			r, err := j.join(cmd.Context())
 			if err != nil {
@@ -119,7 +122,9 @@ func (o *options) validate(cmd *cobra.Command, contexts []string, printFor strin
 		}
 	}
 	for _, address := range o.apiServers {
-		if u, err := url.Parse(address); err != nil || u.Scheme != "https" || u.Hostname() == "" {
+		if u, err := url.Parse(address); strings.Contains(address, "@") {
+			return cmdutil.Usagef("--api-server takes no user or password")
+		} else if err != nil || u.Scheme != "https" || u.Hostname() == "" {
 			return cmdutil.Usagef("--api-server %q is not a URL such as https://10.0.0.5:6443", address)
 		}
 	}

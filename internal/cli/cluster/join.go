@@ -1,9 +1,9 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -11,13 +11,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
-	"github.com/ambit-mesh/ambit/watcher/kinds"
+	"github.com/ambit-mesh/ambit/internal/cli/multicluster"
+	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 const (
@@ -50,17 +51,44 @@ func (j *joiner) prepare(ctx context.Context, contexts []string) error {
 		j.members = append(j.members, m)
 	}
 	for _, m := range j.members {
+		var err error
 		if slices.ContainsFunc(j.members, func(other *member) bool { return other != m && other.network == m.network }) {
-			var err error
-			if m.podRanges, err = readPodRanges(ctx, m.config); err != nil {
-				return fmt.Errorf("context %s: %w", m.context, err)
+			m.podRanges, err = readPodRanges(ctx, m.config)
+		}
+		if err == nil && slices.ContainsFunc(j.members, func(other *member) bool { return other.network != m.network }) {
+			m.gateways, err = multicluster.ReadFacts(ctx, m.config, m.reader, fact.KindGateway)
+		}
+		if err != nil {
+			return fmt.Errorf("context %s: %w", m.context, err)
+		}
+	}
+	return refusal(j.obstacles())
+}
+
+// rehearse fails unless each API server would take what a join writes. It names each cluster's first refusal.
+func (j *joiner) rehearse(ctx context.Context) error {
+	var obstacles lines
+	refused := map[*member]bool{}
+	try := func(m *member, objects ...object) {
+		for i := 0; i < len(objects) && !refused[m]; i++ {
+			// A binding's role is not there yet, which matters to a user who may bind only the rights that it has.
+			if err := m.apply(ctx, objects[i], kubeapi.TryApply); err != nil && !apierrors.IsNotFound(err) {
+				refused[m] = true
+				obstacles.add("In %s: %s", m.context, strings.ReplaceAll(err.Error(), "\n", "\n    "))
 			}
 		}
 	}
-	if obstacles := j.obstacles(); len(obstacles) > 0 {
-		return errors.New("these clusters cannot be joined yet, and nothing was changed:\n  " + strings.Join(obstacles, "\n  "))
+	for _, l := range j.links() {
+		if l.needed() {
+			secret, err := l.secret(&corev1.Secret{})
+			if err != nil {
+				return err
+			}
+			try(l.remote, l.account()...)
+			try(l.reader, secret)
+		}
 	}
-	return nil
+	return cmp.Or(context.Cause(ctx), refusal(obstacles))
 }
 
 func (j *joiner) links() (links []link) {
@@ -77,13 +105,11 @@ func (j *joiner) links() (links []link) {
 func (j *joiner) join(ctx context.Context) (*report, error) {
 	r := &report{Notes: j.doubts()}
 	for _, l := range j.links() {
-		result := linkResult{Context: l.reader.context, Remote: l.remote.id, Secret: l.reader.othersSecret(l.remote), Leave: l.leave(j.kubeconfig)}
-		if result.Secret != "" {
-			r.Notes = append(r.Notes, fmt.Sprintf("%s already had the Secret %s for %s, which is left as it is, and is yours to delete.", l.reader.context, result.Secret, l.remote.id))
+		result := linkResult{Context: l.reader.context, Remote: l.remote.id, Secret: l.secretName(), Leave: j.leave(l.reader, l.remote.name())}
+		if !l.needed() {
+			result.Secret = l.othersSecret().Name
 		} else if err := j.connect(ctx, l); err != nil {
 			return nil, fmt.Errorf("cannot let %s read %s: %w", l.reader.context, l.remote.context, err)
-		} else {
-			result.Secret = l.secretName()
 		}
 		r.Links = append(r.Links, result)
 	}
@@ -100,33 +126,28 @@ func (j *joiner) join(ctx context.Context) (*report, error) {
 func (j *joiner) connect(ctx context.Context, l link) error {
 	j.say("letting %s read %s", l.reader.context, l.remote.context)
 	for _, o := range l.account() {
-		if err := l.remote.apply(ctx, o); err != nil {
+		if err := l.remote.apply(ctx, o, kubeapi.Apply); err != nil {
 			return err
 		}
 	}
-	var token *corev1.Secret
-	err := await(ctx, time.Now().Add(j.timeout), func() (err error) {
-		if token, err = l.token(ctx); err != nil {
-			return err
-		} else if token == nil {
-			return fmt.Errorf("the controller manager has put no token in the Secret %s/%s", l.remote.namespace, l.accountName())
-		}
-		return l.try(ctx, token)
-	})
+	deadline := time.Now().Add(j.timeout)
+	token, err := l.awaitToken(ctx, deadline)
 	if err != nil {
+		return err
+	} else if err := await(ctx, deadline, func() error { return l.try(ctx, token) }); err != nil {
 		return err
 	}
 	secret, err := l.secret(token)
 	if err != nil {
 		return err
 	}
-	return l.reader.apply(ctx, secret)
+	return l.reader.apply(ctx, secret, kubeapi.Apply)
 }
 
 // apply refuses to take over an object that was made for another purpose.
-func (m *member) apply(ctx context.Context, o object) error {
+func (m *member) apply(ctx context.Context, o object, how func(context.Context, *kubeapi.Client, string, string, json.RawMessage) error) error {
 	path := o.path + "/" + o.GetName()
-	if found, err := kubeapi.GetIfAny[metav1.PartialObjectMetadata](ctx, m.api, path); err != nil {
+	if found, err := kubeapi.ReadIfAny[metav1.PartialObjectMetadata](ctx, m.api, path); err != nil {
 		return err
 	} else if found != nil && found.Labels[labelPeer] == "" {
 		return fmt.Errorf("%s already has a %s named %s, without the label %s", m.context, found.Kind, found.Name, labelPeer)
@@ -135,36 +156,8 @@ func (m *member) apply(ctx context.Context, o object) error {
 	if err != nil {
 		return err
 	}
-	return kubeapi.Apply(ctx, m.api, path, fieldManager, body)
-}
-
-// token returns the account's Secret, or nil if it has no token yet.
-func (l link) token(ctx context.Context) (*corev1.Secret, error) {
-	secret, err := kubeapi.GetIfAny[corev1.Secret](ctx, l.remote.api, l.remote.path("secrets/"+l.accountName()))
-	if secret == nil || len(secret.Data[corev1.ServiceAccountTokenKey]) == 0 ||
-		secret.Labels[labelPeer] == "" || secret.Annotations[corev1.ServiceAccountNameKey] != l.accountName() {
-		return nil, err
-	}
-	return secret, nil
-}
-
-// try lists with the token each kind that a server watches.
-func (l link) try(ctx context.Context, token *corev1.Secret) error {
-	config := rest.AnonymousClientConfig(l.remote.config)
-	config.BearerToken = string(token.Data[corev1.ServiceAccountTokenKey])
-	api, err := kubeapi.New(config)
-	if err != nil {
-		return err
-	}
-	defer api.Close()
-	for _, k := range kinds.Remote {
-		if k.IsCRD() {
-			continue // it may not be installed
-		} else if _, err := kubeapi.Get[struct{}](ctx, api, k.Path("v1", "")+"?limit=1"); err != nil {
-			return fmt.Errorf("the account's token cannot list %s at %s: %w", k, config.Host, err)
-		}
-	}
-	return nil
+	_, err = kubeapi.Retry(ctx, func() (struct{}, error) { return struct{}{}, how(ctx, m.api, path, fieldManager, body) })
+	return err
 }
 
 // await repeats try until it succeeds, and after the deadline returns its last error.
@@ -180,19 +173,25 @@ func await(ctx context.Context, deadline time.Time, try func() error) error {
 
 // print writes a member's manifests. Its Secret for a remote needs the token of an account that exists there.
 func (j *joiner) print(ctx context.Context, w io.Writer, m *member) error {
+	for _, note := range j.doubts() {
+		j.say("%s", note)
+	}
 	var objects []object
 	for _, l := range j.links() {
-		if l.reader.othersSecret(l.remote) != "" {
+		if !l.needed() {
 			continue
 		} else if l.remote == m {
 			objects = append(objects, l.account()...)
 		} else if l.reader == m {
-			token, err := l.token(ctx)
-			if err != nil {
-				return fmt.Errorf("context %s: %w", l.remote.context, err)
-			} else if token == nil {
+			token, err := l.tokenSecret(ctx)
+			if err == nil && token == nil {
 				j.say("the Secret %s is left out, as %s has no token for it yet: apply the manifests of %[2]s, and print these again", l.secretName(), l.remote.context)
 				continue
+			} else if err == nil {
+				token, err = l.awaitToken(ctx, time.Now().Add(j.timeout))
+			}
+			if err != nil {
+				return fmt.Errorf("context %s: %w", l.remote.context, err)
 			}
 			secret, err := l.secret(token)
 			if err != nil {

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
 	"net/url"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,13 +18,11 @@ import (
 
 	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
+	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/multicluster"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
-
-// labelRemote marks the Secrets that a server reads.
-const labelRemote = "istio/multiCluster"
 
 // A member is one cluster, as it was found.
 type member struct {
@@ -40,6 +41,11 @@ type member struct {
 	network string
 	// podRanges is read only if another member has the same network.
 	podRanges []podRange
+	// gateways is read only if another member has another network.
+	gateways map[fact.Key]fact.Fact
+	proxies  []clusters.Proxy
+	// ownAddress is where its own pods reach its API server. It is read only if the context has a loopback address.
+	ownAddress string
 	// settings has no Roots until a CA has published them.
 	settings clusters.Settings
 	istiod   bool
@@ -58,6 +64,13 @@ func (o *options) open(ctx context.Context, name string) (*member, error) {
 	if err != nil {
 		return nil, err
 	}
+	// A kubeconfig may leave out the scheme, or have a password in the address, and a Secret may not.
+	address, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	address.User = nil
+	config.Host = address.String()
 	m := &member{context: name, config: config}
 	if m.api, err = kubeapi.New(config); err != nil {
 		return nil, err
@@ -78,7 +91,7 @@ func (m *member) deployments(ctx context.Context, namespace, labels string) ([]a
 	if namespace != "" {
 		path = "namespaces/" + url.PathEscape(namespace) + "/" + path
 	}
-	list, err := kubeapi.Get[appsv1.DeploymentList](ctx, m.api, "/apis/apps/v1/"+path+"?labelSelector="+url.QueryEscape(labels))
+	list, err := kubeapi.Read[appsv1.DeploymentList](ctx, m.api, "/apis/apps/v1/"+path+"?labelSelector="+url.QueryEscape(labels))
 	if err != nil {
 		return nil, err
 	}
@@ -99,13 +112,13 @@ func (m *member) findInstall(ctx context.Context, o *options) error {
 		switch found := &installs[i]; {
 		case m.install == nil, !isOn(flagOf(m.install, "multicluster")):
 			m.install = found
-		case isOn(flagOf(found, "multicluster")) && flagOf(found, "cluster-id") != flagOf(m.install, "cluster-id"):
+		case isOn(flagOf(found, "multicluster")) && multicluster.IDOf(podOf(found)) != multicluster.IDOf(podOf(m.install)):
 			return fmt.Errorf("the installs %s/%s and %s/%s have different cluster IDs", m.install.Namespace, m.install.Name, found.Namespace, found.Name)
 		}
 	}
 	// The accounts' tokens go into this namespace, so only the user may name it.
 	if m.install != nil {
-		id, namespace := cmp.Or(flagOf(m.install, "cluster-id"), "Kubernetes"), cmp.Or(flagOf(m.install, "system-namespace"), "istio-system")
+		id, namespace := multicluster.IDOf(podOf(m.install)), cmp.Or(flagOf(m.install, "system-namespace"), "istio-system")
 		if namespace != m.namespace {
 			return fmt.Errorf("the install %s/%s has the system namespace %s: if that is the mesh's, give --system-namespace", m.install.Namespace, m.install.Name, namespace)
 		} else if m.id = cmp.Or(m.id, id); m.id != id {
@@ -138,11 +151,11 @@ func (m *member) path(resource string) string {
 }
 
 func (m *member) read(ctx context.Context) error {
-	own, err := kubeapi.Get[corev1.Namespace](ctx, m.api, "/api/v1/namespaces/kube-system")
+	own, err := kubeapi.Read[corev1.Namespace](ctx, m.api, "/api/v1/namespaces/kube-system")
 	if err != nil {
 		return err
 	}
-	system, err := kubeapi.Get[corev1.Namespace](ctx, m.api, "/api/v1/namespaces/"+url.PathEscape(m.namespace))
+	system, err := kubeapi.Read[corev1.Namespace](ctx, m.api, "/api/v1/namespaces/"+url.PathEscape(m.namespace))
 	if err != nil {
 		return err
 	}
@@ -158,24 +171,43 @@ func (m *member) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	secrets, err := kubeapi.Get[corev1.SecretList](ctx, m.api, m.path("secrets?labelSelector="+url.QueryEscape(fact.RemoteSecretSelector)))
+	secrets, err := kubeapi.Read[corev1.SecretList](ctx, m.api, m.path("secrets?labelSelector="+url.QueryEscape(fact.RemoteSecretSelector)))
 	if err != nil {
 		return err
 	}
-	roles, err := kubeapi.Get[rbacv1.ClusterRoleList](ctx, m.api, rbacAPI+"clusterroles?labelSelector="+url.QueryEscape(labelPeer))
+	roles, err := kubeapi.Read[rbacv1.ClusterRoleList](ctx, m.api, rbacAPI+"clusterroles?labelSelector="+url.QueryEscape(labelPeer))
 	if err != nil {
 		return err
 	}
 	m.istiod, m.secrets, m.roles = len(istiods) > 0, secrets.Items, roles.Items
-	return nil
+	if isLocal(m.config.Host) {
+		m.ownAddress = m.readOwnAddress(ctx)
+	}
+	m.proxies, err = multicluster.ReadProxies(ctx, m.api, m.namespace)
+	return err
 }
 
-// othersSecret returns the name of a Secret for a remote that this command did not make, or "".
-func (m *member) othersSecret(remote *member) string {
-	for _, s := range m.secrets {
-		if _, ok := s.Data[remote.id]; ok && s.Labels[labelPeer] == "" {
-			return s.Name
+// readOwnAddress returns "" if it cannot tell. It is only for a hint.
+func (m *member) readOwnAddress(ctx context.Context) string {
+	slice, err := kubeapi.Get[discoveryv1.EndpointSlice](ctx, m.api, "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes")
+	if err != nil || len(slice.Endpoints) == 0 || len(slice.Endpoints[0].Addresses) == 0 || len(slice.Ports) == 0 || slice.Ports[0].Port == nil {
+		return ""
+	}
+	return "https://" + net.JoinHostPort(slice.Endpoints[0].Addresses[0], fmt.Sprint(*slice.Ports[0].Port))
+}
+
+// isLocal reports whether a URL leads somewhere else for each machine or cluster that dials it.
+func isLocal(address string) bool {
+	u, err := url.Parse(address)
+	return err == nil && (loopback.Host(u.Host) || net.ParseIP(u.Hostname()).IsUnspecified() || strings.HasPrefix(u.Hostname()+".", "kubernetes.default."))
+}
+
+// hasGateway reports whether the cluster has a Gateway of some class, with an address, that leads into a network.
+func (m *member) hasGateway(class, network string) bool {
+	for _, f := range m.gateways {
+		if g, ok := f.(*fact.Gateway); ok && g.Class == class && g.Network != nil && g.Network.Network == network && len(g.Network.Addresses) > 0 {
+			return true
 		}
 	}
-	return ""
+	return false
 }

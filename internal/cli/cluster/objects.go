@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
@@ -115,13 +116,36 @@ func (l link) account() []object {
 	}
 }
 
+// readersSecret returns the first of the reader's Secrets for the remote that fits, or nil.
+func (l link) readersSecret(fits func(corev1.Secret) bool) *corev1.Secret {
+	for _, s := range l.reader.secrets {
+		if _, ok := s.Data[l.remote.id]; ok && fits(s) {
+			return &s
+		}
+	}
+	return nil
+}
+
+// earlierSecret returns the one that an earlier join made, or nil.
+func (l link) earlierSecret() *corev1.Secret {
+	return l.readersSecret(func(s corev1.Secret) bool { return s.Name == l.secretName() && s.Labels[labelPeer] != "" })
+}
+
+// othersSecret returns one that no join made, or nil.
+func (l link) othersSecret() *corev1.Secret {
+	return l.readersSecret(func(s corev1.Secret) bool { return s.Labels[labelPeer] == "" })
+}
+
+// needed reports whether the link's objects are to be made, or kept up. Another tool's Secret will do in their place.
+func (l link) needed() bool { return l.othersSecret() == nil || l.earlierSecret() != nil }
+
 // earlierCluster returns how an earlier join had the reader reach the remote, or nil if none did or --api-server replaces that.
 func (l link) earlierCluster() *clientcmdapi.Cluster {
-	i := slices.IndexFunc(l.reader.secrets, func(s corev1.Secret) bool { return s.Name == l.secretName() })
-	if i < 0 || l.apiServer != "" {
+	earlier := l.earlierSecret()
+	if earlier == nil || l.apiServer != "" {
 		return nil
 	}
-	config, err := clientcmd.Load(l.reader.secrets[i].Data[l.remote.id])
+	config, err := clientcmd.Load(earlier.Data[l.remote.id])
 	if err != nil {
 		return nil // a Secret that cannot be read is made anew
 	}
@@ -162,25 +186,31 @@ func (l link) secret(token *corev1.Secret) (object, error) {
 		CurrentContext: id,
 	})
 	secret := &corev1.Secret{TypeMeta: core("Secret"), ObjectMeta: meta(l.reader.namespace, l.secretName(), l.remote), Data: map[string][]byte{id: kubeconfig}}
-	secret.Labels[labelRemote], secret.Annotations = "true", map[string]string{annotationUID: string(l.remote.uid)}
+	// An istiod that took this token would never sync, and would wait for that at each start.
+	secret.Labels[fact.LabelRemote], secret.Annotations = fact.RemoteForAmbit, map[string]string{annotationUID: string(l.remote.uid)}
 	return object{l.reader.path("secrets"), secret}, err
 }
 
 var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
 
-// leave is the command that takes from the reader's cluster all that it holds for the remote.
-// It needs no answer from the remote, which may be gone.
-func (l link) leave(kubeconfig string) string {
-	quote := func(word string) string {
-		if plainWord.MatchString(word) {
-			return word
-		}
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+// quote makes one word for a shell.
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
 	}
-	command := "kubectl"
-	if kubeconfig != "" {
-		command += " --kubeconfig " + quote(kubeconfig)
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// command begins a call of kubectl or istioctl for a cluster.
+func (o *options) command(program string, m *member) string {
+	if o.kubeconfig != "" {
+		program += " --kubeconfig " + quote(o.kubeconfig)
 	}
-	return fmt.Sprintf("%s --context %s -n %s delete secret,sa,role,rolebinding,clusterrole,clusterrolebinding -l %s=%s",
-		command, quote(l.reader.context), l.reader.namespace, labelPeer, l.remote.name())
+	return program + " --context " + quote(m.context)
+}
+
+// leave is the command that takes from a cluster all that it holds for a peer.
+// It needs no answer from the peer, which may be gone.
+func (o *options) leave(m *member, peer string) string {
+	return fmt.Sprintf("%s -n %s delete secret,sa,role,rolebinding,clusterrole,clusterrolebinding -l %s=%s", o.command("kubectl", m), m.namespace, labelPeer, peer)
 }

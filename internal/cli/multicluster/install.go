@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/replica/ca"
@@ -36,6 +37,12 @@ func FlagOf(server *corev1.PodSpec, name string) (value string) {
 	return value
 }
 
+// defaultID is that of a server or a ztunnel that is given none.
+const defaultID = "Kubernetes"
+
+// IDOf returns a server's cluster ID.
+func IDOf(server *corev1.PodSpec) string { return cmp.Or(FlagOf(server, "cluster-id"), defaultID) }
+
 // RootsConfigMap names the ConfigMap in which a server, which may be nil, publishes its roots.
 func RootsConfigMap(server *corev1.PodSpec) string {
 	return cmp.Or(FlagOf(server, "ca-root-configmap"), ca.DefaultRootsConfigMap)
@@ -44,6 +51,16 @@ func RootsConfigMap(server *corev1.PodSpec) string {
 // Finished reports whether a pod has ended, and so has given up its IPs.
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// FindServer is for a cluster that config reaches; see findServer.
+func FindServer(ctx context.Context, config *rest.Config, reader fact.Reader) (*corev1.PodSpec, error) {
+	api, err := kubeapi.New(config)
+	if err != nil {
+		return nil, err
+	}
+	defer api.Close()
+	return findServer(ctx, api, reader)
 }
 
 // findServer returns a cluster's newest server, of reader's revision if there is one, or nil. It goes by
@@ -55,7 +72,7 @@ func findServer(ctx context.Context, api *kubeapi.Client, reader fact.Reader) (*
 		return fact.Reader{SystemNamespace: cmp.Or(FlagOf(&pod.Spec, "system-namespace"), "istio-system"), Revision: FlagOf(&pod.Spec, "revision")}.MeshKey()
 	}
 	for _, path := range []string{kubeapi.Core(mesh.Namespace, "pods"), "/api/v1/pods"} {
-		list, err := kubeapi.Get[corev1.PodList](ctx, api, path+"?labelSelector="+url.QueryEscape(ServerLabels))
+		list, err := kubeapi.Read[corev1.PodList](ctx, api, path+"?labelSelector="+url.QueryEscape(ServerLabels))
 		if err != nil {
 			return nil, err
 		}

@@ -30,8 +30,12 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// readTimeout is how long a check waits for a remote cluster that has not failed.
-const readTimeout = 30 * time.Second
+const (
+	// ReadTimeout is the longest that a check waits for a remote cluster's objects, and again for its settings.
+	ReadTimeout = 30 * time.Second
+	// pageTimeout bounds the request for one page of a list.
+	pageTimeout = 30 * time.Second
+)
 
 // A Flag is --multicluster.
 type Flag struct{ On bool }
@@ -44,9 +48,6 @@ func (f *Flag) Add(cmd *cobra.Command) {
 // Apply completes the options of a source whose other flags have been checked.
 func (f *Flag) Apply(reader *fact.Reader, translation *pushgen.Options, watch *watcher.Options) {
 	reader.Multicluster, translation.Multicluster, watch.ClusterID = f.On, f.On, translation.ClusterID
-	if watch.Inspect {
-		watch.RemoteTimeout = readTimeout
-	}
 }
 
 // Findings returns what is wrong with the remote clusters, and in what they disagree with the
@@ -60,22 +61,17 @@ func Findings(ctx context.Context, w *watcher.Watcher, config *rest.Config, loca
 		}
 	}
 	ids, configs := []string{localID}, []*rest.Config{config}
-	var unread []watcher.RemoteStatus
+	var findings []fact.Finding
 	for _, r := range remotes {
 		if config := w.RemoteConfig(r.ID); read[r.ID] && config != nil {
 			ids, configs = append(ids, r.ID), append(configs, config)
-			continue
-		} else if r.Err == nil {
-			r.Err = fmt.Errorf("it was not listed within %v", readTimeout)
+		} else {
+			findings = append(findings, clusters.Unchecked(r))
 		}
-		r.State, unread = watcher.RemoteUnreachable, append(unread, r)
 	}
-	findings := clusters.Findings(unread)
 	if len(ids) == 1 {
 		return findings
 	}
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
-	defer cancel()
 	var reads sync.WaitGroup
 	settings := make([]clusters.Settings, len(ids))
 	for i, id := range ids {
@@ -101,20 +97,24 @@ func readSettings(ctx context.Context, id string, config *rest.Config, reader fa
 	server, err := findServer(ctx, api, reader)
 	if note("its server's flags", err); err != nil {
 		return s
-	} else if remote && server != nil {
-		reader.Revision = FlagOf(server, "revision")
+	} else if server != nil {
+		if s.ServerID = IDOf(server); remote {
+			reader.Revision = FlagOf(server, "revision")
+		}
 	}
 	key, roots := reader.MeshKey(), RootsConfigMap(server)
+	s.Proxies, err = ReadProxies(ctx, api, key.Namespace)
+	note("its ztunnels", err)
 	note("the mesh "+key.String(), ReadMesh(ctx, api, key, &s))
 	note("the roots in the ConfigMap "+roots, ReadRoots(ctx, api, key.Namespace, roots, &s))
-	s.Policies, err = readPolicies(ctx, config, reader)
+	s.Policies, err = ReadFacts(ctx, config, reader, fact.KindAuthorizationPolicy, fact.KindPeerAuthentication)
 	note("its policies", err)
 	return s
 }
 
 // ReadMesh sets Mesh and MeshID, to the defaults if there is no such ConfigMap.
 func ReadMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clusters.Settings) error {
-	found, err := kubeapi.GetIfAny[corev1.ConfigMap](ctx, api, kubeapi.Core(key.Namespace, "configmaps/"+url.PathEscape(key.Name)))
+	found, err := kubeapi.ReadIfAny[corev1.ConfigMap](ctx, api, kubeapi.Core(key.Namespace, "configmaps/"+url.PathEscape(key.Name)))
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func ReadMesh(ctx context.Context, api *kubeapi.Client, key fact.Key, into *clus
 
 // ReadRoots sets Roots from a ConfigMap, which must exist.
 func ReadRoots(ctx context.Context, api *kubeapi.Client, namespace, name string, into *clusters.Settings) error {
-	found, err := kubeapi.Get[corev1.ConfigMap](ctx, api, kubeapi.Core(namespace, "configmaps/"+url.PathEscape(name)))
+	found, err := kubeapi.Read[corev1.ConfigMap](ctx, api, kubeapi.Core(namespace, "configmaps/"+url.PathEscape(name)))
 	if err != nil {
 		return err
 	}
@@ -150,7 +150,7 @@ func ReadRoots(ctx context.Context, api *kubeapi.Client, namespace, name string,
 // Each lists a resource in pages, and visits every object that fits into what empty returns.
 func Each[T any](ctx context.Context, resource dynamic.ResourceInterface, empty func() T, visit func(T)) error {
 	list := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
-		return resource.List(ctx, opts)
+		return kubeapi.Retry(ctx, func() (runtime.Object, error) { return resource.List(ctx, opts) })
 	})
 	list.PageBufferSize = 1
 	return list.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
@@ -161,19 +161,28 @@ func Each[T any](ctx context.Context, resource dynamic.ResourceInterface, empty 
 	})
 }
 
-// readPolicies leaves out one that cannot be read, which its own cluster's check reports.
-func readPolicies(ctx context.Context, config *rest.Config, reader fact.Reader) (map[fact.Key]fact.Fact, error) {
-	client, err := dynamic.NewForConfig(config)
+// NewLister returns a client for Each.
+func NewLister(config *rest.Config) (dynamic.Interface, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Timeout, config.WarningHandler = -1, pageTimeout, rest.NoWarnings{} // it asks for one page at a time
+	return dynamic.NewForConfig(config)
+}
+
+// ReadFacts reads some kinds that have a CRD, which may be absent. It leaves out an object that
+// cannot be read, which its own cluster's check reports.
+func ReadFacts(ctx context.Context, config *rest.Config, reader fact.Reader, names ...fact.Kind) (map[fact.Key]fact.Fact, error) {
+	client, err := NewLister(config)
 	if err != nil {
 		return nil, err
 	}
-	policies := map[fact.Key]fact.Fact{}
-	for _, k := range []*kinds.Kind{kinds.Named(fact.KindAuthorizationPolicy), kinds.Named(fact.KindPeerAuthentication)} {
+	facts := map[fact.Key]fact.Fact{}
+	for _, name := range names {
+		k := kinds.Named(name)
 		for _, version := range k.CRDVersions {
 			resource := client.Resource(schema.GroupVersionResource{Group: k.Group, Version: version, Resource: k.Resource})
 			err = Each(ctx, resource, k.New, func(obj kinds.Object) {
 				if f, _ := kinds.Read(reader, obj); f != nil {
-					policies[k.Key(obj)] = f
+					facts[k.Key(obj)] = f
 				}
 			})
 			if !apierrors.IsNotFound(err) {
@@ -184,5 +193,5 @@ func readPolicies(ctx context.Context, config *rest.Config, reader fact.Reader) 
 			return nil, err
 		}
 	}
-	return policies, nil
+	return facts, nil
 }

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
@@ -11,9 +12,18 @@ import (
 // Contexts returns the path of an administrator's kubeconfig that has a context for each cluster, and no current one.
 func Contexts(t testing.TB, clusters map[string]*Cluster) string {
 	t.Helper()
-	all, path := clientcmdapi.NewConfig(), filepath.Join(t.TempDir(), "kubeconfig")
+	configs := map[string]*rest.Config{}
 	for name, c := range clusters {
-		config := c.Config()
+		configs[name] = c.Config()
+	}
+	return ContextsFor(t, configs)
+}
+
+// ContextsFor is Contexts for any users with tokens.
+func ContextsFor(t testing.TB, configs map[string]*rest.Config) string {
+	t.Helper()
+	all, path := clientcmdapi.NewConfig(), filepath.Join(t.TempDir(), "kubeconfig")
+	for name, config := range configs {
 		all.Clusters[name] = &clientcmdapi.Cluster{Server: config.Host, CertificateAuthorityData: config.CAData}
 		all.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: config.BearerToken}
 		all.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name}
