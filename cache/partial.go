@@ -105,6 +105,7 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 			ts.hold(name, staleFor(version))
 		}
 	}
+	ts.spareEndpoints()
 	if ts.typ == Authorization && ts.sub.confined {
 		addresses := ts.sub.cache.tables[Address]
 		needed := addresses.past.neededBy(addresses.on(ts.sub.node))

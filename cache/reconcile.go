@@ -71,6 +71,10 @@ func (rc *reconciliation) settle(name string) {
 	if prev == next && !force {
 		return
 	}
+	if !force && rc.spared.withholds(edit{name: name, prev: prev, next: next}) {
+		rc.hold(name, next)
+		return
+	}
 	rc.settled[name] = len(rc.edits)
 	rc.edits = append(rc.edits, edit{name: name, prev: prev, next: next, force: force, aliased: rc.typ.stored() == Address})
 	rc.hold(name, next)
@@ -81,7 +85,9 @@ func (rc *reconciliation) settle(name string) {
 		// ztunnel adds an endpoint to a service only when the workload arrives, so those are
 		// sent again.
 		for member := range rc.table.relations().byService.All(name) {
-			rc.force(member.name)
+			if !rc.spared.has(member.name) {
+				rc.force(member.name)
+			}
 		}
 	}
 	rc.follow(next)

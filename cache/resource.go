@@ -167,7 +167,7 @@ func (r *Resource) same(o *Resource) bool {
 		return r == o
 	}
 	return r.full.same(&o.full) && r.traits.Scope == o.traits.Scope && r.traits.NodeOnly == o.traits.NodeOnly &&
-		r.traits.IsGlobal == o.traits.IsGlobal
+		r.traits.IsGlobal == o.traits.IsGlobal && r.traits.Origin == o.traits.Origin
 }
 
 // isOn reports whether r, which may be nil, is on a node.

@@ -3,6 +3,7 @@ package cache
 import (
 	"cmp"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +16,8 @@ import (
 //
 // It is asked again about a name when a namesake of that, which is a resource whose name ends in the
 // same two segments, is a service that changes or a workload that comes to the client's node.
-// The client is still sent any later change to that Address.
+// It is overruled for a service and its namesakes when the client gains a split-horizon workload of
+// that service, since calls to one fail without the identities in the other.
 type Spare func(name string, held bool, current Current) bool
 
 // Current shows a Spare the cache's Addresses.
@@ -52,7 +54,12 @@ type spared struct {
 	// due has the endings to ask about again, unless allDue.
 	due    map[uint64]struct{}
 	allDue bool
+	// gains has the names of split-horizon workloads that the client is given. Clients share the lists.
+	gains [][]string
 }
+
+// isHorizon reports whether r, which may be nil, is a split-horizon workload.
+func (r *Resource) isHorizon() bool { return r != nil && r.traits.IsGlobal && !r.traits.IsService }
 
 // SetSpare must come before the first request for addresses. spare may be nil.
 func (s *Subscription) SetSpare(spare Spare) {
@@ -83,30 +90,41 @@ func (c *Cache) reviewNamesakes(edits []edit) {
 	if !c.hasSpared.Load() {
 		return
 	}
-	var services []string
+	var services, gains []string
 	for _, e := range edits {
 		if mayBeService(e.name) {
 			services = append(services, e.name)
+		} else if e.prev == nil && e.next.isHorizon() {
+			gains = append(gains, e.name)
 		} else if e.next != nil && !e.prev.isOn(e.next.traits.Node) {
 			for sub := range c.onNode.All(e.next.traits.Node) {
-				sub.reviewNamesakes(e.name)
+				sub.reviewNamesakes([]string{e.name}, nil)
 			}
 		}
 	}
 	if len(services) > 0 {
+		// One whose service stays as it is has only been unready.
+		slices.Sort(services)
+		gains = slices.DeleteFunc(gains, func(name string) bool {
+			_, changes := slices.BinarySearch(services, c.tables[Address].byName[name].traits.Services[0])
+			return !changes
+		})
 		for _, sub := range c.subs {
-			sub.reviewNamesakes(services...)
+			sub.reviewNamesakes(services, gains)
 		}
 	}
 }
 
-func (s *Subscription) reviewNamesakes(names ...string) {
+func (s *Subscription) reviewNamesakes(names, gains []string) {
 	for _, ts := range s.typeSubs {
 		if ts == nil || ts.spared == nil {
 			continue
 		}
 		ts.touch(names[0]) // so that Sweep wakes it
 		sp := ts.spared
+		if len(gains) > 0 {
+			sp.gains = append(sp.gains, gains)
+		}
 		if sp.allDue = sp.allDue || len(sp.due)+len(names) > maxDirty; sp.allDue {
 			continue
 		} else if sp.due == nil {
@@ -132,17 +150,78 @@ func (ts *typeSub) spares(name string, held bool) bool {
 	return true
 }
 
+// spareUnheld asks about resources that a resuming client does not have. It returns the names that are then no longer spared.
+func (ts *typeSub) spareUnheld(unheld []*Resource) keySet {
+	var gains []string
+	for _, r := range unheld {
+		if !ts.spares(r.name, false) && r.isHorizon() {
+			gains = append(gains, r.name)
+		}
+	}
+	if ts.spared == nil {
+		return nil
+	}
+	ts.spared.gains = [][]string{gains}
+	return ts.releaseDue()
+}
+
 // spare has a resume take what is spared for current.
 func (r *resume) spare(ts *typeSub) {
 	if r.held == nil || !ts.maySpare() {
 		return
 	}
-	r.gone = slices.DeleteFunc(r.gone, func(name string) bool { return ts.spares(name, true) })
+	for _, name := range r.gone {
+		ts.spares(name, true)
+	}
+	var unheld []*Resource
 	for name, res := range ts.table.byName {
-		current := currentIn(ts.form, res.isOn(ts.sub.node))
-		if held := r.held[res.id]; held&current == 0 && ts.seen(res) != nil && ts.spares(name, held != absent) {
-			r.held[res.id] = outdated | current
+		switch held := r.held[res.id]; {
+		case held&currentIn(ts.form, res.isOn(ts.sub.node)) != 0 || ts.seen(res) == nil:
+		case held == absent:
+			unheld = append(unheld, res)
+		default:
+			ts.spares(name, true)
 		}
+	}
+	if ts.spareUnheld(unheld); ts.spared == nil {
+		return
+	}
+	r.gone = slices.DeleteFunc(r.gone, ts.spared.has)
+	for _, h := range ts.spared.names {
+		if res := ts.table.byName[h.Value().name]; res != nil {
+			if r.held[res.id] = outdated | currentIn(ts.form, res.isOn(ts.sub.node)); !h.Value().held {
+				delete(r.missing, res.name)
+			}
+		}
+	}
+}
+
+// spareEndpoints has a client in on-demand mode take for held the spared endpoints that it lacks.
+func (ts *typeSub) spareEndpoints() {
+	if !ts.maySpare() {
+		return
+	}
+	unheld := map[*Resource]struct{}{}
+	for service := range ts.held.all() {
+		for r := range ts.table.relations().byService.All(service) {
+			if !ts.held.has(r.name) {
+				unheld[r] = struct{}{}
+			}
+		}
+	}
+	ts.resend(ts.spareUnheld(slices.Collect(maps.Keys(unheld))))
+	for r := range unheld {
+		if ts.spared.has(r.name) {
+			ts.hold(r.name, r)
+		}
+	}
+}
+
+// resend has a partial subscription sent what it is no longer spared.
+func (ts *typeSub) resend(released keySet) {
+	for name := range released {
+		ts.hold(name, stale)
+		ts.touch(name)
 	}
 }
 
@@ -160,17 +239,59 @@ func (sp *spared) withEnding(ending uint64) (from, to int) {
 	return from, to
 }
 
-func (sp *spared) has(name string) bool {
+// find works on a nil sp too.
+func (sp *spared) find(name string) (held, found bool) {
+	if sp == nil {
+		return false, false
+	}
 	from, to := sp.withEnding(endingOf(name))
-	return slices.ContainsFunc(sp.names[from:to], func(h unique.Handle[sparedName]) bool { return h.Value().name == name })
+	for _, h := range sp.names[from:to] {
+		if h.Value().name == name {
+			return h.Value().held, true
+		}
+	}
+	return false, false
+}
+
+func (sp *spared) has(name string) bool {
+	_, found := sp.find(name)
+	return found
+}
+
+// withholds reports whether an edit would take a client back. The Spare has been asked about that
+// of a service. A spared pod changes only for a local cause. The client needs none of that if it has
+// seen the pod go, and never needs the policies, since it enforces only those of its own pods.
+func (sp *spared) withholds(e edit) bool {
+	if mayBeService(e.name) {
+		return sp.has(e.name)
+	} else if e.prev == nil || e.next == nil || e.next.isHorizon() {
+		return false
+	}
+	held, found := sp.find(e.name)
+	return found && (!held || !e.visible(nodeView, false))
+}
+
+// without returns the shared frame of some revisions, or one of the client's own if that has an edit to withhold.
+func (sp *spared) without(shared func() *frame, revisions []*revision, node string) func() *frame {
+	return func() *frame {
+		fr := shared()
+		if !slices.ContainsFunc(revisions, func(rev *revision) bool {
+			return slices.ContainsFunc(rev.edits, func(e edit) bool { return e.visible(fr.form, e.next.isOn(node)) && sp.withholds(e) })
+		}) {
+			return fr
+		}
+		own := newFrame(slices.DeleteFunc(merge(revisions), sp.withholds), fr.typ, fr.form)
+		own.stamps = fr.stamps
+		return own
+	}
 }
 
 // releaseDue asks about the names that are due, and returns those that are no longer spared.
 func (ts *typeSub) releaseDue() (released keySet) {
 	sp := ts.spared
-	ask := func(from, to int) {
+	ask := func(from, to int, overruled bool) {
 		kept := slices.DeleteFunc(sp.names[from:to], func(h unique.Handle[sparedName]) bool {
-			spared := ts.sub.spare(h.Value().name, h.Value().held, Current{ts})
+			spared := !overruled && ts.sub.spare(h.Value().name, h.Value().held, Current{ts})
 			if !spared {
 				released.add(h.Value().name)
 			}
@@ -178,14 +299,21 @@ func (ts *typeSub) releaseDue() (released keySet) {
 		})
 		sp.names = slices.Delete(sp.names, from+len(kept), to)
 	}
-	if sp.allDue {
-		ask(0, len(sp.names))
-	} else {
-		for ending := range sp.due {
-			ask(sp.withEnding(ending))
+	for _, name := range slices.Concat(sp.gains...) {
+		if held, _ := sp.find(name); !held {
+			from, to := sp.withEnding(endingOf(name))
+			ask(from, to, true)
 		}
 	}
-	if sp.due, sp.allDue = nil, false; len(sp.names) == 0 {
+	if sp.allDue {
+		ask(0, len(sp.names), false)
+	} else {
+		for ending := range sp.due {
+			from, to := sp.withEnding(ending)
+			ask(from, to, false)
+		}
+	}
+	if sp.due, sp.allDue, sp.gains = nil, false, nil; len(sp.names) == 0 {
 		ts.spared = nil
 	}
 	return released
@@ -195,17 +323,13 @@ func (ts *typeSub) releaseDue() (released keySet) {
 func (ts *typeSub) review(sb *stepBuilder) {
 	kept := ts.spared
 	released := ts.releaseDue()
-	if len(released) == 0 {
+	if len(released) == 0 || !ts.whole() {
+		ts.resend(released)
 		return
 	}
 	var edits []edit
 	losesService := false
 	for name := range released {
-		if !ts.whole() {
-			ts.hold(name, stale)
-			ts.touch(name)
-			continue
-		}
 		next := ts.table.byName[name]
 		edits, losesService = append(edits, edit{name: name, prev: stale, next: next}), losesService || next == nil && mayBeService(name)
 	}

@@ -42,7 +42,7 @@ func TestAnEditHasOnlyItsNamesakesReviewed(t *testing.T) {
 		}
 	}
 	m.set(fixture.Service("a/web", "10.96.0.1", "app=web"))
-	expect("Address +svc:web", service, horizon)
+	expect("", service, horizon)
 	m.set(fixture.Pod("a/db-1", "node-2", "10.0.0.1", "app=db"))
 	expect("Address +db-1")
 	spares = false

@@ -12,6 +12,8 @@ type Traits struct {
 	// Scope is the namespace of a workload or a policy, and "" for a policy of the root
 	// namespace. A node is given the ScopeWide policies of "" and of its workloads' scopes.
 	Scope string
+	// Origin is the remote cluster whose copy of a global service is served, if the local one has none.
+	Origin string
 	// Policies are the Authorizations that a workload names. Its node is given them.
 	Policies []string
 	// Aliases are further keys by which an Address can be looked up.
@@ -31,7 +33,7 @@ type Traits struct {
 	// IsService marks an Address that holds a service. Its Aliases are its VIPs, and its name
 	// has exactly one slash.
 	IsService bool
-	// IsGlobal marks a service that other clusters may have a part in.
+	// IsGlobal marks an Address that several clusters may have a part in.
 	IsGlobal bool
 	// SharesVIP marks a service that has a VIP in common with another.
 	SharesVIP bool
@@ -104,13 +106,13 @@ func (s sharedTraits) remove(own *traits) {
 
 // scalars are the fields of shared Traits that are not lists.
 type scalars struct {
-	scope                                                           string
+	scope, origin                                                   string
 	scopeWide, nodeOnly, isWorkload, isService, isGlobal, sharesVIP bool
 	uses                                                            Features
 }
 
 func (t *Traits) scalars() scalars {
-	return scalars{t.Scope, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.IsGlobal, t.SharesVIP, t.Uses}
+	return scalars{t.Scope, t.Origin, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.IsGlobal, t.SharesVIP, t.Uses}
 }
 
 func (t *Traits) lists() [3][]string { return [3][]string{t.Policies, t.Services, t.Waypoints} }

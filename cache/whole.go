@@ -1,6 +1,9 @@
 package cache
 
-import "iter"
+import (
+	"iter"
+	"slices"
+)
 
 // advance takes a whole subscription to the end of the log.
 func (ts *typeSub) advance(sb *stepBuilder) error {
@@ -9,6 +12,9 @@ func (ts *typeSub) advance(sb *stepBuilder) error {
 			return ErrTooFarBehind
 		}
 		sb.frames[ts.typ] = ts.table.log.since(ts.cursor, ts.typ, ts.form)
+		if ts.spared != nil {
+			sb.frames[ts.typ] = ts.spared.without(sb.frames[ts.typ], slices.Clone(ts.table.log.after(ts.cursor)), ts.sub.node)
+		}
 	}
 	ts.cursor, ts.localChanged = ts.sub.cache.revision, false
 	return nil

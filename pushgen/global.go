@@ -334,6 +334,7 @@ func (g *Generator) emitHorizon(r *run, s *global, h horizon) {
 		Capacity: wrapperspb.UInt32(h.capacity), WorkloadType: workload.WorkloadType_POD, TunnelProtocol: workload.TunnelProtocol_HBONE,
 		Services: map[string]*workload.PortList{},
 	}}
+	d.traits.IsGlobal = true
 	d.setGateway(h.gateway)
 	d.join(s.served, &workload.PortList{Ports: s.served.offer.portMessages()})
 	g.encodeWorkload(r, d)

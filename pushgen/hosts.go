@@ -146,7 +146,10 @@ func (g *Generator) encodeService(s *service, message *workload.Service) {
 	// makeOffer has encoded the same text already.
 	address := &workload.Address{Type: &workload.Address_Service{Service: message}}
 	s.content.Body, _ = deterministic.Marshal(address)
-	s.traits = cache.Traits{IsService: true, IsGlobal: s.offer.global, Uses: s.offer.uses(), Aliases: aliasesOf(message), Waypoints: appendWaypointKey(nil, message.GetWaypoint())}
+	s.traits = cache.Traits{
+		IsService: true, IsGlobal: s.offer.global, Origin: s.cluster().key, Uses: s.offer.uses(),
+		Aliases: aliasesOf(message), Waypoints: appendWaypointKey(nil, message.GetWaypoint()),
+	}
 	if s.traits.Uses == cache.Passthrough {
 		message.LoadBalancing = nil
 		s.content.ReducedBody, _ = deterministic.Marshal(address)

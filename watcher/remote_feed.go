@@ -16,6 +16,9 @@ import (
 // A Service counts as several, since it rebuilds its pods.
 const maxRemoteChanges, serviceWeight = 512, 8
 
+// maxLate is how long after the start a cluster's first state still counts as a part of the replica's.
+const maxLate = 2 * time.Minute
+
 // A feed carries the changes of one remote cluster into the batches.
 type feed struct {
 	// store is nil until the cluster has been read.
@@ -28,6 +31,8 @@ type feed struct {
 	outdated bool
 	// inBatch says that the batch under way has some of it.
 	inBatch bool
+	// late says that the cluster was there at the start, and that the batches have yet to have all of its first state.
+	late bool
 	// holds counts the reasons to take no more for now.
 	holds int
 	// changed is when a batch last had a change of the cluster, or else when it was added.
@@ -163,19 +168,39 @@ func (m *remotes) Take() ([]fact.Change, time.Time) {
 	// The short queues leave whole, and the long ones share the rest.
 	slices.SortFunc(waiting, func(a, b *remote) int { return cmp.Compare(len(a.queue), len(b.queue)) })
 	room := maxRemoteChanges
+	var late []fact.Change
 	for i, r := range waiting {
 		n, taken := len(r.queue), 0
 		if m.started {
 			n, taken = fitting(r.queue, room/(len(waiting)-i))
 		}
-		if len(changes) == 0 || r.observed.Before(observed) {
+		if len(changes)+len(late) == 0 || r.observed.Before(observed) {
 			observed = r.observed
 		}
-		changes, r.queue, room = append(changes, r.queue[:n]...), r.queue[n:], room-taken
+		if r.late && m.started && time.Since(r.added) < maxLate {
+			late = append(late, r.queue[:n]...)
+		} else {
+			changes = append(changes, r.queue[:n]...)
+		}
+		r.queue, room = r.queue[n:], room-taken
 		r.changed.Store(new(time.Now()))
 	}
-	m.started = true
-	return changes, observed
+	m.started, m.late = true, len(late)
+	return append(changes, late...), observed
+}
+
+// lateApart hands on the late changes of a batch as a batch of their own.
+func (m *remotes) lateApart(handle func(Batch)) func(Batch) {
+	return func(b Batch) {
+		n := len(b.Changes) - m.late
+		if n > 0 || m.late == 0 {
+			handle(Batch{Changes: b.Changes[:n:n], Observed: b.Observed, Taken: b.Taken})
+		}
+		if m.late > 0 {
+			b.Changes, b.Late = b.Changes[n:], true
+			handle(b)
+		}
+	}
 }
 
 func (m *remotes) Done() {
@@ -185,7 +210,7 @@ func (m *remotes) Done() {
 	for id, r := range m.byID {
 		if r.inBatch = false; r.taken != nil && len(r.queue) == 0 && !r.taken.Busy() {
 			r.taken.Done()
-			r.taken, r.queue = nil, nil
+			r.taken, r.queue, r.late = nil, nil, false
 		}
 		switch {
 		case r.draining() || r.canTake():

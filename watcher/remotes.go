@@ -43,6 +43,8 @@ type remotes struct {
 	byID map[string]*remote
 	// started says that the first batch has been taken.
 	started bool
+	// late counts the changes at the end of the batch under way that are those of late feeds.
+	late int
 }
 
 // A remote is one cluster ID. The lock of remotes guards it.
@@ -178,7 +180,7 @@ func (m *remotes) reconcile() {
 	for i, o := range m.offers() {
 		r := m.byID[o.id]
 		if delete(unnamed, o.id); r == nil {
-			r = &remote{id: o.id, added: time.Now()}
+			r = &remote{id: o.id, added: time.Now(), feed: feed{late: !m.started}}
 			r.changed.Store(new(r.added))
 			m.byID[o.id] = r
 		}

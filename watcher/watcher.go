@@ -71,6 +71,8 @@ type Batch struct {
 	Observed time.Time
 	// Taken is when the batch began to be put together.
 	Taken time.Time
+	// Late says that it has only objects of remote clusters which the first batch could not wait for.
+	Late bool
 }
 
 // Status is the health of a Watcher's source.
@@ -117,7 +119,7 @@ func (w *Watcher) Run(ctx context.Context, handle func(Batch)) error {
 		if w.remotes != nil {
 			defer w.remotes.wait()
 			w.remotes.start(ctx)
-			batches = w.remotes
+			batches, handle = w.remotes, w.remotes.lateApart(handle)
 		}
 		if ctx.Err() == nil {
 			debounce(ctx, batches, w.opts.DebounceMax, handle)

@@ -18,7 +18,7 @@ func (r *Replica) runPipeline(ctx context.Context) error {
 		r.history.Before(r.gen, batch.Changes)
 		result := r.gen.Apply(batch.Changes)
 		if r.remotes != nil && !first {
-			r.remotes.beforeCommit(result, batch.Taken)
+			r.remotes.beforeCommit(result, batch)
 		}
 		commit := r.Cache.CommitTimed(result.Changes, batch.Observed, started)
 		r.history.After(r.gen, batch.Changes, commit)

@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -22,6 +23,7 @@ import (
 	"github.com/ambit-mesh/ambit/internal/replica/auth"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/server"
+	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
@@ -30,8 +32,9 @@ type remoteClusters struct {
 	*Replica
 	id, domain  string
 	matchIstiod bool
-	// edits has the time of each service's latest change.
-	edits *lru.Cache[string, time.Time]
+	// edits has the time of each service's latest change, and forgotten the latest that it has dropped.
+	edits     *lru.Cache[string, time.Time]
+	forgotten atomic.Pointer[time.Time]
 	// authOptions are those of the local cluster.
 	authOptions auth.Options
 
@@ -50,7 +53,8 @@ type gate struct {
 func newRemoteClusters(r *Replica, opts pushgen.Options) *remoteClusters {
 	m := &remoteClusters{Replica: r, id: cmp.Or(opts.ClusterID, "Kubernetes"), domain: cmp.Or(opts.ClusterDomain, "cluster.local"), gates: map[string]*gate{}}
 	m.matchIstiod = opts.MatchIstiod
-	m.edits, _ = lru.New[string, time.Time](maxEdits) // only a size below one fails
+	m.forgotten.Store(new(time.Time))
+	m.edits, _ = lru.NewWithEvict(maxEdits, func(_ string, at time.Time) { m.forgotten.Store(&at) }) // only a size below one fails
 	return m
 }
 
@@ -147,9 +151,11 @@ func (m *remoteClusters) admitLocked(c *server.Caller) error {
 }
 
 // beforeCommit is called, under the pipeline's lock, with what a batch other than the first comes to.
-func (m *remoteClusters) beforeCommit(result pushgen.Result, taken time.Time) {
+func (m *remoteClusters) beforeCommit(result pushgen.Result, batch watcher.Batch) {
 	if result.MembersChanged {
 		m.Server.Readmit(m.admitLocked)
 	}
-	m.noteEdits(result.Changes, taken)
+	if !batch.Late { // a proxy from another replica has had that already
+		m.noteEdits(result.Changes, batch.Taken)
+	}
 }

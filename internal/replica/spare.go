@@ -54,9 +54,9 @@ func (m *remoteClusters) spares(d watcher.Doubt, name string, held bool, current
 	first, rest, _ := strings.Cut(name, "/")
 	switch {
 	case !strings.Contains(rest, "/"):
-		// Calls to a service with a waypoint go there, and a proxy must not miss that it has one.
+		// A proxy must not miss that another cluster has given a service a waypoint, since its calls go there.
 		now := current(name)
-		return held && m.mayBeBehind(d, name, now) && (now == nil || len(now.Waypoints) == 0)
+		return m.mayBeBehind(d, name, now) && (now != nil && now.Origin == d.ID || held && (now == nil || len(now.Waypoints) == 0))
 	case strings.HasPrefix(name, pushgen.GatewayPrefix):
 		network, _, _ := strings.Cut(rest, "/")
 		return current(name) == nil && (!d.Read || network == d.Network)
@@ -76,7 +76,10 @@ func (m *remoteClusters) mayBeBehind(d watcher.Doubt, service string, now *cache
 	if now == nil && !strings.HasSuffix(host, "."+namespace+".svc."+m.domain) || now != nil && !now.IsGlobal {
 		return false
 	}
-	edited, _ := m.edits.Peek(service)
+	edited, known := m.edits.Peek(service)
+	if !known {
+		edited = *m.forgotten.Load()
+	}
 	return !edited.After(d.Changed())
 }
 

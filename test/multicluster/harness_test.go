@@ -1,4 +1,4 @@
-// Package multicluster_test follows a remote cluster through its life, on two real API servers.
+// Package multicluster_test follows a remote cluster through its life, on real API servers.
 package multicluster_test
 
 import (
@@ -21,14 +21,14 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
-// A world is the two clusters, as one test sees them. The remote one is "east".
+// A world is the clusters, as one test sees them. Few need west.
 type world struct {
-	t           *testing.T
-	local, east *kubetest.Cluster
+	t                 *testing.T
+	local, east, west *kubetest.Cluster
 }
 
-func TestTwoClusters(t *testing.T) {
-	clusters := kubetest.StartSeveral(t, 2)
+func TestClusters(t *testing.T) {
+	clusters := kubetest.StartSeveral(t, 3)
 	for _, test := range []struct {
 		name string
 		run  func(world)
@@ -37,13 +37,14 @@ func TestTwoClusters(t *testing.T) {
 		{"what is kept of another network", keptOfAnotherNetwork},
 		{"a proxy moves to a replica that has never read the cluster", neverRead},
 		{"a proxy moves to a replica that is behind", behind},
+		{"a proxy moves to a replica that reads one cluster late and another never", late},
 		{"a proxy holds a twin that its replica has never read", unreadTwin},
 		{"an outage", outage},
 		{"callers of the remote cluster", remoteCallers},
 		{"clusters that disagree", disagreement},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			w := world{t, clusters[0].For(t), clusters[1].For(t)}
+			w := world{t, clusters[0].For(t), clusters[1].For(t), clusters[2].For(t)}
 			w.local.Sync(nil)
 			w.east.Sync(nil)
 			test.run(w)
@@ -114,8 +115,12 @@ func (w world) reader(name string, more ...rbacv1.PolicyRule) *rest.Config {
 
 // start runs a replica that reads the local cluster through config.
 func (w world) start(local *rest.Config, config replica.Config) servetest.Replica {
+	return w.startWithin(local, time.Minute, config)
+}
+
+func (w world) startWithin(local *rest.Config, remoteTimeout time.Duration, config replica.Config) servetest.Replica {
 	config.Pushgen.Multicluster = true
-	opts := watcher.Options{Reader: fact.Reader{Multicluster: true}, RemoteTimeout: time.Minute, Log: slog.New(slog.DiscardHandler)}
+	opts := watcher.Options{Reader: fact.Reader{Multicluster: true}, RemoteTimeout: remoteTimeout, Log: slog.New(slog.DiscardHandler)}
 	return servetest.Start(w.t, must(watcher.NewKubernetes(local, opts)), config)
 }
 

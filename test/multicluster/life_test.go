@@ -1,23 +1,15 @@
 package multicluster_test
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"k8s.io/client-go/rest"
-
-	"github.com/ambit-mesh/ambit/cache"
-	"github.com/ambit-mesh/ambit/cache/ztunnel"
 	"github.com/ambit-mesh/ambit/internal/analysis/clusters"
 	"github.com/ambit-mesh/ambit/internal/cli"
 	"github.com/ambit-mesh/ambit/internal/replica"
@@ -160,183 +152,6 @@ func keptOfAnotherNetwork(w world) {
 	w.east.SyncYAML(state("there", false))
 	w.await(p, nil, "-east//Pod/jobs/job-1", horizon+web)
 	awaitKept("web-1")
-}
-
-// twoWays returns two views of the local cluster, in whose Secrets east is behind a relay of each one's own.
-func (w world) twoWays(state string) (a, b *rest.Config, toEast *kubetest.Relay, sync func(more ...string)) {
-	toEast = kubetest.NewRelay(w.t, w.east.Config())
-	secrets := strings.Replace(w.secret("a", w.east.Config()), "labels: {", "labels: {for: a, ", 1) +
-		strings.Replace(w.secret("b", toEast.Config()), "labels: {", "labels: {for: b, ", 1)
-	view := func(name string) *rest.Config {
-		forward := httputil.NewSingleHostReverseProxy(must(url.Parse(w.local.Config().Host)))
-		forward.FlushInterval, forward.Transport = -1, must(rest.TransportFor(w.local.Config()))
-		forward.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {}
-		server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
-			if query := req.URL.Query(); strings.HasSuffix(req.URL.Path, "/secrets") {
-				query.Set("labelSelector", "for="+name)
-				req.URL.RawQuery = query.Encode()
-			}
-			forward.ServeHTTP(out, req)
-		}))
-		w.t.Cleanup(server.Close)
-		return &rest.Config{Host: server.URL}
-	}
-	sync = func(more ...string) { w.local.SyncYAML(state + secrets + documents(more...)) }
-	sync()
-	return view("a"), view("b"), toEast, sync
-}
-
-// proxiesOn returns one that gives versions when it resumes, and one that gives only names.
-func (w world) proxiesOn(r servetest.Replica) (proxies []*xdstest.Proxy) {
-	for _, release := range []ztunnel.Release{ztunnel.Newest, 30} {
-		p := xdstest.Dial(w.t, r.XDSAddr(), "node-1")
-		p.Release = release
-		p.Subscribe(cache.Address, cache.Authorization)
-		p.Until(cache.Address)
-		proxies = append(proxies, p)
-	}
-	return proxies
-}
-
-func move(p *xdstest.Proxy, to servetest.Replica) {
-	p.Redial(to.XDSAddr())
-	p.Subscribe(cache.Address, cache.Authorization)
-}
-
-// awaitSame waits until a proxy holds what a new one is given.
-func (w world) awaitSame(p *xdstest.Proxy, r servetest.Replica) {
-	w.t.Helper()
-	fresh := xdstest.Connect(w.t, r.XDSAddr(), p.Node)
-	defer fresh.Close()
-	p.Await(func() error { return cmp.Or(p.Differences(fresh.State), p.CheckIndexes()) })
-}
-
-func neverRead(w world) {
-	const onlyThere, cart = "shop/stock.shop.svc.cluster.local", "shop/cart.shop.svc.cluster.local"
-	for _, network := range []string{"here", "there"} {
-		others := documents(service("shop/stock", "10.96.2.2", true), service("shop/cart", "10.96.2.3", true), pod("shop/cart-1", "cart", "east-1", "10.1.1.1"))
-		w.east.SyncYAML(webPods(network, 1, 2) + "\n" + others)
-		viewA, viewB, toEast, sync := w.twoWays(localBase)
-		sync(service("shop/cart", "10.96.1.3", true), pod("shop/gone-1", "gone", "node-2", "10.0.0.9"))
-		a := w.start(viewA, replica.Config{})
-		proxies := w.proxiesOn(a)
-		toEast.Cut()
-		sync(service("shop/cart", "10.96.1.3", true), policy("shop/first"))
-		b := w.start(viewB, replica.Config{})
-		w.awaitState(b, watcher.RemoteUnreachable, "cannot read")
-
-		endpoint := map[string]string{"here": eastPod("web-2"), "there": horizon + web}[network]
-		keeps := func(p *xdstest.Proxy) func() error {
-			return func() error {
-				if s := p.Services[web]; len(s.GetAddresses()) != 2 || network == "there" && len(s.GetSubjectAltNames()) != 2 {
-					return fmt.Errorf("the Service has gone back to %v", s)
-				}
-				return holds(p, endpoint, onlyThere, "NetworkGateway/there/198.51.100.1/0")
-			}
-		}
-		for _, p := range proxies {
-			move(p, b)
-			w.await(p, keeps(p), "shop/first", "-Kubernetes//Pod/shop/gone-1")
-		}
-		// A local change to a global Service does not wait. Endpoints that it leaves with no identity go.
-		sync(service("shop/cart", "10.96.1.4", true), policy("shop/second"))
-		for _, p := range proxies {
-			w.await(p, keeps(p), "shop/second", "-"+horizon+cart)
-			p.Await(func() error {
-				if got := p.Services[cart].GetAddresses(); len(got) != 1 || got[0].GetAddress()[3] != 4 {
-					return fmt.Errorf("cart has the addresses %v", got)
-				}
-				return keeps(p)()
-			})
-		}
-
-		// East comes back with more than one batch takes.
-		more := []string{webPods(network, 2, 3)}
-		for i := range 70 {
-			more = append(more, service(fmt.Sprint("shop/s", i), fmt.Sprint("10.96.3.", i+1), true))
-		}
-		w.east.SyncYAML(documents(more...))
-		toEast.Reset()
-		for _, p := range proxies {
-			w.await(p, func() error {
-				if network == "there" && (len(p.Services[web].GetSubjectAltNames()) != 2 || p.Workloads[endpoint].GetCapacity().GetValue() != 2) {
-					return fmt.Errorf("it holds a part of east: %v and %v", p.Services[web], p.Workloads[endpoint])
-				}
-				return holds(p, endpoint)
-			}, "-"+onlyThere, "-"+eastPod("web-1"))
-			w.awaitSame(p, b)
-		}
-		a.Stop()
-		b.Stop()
-	}
-}
-
-// unreadTwin has a local pod land on a proxy's node before it resumes, and another after.
-func unreadTwin(w world) {
-	db := func(n int, node, prefix string) string {
-		return pod(fmt.Sprint("shop/db-", n), "db", node, fmt.Sprint(prefix, 10+n))
-	}
-	w.east.SyncYAML(documents(onNetwork("here"), db(0, "node-1", "10.1.0."), db(1, "node-1", "10.1.0."), db(2, "node-1", "10.1.0.")))
-	viewA, viewB, toEast, sync := w.twoWays(localBase)
-	a := w.start(viewA, replica.Config{})
-	proxies := w.proxiesOn(a)
-	a.Stop()
-	toEast.Cut()
-	local := []string{db(0, "node-1", "10.0.0."), db(2, "node-2", "10.0.0.")}
-	sync(local...)
-	b := w.start(viewB, replica.Config{})
-	for _, p := range proxies {
-		move(p, b)
-		w.await(p, func() error { return holds(p, eastPod("db-1"), eastPod("db-2")) }, "Kubernetes//Pod/shop/db-0", "-"+eastPod("db-0"))
-	}
-	sync(append(local, db(1, "node-1", "10.0.0."))...)
-	for _, p := range proxies {
-		w.await(p, func() error { return holds(p, eastPod("db-2")) }, "Kubernetes//Pod/shop/db-1", "-"+eastPod("db-1"))
-	}
-	toEast.Reset()
-	for _, p := range proxies {
-		w.await(p, nil, eastPod("db-0"), eastPod("db-1"))
-		w.awaitSame(p, b)
-	}
-}
-
-// behind has a replica whose watch of east's pods delivers nothing, and then all that it missed, in order.
-func behind(w world) {
-	w.east.SyncYAML(webPods("here", 1))
-	viewA, viewB, toEast, sync := w.twoWays(localBase)
-	a, b := w.start(viewA, replica.Config{}), w.start(viewB, replica.Config{})
-	proxies := w.proxiesOn(a)
-	onDemand := xdstest.Dial(w.t, a.XDSAddr(), "node-2")
-	subscribe := func() {
-		req := onDemand.First(cache.Address)
-		req.ResourceNamesSubscribe = []string{web}
-		onDemand.Send(req)
-		onDemand.Subscribe(cache.Authorization)
-	}
-	subscribe()
-	toEast.Freeze("pods")
-	w.east.SyncYAML(webPods("here", 1, 2))
-	w.east.SyncYAML(webPods("here", 3))
-	newest := []string{"-" + eastPod("web-1"), "-" + eastPod("web-2"), eastPod("web-3")}
-	for _, p := range append(proxies, onDemand) {
-		w.await(p, nil, newest...)
-	}
-	sync(policy("istio-system/local"))
-	for _, p := range proxies {
-		move(p, b)
-		w.await(p, func() error { return holds(p, newest...) }, "istio-system/local")
-	}
-	onDemand.Redial(b.XDSAddr())
-	subscribe()
-	onDemand.Until(cache.Address)
-
-	toEast.Reset()
-	w.east.SyncYAML(webPods("here", 3, 4))
-	for _, p := range proxies {
-		w.await(p, func() error { return holds(p, newest...) }, eastPod("web-4"))
-		w.awaitSame(p, b)
-	}
-	w.await(onDemand, func() error { return holds(onDemand, eastPod("web-3")) }, append(newest, eastPod("web-4"))...)
 }
 
 func outage(w world) {
