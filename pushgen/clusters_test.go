@@ -368,15 +368,17 @@ func TestANodeLocalServiceHasNoRemoteEndpoints(t *testing.T) {
 	}
 }
 
-func TestARemoteServiceCannotTakeALocalVIP(t *testing.T) {
+func TestARemoteServiceCannotTakeALocalAddress(t *testing.T) {
 	m := twoClusters(t, pushgen.Options{}, "here")
 	addresses := func() int { return len(m.Services[fixture.ServiceKey("shop/web")].GetAddresses()) }
-	vault := fixture.Service("bank/vault", fixture.IP(len("east")), "")
-	if m.apply(objectsOf(t, "", vault)); addresses() != 1 || !m.has("cluster-addresses", "Service shop/web in cluster east") {
-		t.Errorf("got %d addresses and %v", addresses(), m.Findings())
-	}
-	if m.apply(fixture.Delete(vault)); addresses() != 2 || len(m.Findings()) > 0 {
-		t.Errorf("once the VIP is free, got %d addresses and %v", addresses(), m.Findings())
+	vip := fixture.IP(len("east"))
+	for _, vault := range []metav1.Object{fixture.Service("bank/vault", vip, ""), fixture.Pod("bank/vault", "node-1", vip, "app=vault")} {
+		if m.apply(objectsOf(t, "", vault)); addresses() != 1 || !m.has("cluster-addresses", "Service shop/web in cluster east") {
+			t.Errorf("beside a %T, got %d addresses and %v", vault, addresses(), m.Findings())
+		}
+		if m.apply(fixture.Delete(vault)); addresses() != 2 || len(m.Findings()) > 0 {
+			t.Errorf("once the %T is gone, got %d addresses and %v", vault, addresses(), m.Findings())
+		}
 	}
 }
 
@@ -491,6 +493,20 @@ func TestARemotePodCannotTakeAnotherClustersIP(t *testing.T) {
 			}
 			m.apply(from(id, fixture.Delete(holder)))
 			expect("with the holder gone", 1)
+		}
+	}
+}
+
+func TestARemotePodCannotTakeALocalVIP(t *testing.T) {
+	for _, vault := range []*corev1.Service{fixture.Service("bank/vault", "10.1.0.1", ""), globalService("bank/vault", "10.1.0.1", "")} {
+		m := twoClusters(t, pushgen.Options{}, "here")
+		m.apply(objectsOf(t, "east", fixture.Pod("shop/web-1", "east-1", "10.1.0.1", "app=web")))
+		addresses := func() int { return len(m.Workloads["east//Pod/shop/web-1"].GetAddresses()) }
+		if m.apply(objectsOf(t, "", vault)); addresses() != 0 || !m.has("cluster-addresses", "Pod shop/web-1 in cluster east") {
+			t.Errorf("got %d addresses and %v", addresses(), m.Findings())
+		}
+		if m.apply(fixture.Delete(vault)); addresses() != 1 || len(m.Findings()) > 0 {
+			t.Errorf("once the VIP is free, got %d addresses and %v", addresses(), m.Findings())
 		}
 	}
 }

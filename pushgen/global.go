@@ -106,6 +106,11 @@ func (g *Generator) fileCopy(s *service, present bool) {
 			g.markGlobal(g.globalOf(rival))
 		}
 	}
+	if s.offer.service != nil {
+		for _, ip := range s.offer.service.IPs {
+			g.markOutranked(s.cluster(), ip)
+		}
+	}
 	if !s.offer.global && g.globals[s.name] == nil {
 		return
 	}
@@ -243,21 +248,16 @@ func (a networkIP) sortKey() string {
 	return a.network + "/" + netip.PrefixFrom(a.ip, a.ip.BitLen()).String()
 }
 
-// vipTaken reports whether a remote copy's VIP belongs to another service on the local network.
-// ztunnel would send that service's calls to this one.
+// vipTaken reports whether a remote copy's VIP belongs to a pod or to another service on the local
+// network. ztunnel would send their calls to this one.
 func (g *Generator) vipTaken(r *run, s *service, ip netip.Addr) bool {
 	if c := s.cluster(); !c.remote() || !c.near() {
 		return false
 	}
-	vip := alias(g.network, ip)
-	rivals := slices.DeleteFunc(slices.Collect(g.vipHolders.All(vip)), func(holder *service) bool { return holder.offer.global })
-	rivals = slices.DeleteFunc(slices.AppendSeq(rivals, g.vipClaims.All(vip)), func(rival *service) bool {
-		return rival.name == s.name || rival.cluster().key >= s.cluster().key
-	})
-	if len(rivals) == 0 {
+	owner := earlier(g.podAt(ip, s.cluster()), g.serviceAt(ip, s.cluster(), func(rival *service) bool { return rival.name != s.name }))
+	if owner == nil {
 		return false
 	}
-	owner := slices.MinFunc(rivals, func(a, b *service) int { return a.offer.owner.key.Compare(b.offer.owner.key) }).offer.owner
 	effect := "It is served without that address. istiod gives it to both."
 	if g.opts.MatchIstiod {
 		effect = "Calls to it can go to either."
@@ -265,7 +265,7 @@ func (g *Generator) vipTaken(r *run, s *service, ip netip.Addr) bool {
 	r.findings = append(r.findings, fact.Finding{
 		Code: "cluster-addresses", Object: s.offer.owner.key.String(), Departs: !g.opts.MatchIstiod,
 		Effect: fmt.Sprintf("Its address %s is also that of %s, on the same network. %s", ip, owner.key, effect),
-		Fix:    "Give the clusters of one network Service ranges that do not overlap, or put them on different networks.",
+		Fix:    "Give the clusters of one network address ranges that do not overlap, or put them on different networks.",
 	})
 	return !g.opts.MatchIstiod
 }
