@@ -13,6 +13,7 @@ demo:
 	$(GO) run ./cmd/ambit demo
 
 test: tools
+	@bash scripts/axe-core.sh
 	$(GO) test -timeout 30m $(TESTFLAGS) $(PACKAGES)
 
 # etcd, kube-apiserver, kubectl and helm, for the tests.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -114,9 +113,6 @@ func holdsStill(p page) {
 }
 
 func isAccessible(t *testing.T, open opener, addr string) {
-	if os.Getenv(browsertest.AxeEnv) == "" {
-		t.Skipf("%s does not name axe-core's axe.min.js", browsertest.AxeEnv)
-	}
 	p := open(t, addr)
 	for _, width := range []int64{1400, 375} {
 		p.Do(chromedp.EmulateViewport(width, 1400))

@@ -2,10 +2,13 @@
 package browsertest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -157,16 +160,24 @@ func (p Page) Until(script string) {
 	})
 }
 
-// AxeEnv names the file axe.min.js of the npm package axe-core.
-const AxeEnv = "AXE"
+// Axe returns the source of axe-core: the file that AXE names, or else the one that "make test"
+// fetches. Without it the test is skipped, or fails in CI.
+func Axe(t *testing.T) string {
+	_, here, _, _ := runtime.Caller(0)
+	source, err := os.ReadFile(cmp.Or(os.Getenv("AXE"), filepath.Join(filepath.Dir(here), "../../../.tools/axe.min.js")))
+	if err != nil && os.Getenv("AXE") == "" && os.Getenv("CI") != "true" {
+		t.Skipf("%v; scripts/axe-core.sh fetches it", err)
+	} else if err != nil {
+		t.Fatalf("%v; scripts/axe-core.sh fetches it", err)
+	}
+	return string(source)
+}
 
 // CheckAccessibility fails the test for each of axe-core's rules that the page breaks as it is now.
 func (p Page) CheckAccessibility(state string) {
 	p.t.Helper()
 	if !Evaluate[bool](p, `"axe" in window`) {
-		source, err := os.ReadFile(os.Getenv(AxeEnv))
-		check(p.t, err)
-		p.Run(string(source))
+		p.Run(Axe(p.t))
 	}
 	p.Run(`window.broken = undefined; void axe.run({preload: false}).then(
 		(r) => r.violations.flatMap((v) => v.nodes.slice(0, 3).map((n) => v.id + ": " + n.target + ": " + n.failureSummary)), (e) => [String(e)]).then((found) => (window.broken = found))`)
