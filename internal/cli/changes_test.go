@@ -3,7 +3,9 @@ package cli_test
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -75,6 +77,21 @@ func TestChangesMergesReplicas(t *testing.T) {
 	says(t, "changes --limit 2"+f.flag, 0, "shop/cart changed", "shop/web created", "5 routine changes are left out")
 	until := regexp.MustCompile(`--until \S+`).FindString(says(t, "changes --limit 1"+f.flag, 0, "1 older change is not shown").stdout.String())
 	says(t, "changes --routine=false "+until+f.flag, 0, "shop/cart changed", "!shop/web created")
+	for _, span := range []string{"--since 1h", "--at 0s"} { // the pods went in one burst, which each replica dates and orders in its own way
+		listed := map[string]int{}
+		for back := ""; ; {
+			out := says(t, "changes --routine --limit 2 "+span+back+f.flag, 0).stdout.String()
+			for _, title := range regexp.MustCompile(`\w+ shop/\w+ (created|changed|deleted)`).FindAllString(out, -1) {
+				listed[title]++
+			}
+			if back = regexp.MustCompile(` --until .*`).FindString(out); back == "" {
+				break
+			}
+		}
+		if len(listed) != 7 || slices.Max(slices.Collect(maps.Values(listed))) != 1 {
+			t.Errorf("the pages of %s have %v, want seven changes, each once", span, listed)
+		}
+	}
 	says(t, "changes --at "+time.Now().Format("15:04")+f.flag, 0, "shop/cart changed")
 	says(t, "changes --at 1h"+f.flag, 0, "No change was found", "does not go back as far")
 

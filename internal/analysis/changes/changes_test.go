@@ -2,18 +2,14 @@ package changes
 
 import (
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 	"sigs.k8s.io/yaml"
 
-	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/watcher/fact"
 	"github.com/ambit-mesh/ambit/watcher/kinds"
@@ -80,35 +76,6 @@ func TestADifferenceIsBounded(t *testing.T) {
 	policy := &fact.AuthorizationPolicy{Rules: rules}
 	if Describe(&change, nil, policy); !change.GetFieldsCut() || proto.Size(&change) > 2*maxText || Size(policy) < 10<<20*9/10 {
 		t.Errorf("a fact of %d bytes gives a change of %d, cut: %t", Size(policy), proto.Size(&change), change.GetFieldsCut())
-	}
-}
-
-func TestMerge(t *testing.T) {
-	epoch := time.Unix(1e9, 0)
-	at := func(millis int) *timestamppb.Timestamp {
-		return timestamppb.New(epoch.Add(time.Duration(millis) * time.Millisecond))
-	}
-	change := func(name string, digest uint64, millis int) *ambitv1.Change {
-		return &ambitv1.Change{Object: &ambitv1.ObjectRef{Name: name}, Digest: digest, Time: at(millis), Rollout: &ambitv1.Rollout{Acks: 1, Took: durationpb.New(time.Millisecond)}}
-	}
-	answer := func(replica string, since int, list ...*ambitv1.Change) status.Answer[*ambitv1.ChangesResponse] {
-		return status.Answer[*ambitv1.ChangesResponse]{Replica: replica, Value: &ambitv1.ChangesResponse{Changes: list, Total: uint32(len(list)), HistorySince: at(since)}}
-	}
-	// p flips back and forth. b folds two of its changes into one, and has not seen q. c started late.
-	merged := Merge(&ambitv1.ChangesRequest{}, []status.Answer[*ambitv1.ChangesResponse]{
-		answer("b", 0, change("p", 1, 30_005), change("p", 1, 10_002)),
-		answer("a", 5, change("q", 1, 40_000), change("p", 1, 30_000), change("p", 2, 29_999), change("p", 1, 10_000)),
-		answer("c", 35_000, change("q", 1, 39_990)),
-	})
-	var got []string
-	for _, c := range merged.GetChanges() {
-		got = append(got, fmt.Sprint(c.GetObject().GetName(), " ", timeOf(c).Sub(epoch), c.GetReplicas(), c.GetNotSeenBy(), c.GetRollout().GetAcks(), c.GetRollout().GetTook().AsDuration()))
-	}
-	if want := []string{"q 39.99s [a c] [b] 2 11ms", "p 30s [a b] [] 2 6ms", "p 29.999s [a] [] 1 1ms", "p 10s [a b] [] 2 3ms"}; !reflect.DeepEqual(got, want) {
-		t.Errorf("got  %q\nwant %q", got, want)
-	}
-	if !merged.GetHistorySince().AsTime().Equal(epoch) {
-		t.Errorf("the history goes back to %v", merged.GetHistorySince())
 	}
 }
 

@@ -32,6 +32,9 @@ func Describe(c *ambitv1.Change, before, after fact.Fact) {
 	(&differ{change: c}).compare("", was, is)
 }
 
+// Digest returns that of a change to a version, which is nil for a deletion.
+func Digest(after fact.Fact) uint64 { return treeOf(after).digest() }
+
 // A tree is a value as it is shown. It has values, or named fields, or items. A nil one is absent.
 type tree struct {
 	name   string

@@ -94,13 +94,15 @@ func (o *changesOptions) parse(cmd *cobra.Command, args []string) error {
 		return t, precision, err
 	}
 	if o.at != "" {
-		if o.since+o.until != "" {
-			return cmdutil.Usagef("give --at, or --since and --until, but not both")
+		if o.since != "" {
+			return cmdutil.Usagef("give --at or --since, but not both")
 		}
 		const around = 2 * time.Minute
 		t, precision, err := parse("at", o.at)
+		if err != nil {
+			return err
+		}
 		o.req.Since, o.req.Until = timestamppb.New(t.Add(-around)), timestamppb.New(t.Add(precision+around))
-		return err
 	}
 	for _, bound := range []struct {
 		flag, text string
@@ -114,7 +116,7 @@ func (o *changesOptions) parse(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if o.until != "" && !o.req.GetSince().AsTime().Before(o.req.GetUntil().AsTime()) {
-		return cmdutil.Usagef("--since %s is not before --until %s", o.since, o.until)
+		return cmdutil.Usagef("--until %s is not after the start, %s", o.until, clock(o.req.GetSince().AsTime(), now, "15:04:05 MST"))
 	}
 	return nil
 }
@@ -152,7 +154,10 @@ func (o *changesOptions) run(cmd *cobra.Command, args []string) error {
 		return !slices.ContainsFunc(fleet.GetReplicas(), func(r *ambitv1.Replica) bool { return r.GetName() == t.Name })
 	})
 	asker := func(replica string, req *ambitv1.ChangesRequest) ([]status.Answer[*ambitv1.ChangesResponse], error) {
-		asked := slices.DeleteFunc(slices.Clone(targets), func(t locate.Target) bool { return replica != "" && t.Name != replica })
+		asked := slices.DeleteFunc(slices.Clone(targets), func(t locate.Target) bool {
+			failed := slices.ContainsFunc(o.q.Unreachable, func(u *ambitv1.Unreachable) bool { return u.GetName() == t.Name })
+			return failed || replica != "" && t.Name != replica
+		})
 		return ask.Some(cmd, &o.q, asked, ambitv1.AdminServiceClient.Changes, req)
 	}
 	if o.req.SkipRoutine, err = o.skipsRoutine(cmd, asker); err != nil {
@@ -180,12 +185,7 @@ func (o *changesOptions) skipsRoutine(cmd *cobra.Command, asker changes.Asker) (
 	if cmd.Flags().Changed("routine") || o.req.GetKind() != "" {
 		return cmd.Flags().Changed("routine") && !o.routine, nil
 	}
-	known := o.q.Unreachable
-	crowded, err := changes.Crowded(&o.req, asker)
-	if err == nil {
-		o.q.Unreachable = known // one that failed is asked again
-	}
-	return crowded, err
+	return changes.Crowded(&o.req, asker)
 }
 
 // checkExists tells a name that nothing changed for from a misspelt one.

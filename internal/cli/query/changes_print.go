@@ -56,8 +56,12 @@ func (v changesView) print(p *cmdutil.Page, found *ambitv1.ChangesResponse) {
 	}
 
 	p.Gap()
-	if older := int(found.GetTotal()) - len(list); older > 0 {
-		p.Line("%s not shown. To page back, add --until %s", isOrAre(older, "older change"), list[len(list)-1].GetTime().AsTime().Format(time.RFC3339Nano))
+	if older := int(found.GetTotal()) - len(list); older > 0 && len(list) > 0 {
+		flags := "--until " + list[len(list)-1].GetTime().AsTime().Format(time.RFC3339Nano)
+		if v.req.GetSkipRoutine() { // or an older page might have room for them
+			flags += " --routine=false"
+		}
+		p.Line("%s not shown. To page back, add %s", isOrAre(older, "older change"), flags)
 	}
 	if n := int(found.GetRoutine()); v.req.GetSkipRoutine() && n > 0 {
 		p.Line("%s left out. To list them, add --routine.", isOrAre(n, "routine change"))

@@ -66,6 +66,8 @@ type Service struct {
 	reads, reports, surveys, rebuilds *fair.Pacer
 	// judged has the access that some batches of the journal moved.
 	judged *lru.Cache[uint64, *ambitv1.MovedAccess]
+	// digests has those of the journal's entries that have been asked for, by their times.
+	digests *lru.Cache[int64, uint64]
 	// queries is for those that work on a summary of the whole mesh.
 	queries *fair.Pacer
 }
@@ -74,6 +76,7 @@ type Service struct {
 func New(parts Parts) *Service {
 	s := &Service{parts: parts, reads: fair.NewPacer(4), reports: fair.NewPacer(4), surveys: fair.NewPacer(4), rebuilds: fair.NewPacer(2)}
 	s.judged, _ = lru.New[uint64, *ambitv1.MovedAccess](maxJudged) // fails only for a size of 0
+	s.digests, _ = lru.New[int64, uint64](2 * maxEntries)
 	j := &parts.History.journal
 	j.authors, j.log = parts.Watcher.Authors, parts.Log
 	j.follow = func() { parts.Server.Follow(parts.Cache.Stats().Revision + 1) }

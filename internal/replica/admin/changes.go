@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +20,9 @@ import (
 
 // Changes only picks entries under the pipeline's lock, and describes them after.
 func (s *Service) Changes(ctx context.Context, req *ambitv1.ChangesRequest) (*ambitv1.ChangesResponse, error) {
+	if req.GetMarks() {
+		return s.markChanges(ctx, req)
+	}
 	out, picked, err := s.listChanges(ctx, req)
 	if err == nil && req.GetAccess() {
 		err = s.judgeChanges(ctx, out.GetChanges(), picked)
@@ -40,11 +42,7 @@ func (s *Service) listChanges(ctx context.Context, req *ambitv1.ChangesRequest) 
 	var previous []fact.Author
 	s.parts.View(func(gen *pushgen.Generator) {
 		j := &s.parts.History.journal
-		if req.GetNode() != "" {
-			for _, pod := range gen.NodePods(req.GetNode()) {
-				f.nodeNamespaces[pod.GetNamespace()] = true
-			}
-		}
+		f.readNode(gen)
 		awaiting := map[fact.Key]int{}
 		for e := range j.newestFirst() {
 			if e.details != nil {
@@ -53,7 +51,7 @@ func (s *Service) listChanges(ctx context.Context, req *ambitv1.ChangesRequest) 
 					delete(awaiting, e.key)
 				}
 			}
-			if !f.matches(e) {
+			if !f.inTime(e) || !f.matches(e) {
 				continue
 			} else if e.routine {
 				if out.Routine++; req.GetSkipRoutine() {
@@ -64,7 +62,7 @@ func (s *Service) listChanges(ctx context.Context, req *ambitv1.ChangesRequest) 
 				awaiting[e.key], picked, previous = len(picked), append(picked, *e), append(previous, fact.Author{})
 			}
 		}
-		out.HistorySince, out.RoutineSince = timestamppb.New(time.Unix(0, j.edits.since)), timestamppb.New(time.Unix(0, j.routine.since))
+		out.HistorySince, out.RoutineSince = j.reach()
 	})
 
 	fleet := s.newRollouts(req, picked)
@@ -75,30 +73,84 @@ func (s *Service) listChanges(ctx context.Context, req *ambitv1.ChangesRequest) 
 	return out, picked, nil
 }
 
+// markChanges hashes each version once, and not under the pipeline's lock.
+func (s *Service) markChanges(ctx context.Context, req *ambitv1.ChangesRequest) (*ambitv1.ChangesResponse, error) {
+	done, err := s.beginLoaded(ctx, s.reads)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	out, f := &ambitv1.ChangesResponse{}, newChangeFilter(req)
+	var picked []entry
+	s.parts.View(func(gen *pushgen.Generator) {
+		j := &s.parts.History.journal
+		f.readNode(gen)
+		for e := range j.newestFirst() {
+			if !f.matches(e) {
+				continue
+			} else if e.routine && f.inTime(e) {
+				out.Routine++
+			}
+			if !e.routine || !req.GetSkipRoutine() {
+				picked = append(picked, *e)
+			}
+		}
+		out.HistorySince, out.RoutineSince = j.reach()
+	})
+	for _, e := range picked {
+		digest, known := s.digests.Get(e.at)
+		if !known {
+			digest = changes.Digest(e.after)
+			s.digests.Add(e.at, digest)
+		}
+		out.Marks = append(out.Marks, &ambitv1.ChangeMark{Time: e.at, Object: changes.ObjectHash(refOf(e.key)), Digest: digest, Routine: e.routine})
+	}
+	return out, nil
+}
+
+// reach returns the times from which it has every edit, and every routine change.
+func (j *journal) reach() (edits, routine *timestamppb.Timestamp) {
+	return timestamppb.New(time.Unix(0, j.edits.since)), timestamppb.New(time.Unix(0, j.routine.since))
+}
+
 type changeFilter struct {
 	*ambitv1.ChangesRequest
 	since, until int64
+	// only has the objects of the marks that are asked for, by their times.
+	only map[int64][]uint64
 	// nodeNamespaces are those with a pod on the node that is asked about.
 	nodeNamespaces map[string]bool
 }
 
 func newChangeFilter(req *ambitv1.ChangesRequest) changeFilter {
-	// Sub saturates, where UnixNano would wrap.
-	nanos := func(t *timestamppb.Timestamp) int64 { return int64(t.AsTime().Sub(time.Unix(0, 0))) }
-	f := changeFilter{req, nanos(req.GetSince()), math.MaxInt64, map[string]bool{}}
-	if req.GetUntil() != nil {
-		f.until = nanos(req.GetUntil())
+	f := changeFilter{ChangesRequest: req, only: map[int64][]uint64{}, nodeNamespaces: map[string]bool{}}
+	f.since, f.until = changes.Span(req)
+	for _, m := range req.GetOnly() {
+		f.only[m.GetTime()] = append(f.only[m.GetTime()], m.GetObject())
 	}
 	return f
 }
 
+// readNode must come before matches.
+func (f *changeFilter) readNode(gen *pushgen.Generator) {
+	if f.GetNode() != "" {
+		for _, pod := range gen.NodePods(f.GetNode()) {
+			f.nodeNamespaces[pod.GetNamespace()] = true
+		}
+	}
+}
+
+func (f *changeFilter) inTime(e *entry) bool { return f.since <= e.at && e.at < f.until }
+
 func (f *changeFilter) matches(e *entry) bool {
+	if objects := f.only[e.at]; len(f.only) > 0 && (objects == nil || !slices.Contains(objects, changes.ObjectHash(refOf(e.key)))) {
+		return false
+	}
 	namespace := e.key.Namespace
 	if e.key.Kind == fact.KindNamespace {
 		namespace = e.key.Name
 	}
-	return f.since <= e.at && e.at < f.until &&
-		(f.GetKind() == "" || f.GetKind() == string(e.key.Kind)) && (f.GetName() == "" || f.GetName() == e.key.Name) &&
+	return (f.GetKind() == "" || f.GetKind() == string(e.key.Kind)) && (f.GetName() == "" || f.GetName() == e.key.Name) &&
 		(f.GetNamespace() == "" || f.GetNamespace() == namespace) && (f.GetNode() == "" || f.bearsOnNode(e))
 }
 

@@ -246,7 +246,7 @@ func (x Change_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Change_Type.Descriptor instead.
 func (Change_Type) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17, 0}
 }
 
 type Capture_Source int32
@@ -297,7 +297,7 @@ func (x Capture_Source) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Capture_Source.Descriptor instead.
 func (Capture_Source) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type WaitResponse_Phase int32
@@ -356,7 +356,7 @@ func (x WaitResponse_Phase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WaitResponse_Phase.Descriptor instead.
 func (WaitResponse_Phase) EnumDescriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // A Client is an open xDS stream.
@@ -1496,7 +1496,11 @@ type ChangesRequest struct {
 	// Work out the access that moved. That builds the mesh once more.
 	Access bool `protobuf:"varint,9,opt,name=access,proto3" json:"access,omitempty"`
 	// The nodes that have meshed pods and no proxy on any replica.
-	AbsentNodes   []string `protobuf:"bytes,10,rep,name=absent_nodes,json=absentNodes,proto3" json:"absent_nodes,omitempty"`
+	AbsentNodes []string `protobuf:"bytes,10,rep,name=absent_nodes,json=absentNodes,proto3" json:"absent_nodes,omitempty"`
+	// List no changes, but the marks of all that match, even outside since and until.
+	Marks bool `protobuf:"varint,11,opt,name=marks,proto3" json:"marks,omitempty"`
+	// If there are any, only the changes with the time and the object of one of these.
+	Only          []*ChangeMark `protobuf:"bytes,12,rep,name=only,proto3" json:"only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1601,6 +1605,91 @@ func (x *ChangesRequest) GetAbsentNodes() []string {
 	return nil
 }
 
+func (x *ChangesRequest) GetMarks() bool {
+	if x != nil {
+		return x.Marks
+	}
+	return false
+}
+
+func (x *ChangesRequest) GetOnly() []*ChangeMark {
+	if x != nil {
+		return x.Only
+	}
+	return nil
+}
+
+// A ChangeMark is enough of a change to find other replicas' copies of it, which have other times.
+type ChangeMark struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it reached the replica, in Unix nanoseconds. No two of one replica have the same.
+	Time int64 `protobuf:"fixed64,1,opt,name=time,proto3" json:"time,omitempty"`
+	// Hashes of the object's kind and name, and of its new version. They are the same on every replica.
+	Object        uint64 `protobuf:"fixed64,2,opt,name=object,proto3" json:"object,omitempty"`
+	Digest        uint64 `protobuf:"fixed64,3,opt,name=digest,proto3" json:"digest,omitempty"`
+	Routine       bool   `protobuf:"varint,4,opt,name=routine,proto3" json:"routine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangeMark) Reset() {
+	*x = ChangeMark{}
+	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangeMark) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangeMark) ProtoMessage() {}
+
+func (x *ChangeMark) ProtoReflect() protoreflect.Message {
+	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangeMark.ProtoReflect.Descriptor instead.
+func (*ChangeMark) Descriptor() ([]byte, []int) {
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ChangeMark) GetTime() int64 {
+	if x != nil {
+		return x.Time
+	}
+	return 0
+}
+
+func (x *ChangeMark) GetObject() uint64 {
+	if x != nil {
+		return x.Object
+	}
+	return 0
+}
+
+func (x *ChangeMark) GetDigest() uint64 {
+	if x != nil {
+		return x.Digest
+	}
+	return 0
+}
+
+func (x *ChangeMark) GetRoutine() bool {
+	if x != nil {
+		return x.Routine
+	}
+	return false
+}
+
 type ChangesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first.
@@ -1614,14 +1703,16 @@ type ChangesResponse struct {
 	// The same, for those.
 	RoutineSince *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=routine_since,json=routineSince,proto3" json:"routine_since,omitempty"`
 	// Merged.
-	Unreachable   []*Unreachable `protobuf:"bytes,6,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	Unreachable []*Unreachable `protobuf:"bytes,6,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// Newest first, if they were asked for.
+	Marks         []*ChangeMark `protobuf:"bytes,7,rep,name=marks,proto3" json:"marks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ChangesResponse) Reset() {
 	*x = ChangesResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	mi := &file_ambit_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1633,7 +1724,7 @@ func (x *ChangesResponse) String() string {
 func (*ChangesResponse) ProtoMessage() {}
 
 func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[15]
+	mi := &file_ambit_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1646,7 +1737,7 @@ func (x *ChangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangesResponse.ProtoReflect.Descriptor instead.
 func (*ChangesResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ChangesResponse) GetChanges() []*Change {
@@ -1691,10 +1782,17 @@ func (x *ChangesResponse) GetUnreachable() []*Unreachable {
 	return nil
 }
 
+func (x *ChangesResponse) GetMarks() []*ChangeMark {
+	if x != nil {
+		return x.Marks
+	}
+	return nil
+}
+
 // A Change is a change to what ambit reads of one object.
 type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// When it reached the replica. Merged, the earliest.
+	// When it reached the replica. Merged, the earliest, and no two have the same.
 	Time   *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	Object *ObjectRef             `protobuf:"bytes,2,opt,name=object,proto3" json:"object,omitempty"`
 	Type   Change_Type            `protobuf:"varint,3,opt,name=type,proto3,enum=ambit.v1.Change_Type" json:"type,omitempty"`
@@ -1721,7 +1819,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	mi := &file_ambit_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +1831,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[16]
+	mi := &file_ambit_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +1844,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Change) GetTime() *timestamppb.Timestamp {
@@ -1855,7 +1953,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	mi := &file_ambit_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1867,7 +1965,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[17]
+	mi := &file_ambit_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1880,7 +1978,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Rollout) GetAcks() uint32 {
@@ -1954,7 +2052,7 @@ type MovedAccess struct {
 
 func (x *MovedAccess) Reset() {
 	*x = MovedAccess{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	mi := &file_ambit_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1966,7 +2064,7 @@ func (x *MovedAccess) String() string {
 func (*MovedAccess) ProtoMessage() {}
 
 func (x *MovedAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[18]
+	mi := &file_ambit_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1979,7 +2077,7 @@ func (x *MovedAccess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MovedAccess.ProtoReflect.Descriptor instead.
 func (*MovedAccess) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MovedAccess) GetChanges() []*AccessChange {
@@ -2018,7 +2116,7 @@ type PushesRequest struct {
 
 func (x *PushesRequest) Reset() {
 	*x = PushesRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	mi := &file_ambit_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2128,7 @@ func (x *PushesRequest) String() string {
 func (*PushesRequest) ProtoMessage() {}
 
 func (x *PushesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[19]
+	mi := &file_ambit_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2141,7 @@ func (x *PushesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PushesRequest.ProtoReflect.Descriptor instead.
 func (*PushesRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 type PushesResponse struct {
@@ -2058,7 +2156,7 @@ type PushesResponse struct {
 
 func (x *PushesResponse) Reset() {
 	*x = PushesResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	mi := &file_ambit_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2168,7 @@ func (x *PushesResponse) String() string {
 func (*PushesResponse) ProtoMessage() {}
 
 func (x *PushesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[20]
+	mi := &file_ambit_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,7 +2181,7 @@ func (x *PushesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PushesResponse.ProtoReflect.Descriptor instead.
 func (*PushesResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *PushesResponse) GetSamples() []*PushesResponse_Sample {
@@ -2110,7 +2208,7 @@ type ExplainPodRequest struct {
 
 func (x *ExplainPodRequest) Reset() {
 	*x = ExplainPodRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[21]
+	mi := &file_ambit_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2122,7 +2220,7 @@ func (x *ExplainPodRequest) String() string {
 func (*ExplainPodRequest) ProtoMessage() {}
 
 func (x *ExplainPodRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[21]
+	mi := &file_ambit_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2135,7 +2233,7 @@ func (x *ExplainPodRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainPodRequest.ProtoReflect.Descriptor instead.
 func (*ExplainPodRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExplainPodRequest) GetNamespace() string {
@@ -2187,7 +2285,7 @@ type ExplainPodResponse struct {
 
 func (x *ExplainPodResponse) Reset() {
 	*x = ExplainPodResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[22]
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2297,7 @@ func (x *ExplainPodResponse) String() string {
 func (*ExplainPodResponse) ProtoMessage() {}
 
 func (x *ExplainPodResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[22]
+	mi := &file_ambit_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2310,7 @@ func (x *ExplainPodResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainPodResponse.ProtoReflect.Descriptor instead.
 func (*ExplainPodResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ExplainPodResponse) GetEnrollment() *Enrollment {
@@ -2332,7 +2430,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2344,7 +2442,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[23]
+	mi := &file_ambit_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2357,7 +2455,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ExplainRequest) GetSubject() string {
@@ -2392,7 +2490,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2404,7 +2502,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[24]
+	mi := &file_ambit_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2417,7 +2515,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ExplainResponse) GetExplanation() *Explanation {
@@ -2474,7 +2572,7 @@ type CanRequest struct {
 
 func (x *CanRequest) Reset() {
 	*x = CanRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2486,7 +2584,7 @@ func (x *CanRequest) String() string {
 func (*CanRequest) ProtoMessage() {}
 
 func (x *CanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[25]
+	mi := &file_ambit_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2499,7 +2597,7 @@ func (x *CanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanRequest.ProtoReflect.Descriptor instead.
 func (*CanRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CanRequest) GetQuestions() []*CanQuestion {
@@ -2526,7 +2624,7 @@ type CanResponse struct {
 
 func (x *CanResponse) Reset() {
 	*x = CanResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2538,7 +2636,7 @@ func (x *CanResponse) String() string {
 func (*CanResponse) ProtoMessage() {}
 
 func (x *CanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[26]
+	mi := &file_ambit_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2551,7 +2649,7 @@ func (x *CanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CanResponse.ProtoReflect.Descriptor instead.
 func (*CanResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CanResponse) GetAnswers() []*CanAnswer {
@@ -2573,7 +2671,7 @@ type Capture struct {
 
 func (x *Capture) Reset() {
 	*x = Capture{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2585,7 +2683,7 @@ func (x *Capture) String() string {
 func (*Capture) ProtoMessage() {}
 
 func (x *Capture) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[27]
+	mi := &file_ambit_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2598,7 +2696,7 @@ func (x *Capture) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capture.ProtoReflect.Descriptor instead.
 func (*Capture) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Capture) GetState() ObservedPod_State {
@@ -2637,7 +2735,7 @@ type PodService struct {
 
 func (x *PodService) Reset() {
 	*x = PodService{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2747,7 @@ func (x *PodService) String() string {
 func (*PodService) ProtoMessage() {}
 
 func (x *PodService) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[28]
+	mi := &file_ambit_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2760,7 @@ func (x *PodService) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodService.ProtoReflect.Descriptor instead.
 func (*PodService) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *PodService) GetObject() string {
@@ -2709,7 +2807,7 @@ type Waypoint struct {
 
 func (x *Waypoint) Reset() {
 	*x = Waypoint{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2721,7 +2819,7 @@ func (x *Waypoint) String() string {
 func (*Waypoint) ProtoMessage() {}
 
 func (x *Waypoint) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[29]
+	mi := &file_ambit_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2734,7 +2832,7 @@ func (x *Waypoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Waypoint.ProtoReflect.Descriptor instead.
 func (*Waypoint) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Waypoint) GetGateway() string {
@@ -2783,7 +2881,7 @@ type PodPolicy struct {
 
 func (x *PodPolicy) Reset() {
 	*x = PodPolicy{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2795,7 +2893,7 @@ func (x *PodPolicy) String() string {
 func (*PodPolicy) ProtoMessage() {}
 
 func (x *PodPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[30]
+	mi := &file_ambit_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2808,7 +2906,7 @@ func (x *PodPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodPolicy.ProtoReflect.Descriptor instead.
 func (*PodPolicy) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *PodPolicy) GetObject() string {
@@ -2861,7 +2959,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2873,7 +2971,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[31]
+	mi := &file_ambit_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2886,7 +2984,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WaitRequest) GetKind() string {
@@ -2936,7 +3034,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[32]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2948,7 +3046,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[32]
+	mi := &file_ambit_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2961,7 +3059,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{32}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WaitResponse) GetPhase() WaitResponse_Phase {
@@ -3019,7 +3117,7 @@ type Coverage struct {
 
 func (x *Coverage) Reset() {
 	*x = Coverage{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[33]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3031,7 +3129,7 @@ func (x *Coverage) String() string {
 func (*Coverage) ProtoMessage() {}
 
 func (x *Coverage) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[33]
+	mi := &file_ambit_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3044,7 +3142,7 @@ func (x *Coverage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
 func (*Coverage) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{33}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Coverage) GetZtunnel() uint32 {
@@ -3079,7 +3177,7 @@ type WaitResults struct {
 
 func (x *WaitResults) Reset() {
 	*x = WaitResults{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[34]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3091,7 +3189,7 @@ func (x *WaitResults) String() string {
 func (*WaitResults) ProtoMessage() {}
 
 func (x *WaitResults) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[34]
+	mi := &file_ambit_v1_admin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3104,7 +3202,7 @@ func (x *WaitResults) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResults.ProtoReflect.Descriptor instead.
 func (*WaitResults) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{34}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WaitResults) GetDone() bool {
@@ -3141,7 +3239,7 @@ type WaitResult struct {
 
 func (x *WaitResult) Reset() {
 	*x = WaitResult{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[35]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3153,7 +3251,7 @@ func (x *WaitResult) String() string {
 func (*WaitResult) ProtoMessage() {}
 
 func (x *WaitResult) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[35]
+	mi := &file_ambit_v1_admin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3166,7 +3264,7 @@ func (x *WaitResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResult.ProtoReflect.Descriptor instead.
 func (*WaitResult) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{35}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WaitResult) GetObject() string {
@@ -3238,7 +3336,7 @@ type PendingNode struct {
 
 func (x *PendingNode) Reset() {
 	*x = PendingNode{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[36]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3250,7 +3348,7 @@ func (x *PendingNode) String() string {
 func (*PendingNode) ProtoMessage() {}
 
 func (x *PendingNode) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[36]
+	mi := &file_ambit_v1_admin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3263,7 +3361,7 @@ func (x *PendingNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PendingNode.ProtoReflect.Descriptor instead.
 func (*PendingNode) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{36}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *PendingNode) GetNode() string {
@@ -3305,7 +3403,7 @@ type PreviewRequest struct {
 
 func (x *PreviewRequest) Reset() {
 	*x = PreviewRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[37]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3317,7 +3415,7 @@ func (x *PreviewRequest) String() string {
 func (*PreviewRequest) ProtoMessage() {}
 
 func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[37]
+	mi := &file_ambit_v1_admin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3330,7 +3428,7 @@ func (x *PreviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewRequest.ProtoReflect.Descriptor instead.
 func (*PreviewRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{37}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *PreviewRequest) GetName() string {
@@ -3396,7 +3494,7 @@ type PreviewResponse struct {
 
 func (x *PreviewResponse) Reset() {
 	*x = PreviewResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[38]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3408,7 +3506,7 @@ func (x *PreviewResponse) String() string {
 func (*PreviewResponse) ProtoMessage() {}
 
 func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[38]
+	mi := &file_ambit_v1_admin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3421,7 +3519,7 @@ func (x *PreviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewResponse.ProtoReflect.Descriptor instead.
 func (*PreviewResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{38}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *PreviewResponse) GetObjects() []*PreviewObject {
@@ -3519,7 +3617,7 @@ type Names struct {
 
 func (x *Names) Reset() {
 	*x = Names{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[39]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3531,7 +3629,7 @@ func (x *Names) String() string {
 func (*Names) ProtoMessage() {}
 
 func (x *Names) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[39]
+	mi := &file_ambit_v1_admin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3544,7 +3642,7 @@ func (x *Names) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Names.ProtoReflect.Descriptor instead.
 func (*Names) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{39}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Names) GetNames() []string {
@@ -3573,7 +3671,7 @@ type PreviewObject struct {
 
 func (x *PreviewObject) Reset() {
 	*x = PreviewObject{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[40]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3585,7 +3683,7 @@ func (x *PreviewObject) String() string {
 func (*PreviewObject) ProtoMessage() {}
 
 func (x *PreviewObject) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[40]
+	mi := &file_ambit_v1_admin_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3598,7 +3696,7 @@ func (x *PreviewObject) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviewObject.ProtoReflect.Descriptor instead.
 func (*PreviewObject) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{40}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *PreviewObject) GetObject() string {
@@ -3628,7 +3726,7 @@ type ModeChange struct {
 
 func (x *ModeChange) Reset() {
 	*x = ModeChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[41]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3640,7 +3738,7 @@ func (x *ModeChange) String() string {
 func (*ModeChange) ProtoMessage() {}
 
 func (x *ModeChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[41]
+	mi := &file_ambit_v1_admin_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3653,7 +3751,7 @@ func (x *ModeChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModeChange.ProtoReflect.Descriptor instead.
 func (*ModeChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{41}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ModeChange) GetFrom() Enrollment_Mode {
@@ -3700,7 +3798,7 @@ type AccessChange struct {
 
 func (x *AccessChange) Reset() {
 	*x = AccessChange{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[42]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3712,7 +3810,7 @@ func (x *AccessChange) String() string {
 func (*AccessChange) ProtoMessage() {}
 
 func (x *AccessChange) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[42]
+	mi := &file_ambit_v1_admin_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3725,7 +3823,7 @@ func (x *AccessChange) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AccessChange.ProtoReflect.Descriptor instead.
 func (*AccessChange) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{42}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *AccessChange) GetWorkloads() *Names {
@@ -3781,7 +3879,7 @@ type Access struct {
 
 func (x *Access) Reset() {
 	*x = Access{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[43]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3793,7 +3891,7 @@ func (x *Access) String() string {
 func (*Access) ProtoMessage() {}
 
 func (x *Access) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[43]
+	mi := &file_ambit_v1_admin_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3806,7 +3904,7 @@ func (x *Access) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Access.ProtoReflect.Descriptor instead.
 func (*Access) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{43}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Access) GetCallers() *Names {
@@ -3845,7 +3943,7 @@ type RevisionsRequest struct {
 
 func (x *RevisionsRequest) Reset() {
 	*x = RevisionsRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[44]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3857,7 +3955,7 @@ func (x *RevisionsRequest) String() string {
 func (*RevisionsRequest) ProtoMessage() {}
 
 func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[44]
+	mi := &file_ambit_v1_admin_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3870,7 +3968,7 @@ func (x *RevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsRequest.ProtoReflect.Descriptor instead.
 func (*RevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{44}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{45}
 }
 
 type RevisionsResponse struct {
@@ -3886,7 +3984,7 @@ type RevisionsResponse struct {
 
 func (x *RevisionsResponse) Reset() {
 	*x = RevisionsResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[45]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3898,7 +3996,7 @@ func (x *RevisionsResponse) String() string {
 func (*RevisionsResponse) ProtoMessage() {}
 
 func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[45]
+	mi := &file_ambit_v1_admin_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3911,7 +4009,7 @@ func (x *RevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevisionsResponse.ProtoReflect.Descriptor instead.
 func (*RevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{45}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RevisionsResponse) GetRevisions() []*Revision {
@@ -3954,7 +4052,7 @@ type Revision struct {
 
 func (x *Revision) Reset() {
 	*x = Revision{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[46]
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3966,7 +4064,7 @@ func (x *Revision) String() string {
 func (*Revision) ProtoMessage() {}
 
 func (x *Revision) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[46]
+	mi := &file_ambit_v1_admin_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3979,7 +4077,7 @@ func (x *Revision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Revision.ProtoReflect.Descriptor instead.
 func (*Revision) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{46}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Revision) GetName() string {
@@ -4036,7 +4134,7 @@ type StalePods struct {
 
 func (x *StalePods) Reset() {
 	*x = StalePods{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4048,7 +4146,7 @@ func (x *StalePods) String() string {
 func (*StalePods) ProtoMessage() {}
 
 func (x *StalePods) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[47]
+	mi := &file_ambit_v1_admin_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4061,7 +4159,7 @@ func (x *StalePods) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StalePods.ProtoReflect.Descriptor instead.
 func (*StalePods) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{47}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *StalePods) GetOwner() string {
@@ -4088,7 +4186,7 @@ type DeparturesRequest struct {
 
 func (x *DeparturesRequest) Reset() {
 	*x = DeparturesRequest{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4100,7 +4198,7 @@ func (x *DeparturesRequest) String() string {
 func (*DeparturesRequest) ProtoMessage() {}
 
 func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[48]
+	mi := &file_ambit_v1_admin_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4113,7 +4211,7 @@ func (x *DeparturesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesRequest.ProtoReflect.Descriptor instead.
 func (*DeparturesRequest) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{48}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *DeparturesRequest) GetIstiodMinor() uint32 {
@@ -4135,7 +4233,7 @@ type DeparturesResponse struct {
 
 func (x *DeparturesResponse) Reset() {
 	*x = DeparturesResponse{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4147,7 +4245,7 @@ func (x *DeparturesResponse) String() string {
 func (*DeparturesResponse) ProtoMessage() {}
 
 func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[49]
+	mi := &file_ambit_v1_admin_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4160,7 +4258,7 @@ func (x *DeparturesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeparturesResponse.ProtoReflect.Descriptor instead.
 func (*DeparturesResponse) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{49}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *DeparturesResponse) GetDepartures() []*Departure {
@@ -4192,7 +4290,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	mi := &file_ambit_v1_admin_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4204,7 +4302,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[50]
+	mi := &file_ambit_v1_admin_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4217,7 +4315,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{50}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Departure) GetName() string {
@@ -4265,7 +4363,7 @@ type Health_Problem struct {
 
 func (x *Health_Problem) Reset() {
 	*x = Health_Problem{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[51]
+	mi := &file_ambit_v1_admin_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4277,7 +4375,7 @@ func (x *Health_Problem) String() string {
 func (*Health_Problem) ProtoMessage() {}
 
 func (x *Health_Problem) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[51]
+	mi := &file_ambit_v1_admin_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4340,7 +4438,7 @@ type Change_Field struct {
 
 func (x *Change_Field) Reset() {
 	*x = Change_Field{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[52]
+	mi := &file_ambit_v1_admin_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4352,7 +4450,7 @@ func (x *Change_Field) String() string {
 func (*Change_Field) ProtoMessage() {}
 
 func (x *Change_Field) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[52]
+	mi := &file_ambit_v1_admin_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4365,7 +4463,7 @@ func (x *Change_Field) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change_Field.ProtoReflect.Descriptor instead.
 func (*Change_Field) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{16, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *Change_Field) GetPath() string {
@@ -4407,7 +4505,7 @@ type PushesResponse_Sample struct {
 
 func (x *PushesResponse_Sample) Reset() {
 	*x = PushesResponse_Sample{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[53]
+	mi := &file_ambit_v1_admin_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4419,7 +4517,7 @@ func (x *PushesResponse_Sample) String() string {
 func (*PushesResponse_Sample) ProtoMessage() {}
 
 func (x *PushesResponse_Sample) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[53]
+	mi := &file_ambit_v1_admin_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4432,7 +4530,7 @@ func (x *PushesResponse_Sample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PushesResponse_Sample.ProtoReflect.Descriptor instead.
 func (*PushesResponse_Sample) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20, 0}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *PushesResponse_Sample) GetAge() *durationpb.Duration {
@@ -4494,7 +4592,7 @@ type PushesResponse_Histogram struct {
 
 func (x *PushesResponse_Histogram) Reset() {
 	*x = PushesResponse_Histogram{}
-	mi := &file_ambit_v1_admin_proto_msgTypes[54]
+	mi := &file_ambit_v1_admin_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4506,7 +4604,7 @@ func (x *PushesResponse_Histogram) String() string {
 func (*PushesResponse_Histogram) ProtoMessage() {}
 
 func (x *PushesResponse_Histogram) ProtoReflect() protoreflect.Message {
-	mi := &file_ambit_v1_admin_proto_msgTypes[54]
+	mi := &file_ambit_v1_admin_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4519,7 +4617,7 @@ func (x *PushesResponse_Histogram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PushesResponse_Histogram.ProtoReflect.Descriptor instead.
 func (*PushesResponse_Histogram) Descriptor() ([]byte, []int) {
-	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{20, 1}
+	return file_ambit_v1_admin_proto_rawDescGZIP(), []int{21, 1}
 }
 
 func (x *PushesResponse_Histogram) GetCounts() []uint32 {
@@ -4643,7 +4741,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x0fObjectsResponse\x12-\n" +
 	"\aobjects\x18\x01 \x03(\v2\x13.ambit.v1.ObjectRefR\aobjects\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\x12\x12\n" +
-	"\x04near\x18\x03 \x01(\bR\x04near\"\xc2\x02\n" +
+	"\x04near\x18\x03 \x01(\bR\x04near\"\x82\x03\n" +
 	"\x0eChangesRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x12\n" +
@@ -4655,14 +4753,23 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\x05limit\x18\b \x01(\rR\x05limit\x12\x16\n" +
 	"\x06access\x18\t \x01(\bR\x06access\x12!\n" +
 	"\fabsent_nodes\x18\n" +
-	" \x03(\tR\vabsentNodes\"\xa8\x02\n" +
+	" \x03(\tR\vabsentNodes\x12\x14\n" +
+	"\x05marks\x18\v \x01(\bR\x05marks\x12(\n" +
+	"\x04only\x18\f \x03(\v2\x14.ambit.v1.ChangeMarkR\x04only\"j\n" +
+	"\n" +
+	"ChangeMark\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\x10R\x04time\x12\x16\n" +
+	"\x06object\x18\x02 \x01(\x06R\x06object\x12\x16\n" +
+	"\x06digest\x18\x03 \x01(\x06R\x06digest\x12\x18\n" +
+	"\aroutine\x18\x04 \x01(\bR\aroutine\"\xd4\x02\n" +
 	"\x0fChangesResponse\x12*\n" +
 	"\achanges\x18\x01 \x03(\v2\x10.ambit.v1.ChangeR\achanges\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\rR\x05total\x12\x18\n" +
 	"\aroutine\x18\x03 \x01(\rR\aroutine\x12?\n" +
 	"\rhistory_since\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fhistorySince\x12?\n" +
 	"\rroutine_since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\froutineSince\x127\n" +
-	"\vunreachable\x18\x06 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\"\xe6\x04\n" +
+	"\vunreachable\x18\x06 \x03(\v2\x15.ambit.v1.UnreachableR\vunreachable\x12*\n" +
+	"\x05marks\x18\a \x03(\v2\x14.ambit.v1.ChangeMarkR\x05marks\"\xe6\x04\n" +
 	"\x06Change\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12+\n" +
 	"\x06object\x18\x02 \x01(\v2\x13.ambit.v1.ObjectRefR\x06object\x12)\n" +
@@ -4928,7 +5035,7 @@ func file_ambit_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_ambit_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_ambit_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_ambit_v1_admin_proto_goTypes = []any{
 	(Delivery)(0),                    // 0: ambit.v1.Delivery
 	(Client_Kind)(0),                 // 1: ambit.v1.Client.Kind
@@ -4951,196 +5058,199 @@ var file_ambit_v1_admin_proto_goTypes = []any{
 	(*ObjectsRequest)(nil),           // 18: ambit.v1.ObjectsRequest
 	(*ObjectsResponse)(nil),          // 19: ambit.v1.ObjectsResponse
 	(*ChangesRequest)(nil),           // 20: ambit.v1.ChangesRequest
-	(*ChangesResponse)(nil),          // 21: ambit.v1.ChangesResponse
-	(*Change)(nil),                   // 22: ambit.v1.Change
-	(*Rollout)(nil),                  // 23: ambit.v1.Rollout
-	(*MovedAccess)(nil),              // 24: ambit.v1.MovedAccess
-	(*PushesRequest)(nil),            // 25: ambit.v1.PushesRequest
-	(*PushesResponse)(nil),           // 26: ambit.v1.PushesResponse
-	(*ExplainPodRequest)(nil),        // 27: ambit.v1.ExplainPodRequest
-	(*ExplainPodResponse)(nil),       // 28: ambit.v1.ExplainPodResponse
-	(*ExplainRequest)(nil),           // 29: ambit.v1.ExplainRequest
-	(*ExplainResponse)(nil),          // 30: ambit.v1.ExplainResponse
-	(*CanRequest)(nil),               // 31: ambit.v1.CanRequest
-	(*CanResponse)(nil),              // 32: ambit.v1.CanResponse
-	(*Capture)(nil),                  // 33: ambit.v1.Capture
-	(*PodService)(nil),               // 34: ambit.v1.PodService
-	(*Waypoint)(nil),                 // 35: ambit.v1.Waypoint
-	(*PodPolicy)(nil),                // 36: ambit.v1.PodPolicy
-	(*WaitRequest)(nil),              // 37: ambit.v1.WaitRequest
-	(*WaitResponse)(nil),             // 38: ambit.v1.WaitResponse
-	(*Coverage)(nil),                 // 39: ambit.v1.Coverage
-	(*WaitResults)(nil),              // 40: ambit.v1.WaitResults
-	(*WaitResult)(nil),               // 41: ambit.v1.WaitResult
-	(*PendingNode)(nil),              // 42: ambit.v1.PendingNode
-	(*PreviewRequest)(nil),           // 43: ambit.v1.PreviewRequest
-	(*PreviewResponse)(nil),          // 44: ambit.v1.PreviewResponse
-	(*Names)(nil),                    // 45: ambit.v1.Names
-	(*PreviewObject)(nil),            // 46: ambit.v1.PreviewObject
-	(*ModeChange)(nil),               // 47: ambit.v1.ModeChange
-	(*AccessChange)(nil),             // 48: ambit.v1.AccessChange
-	(*Access)(nil),                   // 49: ambit.v1.Access
-	(*RevisionsRequest)(nil),         // 50: ambit.v1.RevisionsRequest
-	(*RevisionsResponse)(nil),        // 51: ambit.v1.RevisionsResponse
-	(*Revision)(nil),                 // 52: ambit.v1.Revision
-	(*StalePods)(nil),                // 53: ambit.v1.StalePods
-	(*DeparturesRequest)(nil),        // 54: ambit.v1.DeparturesRequest
-	(*DeparturesResponse)(nil),       // 55: ambit.v1.DeparturesResponse
-	(*Departure)(nil),                // 56: ambit.v1.Departure
-	(*Health_Problem)(nil),           // 57: ambit.v1.Health.Problem
-	(*Change_Field)(nil),             // 58: ambit.v1.Change.Field
-	(*PushesResponse_Sample)(nil),    // 59: ambit.v1.PushesResponse.Sample
-	(*PushesResponse_Histogram)(nil), // 60: ambit.v1.PushesResponse.Histogram
-	(*timestamppb.Timestamp)(nil),    // 61: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 62: google.protobuf.Duration
-	(*RemoteCluster)(nil),            // 63: ambit.v1.RemoteCluster
-	(*ObservedPods)(nil),             // 64: ambit.v1.ObservedPods
-	(*Enrollment)(nil),               // 65: ambit.v1.Enrollment
-	(*ExplainedPolicy)(nil),          // 66: ambit.v1.ExplainedPolicy
-	(*Explanation)(nil),              // 67: ambit.v1.Explanation
-	(*ServiceCluster)(nil),           // 68: ambit.v1.ServiceCluster
-	(*CanQuestion)(nil),              // 69: ambit.v1.CanQuestion
-	(*CanAnswer)(nil),                // 70: ambit.v1.CanAnswer
-	(ObservedPod_State)(0),           // 71: ambit.v1.ObservedPod.State
-	(*ManifestFile)(nil),             // 72: ambit.v1.ManifestFile
-	(Enrollment_Mode)(0),             // 73: ambit.v1.Enrollment.Mode
-	(*anypb.Any)(nil),                // 74: google.protobuf.Any
+	(*ChangeMark)(nil),               // 21: ambit.v1.ChangeMark
+	(*ChangesResponse)(nil),          // 22: ambit.v1.ChangesResponse
+	(*Change)(nil),                   // 23: ambit.v1.Change
+	(*Rollout)(nil),                  // 24: ambit.v1.Rollout
+	(*MovedAccess)(nil),              // 25: ambit.v1.MovedAccess
+	(*PushesRequest)(nil),            // 26: ambit.v1.PushesRequest
+	(*PushesResponse)(nil),           // 27: ambit.v1.PushesResponse
+	(*ExplainPodRequest)(nil),        // 28: ambit.v1.ExplainPodRequest
+	(*ExplainPodResponse)(nil),       // 29: ambit.v1.ExplainPodResponse
+	(*ExplainRequest)(nil),           // 30: ambit.v1.ExplainRequest
+	(*ExplainResponse)(nil),          // 31: ambit.v1.ExplainResponse
+	(*CanRequest)(nil),               // 32: ambit.v1.CanRequest
+	(*CanResponse)(nil),              // 33: ambit.v1.CanResponse
+	(*Capture)(nil),                  // 34: ambit.v1.Capture
+	(*PodService)(nil),               // 35: ambit.v1.PodService
+	(*Waypoint)(nil),                 // 36: ambit.v1.Waypoint
+	(*PodPolicy)(nil),                // 37: ambit.v1.PodPolicy
+	(*WaitRequest)(nil),              // 38: ambit.v1.WaitRequest
+	(*WaitResponse)(nil),             // 39: ambit.v1.WaitResponse
+	(*Coverage)(nil),                 // 40: ambit.v1.Coverage
+	(*WaitResults)(nil),              // 41: ambit.v1.WaitResults
+	(*WaitResult)(nil),               // 42: ambit.v1.WaitResult
+	(*PendingNode)(nil),              // 43: ambit.v1.PendingNode
+	(*PreviewRequest)(nil),           // 44: ambit.v1.PreviewRequest
+	(*PreviewResponse)(nil),          // 45: ambit.v1.PreviewResponse
+	(*Names)(nil),                    // 46: ambit.v1.Names
+	(*PreviewObject)(nil),            // 47: ambit.v1.PreviewObject
+	(*ModeChange)(nil),               // 48: ambit.v1.ModeChange
+	(*AccessChange)(nil),             // 49: ambit.v1.AccessChange
+	(*Access)(nil),                   // 50: ambit.v1.Access
+	(*RevisionsRequest)(nil),         // 51: ambit.v1.RevisionsRequest
+	(*RevisionsResponse)(nil),        // 52: ambit.v1.RevisionsResponse
+	(*Revision)(nil),                 // 53: ambit.v1.Revision
+	(*StalePods)(nil),                // 54: ambit.v1.StalePods
+	(*DeparturesRequest)(nil),        // 55: ambit.v1.DeparturesRequest
+	(*DeparturesResponse)(nil),       // 56: ambit.v1.DeparturesResponse
+	(*Departure)(nil),                // 57: ambit.v1.Departure
+	(*Health_Problem)(nil),           // 58: ambit.v1.Health.Problem
+	(*Change_Field)(nil),             // 59: ambit.v1.Change.Field
+	(*PushesResponse_Sample)(nil),    // 60: ambit.v1.PushesResponse.Sample
+	(*PushesResponse_Histogram)(nil), // 61: ambit.v1.PushesResponse.Histogram
+	(*timestamppb.Timestamp)(nil),    // 62: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 63: google.protobuf.Duration
+	(*RemoteCluster)(nil),            // 64: ambit.v1.RemoteCluster
+	(*ObservedPods)(nil),             // 65: ambit.v1.ObservedPods
+	(*Enrollment)(nil),               // 66: ambit.v1.Enrollment
+	(*ExplainedPolicy)(nil),          // 67: ambit.v1.ExplainedPolicy
+	(*Explanation)(nil),              // 68: ambit.v1.Explanation
+	(*ServiceCluster)(nil),           // 69: ambit.v1.ServiceCluster
+	(*CanQuestion)(nil),              // 70: ambit.v1.CanQuestion
+	(*CanAnswer)(nil),                // 71: ambit.v1.CanAnswer
+	(ObservedPod_State)(0),           // 72: ambit.v1.ObservedPod.State
+	(*ManifestFile)(nil),             // 73: ambit.v1.ManifestFile
+	(Enrollment_Mode)(0),             // 74: ambit.v1.Enrollment.Mode
+	(*anypb.Any)(nil),                // 75: google.protobuf.Any
 }
 var file_ambit_v1_admin_proto_depIdxs = []int32{
 	1,   // 0: ambit.v1.Client.kind:type_name -> ambit.v1.Client.Kind
-	61,  // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
+	62,  // 1: ambit.v1.Client.connected:type_name -> google.protobuf.Timestamp
 	0,   // 2: ambit.v1.Client.delivery:type_name -> ambit.v1.Delivery
-	62,  // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
-	62,  // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
+	63,  // 3: ambit.v1.Client.lag:type_name -> google.protobuf.Duration
+	63,  // 4: ambit.v1.Client.latency:type_name -> google.protobuf.Duration
 	7,   // 5: ambit.v1.Client.last_nack:type_name -> ambit.v1.Nack
 	7,   // 6: ambit.v1.Client.rejections:type_name -> ambit.v1.Nack
-	61,  // 7: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
-	45,  // 8: ambit.v1.Nack.resources:type_name -> ambit.v1.Names
+	62,  // 7: ambit.v1.Nack.time:type_name -> google.protobuf.Timestamp
+	46,  // 8: ambit.v1.Nack.resources:type_name -> ambit.v1.Names
 	13,  // 9: ambit.v1.StatusResponse.replicas:type_name -> ambit.v1.Replica
 	6,   // 10: ambit.v1.StatusResponse.clients:type_name -> ambit.v1.Client
 	14,  // 11: ambit.v1.StatusResponse.nodes:type_name -> ambit.v1.Node
 	9,   // 12: ambit.v1.StatusResponse.unreachable:type_name -> ambit.v1.Unreachable
 	12,  // 13: ambit.v1.StatusResponse.health:type_name -> ambit.v1.Health
 	2,   // 14: ambit.v1.Health.state:type_name -> ambit.v1.Health.State
-	57,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
-	62,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
+	58,  // 15: ambit.v1.Health.problems:type_name -> ambit.v1.Health.Problem
+	63,  // 16: ambit.v1.Replica.staleness:type_name -> google.protobuf.Duration
 	8,   // 17: ambit.v1.Replica.findings:type_name -> ambit.v1.Finding
-	63,  // 18: ambit.v1.Replica.remotes:type_name -> ambit.v1.RemoteCluster
-	64,  // 19: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
-	65,  // 20: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
+	64,  // 18: ambit.v1.Replica.remotes:type_name -> ambit.v1.RemoteCluster
+	65,  // 19: ambit.v1.Node.observed:type_name -> ambit.v1.ObservedPods
+	66,  // 20: ambit.v1.NodePodsResponse.pods:type_name -> ambit.v1.Enrollment
 	17,  // 21: ambit.v1.ObjectsResponse.objects:type_name -> ambit.v1.ObjectRef
-	61,  // 22: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
-	61,  // 23: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
-	22,  // 24: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
-	61,  // 25: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
-	61,  // 26: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
-	9,   // 27: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
-	61,  // 28: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
-	17,  // 29: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
-	3,   // 30: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
-	58,  // 31: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
-	23,  // 32: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
-	24,  // 33: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
-	62,  // 34: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
-	45,  // 35: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
-	45,  // 36: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
-	45,  // 37: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
-	62,  // 38: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
-	48,  // 39: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
-	45,  // 40: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
-	59,  // 41: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
-	65,  // 42: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
-	33,  // 43: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
-	34,  // 44: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
-	35,  // 45: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
-	36,  // 46: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
-	8,   // 47: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
-	6,   // 48: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
-	0,   // 49: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
-	9,   // 50: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
-	66,  // 51: ambit.v1.ExplainPodResponse.envoy_policies:type_name -> ambit.v1.ExplainedPolicy
-	66,  // 52: ambit.v1.ExplainPodResponse.near_policies:type_name -> ambit.v1.ExplainedPolicy
-	67,  // 53: ambit.v1.ExplainResponse.explanation:type_name -> ambit.v1.Explanation
-	28,  // 54: ambit.v1.ExplainResponse.pod:type_name -> ambit.v1.ExplainPodResponse
-	8,   // 55: ambit.v1.ExplainResponse.findings:type_name -> ambit.v1.Finding
-	9,   // 56: ambit.v1.ExplainResponse.unreachable:type_name -> ambit.v1.Unreachable
-	35,  // 57: ambit.v1.ExplainResponse.waypoint:type_name -> ambit.v1.Waypoint
-	68,  // 58: ambit.v1.ExplainResponse.clusters:type_name -> ambit.v1.ServiceCluster
-	69,  // 59: ambit.v1.CanRequest.questions:type_name -> ambit.v1.CanQuestion
-	70,  // 60: ambit.v1.CanResponse.answers:type_name -> ambit.v1.CanAnswer
-	71,  // 61: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
-	4,   // 62: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
-	35,  // 63: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
-	5,   // 64: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
-	6,   // 65: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
-	39,  // 66: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
-	41,  // 67: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
-	42,  // 68: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
-	9,   // 69: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
-	39,  // 70: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
-	0,   // 71: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
-	6,   // 72: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
-	72,  // 73: ambit.v1.PreviewRequest.files:type_name -> ambit.v1.ManifestFile
-	46,  // 74: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
-	45,  // 75: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
-	45,  // 76: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
-	45,  // 77: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
-	47,  // 78: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
-	8,   // 79: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
-	48,  // 80: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
-	9,   // 81: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
-	45,  // 82: ambit.v1.PreviewResponse.unjudged:type_name -> ambit.v1.Names
-	73,  // 83: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
-	73,  // 84: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
-	45,  // 85: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
-	45,  // 86: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
-	49,  // 87: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
-	49,  // 88: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
-	45,  // 89: ambit.v1.AccessChange.services:type_name -> ambit.v1.Names
-	45,  // 90: ambit.v1.Access.callers:type_name -> ambit.v1.Names
-	52,  // 91: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
-	9,   // 92: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
-	45,  // 93: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
-	45,  // 94: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
-	53,  // 95: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
-	45,  // 96: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
-	56,  // 97: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
-	74,  // 98: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
-	74,  // 99: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
-	2,   // 100: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
-	45,  // 101: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
-	62,  // 102: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
-	62,  // 103: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
-	60,  // 104: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
-	10,  // 105: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
-	15,  // 106: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
-	18,  // 107: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
-	20,  // 108: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
-	25,  // 109: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
-	27,  // 110: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
-	29,  // 111: ambit.v1.AdminService.Explain:input_type -> ambit.v1.ExplainRequest
-	31,  // 112: ambit.v1.AdminService.Can:input_type -> ambit.v1.CanRequest
-	37,  // 113: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
-	43,  // 114: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
-	50,  // 115: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
-	54,  // 116: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
-	11,  // 117: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
-	16,  // 118: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
-	19,  // 119: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
-	21,  // 120: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
-	26,  // 121: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
-	28,  // 122: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
-	30,  // 123: ambit.v1.AdminService.Explain:output_type -> ambit.v1.ExplainResponse
-	32,  // 124: ambit.v1.AdminService.Can:output_type -> ambit.v1.CanResponse
-	38,  // 125: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
-	44,  // 126: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
-	51,  // 127: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
-	55,  // 128: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
-	117, // [117:129] is the sub-list for method output_type
-	105, // [105:117] is the sub-list for method input_type
-	105, // [105:105] is the sub-list for extension type_name
-	105, // [105:105] is the sub-list for extension extendee
-	0,   // [0:105] is the sub-list for field type_name
+	62,  // 22: ambit.v1.ChangesRequest.since:type_name -> google.protobuf.Timestamp
+	62,  // 23: ambit.v1.ChangesRequest.until:type_name -> google.protobuf.Timestamp
+	21,  // 24: ambit.v1.ChangesRequest.only:type_name -> ambit.v1.ChangeMark
+	23,  // 25: ambit.v1.ChangesResponse.changes:type_name -> ambit.v1.Change
+	62,  // 26: ambit.v1.ChangesResponse.history_since:type_name -> google.protobuf.Timestamp
+	62,  // 27: ambit.v1.ChangesResponse.routine_since:type_name -> google.protobuf.Timestamp
+	9,   // 28: ambit.v1.ChangesResponse.unreachable:type_name -> ambit.v1.Unreachable
+	21,  // 29: ambit.v1.ChangesResponse.marks:type_name -> ambit.v1.ChangeMark
+	62,  // 30: ambit.v1.Change.time:type_name -> google.protobuf.Timestamp
+	17,  // 31: ambit.v1.Change.object:type_name -> ambit.v1.ObjectRef
+	3,   // 32: ambit.v1.Change.type:type_name -> ambit.v1.Change.Type
+	59,  // 33: ambit.v1.Change.fields:type_name -> ambit.v1.Change.Field
+	24,  // 34: ambit.v1.Change.rollout:type_name -> ambit.v1.Rollout
+	25,  // 35: ambit.v1.Change.access:type_name -> ambit.v1.MovedAccess
+	63,  // 36: ambit.v1.Rollout.took:type_name -> google.protobuf.Duration
+	46,  // 37: ambit.v1.Rollout.behind:type_name -> ambit.v1.Names
+	46,  // 38: ambit.v1.Rollout.rejected:type_name -> ambit.v1.Names
+	46,  // 39: ambit.v1.Rollout.absent:type_name -> ambit.v1.Names
+	63,  // 40: ambit.v1.Rollout.node_took:type_name -> google.protobuf.Duration
+	49,  // 41: ambit.v1.MovedAccess.changes:type_name -> ambit.v1.AccessChange
+	46,  // 42: ambit.v1.MovedAccess.together_with:type_name -> ambit.v1.Names
+	60,  // 43: ambit.v1.PushesResponse.samples:type_name -> ambit.v1.PushesResponse.Sample
+	66,  // 44: ambit.v1.ExplainPodResponse.enrollment:type_name -> ambit.v1.Enrollment
+	34,  // 45: ambit.v1.ExplainPodResponse.capture:type_name -> ambit.v1.Capture
+	35,  // 46: ambit.v1.ExplainPodResponse.services:type_name -> ambit.v1.PodService
+	36,  // 47: ambit.v1.ExplainPodResponse.waypoint:type_name -> ambit.v1.Waypoint
+	37,  // 48: ambit.v1.ExplainPodResponse.policies:type_name -> ambit.v1.PodPolicy
+	8,   // 49: ambit.v1.ExplainPodResponse.findings:type_name -> ambit.v1.Finding
+	6,   // 50: ambit.v1.ExplainPodResponse.clients:type_name -> ambit.v1.Client
+	0,   // 51: ambit.v1.ExplainPodResponse.delivery:type_name -> ambit.v1.Delivery
+	9,   // 52: ambit.v1.ExplainPodResponse.unreachable:type_name -> ambit.v1.Unreachable
+	67,  // 53: ambit.v1.ExplainPodResponse.envoy_policies:type_name -> ambit.v1.ExplainedPolicy
+	67,  // 54: ambit.v1.ExplainPodResponse.near_policies:type_name -> ambit.v1.ExplainedPolicy
+	68,  // 55: ambit.v1.ExplainResponse.explanation:type_name -> ambit.v1.Explanation
+	29,  // 56: ambit.v1.ExplainResponse.pod:type_name -> ambit.v1.ExplainPodResponse
+	8,   // 57: ambit.v1.ExplainResponse.findings:type_name -> ambit.v1.Finding
+	9,   // 58: ambit.v1.ExplainResponse.unreachable:type_name -> ambit.v1.Unreachable
+	36,  // 59: ambit.v1.ExplainResponse.waypoint:type_name -> ambit.v1.Waypoint
+	69,  // 60: ambit.v1.ExplainResponse.clusters:type_name -> ambit.v1.ServiceCluster
+	70,  // 61: ambit.v1.CanRequest.questions:type_name -> ambit.v1.CanQuestion
+	71,  // 62: ambit.v1.CanResponse.answers:type_name -> ambit.v1.CanAnswer
+	72,  // 63: ambit.v1.Capture.state:type_name -> ambit.v1.ObservedPod.State
+	4,   // 64: ambit.v1.Capture.source:type_name -> ambit.v1.Capture.Source
+	36,  // 65: ambit.v1.PodService.waypoint:type_name -> ambit.v1.Waypoint
+	5,   // 66: ambit.v1.WaitResponse.phase:type_name -> ambit.v1.WaitResponse.Phase
+	6,   // 67: ambit.v1.WaitResponse.clients:type_name -> ambit.v1.Client
+	40,  // 68: ambit.v1.WaitResponse.coverage:type_name -> ambit.v1.Coverage
+	42,  // 69: ambit.v1.WaitResults.results:type_name -> ambit.v1.WaitResult
+	43,  // 70: ambit.v1.WaitResult.pending:type_name -> ambit.v1.PendingNode
+	9,   // 71: ambit.v1.WaitResult.unreachable:type_name -> ambit.v1.Unreachable
+	40,  // 72: ambit.v1.WaitResult.coverage:type_name -> ambit.v1.Coverage
+	0,   // 73: ambit.v1.PendingNode.delivery:type_name -> ambit.v1.Delivery
+	6,   // 74: ambit.v1.PendingNode.client:type_name -> ambit.v1.Client
+	73,  // 75: ambit.v1.PreviewRequest.files:type_name -> ambit.v1.ManifestFile
+	47,  // 76: ambit.v1.PreviewResponse.objects:type_name -> ambit.v1.PreviewObject
+	46,  // 77: ambit.v1.PreviewResponse.workloads:type_name -> ambit.v1.Names
+	46,  // 78: ambit.v1.PreviewResponse.nodes:type_name -> ambit.v1.Names
+	46,  // 79: ambit.v1.PreviewResponse.services:type_name -> ambit.v1.Names
+	48,  // 80: ambit.v1.PreviewResponse.modes:type_name -> ambit.v1.ModeChange
+	8,   // 81: ambit.v1.PreviewResponse.findings:type_name -> ambit.v1.Finding
+	49,  // 82: ambit.v1.PreviewResponse.access:type_name -> ambit.v1.AccessChange
+	9,   // 83: ambit.v1.PreviewResponse.unreachable:type_name -> ambit.v1.Unreachable
+	46,  // 84: ambit.v1.PreviewResponse.unjudged:type_name -> ambit.v1.Names
+	74,  // 85: ambit.v1.ModeChange.from:type_name -> ambit.v1.Enrollment.Mode
+	74,  // 86: ambit.v1.ModeChange.to:type_name -> ambit.v1.Enrollment.Mode
+	46,  // 87: ambit.v1.ModeChange.pods:type_name -> ambit.v1.Names
+	46,  // 88: ambit.v1.AccessChange.workloads:type_name -> ambit.v1.Names
+	50,  // 89: ambit.v1.AccessChange.gained:type_name -> ambit.v1.Access
+	50,  // 90: ambit.v1.AccessChange.lost:type_name -> ambit.v1.Access
+	46,  // 91: ambit.v1.AccessChange.services:type_name -> ambit.v1.Names
+	46,  // 92: ambit.v1.Access.callers:type_name -> ambit.v1.Names
+	53,  // 93: ambit.v1.RevisionsResponse.revisions:type_name -> ambit.v1.Revision
+	9,   // 94: ambit.v1.RevisionsResponse.unreachable:type_name -> ambit.v1.Unreachable
+	46,  // 95: ambit.v1.Revision.namespaces:type_name -> ambit.v1.Names
+	46,  // 96: ambit.v1.Revision.pods:type_name -> ambit.v1.Names
+	54,  // 97: ambit.v1.Revision.stale:type_name -> ambit.v1.StalePods
+	46,  // 98: ambit.v1.StalePods.pods:type_name -> ambit.v1.Names
+	57,  // 99: ambit.v1.DeparturesResponse.departures:type_name -> ambit.v1.Departure
+	75,  // 100: ambit.v1.Departure.ambit:type_name -> google.protobuf.Any
+	75,  // 101: ambit.v1.Departure.istiod:type_name -> google.protobuf.Any
+	2,   // 102: ambit.v1.Health.Problem.state:type_name -> ambit.v1.Health.State
+	46,  // 103: ambit.v1.Health.Problem.names:type_name -> ambit.v1.Names
+	63,  // 104: ambit.v1.PushesResponse.Sample.age:type_name -> google.protobuf.Duration
+	63,  // 105: ambit.v1.PushesResponse.Sample.span:type_name -> google.protobuf.Duration
+	61,  // 106: ambit.v1.PushesResponse.Sample.latency:type_name -> ambit.v1.PushesResponse.Histogram
+	10,  // 107: ambit.v1.AdminService.Status:input_type -> ambit.v1.StatusRequest
+	15,  // 108: ambit.v1.AdminService.NodePods:input_type -> ambit.v1.NodePodsRequest
+	18,  // 109: ambit.v1.AdminService.Objects:input_type -> ambit.v1.ObjectsRequest
+	20,  // 110: ambit.v1.AdminService.Changes:input_type -> ambit.v1.ChangesRequest
+	26,  // 111: ambit.v1.AdminService.Pushes:input_type -> ambit.v1.PushesRequest
+	28,  // 112: ambit.v1.AdminService.ExplainPod:input_type -> ambit.v1.ExplainPodRequest
+	30,  // 113: ambit.v1.AdminService.Explain:input_type -> ambit.v1.ExplainRequest
+	32,  // 114: ambit.v1.AdminService.Can:input_type -> ambit.v1.CanRequest
+	38,  // 115: ambit.v1.AdminService.Wait:input_type -> ambit.v1.WaitRequest
+	44,  // 116: ambit.v1.AdminService.Preview:input_type -> ambit.v1.PreviewRequest
+	51,  // 117: ambit.v1.AdminService.Revisions:input_type -> ambit.v1.RevisionsRequest
+	55,  // 118: ambit.v1.AdminService.Departures:input_type -> ambit.v1.DeparturesRequest
+	11,  // 119: ambit.v1.AdminService.Status:output_type -> ambit.v1.StatusResponse
+	16,  // 120: ambit.v1.AdminService.NodePods:output_type -> ambit.v1.NodePodsResponse
+	19,  // 121: ambit.v1.AdminService.Objects:output_type -> ambit.v1.ObjectsResponse
+	22,  // 122: ambit.v1.AdminService.Changes:output_type -> ambit.v1.ChangesResponse
+	27,  // 123: ambit.v1.AdminService.Pushes:output_type -> ambit.v1.PushesResponse
+	29,  // 124: ambit.v1.AdminService.ExplainPod:output_type -> ambit.v1.ExplainPodResponse
+	31,  // 125: ambit.v1.AdminService.Explain:output_type -> ambit.v1.ExplainResponse
+	33,  // 126: ambit.v1.AdminService.Can:output_type -> ambit.v1.CanResponse
+	39,  // 127: ambit.v1.AdminService.Wait:output_type -> ambit.v1.WaitResponse
+	45,  // 128: ambit.v1.AdminService.Preview:output_type -> ambit.v1.PreviewResponse
+	52,  // 129: ambit.v1.AdminService.Revisions:output_type -> ambit.v1.RevisionsResponse
+	56,  // 130: ambit.v1.AdminService.Departures:output_type -> ambit.v1.DeparturesResponse
+	119, // [119:131] is the sub-list for method output_type
+	107, // [107:119] is the sub-list for method input_type
+	107, // [107:107] is the sub-list for extension type_name
+	107, // [107:107] is the sub-list for extension extendee
+	0,   // [0:107] is the sub-list for field type_name
 }
 
 func init() { file_ambit_v1_admin_proto_init() }
@@ -5158,7 +5268,7 @@ func file_ambit_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_ambit_v1_admin_proto_rawDesc), len(file_ambit_v1_admin_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
