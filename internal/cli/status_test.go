@@ -59,6 +59,14 @@ func TestStatusMergesReplicasAndAgents(t *testing.T) {
 	says(t, "status zzz"+f.flag, 1, "!did you mean")
 }
 
+func TestAReaderThatFallsBehindTurnsNeitherTheVerdictNorTheAlert(t *testing.T) {
+	f := startFleet(t, 1, ambientShop)
+	reader := xdstest.Dial(t, f.replicas[0].XDSAddr(), "")
+	reader.Subscribe(cache.Address) // and it never answers
+	comesToSay(t, "status"+f.flag, "other", "syncing", "No proxy is connected")
+	wantMetrics(t, f.replicas[0], "ambit_oldest_unacknowledged_seconds 0")
+}
+
 func TestStatusShowsVersionsAndWhatOlderProxiesLack(t *testing.T) {
 	f := startFleet(t, 2, `
 apiVersion: networking.istio.io/v1

@@ -125,7 +125,7 @@ func Listen(w *watcher.Watcher, config Config) (*Replica, error) {
 	}
 	r.Admin = admin.New(admin.Parts{
 		Watcher: w, Cache: r.Cache, Server: r.Server, Pushgen: config.Pushgen, History: &r.history, Findings: r.Findings,
-		Pushes: r.Telemetry.Pushes, Peers: r.peers.describe, Log: log,
+		Pushes: r.Telemetry.Pushes, Alarms: r.Telemetry.Alarms, Peers: r.peers.describe, Log: log,
 		View: func(read func(*pushgen.Generator)) {
 			r.mu.Lock()
 			defer r.mu.Unlock()

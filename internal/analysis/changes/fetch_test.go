@@ -41,7 +41,9 @@ func askerOf(memories ...memory) Asker {
 				mark := &ambitv1.ChangeMark{Time: nanos(c.GetTime()), Object: ObjectHash(c.GetObject()), Digest: c.GetDigest()}
 				if req.GetMarks() {
 					out.Marks = append(out.Marks, mark)
-				} else if slices.ContainsFunc(req.GetOnly(), func(m *ambitv1.ChangeMark) bool { return m.GetTime() == mark.GetTime() && m.GetObject() == mark.GetObject() }) {
+				} else if slices.ContainsFunc(req.GetOnly(), func(m *ambitv1.ChangeMark) bool {
+					return m.GetTime() == mark.GetTime() && m.GetObject() == mark.GetObject()
+				}) {
 					out.Changes = append(out.Changes, proto.CloneOf(c))
 				}
 			}

@@ -90,4 +90,3 @@ func joinNames(a, b *ambitv1.Names) *ambitv1.Names {
 	joined.Total += a.GetTotal() + b.GetTotal() - uint32(len(a.GetNames())+len(b.GetNames()))
 	return joined
 }
-

@@ -74,8 +74,16 @@ const (
 	CodeBehind             = "behind"
 	CodeNoAgent            = "no-agent"
 	CodeBrokenCapture      = "broken-capture"
+	CodePendingCapture     = "pending-capture"
 	CodeCluster            = fact.CodeRemoteCluster
 	CodeFailingClosed      = "failing-closed"
+
+	// A replica raises these about itself, as its alarms.
+	CodeServingExpiring      = "serving-certificate-expiring"
+	CodeCAExpiring           = "ca-expiring"
+	CodeRefusingCertificates = "refusing-certificates"
+	CodeEvicting             = "evicting"
+	CodeSlow                 = "slow-pushes"
 )
 
 // problemKinds are in the order in which they are listed.
@@ -87,10 +95,16 @@ var problemKinds = []struct {
 	{CodeReplicaStale, "Replicas that may be out of date", true, false},
 	{CodeNoProxy, "Nodes with meshed pods and no proxy", true, true},
 	{CodeBrokenCapture, "Nodes with pods whose capture is broken", true, true},
+	{CodePendingCapture, "Nodes whose agent has pods waiting, and no ztunnel", true, true},
+	{CodeServingExpiring, "Replicas whose serving certificate has under six hours left", true, false},
 	{CodeReplicaUnreachable, "Replicas that do not answer", false, false},
 	{CodeRejected, "Nodes that reject their config", false, true},
 	{CodeBehind, fmt.Sprintf("Nodes more than %v behind", LaggingAfter), false, true},
 	{CodeNoAgent, "Nodes with meshed pods and no agent", false, true},
+	{CodeCAExpiring, "Replicas whose CA has under 30 days left", false, false},
+	{CodeRefusingCertificates, "Replicas that keep refusing certificate requests", false, false},
+	{CodeEvicting, "Replicas that keep closing the streams of slow clients", false, false},
+	{CodeSlow, fmt.Sprintf("Replicas whose p99 has been over %v for ten minutes", LaggingAfter), false, false},
 	{CodeCluster, "Remote clusters that are not read as they should be", false, false},
 	{CodeFailingClosed, "Failing closed", false, false},
 }
@@ -102,8 +116,12 @@ func (h NodeHealth) Codes(agents bool) (codes []string) {
 			codes = append(codes, code)
 		}
 	}
+	hasPod := func(state ambitv1.ObservedPod_State) bool {
+		return slices.ContainsFunc(h.GetObserved().GetPods(), func(p *ambitv1.ObservedPod) bool { return p.GetState() == state })
+	}
 	add(CodeNoProxy, h.NoProxy())
-	add(CodeBrokenCapture, slices.ContainsFunc(h.GetObserved().GetPods(), func(p *ambitv1.ObservedPod) bool { return p.GetState() == ambitv1.ObservedPod_BROKEN }))
+	add(CodeBrokenCapture, hasPod(ambitv1.ObservedPod_BROKEN))
+	add(CodePendingCapture, hasPod(ambitv1.ObservedPod_PENDING) && h.GetObserved().GetZtunnels() == 0 && !h.NoProxy())
 	add(CodeRejected, h.Rejecting())
 	add(CodeBehind, h.Behind())
 	add(CodeNoAgent, agents && h.GetAmbientPods() > 0 && h.GetAgents() == 0)
@@ -139,14 +157,19 @@ func Judge(s *ambitv1.StatusResponse) *ambitv1.Health {
 		}
 		out.State, out.Problems = max(out.GetState(), p.GetState()), append(out.Problems, p)
 	}
-	ailing := FirstNames(slices.Concat(names[CodeReplicaUnready], names[CodeReplicaStale], names[CodeReplicaUnreachable]), 0).GetTotal()
+	ailing := len(names[CodeReplicaUnreachable])
+	for _, r := range s.GetReplicas() {
+		if r.GetUnready()+r.GetDegraded() != "" || len(r.GetAlarms()) > 0 {
+			ailing++
+		}
+	}
 	switch {
 	case len(s.GetReplicas()) == 0:
 		out.State, out.Summary = ambitv1.Health_STATE_CRITICAL, "No replica answers"
 	case ailing > 0 && troubled > 0:
-		out.Summary = fmt.Sprintf("%s and %s need attention", outOf(int(ailing), len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica"), outOf(troubled, len(s.GetNodes()), "node"))
+		out.Summary = fmt.Sprintf("%s and %s need attention", outOf(ailing, len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica"), outOf(troubled, len(s.GetNodes()), "node"))
 	case ailing > 0:
-		out.Summary = needAttention(int(ailing), len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica")
+		out.Summary = needAttention(ailing, len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica")
 	case troubled > 0:
 		out.Summary = needAttention(troubled, len(s.GetNodes()), "node")
 	case len(names[CodeCluster]) > 0:
@@ -173,12 +196,20 @@ func replicaProblems(s *ambitv1.StatusResponse) map[string][]string {
 		} else if r.GetDegraded() != "" {
 			names[CodeReplicaStale] = append(names[CodeReplicaStale], r.GetName())
 		}
+		for _, code := range r.GetAlarms() {
+			names[code] = append(names[code], r.GetName())
+		}
 		for _, f := range r.GetFindings() {
 			if f.GetCode() == CodeCluster {
 				names[CodeCluster] = append(names[CodeCluster], strings.TrimPrefix(f.GetObject(), "Cluster "))
 			} else if f.GetClosed() && f.GetCode() != CodeReplicaUnready {
 				names[CodeFailingClosed] = append(names[CodeFailingClosed], f.GetObject())
 			}
+		}
+	}
+	for _, c := range Clusters(s) {
+		if c.Ailing() { // one that is slow to be listed has no error, and so no finding
+			names[CodeCluster] = append(names[CodeCluster], c.GetId())
 		}
 	}
 	return names

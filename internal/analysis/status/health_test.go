@@ -2,6 +2,9 @@ package status
 
 import (
 	"fmt"
+	"os"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +13,29 @@ import (
 
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
+
+// The manual's table of problems is what ties the verdict to the alerts.
+func TestEachProblemAndEachAlertIsInTheManual(t *testing.T) {
+	read := func(path string) string {
+		text, err := os.ReadFile("../../../" + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(text)
+	}
+	_, section, _ := strings.Cut(read("docs/operating.md"), "| Problem | Means | Alert |")
+	section, _, _ = strings.Cut(section, "\n## ")
+	for _, kind := range problemKinds {
+		if !strings.Contains(section, "`"+kind.code+"`") {
+			t.Errorf("docs/operating.md lacks the problem %s", kind.code)
+		}
+	}
+	for _, alert := range regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(read("deploy/chart/files/alerts.yaml"), -1) {
+		if !strings.Contains(section, "["+alert[1]+"]") {
+			t.Errorf("docs/operating.md gives %s no problem, and no reason to have none", alert[1])
+		}
+	}
+}
 
 func TestJudge(t *testing.T) {
 	type fleet = ambitv1.StatusResponse
@@ -33,6 +59,16 @@ func TestJudge(t *testing.T) {
 		"failing closed": {func(s *fleet) {
 			s.Replicas[0].Findings = []*ambitv1.Finding{{Object: "o", Closed: true}, {Object: "p"}}
 		}, "STATE_WARNING failing-closed[o]"},
+		"an alarm": {func(s *fleet) { s.Replicas[0].Alarms = []string{CodeServingExpiring} }, "STATE_CRITICAL serving-certificate-expiring[r]"},
+		"a cluster that is never listed": {func(s *fleet) {
+			s.Replicas[0].Remotes = []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_SYNCING, Age: late}}
+		}, "STATE_WARNING remote-cluster[east]"},
+		"a proxy that has not found its agent": {func(s *fleet) {
+			s.Nodes[0].Agents, s.Nodes[0].Observed = 1, &ambitv1.ObservedPods{Pods: []*ambitv1.ObservedPod{{State: ambitv1.ObservedPod_PENDING}}}
+		}, "STATE_CRITICAL pending-capture[a]"},
+		"a pod that is starting": {func(s *fleet) {
+			s.Nodes[0].Agents, s.Nodes[0].Observed = 1, &ambitv1.ObservedPods{Ztunnels: 1, Pods: []*ambitv1.ObservedPod{{State: ambitv1.ObservedPod_PENDING}}}
+		}, "STATE_OK"},
 		"a slow reader": {func(s *fleet) {
 			s.Clients = append(s.Clients, &ambitv1.Client{Node: "a", Kind: ambitv1.Client_KIND_OTHER, Lag: late, Rejections: []*ambitv1.Nack{old}})
 		}, "STATE_OK"},

@@ -126,9 +126,8 @@ func Describe(st server.Stream, required uint64, accepted ...uint64) *ambitv1.Cl
 	return c
 }
 
-// FirstNames sorts names, counts the distinct ones and keeps the first few.
+// FirstNames counts the distinct names, and keeps the first few in order.
 func FirstNames(names []string, most int) *ambitv1.Names {
-	slices.Sort(names)
-	names = slices.Compact(names)
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	return &ambitv1.Names{Names: slices.Clone(names[:min(len(names), most)]), Total: uint32(len(names))}
 }

@@ -50,6 +50,8 @@ type Parts struct {
 	// Findings returns the replica's current findings.
 	Findings func() []fact.Finding
 	Pushes   func() *ambitv1.PushesResponse
+	// Alarms, if set, returns the codes of the problems that the replica's metrics show.
+	Alarms func() []string
 	// Log, if set, is told of each change to a policy.
 	Log *slog.Logger
 	// Peers, if set, returns how many other replicas there are, and the xDS addresses of those in this process.

@@ -52,6 +52,9 @@ func (s *Service) Status(ctx context.Context, req *ambitv1.StatusRequest) (*ambi
 	if req.GetBrief() {
 		return out, nil
 	}
+	if s.parts.Alarms != nil {
+		replica.Alarms = s.parts.Alarms()
+	}
 	findings := s.parts.Findings()
 	for _, closed := range []bool{true, false} {
 		for _, f := range findings {

@@ -28,10 +28,10 @@ func (r *Recorder) Metrics() http.Handler {
 func (r *Recorder) register(set *metrics.Set) error {
 	var (
 		ready      = set.Gauge("ambit.ready", "", "1 if the replica takes new streams.")
-		oldest     = set.Gauge("ambit.oldest_unacknowledged", "s", "Age of the oldest change that a connected client has not answered.")
+		oldest     = set.Gauge("ambit.oldest_unacknowledged", "s", "Age of the oldest change that a connected proxy or agent has not answered.")
 		streams    = set.Gauge("ambit.streams", "{stream}", "Open streams.")
 		proxies    = set.Gauge("ambit.proxies", "{stream}", "Open streams of proxies, by the release of ztunnel.")
-		lagging    = set.Gauge("ambit.lagging_streams", "{stream}", "Streams that have owed an answer for more than a second.")
+		lagging    = set.Gauge("ambit.lagging_streams", "{stream}", "Streams of proxies and agents that have owed an answer for more than a second.")
 		rejecting  = set.Gauge("ambit.rejecting_streams", "{stream}", "Streams of proxies and agents with a rejection that still stands.")
 		meshed     = set.Gauge("ambit.meshed_nodes", "{node}", "Nodes that have meshed pods, by whether this replica serves their proxy.")
 		nacks      = set.Counter("ambit.nacks", "{response}", "Responses that clients rejected.")
@@ -73,7 +73,9 @@ func (r *Recorder) register(set *metrics.Set) error {
 				releases[s.Release]++
 				proxied[s.Node] = true
 			}
-			if kind != ambitv1.Client_KIND_OTHER && len(s.Standing) > 0 {
+			if kind == ambitv1.Client_KIND_OTHER { // a reader that falls behind holds up no node
+				continue
+			} else if len(s.Standing) > 0 {
 				standing++
 			}
 			lag := status.Lag(s, now)

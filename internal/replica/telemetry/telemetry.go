@@ -2,7 +2,7 @@
 //
 // The serving path only adds to atomic counters. Everything else is read from
 // the replica when somebody asks, apart from one sample of those counters each
-// second, for the dashboard's charts.
+// second, for the dashboard's charts and its verdict.
 package telemetry
 
 import (
@@ -83,6 +83,7 @@ type Recorder struct {
 
 	mu      sync.Mutex
 	samples ring[Sample]
+	minutes ring[minute]
 }
 
 // New returns a Recorder. It logs what it cannot do of what the OTEL_* variables ask.
@@ -92,7 +93,7 @@ func New(log *slog.Logger) *Recorder {
 		log.Warn("ignoring part of the OTEL_* variables", "error", err)
 	}
 	r := &Recorder{log: log, start: time.Now(), otlp: otlp}
-	r.samples.limit = maxSamples
+	r.samples.limit, r.minutes.limit = maxSamples, maxMinutes
 	for stage := range NumStages {
 		r.latency[stage].bounds, r.latency[stage].sumUnit = latencyBounds[:], us
 	}
@@ -175,8 +176,20 @@ func (r *Recorder) Delivered(d server.Delivery) {
 func (r *Recorder) Run(ctx context.Context) {
 	export := r.startOTLP(ctx)
 	defer export.stop()
-	for last := r.Totals(); pause.For(ctx, time.Second); {
+	var noted time.Time
+	note := func(s *Sample) {
+		m := r.minuteOf(s)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.minutes.push(m)
+		noted = s.End
+	}
+	last := r.Totals()
+	for note(&last); pause.For(ctx, time.Second); {
 		now := r.Totals()
+		if now.End.Sub(noted) >= time.Minute {
+			note(&now)
+		}
 		r.mu.Lock()
 		r.samples.push(now.Since(last))
 		r.mu.Unlock()

@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/ambit-mesh/ambit/cache"
+	"github.com/ambit-mesh/ambit/internal/replica/ca"
 	"github.com/ambit-mesh/ambit/server"
 	"github.com/ambit-mesh/ambit/watcher"
 	"github.com/ambit-mesh/ambit/watcher/fact"
@@ -120,6 +121,7 @@ func BenchmarkDelivered(b *testing.B) {
 func TestHistoryIsBounded(t *testing.T) {
 	r := newRecorder(t)
 	r.Source.Watch, r.Source.Sent = func() watcher.Status { return watcher.Status{} }, func() server.Stats { return server.Stats{} }
+	r.Source.CA = func() ca.Stats { return ca.Stats{} }
 	r.latency[Total].counts[3].Store(math.MaxUint32)
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())

@@ -953,6 +953,8 @@ type Replica struct {
 	Peers uint32 `protobuf:"varint,22,opt,name=peers,proto3" json:"peers,omitempty"`
 	// The xDS addresses of those in the same process, as in the demo.
 	LocalPeers []string `protobuf:"bytes,23,rep,name=local_peers,json=localPeers,proto3" json:"local_peers,omitempty"`
+	// The codes of the problems that its own metrics show, such as "ca-expiring".
+	Alarms []string `protobuf:"bytes,24,rep,name=alarms,proto3" json:"alarms,omitempty"`
 	// The other clusters of its mesh, sorted by ID.
 	Remotes       []*RemoteCluster `protobuf:"bytes,30,rep,name=remotes,proto3" json:"remotes,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1076,6 +1078,13 @@ func (x *Replica) GetPeers() uint32 {
 func (x *Replica) GetLocalPeers() []string {
 	if x != nil {
 		return x.LocalPeers
+	}
+	return nil
+}
+
+func (x *Replica) GetAlarms() []string {
+	if x != nil {
+		return x.Alarms
 	}
 	return nil
 }
@@ -4699,7 +4708,7 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"STATE_IDLE\x10\x02\x12\x11\n" +
 	"\rSTATE_WARNING\x10\x03\x12\x12\n" +
-	"\x0eSTATE_CRITICAL\x10\x04\"\xd4\x03\n" +
+	"\x0eSTATE_CRITICAL\x10\x04\"\xec\x03\n" +
 	"\aReplica\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12\x1a\n" +
@@ -4714,7 +4723,8 @@ const file_ambit_v1_admin_proto_rawDesc = "" +
 	"\bpolicies\x18\x15 \x01(\rR\bpolicies\x12\x14\n" +
 	"\x05peers\x18\x16 \x01(\rR\x05peers\x12\x1f\n" +
 	"\vlocal_peers\x18\x17 \x03(\tR\n" +
-	"localPeers\x121\n" +
+	"localPeers\x12\x16\n" +
+	"\x06alarms\x18\x18 \x03(\tR\x06alarms\x121\n" +
 	"\aremotes\x18\x1e \x03(\v2\x17.ambit.v1.RemoteClusterR\aremotes\"\xb7\x01\n" +
 	"\x04Node\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
