@@ -5,6 +5,8 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,16 +14,19 @@ import (
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 )
 
+// moveTimeout is how long a replica has to say how it is, when a client looks for another. gRPC gives a dial 20 seconds.
+const moveTimeout = 5 * time.Second
+
 // Subscription chooses the replica that an xDS client should follow, the healthiest if there
-// are several, and returns how to reach it. In a cluster, the client moves to another replica
-// when that one goes.
+// are several, and returns how to reach it. When its stream ends, the client moves to another
+// replica if that is healthier, and the target moves with it. Over TLS it stays, since a certificate is for one address.
 func (q *Querier) Subscription(cmd *cobra.Command) (client.Config, locate.Target, error) {
 	targets, err := q.Replicas(cmd)
 	if err != nil {
 		return client.Config{}, locate.Target{}, err
 	}
-	chosen := candidate{Target: targets[0]}
-	if len(targets) > 1 || q.Finder.InCluster() {
+	config, chosen, several := q.where.Security, candidate{Target: targets[0]}, len(targets) > 1 || q.Finder.InCluster()
+	if several {
 		answering := q.healthiest(cmd.Context(), targets)
 		if len(answering) == 0 {
 			return client.Config{}, locate.Target{}, q.NoAnswer()
@@ -29,30 +34,37 @@ func (q *Querier) Subscription(cmd *cobra.Command) (client.Config, locate.Target
 		chosen = answering[0]
 		chosen.warn(cmd)
 	}
-	config := q.where.Security
-	if config.Server = chosen.Address(); q.Finder.InCluster() {
-		config.Dial = q.redial(chosen.Target)
+	if config.Server = chosen.Address(); !several || config.CAFile != "" {
+		return config, chosen.Target, nil
 	}
-	return config, chosen.Target, nil
+	f := &follower{finder: q.Finder}
+	f.current.Store(&chosen.Target)
+	config.Dial = f.dial
+	return config, chosen.Through(func(ctx context.Context) (net.Conn, error) { return f.current.Load().Dial(ctx) }), nil
 }
 
-// redial returns a dialer that keeps to one replica for as long as that is there and can be
-// reached, and then tries the cluster's others in turn.
-func (q *Querier) redial(current locate.Target) func(context.Context) (net.Conn, error) {
-	var mu sync.Mutex
-	return func(ctx context.Context) (net.Conn, error) {
-		mu.Lock()
-		defer mu.Unlock()
-		conn, err := current.Dial(ctx)
-		if err == nil {
-			return conn, nil
+// A follower dials the replica for each stream of one client.
+type follower struct {
+	current atomic.Pointer[locate.Target]
+
+	mu      sync.Mutex
+	finder  *locate.Finder
+	dialled bool
+}
+
+// dial asks the replicas how they are before each stream but the first. That a port-forward opens
+// says nothing: it does to a pod whose program has crashed, or is not ready.
+func (f *follower) dial(ctx context.Context) (net.Conn, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.dialled {
+		targets, _ := f.finder.Replicas(ctx) // with none, the last is tried again
+		answering := (&Querier{Timeout: moveTimeout}).healthiest(ctx, targets)
+		stays := slices.IndexFunc(answering, func(c candidate) bool { return c.Name == f.current.Load().Name && c.problem == "" })
+		if len(answering) > 0 {
+			f.current.Store(&answering[max(stays, 0)].Target)
 		}
-		targets, _ := q.Finder.Replicas(ctx) // with none, the first error stands
-		if len(targets) == 0 {
-			return nil, err
-		}
-		next := slices.IndexFunc(targets, func(t locate.Target) bool { return t.Name == current.Name }) + 1
-		current = targets[next%len(targets)]
-		return current.Dial(ctx)
 	}
+	f.dialled = true
+	return f.current.Load().Dial(ctx)
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/base/pause"
 	"github.com/ambit-mesh/ambit/internal/base/sanitize"
 	"github.com/ambit-mesh/ambit/internal/cli/ask"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
@@ -29,7 +30,8 @@ type getOptions struct {
 	filter
 	q             ask.Querier
 	allNamespaces bool
-	replica       locate.Target
+	// replica is the one that is followed, and healthy finds another if that has failed.
+	replica, healthy locate.Target
 }
 
 // NewGetCommand returns "ambit get".
@@ -130,8 +132,8 @@ func (o *getOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	if o.replica = target; config.Dial != nil {
-		o.replica = target.Through(config.Dial)
+	if o.replica, o.healthy = target, target; config.Dial != nil {
+		o.healthy = target.Through(config.Dial)
 	}
 	if err := o.checkNode(cmd.Context()); err != nil {
 		return err
@@ -225,7 +227,7 @@ func (o *getOptions) follow(parent context.Context, c *client.Client, server str
 
 // list prints the current state.
 func (o *getOptions) list(ctx context.Context, c *client.Client, stderr io.Writer) error {
-	if err := o.selectObjects(ctx); err != nil {
+	if err := o.selectObjects(ctx, o.replica); err != nil {
 		return err
 	}
 	all := c.Resources(o.kind.xdsType)
@@ -261,15 +263,22 @@ func (o *getOptions) update(ctx context.Context, c *client.Client, u client.Upda
 	}
 	deleted := o.pick(o.kind, eventDeleted, u.Removed)
 	if len(u.Added)+len(u.Changed) > 0 {
-		if err := o.selectObjects(ctx); err != nil {
+		// The replica may go between sending a change and being asked about it. A watch waits for another.
+		err := o.selectObjects(ctx, o.replica)
+		for errors.Is(err, errAway) && pause.For(ctx, time.Second) {
+			err = o.selectObjects(ctx, o.healthy)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return o.print(slices.Concat(deleted, o.pick(o.kind, eventAdded, u.Added), o.pick(o.kind, eventModified, u.Changed)))
 }
 
+var errAway = errors.New("the server is not answering")
+
 // selectObjects asks which objects match, if that takes what xDS does not carry.
-func (o *getOptions) selectObjects(ctx context.Context) error {
+func (o *getOptions) selectObjects(ctx context.Context, replica locate.Target) error {
 	if o.selector == "" && !o.kind.needsObjects {
 		return nil
 	}
@@ -279,7 +288,7 @@ func (o *getOptions) selectObjects(ctx context.Context) error {
 	for _, kind := range o.kind.sources {
 		req.Kinds = append(req.Kinds, string(kind))
 	}
-	err := o.replica.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
+	err := replica.Ask(ctx, func(ctx context.Context, c ambitv1.AdminServiceClient) error {
 		found, err := c.Objects(ctx, req)
 		o.selected = map[fact.Key]bool{}
 		for _, ref := range found.GetObjects() {
@@ -287,8 +296,12 @@ func (o *getOptions) selectObjects(ctx context.Context) error {
 		}
 		return err
 	})
-	if err != nil {
-		return fmt.Errorf("cannot ask the server which objects match: %s", grpcstatus.Convert(err).Message())
+	switch s := grpcstatus.Convert(err); s.Code() {
+	case codes.OK:
+		return nil
+	case codes.Unavailable, codes.DeadlineExceeded, codes.FailedPrecondition:
+		return fmt.Errorf("cannot ask which objects match, since %w: %s", errAway, s.Message())
+	default:
+		return fmt.Errorf("cannot ask the server which objects match: %s", s.Message())
 	}
-	return nil
 }
