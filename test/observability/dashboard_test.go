@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -40,19 +41,21 @@ func TestDashboard(t *testing.T) {
 	demo := startDemo(t)
 	t.Run("the demo", func(t *testing.T) { showsTheDemo(t, open(t, demo)) })
 	t.Run("it holds still", func(t *testing.T) { holdsStill(open(t, demo)) })
+	t.Run("every link leads somewhere", func(t *testing.T) { everyLinkLeadsSomewhere(t, demo) })
 	t.Run("accessibility", func(t *testing.T) { isAccessible(t, open, demo) })
 }
 
 func TestDashboardOfRealReplicas(t *testing.T) {
 	open := browsertest.Launch(t)
 	t.Run("a fleet", func(t *testing.T) { showsAFleet(t, open) })
+	t.Run("several clusters", func(t *testing.T) { showsClusters(t, open) })
 	t.Run("markup stays text", func(t *testing.T) { keepsMarkupAsText(t, open) })
 	t.Run("an empty server that goes and returns", func(t *testing.T) { losesTheServer(t, open) })
 	t.Run("5000 nodes", func(t *testing.T) { showsManyNodes(t, open) })
 }
 
 func showsTheDemo(t *testing.T, p page) {
-	p.Sees("#verdict", "attention", "node-7", "reject their config: node-13", "!no proxy")
+	p.Sees("#verdict", "attention", "1s behind", "reject their config: node-13", "!no proxy")
 	p.Sees("#replicas", "ready", "18 streams")
 	p.Sees("#tiles", "Proxies36")
 	p.Sees("#nodes", "node-13rejecting", "node-7behind")
@@ -89,13 +92,24 @@ func showsTheDemo(t *testing.T, p page) {
 func holdsStill(p page) {
 	p.Choose("#change-filter [name=routine]", "true")
 	p.Sees("#changes", "Pod ")
-	p.Sees("#verdict", "node-7", "node-13")
+	p.Sees("#verdict", "node-13", "!no proxy")
 	p.Run(`document.querySelector("[data-column='3']").click()`) // by lag, so that the rows change places
-	for _, selector := range []string{"#changes tbody tr:nth-child(20) a", "#nodes a[href$=node-7]", "#rejections a", "#verdict a"} {
-		p.Run(fmt.Sprintf(`window.held = document.querySelector(%q); held.focus(); window.was = [held.textContent, document.getElementById("changes").scrollTop]`, selector))
+	for _, selector := range []string{"#changes tbody tr:nth-child(20) a", "#nodes tbody tr:last-child a", "#findings a", "#verdict [data-key=rejected] a"} {
+		p.Focus(selector)
+		p.Run(`window.was = [held.textContent, document.getElementById("changes").scrollTop]`)
 		p.Refreshes()
 		p.Holds(selector+" to keep the focus", `document.activeElement === held && held.textContent === was[0] && document.getElementById("changes").scrollTop === was[1]`)
 	}
+	// The row that opened the drawer is still there when that closes, however many changes have come.
+	p.Run(`document.getElementById("changes").scrollTop = 0`)
+	p.Focus("#changes a")
+	p.Press("\r")
+	p.Sees("#details", "A change to")
+	p.Refreshes()
+	p.Press(kb.Escape)
+	p.Until(`!document.getElementById("details").open`)
+	p.Holds("the focus to return to its row", `document.activeElement === held`)
+
 	p.Run(`getSelection().selectAllChildren(document.querySelector("#tiles > :last-child .figure")); window.was = String(getSelection())`)
 	p.Refreshes()
 	p.Holds("the selection to stay", `was !== "" && String(getSelection()) === was`)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -35,7 +36,7 @@ func runProxy(t *testing.T, r servetest.Replica, node string, rejected *atomic.V
 		for resp, err := p.Recv(); err == nil; resp, err = p.Recv() {
 			answer := &xdstest.Request{TypeUrl: resp.GetTypeUrl(), ResponseNonce: resp.GetNonce()}
 			for _, resource := range resp.GetResources() {
-				if resp.GetTypeUrl() == cache.Authorization.URL() && resource.GetName() == rejected.Load() {
+				if resp.GetTypeUrl() == cache.Authorization.URL() && rejected != nil && resource.GetName() == rejected.Load() {
 					answer.ErrorDetail = status.New(codes.InvalidArgument, resource.GetName()+": no good"+strings.Repeat(".", 3000)).Proto()
 				}
 			}
@@ -82,8 +83,8 @@ func showsAFleet(t *testing.T, open opener) {
 	a, b := start(0, ""), start(1, "")
 	addr := runDashboard(t, "--server", a.XDSAddr()+","+b.XDSAddr())
 	p := open(t, addr)
-	var none, rejected atomic.Value
-	runProxy(t, a, "a", &none)
+	var rejected atomic.Value
+	runProxy(t, a, "a", nil)
 	reader, err := client.New(client.Config{Server: a.XDSAddr(), Node: longName})
 	check(t, err)
 	go func() { _ = reader.Run(t.Context(), client.Handler{}) }()
@@ -132,14 +133,15 @@ func showsAFleet(t *testing.T, open opener) {
 	p.Sees("#change-range", "61 routine changes of pods left out")
 	p.Choose("#change-filter [name=kind]", "Pod")
 	p.Sees("#change-range", "36 older")
-	// Replicas date a burst differently, so pages can overlap and their number varies.
-	for pages := 1; !browsertest.Evaluate[bool](p, `document.getElementById("changes").textContent.includes("shop/cart deleted")`); pages++ {
-		if pages == 10 {
-			t.Fatal("the older pages do not lead to the first change")
-		}
-		p.Run(`window.was = document.getElementById("change-range").textContent`)
+	const rows = `[...document.querySelectorAll("#changes tbody tr")].map((row) => row.cells[1].textContent)`
+	listed := browsertest.Evaluate[[]string](p, rows)
+	for _, older := range []string{"11 older", "!older"} {
 		p.Click("#changes-older")
-		p.Until(`!["", was].includes(document.getElementById("change-range").textContent)`)
+		p.Sees("#change-range", older)
+		listed = append(listed, browsertest.Evaluate[[]string](p, rows)...)
+	}
+	if slices.Sort(listed); len(listed) != 61 || len(slices.Compact(slices.Clone(listed))) != 61 {
+		t.Errorf("the pages have %q, want 61 changes, each once", listed)
 	}
 	p.Type("#change-filter [name=since]", "soon")
 	p.Sees("#changes", "it must be an age")

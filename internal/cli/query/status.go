@@ -66,19 +66,24 @@ a problem, such as a node that has meshed pods and no proxy.`,
 	return cmd
 }
 
-// addObservations asks the agents directly. If they are too many, those with no stream come first.
+// addObservations asks the agents directly.
 func addObservations(cmd *cobra.Command, q *ask.Querier, s *ambitv1.StatusResponse, only string) {
-	nodes := map[string]*ambitv1.Node{}
-	for _, n := range s.GetNodes() {
-		nodes[n.GetName()] = n
-	}
 	agents := q.Agents(cmd.Context(), only)
 	if len(agents) > maxAgentsAsked {
-		slices.SortStableFunc(agents, func(x, y locate.Target) int { return cmp.Compare(nodes[x.Node].GetAgents(), nodes[y.Node].GetAgents()) })
 		cmdutil.Warnf(cmd, "asking only %d of the %d agents directly; name a node to ask its own", maxAgentsAsked, len(agents))
-		agents = agents[:maxAgentsAsked]
+		agents = agentsToAsk(agents, s.GetNodes())
 	}
 	status.MergeAgents(s, q.Observe(cmd.Context(), agents), only != "")
+}
+
+// agentsToAsk picks from too many, first those with no stream.
+func agentsToAsk(agents []locate.Target, nodes []*ambitv1.Node) []locate.Target {
+	streams := map[string]uint32{}
+	for _, n := range nodes {
+		streams[n.GetName()] = n.GetAgents()
+	}
+	slices.SortStableFunc(agents, func(x, y locate.Target) int { return cmp.Compare(streams[x.Node], streams[y.Node]) })
+	return agents[:maxAgentsAsked]
 }
 
 func printStatus(p *cmdutil.Page, s *ambitv1.StatusResponse, inFull bool) {

@@ -1,6 +1,7 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -17,7 +18,6 @@ import (
 	"github.com/ambit-mesh/ambit/internal/analysis/preview"
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
-	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
 // A page of changes has pageSize, and the details of a node or an object list recentChanges.
@@ -29,6 +29,8 @@ type changePage struct {
 	// Older counts those after the page, and Next is the "until" that lists them.
 	Older int    `json:"older"`
 	Next  string `json:"next"`
+	// Again is the "until" that lists this page, however many changes come after it.
+	Again string `json:"again"`
 	// Skipped counts the routine changes that were left out.
 	Skipped      uint32 `json:"skipped"`
 	HistorySince int64  `json:"historySince"`
@@ -103,6 +105,7 @@ func (d *dashboard) changes(ctx context.Context, query url.Values) (page changeP
 		page.Skipped = found.GetRoutine()
 	}
 	for _, c := range found.GetChanges() {
+		page.Again = cmp.Or(page.Again, c.GetTime().AsTime().Add(1).Format(time.RFC3339Nano))
 		page.Next = c.GetTime().AsTime().Format(time.RFC3339Nano)
 		page.Changes = append(page.Changes, change{
 			Link: changeRef(c), Time: c.GetTime().AsTime().UnixMilli(), Verb: changes.Verb(c), Manager: strings.Join(c.GetManagers(), " or "),
@@ -130,11 +133,11 @@ func holdupsOf(c *ambitv1.Change, most int) []holdup {
 	add("rejected by", rejected, rejecting, nodeRef)
 	add("behind", warn, r.GetBehind(), nodeRef)
 	add("no proxy", bad, r.GetAbsent(), nodeRef)
-	add("not seen by", bad, status.FirstNames(slices.Clone(c.GetNotSeenBy()), most), func(string) *ref { return nil })
+	add("not seen by", bad, status.FirstNames(c.GetNotSeenBy(), most), func(string) *ref { return nil })
 	return list
 }
 
-// change describes the change to an object that is nearest to a time, since replicas differ on that.
+// change describes the change to an object that is nearest to a time. That moves when the replica that saw it first goes.
 func (d *dashboard) change(ctx context.Context, about ref) ([]section, error) {
 	nanos, err := strconv.ParseInt(about.At, 10, 64)
 	if err != nil {
@@ -236,10 +239,10 @@ func accessOf(a *ambitv1.MovedAccess) section {
 	return s
 }
 
-// history lists the latest changes to an object, or that bear on a node. It returns the newest too, or nil.
-func (d *dashboard) history(ctx context.Context, about ref) (section, *ambitv1.Change) {
+// history lists the latest changes to an object, or those bearing on a node. It returns the newest too, or nil.
+func (d *dashboard) history(ctx context.Context, about ref, bearing bool) (section, *ambitv1.Change) {
 	req := &ambitv1.ChangesRequest{Kind: string(about.Kind), Limit: recentChanges}
-	if req.Namespace, req.Name = about.path(); about.Kind == fact.KindNode {
+	if req.Namespace, req.Name = about.path(); bearing {
 		req = &ambitv1.ChangesRequest{Node: about.Name, Limit: recentChanges}
 		req.SkipRoutine, _ = changes.Crowded(req, d.asker(ctx)) // the next call shows a failure
 	}

@@ -41,8 +41,20 @@ type Options struct {
 	Own bool
 	// Source says where the replicas were found.
 	Source string
-	// Observed, if set, returns what the agents last said of their nodes, and those that did not answer.
-	Observed func() ([]*ambitv1.ObservedPods, []*ambitv1.Unreachable)
+	// Survey, if set, returns the latest.
+	Survey func() Survey
+}
+
+// A Survey is what is known of a cluster besides what its replicas say.
+type Survey struct {
+	// Agents has what they said of their nodes, and Silent those that did not answer. Unasked counts the others.
+	Agents  []*ambitv1.ObservedPods
+	Silent  []*ambitv1.Unreachable
+	Unasked int
+	// Pending says that they have yet to be asked.
+	Pending bool
+	// Unlisted says why the replicas could not be found again.
+	Unlisted error
 }
 
 type dashboard struct {
@@ -59,6 +71,7 @@ type snapshot struct {
 	status *ambitv1.StatusResponse
 	// unseen counts the replicas that share the nodes, and that this page cannot ask.
 	unseen int
+	survey Survey
 	// state is the encoded state of the page.
 	state func() (json.RawMessage, error)
 }
@@ -96,10 +109,10 @@ func (d *dashboard) snapshot(ctx context.Context) *snapshot {
 	for _, r := range s.status.GetReplicas() {
 		s.unseen = max(s.unseen, int(r.GetPeers())+1-len(s.status.GetReplicas())-len(s.status.GetUnreachable()))
 	}
-	if d.opts.Observed != nil {
-		observed, silent := d.opts.Observed()
-		status.MergeAgents(s.status, observed, false)
-		s.status.Unreachable = append(s.status.Unreachable, silent...)
+	if d.opts.Survey != nil {
+		s.survey = d.opts.Survey()
+		status.MergeAgents(s.status, s.survey.Agents, false)
+		s.status.Unreachable = append(s.status.Unreachable, s.survey.Silent...)
 	}
 	if s.partial(d.opts) {
 		// A node's other clients may be on another replica, so it needs none of this one.

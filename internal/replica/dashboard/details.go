@@ -64,12 +64,14 @@ const (
 // details describes what a link names. An object that is gone still has its history.
 func (d *dashboard) details(ctx context.Context, query url.Values) (sections []section, err error) {
 	about := ref{fact.Kind(query.Get("kind")), query.Get("name"), query.Get("at")}
-	if _, name := about.path(); kinds.Named(about.Kind) == nil || name == "" {
+	if _, name := about.path(); kinds.Named(about.Kind) == nil && about.Kind != kindWorkload || name == "" {
 		return nil, grpcstatus.Errorf(codes.InvalidArgument, "%.320q is not a kind and namespace/name", about.title())
 	}
 	switch {
 	case about.At != "":
 		return d.change(ctx, about)
+	case about.Kind == kindWorkload:
+		return d.workload(ctx, about)
 	case about.Kind == fact.KindNode:
 		sections, err = d.node(ctx, about.Name)
 	case about.Kind == fact.KindPod:
@@ -80,7 +82,7 @@ func (d *dashboard) details(ctx context.Context, query url.Values) (sections []s
 	if err != nil && grpcstatus.Code(err) != codes.NotFound {
 		return nil, err
 	}
-	history, latest := d.history(ctx, about)
+	history, latest := d.history(ctx, about, about.Kind == fact.KindNode && err == nil)
 	switch {
 	case err == nil:
 	case latest.GetType() == ambitv1.Change_TYPE_DELETED && *objectRef(latest.GetObject()) == about:
@@ -138,7 +140,7 @@ func (d *dashboard) node(ctx context.Context, name string) ([]section, error) {
 	}
 	for _, c := range snap.status.GetClients() {
 		if status.ServedNode(c) == name && len(sections) < maxRows {
-			sections = append(sections, section{Title: kindOf(c), Rows: clientRows(c)})
+			sections = append(sections, section{Title: kindOf(c), Rows: clientRows(c, snap)})
 		}
 	}
 
@@ -169,9 +171,16 @@ func (d *dashboard) nodeRows(snap *snapshot, h status.NodeHealth) (rows []row) {
 			rows = append(rows, row{Label: "Config", Text: "Rejects " + status.Rejected(h.Rejections[len(h.Rejections)-1]), Tone: rejected})
 		case status.CodeBehind:
 			rows = append(rows, row{Label: "Lag", Text: changes.Brief(h.Lag), Tone: warn})
+		case status.CodeBrokenCapture:
+			rows = append(rows, row{Label: "Capture", Text: "Its agent says that some is broken.", Tone: bad})
+		case status.CodePendingCapture:
+			rows = append(rows, row{Label: "Capture", Text: "Pods are waiting, and no ztunnel is connected to its agent.", Tone: bad})
 		case status.CodeNoAgent:
 			rows = append(rows, row{Label: "Agent", Text: "None is connected, so new meshed pods may be waiting.", Tone: warn})
 		}
+	}
+	if why := staleness(snap.status, h.Replica); why != "" {
+		rows = append(rows, row{Label: "Replica", Text: h.Replica + " may be out of date.", Note: why, Tone: warn})
 	}
 	for _, pod := range h.GetObserved().GetPods() {
 		path := pod.GetNamespace() + "/" + pod.GetName()
@@ -180,6 +189,8 @@ func (d *dashboard) nodeRows(snap *snapshot, h status.NodeHealth) (rows []row) {
 	switch {
 	case len(rows) > 0:
 		return rows
+	case h.Syncing:
+		return []row{{Label: "Config", Text: "It has yet to answer its first state.", Tone: warn}}
 	case h.GetProxies() > 0:
 		return []row{{Label: "Config", Text: "It is keeping up, and rejects nothing.", Tone: good}}
 	case snap.partial(d.opts):
@@ -189,8 +200,8 @@ func (d *dashboard) nodeRows(snap *snapshot, h status.NodeHealth) (rows []row) {
 	}
 }
 
-func clientRows(c *ambitv1.Client) []row {
-	rows := []row{deliveryRow("State", c), {Label: "Replica", Text: c.GetReplica()}}
+func clientRows(c *ambitv1.Client, snap *snapshot) []row {
+	rows := []row{deliveryRow("State", c, snap), {Label: "Replica", Text: c.GetReplica()}}
 	if took := c.GetLatency().AsDuration(); took > 0 {
 		rows = append(rows, row{Label: "Latest push", Text: changes.Brief(took) + " from event to answer"})
 	}
@@ -205,7 +216,7 @@ func clientRows(c *ambitv1.Client) []row {
 		row{Label: "ID", Text: c.GetId()})
 }
 
-func deliveryRow(label string, c *ambitv1.Client) row {
+func deliveryRow(label string, c *ambitv1.Client, snap *snapshot) row {
 	switch lag, standing := changes.Brief(c.GetLag().AsDuration()), c.GetRejections(); {
 	case len(standing) > 0:
 		return row{Label: label, Text: "Rejects " + status.Rejected(standing[len(standing)-1]), Tone: rejected}
@@ -213,6 +224,8 @@ func deliveryRow(label string, c *ambitv1.Client) row {
 		return row{Label: label, Text: "Has not answered its first state, after " + lag, Tone: warn}
 	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_BEHIND:
 		return row{Label: label, Text: "Behind by " + lag, Tone: warn}
+	case staleness(snap.status, c.GetReplica()) != "":
+		return row{Label: label, Text: "Has all that " + c.GetReplica() + " has, which may be out of date", Tone: warn}
 	default:
 		return row{Label: label, Text: "Has answered every change", Tone: good}
 	}
@@ -226,24 +239,22 @@ func (d *dashboard) pod(ctx context.Context, about ref) ([]section, error) {
 	}
 	p := status.MergeExplanations(answers)
 	e := p.GetEnrollment()
-	if d.opts.Observed != nil {
-		agents, _ := d.opts.Observed()
-		for _, observed := range agents {
-			// The agent's word may be older than the pod.
-			if slices.ContainsFunc(observed.GetPods(), func(o *ambitv1.ObservedPod) bool { return o.GetUid() == e.GetUid() }) {
-				status.MergeObserved(p, observed)
-			}
+	snap := d.snapshot(ctx)
+	for _, observed := range snap.survey.Agents {
+		// The agent's word may be older than the pod.
+		if slices.ContainsFunc(observed.GetPods(), func(o *ambitv1.ObservedPod) bool { return o.GetUid() == e.GetUid() }) {
+			status.MergeObserved(p, observed)
 		}
 	}
 	node := section{Title: "Its node", Empty: "It has not been scheduled."}
 	if e.GetNode() != "" {
 		node.Rows = []row{{Label: "Node", Text: e.GetNode(), Link: nodeRef(e.GetNode())}}
 		if p.GetDelivery() == ambitv1.Delivery_DELIVERY_DISCONNECTED && e.GetMode() == ambitv1.Enrollment_AMBIENT {
-			node.Rows = append(node.Rows, d.noProxy(d.snapshot(ctx)))
+			node.Rows = append(node.Rows, d.noProxy(snap))
 		}
 	}
 	for _, c := range p.GetClients() {
-		node.Rows = append(node.Rows, deliveryRow(kindOf(c), c))
+		node.Rows = append(node.Rows, deliveryRow(kindOf(c), c, snap))
 	}
 	services := section{Title: "Services", Empty: "It is a member of none."}
 	for _, s := range p.GetServices() {
@@ -275,7 +286,7 @@ func policyRows(policies []*ambitv1.ExplainedPolicy) (rows []row) {
 func findingsSection(findings []*ambitv1.Finding) section {
 	s := section{Title: "Findings", Empty: "None."}
 	for _, f := range findings {
-		s.Rows = append(s.Rows, row{Label: f.GetCode(), Text: f.GetObject() + ": " + f.GetEffect(), Note: f.GetFix()})
+		s.Rows = append(s.Rows, row{Label: f.GetCode(), Text: f.GetObject(), Link: titleRef(f.GetObject()), Note: f.GetEffect() + " " + f.GetFix()})
 	}
 	return s
 }
@@ -318,21 +329,46 @@ func (d *dashboard) object(ctx context.Context, about ref) (sections []section, 
 	workloads, services := section{Title: "Workloads"}, section{Title: "Services"}
 	for _, w := range x.GetWorkloads() {
 		workloads.Rows = append(workloads.Rows, row{
-			Label: fmt.Sprintf("%d of %d ready", w.GetReady(), w.GetPods()), Text: w.GetName(), Note: strings.TrimSuffix("Proxy: "+w.GetProxy()+". "+w.GetNote(), " "),
+			Label: fmt.Sprintf("%d of %d ready", w.GetReady(), w.GetPods()), Text: w.GetName(), Link: &ref{Kind: kindWorkload, Name: w.GetName()},
+			Note: strings.TrimSuffix("Proxy: "+w.GetProxy()+". "+w.GetNote(), " "),
 		})
 	}
 	for _, s := range x.GetServices() {
 		services.Rows = append(services.Rows, row{Label: "Service", Text: s.GetHostname(), Link: titleRef(s.GetObject()), Note: s.GetNote()})
 	}
+	clusters := section{Title: "Clusters"}
+	for _, c := range answer.GetClusters() {
+		r := row{Label: c.GetCluster(), Text: cmp.Or(c.GetMissing(), counted(int(c.GetEndpoints()), "endpoint")), Note: c.GetNote()}
+		if c.GetGateway() != "" {
+			r.Text += ", through " + c.GetGateway()
+		}
+		clusters.Rows = append(clusters.Rows, r)
+	}
 	if x.GetOmitted() > 0 {
 		what.Rows = append(what.Rows, row{Label: "More", Text: counted(int(x.GetOmitted()), "row") + " below did not fit."})
 	}
-	for _, s := range []section{what, workloads, services, {Title: "Policies", Rows: policyRows(x.GetPolicies())}, findingsSection(answer.GetFindings())} {
+	for _, s := range []section{what, clusters, workloads, services, {Title: "Policies", Rows: policyRows(x.GetPolicies())}, findingsSection(answer.GetFindings())} {
 		if len(s.Rows) > 0 {
 			sections = append(sections, s)
 		}
 	}
 	return sections, nil
+}
+
+// workload lists what is named after one, as its pods are.
+func (d *dashboard) workload(ctx context.Context, about ref) ([]section, error) {
+	namespace, name := about.path()
+	found, err := askAny(ctx, d, ambitv1.AdminServiceClient.Objects, &ambitv1.ObjectsRequest{
+		Kinds: []string{string(fact.KindPod), string(fact.KindWorkloadEntry), string(fact.KindServiceEntry)}, Namespace: namespace, Prefix: name, Limit: maxRows,
+	})
+	list := section{Title: fmt.Sprintf("Named after it (%d)", found.GetTotal()), Empty: "This cluster has no such pod or entry."}
+	for _, o := range found.GetObjects() {
+		list.Rows = append(list.Rows, row{Label: o.GetKind(), Text: objectRef(o).Name, Link: objectRef(o)})
+	}
+	if rest := int(found.GetTotal()) - len(list.Rows); rest > 0 {
+		list.Rows = append(list.Rows, row{Label: "More", Text: fmt.Sprintf("%d are not listed.", rest)})
+	}
+	return []section{list}, err
 }
 
 func meshRows(p *ambitv1.ExplainPodResponse) []row {
@@ -366,7 +402,7 @@ func waypointRows(w *ambitv1.Waypoint) []row {
 	case w.GetGateway() == "":
 		return nil
 	case w.GetUsed():
-		return []row{{Label: "Waypoint", Text: w.GetGateway(), Note: w.GetReason()}}
+		return []row{{Label: "Waypoint", Text: w.GetGateway(), Link: &ref{Kind: fact.KindGateway, Name: w.GetGateway()}, Note: w.GetReason()}}
 	default:
 		return []row{{Label: "Waypoint", Text: w.GetGateway() + " (not used)", Note: w.GetReason(), Tone: warn}}
 	}

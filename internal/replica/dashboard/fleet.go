@@ -103,7 +103,7 @@ func (f *fleet) answering() (up []Replica, down []*ambitv1.Unreachable) {
 }
 
 func (f *fleet) probe(r Replica, o *outage) {
-	_, err := call(context.Background(), r, quickTimeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Brief: true})
+	_, err := call(context.Background(), r, quickTimeout, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{AllFindings: true})
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if o.probing, o.err = false, err; err == nil {
@@ -168,12 +168,10 @@ func isFinal(err error) bool {
 
 // askAny is for a question that every replica answers alike. It prefers one that is current.
 func askAny[Req, Resp any](ctx context.Context, d *dashboard, m method[Req, Resp], req Req) (resp Resp, err error) {
-	stale := map[string]int{}
-	for _, r := range d.snapshot(ctx).status.GetReplicas() {
-		stale[r.GetName()] = min(len(r.GetUnready()+r.GetDegraded()), 1)
-	}
+	fleet := d.snapshot(ctx).status
+	stale := func(r Replica) int { return min(len(staleness(fleet, r.Name)), 1) }
 	up, _ := d.fleet.answering()
-	slices.SortStableFunc(up, func(a, b Replica) int { return stale[a.Name] - stale[b.Name] })
+	slices.SortStableFunc(up, func(a, b Replica) int { return stale(a) - stale(b) })
 	err = errNoAnswer
 	for _, r := range up {
 		if resp, err = call(ctx, r, slowTimeout, m, req); err == nil || isFinal(err) {

@@ -19,6 +19,9 @@ type ref struct {
 	At string `json:"at,omitempty"`
 }
 
+// kindWorkload stands for the pods of a Deployment or the like, which is no object that ambit reads.
+const kindWorkload fact.Kind = "Workload"
+
 func nodeRef(name string) *ref { return &ref{Kind: fact.KindNode, Name: name} }
 
 func objectRef(o *ambitv1.ObjectRef) *ref {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ambit-mesh/ambit/internal/analysis/status"
@@ -23,8 +24,10 @@ func millisOf(d time.Duration) millis { return millis(d.Microseconds()) / 1000 }
 type state struct {
 	Source  string  `json:"source"`
 	Verdict verdict `json:"verdict"`
-	// Notice says what the page cannot see.
-	Notice string `json:"notice"`
+	// Notices say what the page cannot see.
+	Notices []string `json:"notices"`
+	// Answering counts the replicas that answer.
+	Answering int `json:"answering"`
 	// Partial says that this is the page of one replica among several.
 	Partial  bool     `json:"partial"`
 	Replicas []member `json:"replicas"`
@@ -75,6 +78,8 @@ type node struct {
 	Lag     millis `json:"lag"`
 	Latency millis `json:"latency"`
 	Syncing bool   `json:"syncing,omitempty"`
+	// Stale says that its replica is not ready, or may be out of date.
+	Stale bool `json:"stale,omitempty"`
 	// Absent says that it has no proxy, whether or not that is a problem.
 	Absent   bool     `json:"absent,omitempty"`
 	Problems []string `json:"problems,omitempty"`
@@ -105,7 +110,7 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 	fleet := snap.status
 	s := state{
 		Source: opts.Source, Verdict: verdictOf(fleet.GetHealth()), Replicas: replicasOf(fleet), Clusters: clustersOf(fleet),
-		Partial: snap.partial(opts), Nodes: []node{}, Rejections: []rejection{},
+		Partial: snap.partial(opts), Answering: len(fleet.GetReplicas()), Notices: noticesOf(snap, opts), Nodes: []node{}, Rejections: []rejection{},
 	}
 	s.Series, s.Minute = seriesOf(pushes)
 	s.Findings, s.FindingCount = findingsOf(fleet.GetReplicas())
@@ -121,7 +126,8 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 	for _, h := range status.Nodes(fleet) {
 		s.Proxies, s.Agents = s.Proxies+h.GetProxies(), s.Agents+h.GetAgents()
 		s.Nodes = append(s.Nodes, node{
-			Name: h.GetName(), Replica: h.Replica, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing, Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
+			Name: h.GetName(), Replica: h.Replica, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing,
+			Stale: staleness(fleet, h.Replica) != "", Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
 		})
 		for _, nack := range h.Rejections {
 			s.Rejections = append(s.Rejections, rejection{
@@ -134,18 +140,59 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 	slices.SortStableFunc(s.Rejections, func(a, b rejection) int { return cmp.Compare(b.Time, a.Time) })
 	s.RejectionCount, s.Rejections = len(s.Rejections), s.Rejections[:min(len(s.Rejections), maxRejections)]
 
-	switch noProxy := slices.ContainsFunc(s.Verdict.Problems, func(p problem) bool { return p.Code == status.CodeNoProxy }); {
-	case snap.partial(opts):
-		s.Notice = fmt.Sprintf("This is one of %d replicas, and it shows only the nodes that it serves. Run \"ambit dashboard\" for the whole fleet.", snap.unseen+len(s.Replicas))
-		if len(s.Verdict.Problems) == 0 {
-			s.Verdict.Tone, s.Verdict.Summary = quiet, "Nothing is wrong on this replica, which cannot speak for the others"
-		}
-	case snap.unseen > 0:
-		s.Notice = fmt.Sprintf("The replicas know of %d more, which this page does not ask. Their nodes show as having no proxy.", snap.unseen)
-	case opts.Own && noProxy && len(s.Replicas) == 1:
-		s.Notice = "This page shows one replica. If there are others, run \"ambit dashboard\" for the whole fleet."
+	// What the page cannot see may be wrong, so it is not green.
+	switch {
+	case len(s.Verdict.Problems) > 0 || s.Answering == 0:
+	case s.Partial:
+		s.Verdict.Tone, s.Verdict.Summary = quiet, "Nothing is wrong on this replica, which cannot speak for the others"
+	case snap.survey.Unlisted != nil:
+		s.Verdict.Tone, s.Verdict.Summary = quiet, "Nothing is wrong on the replicas that were last found"
+	case snap.survey.Pending:
+		s.Verdict.Tone, s.Verdict.Summary = quiet, "Nothing is wrong on the replicas. The agents are being asked"
 	}
 	return s
+}
+
+func noticesOf(snap *snapshot, opts Options) []string {
+	notices, replicas := []string{}, len(snap.status.GetReplicas())
+	add := func(format string, args ...any) { notices = append(notices, fmt.Sprintf(format, args...)) }
+	noProxy := slices.ContainsFunc(snap.status.GetHealth().GetProblems(), func(p *ambitv1.Health_Problem) bool { return p.GetCode() == status.CodeNoProxy })
+	switch {
+	case snap.partial(opts):
+		add(`This is one of %d replicas, and it shows only the nodes that it serves. Run "ambit dashboard" for the whole fleet.`, snap.unseen+replicas)
+	case snap.unseen > 0:
+		add("The replicas know of %d more, which this page does not ask. Their nodes show as having no proxy.", snap.unseen)
+	case opts.Own && noProxy && replicas == 1:
+		add(`This page shows one replica. If there are others, run "ambit dashboard" for the whole fleet.`)
+	}
+	if err := snap.survey.Unlisted; err != nil {
+		cause, _, _ := strings.Cut(err.Error(), "\n") // the rest is advice for a command that is starting
+		add("These are the replicas that were last found. The latest search %s", cause)
+	}
+	if silent := snap.survey.Silent; len(silent) > 0 {
+		add("Broken capture would not show where an agent could not be asked: %s %s (%s)%s.", silent[0].GetKind(), silent[0].GetName(), silent[0].GetError(), andMore(len(silent)-1))
+	}
+	if n := snap.survey.Unasked; n > 0 {
+		add(`Broken capture would not show for %s more than the page asks. "ambit status NODE" asks a node's own.`, counted(n, "agent"))
+	}
+	return notices
+}
+
+func andMore(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", and %d more", n)
+}
+
+// staleness says why a replica may be out of date, if it may.
+func staleness(fleet *ambitv1.StatusResponse, replica string) string {
+	for _, r := range fleet.GetReplicas() {
+		if r.GetName() == replica {
+			return cmp.Or(r.GetUnready(), r.GetDegraded())
+		}
+	}
+	return ""
 }
 
 func verdictOf(h *ambitv1.Health) verdict {
@@ -172,6 +219,8 @@ func replicasOf(fleet *ambitv1.StatusResponse) []member {
 			m.State, m.Tone, m.Note = "not ready", bad, r.GetUnready()
 		} else if r.GetDegraded() != "" {
 			m.State, m.Tone, m.Note = "stale by "+r.GetStaleness().AsDuration().Round(time.Second).String(), bad, r.GetDegraded()
+		} else if len(r.GetAlarms()) > 0 {
+			m.State, m.Tone = strings.Join(r.GetAlarms(), ", "), warn
 		}
 		members = append(members, m)
 	}

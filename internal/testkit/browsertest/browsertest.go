@@ -102,26 +102,31 @@ func (p Page) Sees(selector string, texts ...string) {
 // ClickAt clicks at an offset from the top left corner of an element.
 func (p Page) ClickAt(selector string, x, y float64) {
 	p.t.Helper()
-	corner := Evaluate[[2]float64](p, fmt.Sprintf(`((e) => {
-		e.scrollIntoView({block: "nearest"});
-		const box = e.getClientRects()[0];
-		return [box.x, box.y];
-	})(document.querySelector(%q))`, selector))
-	p.Do(chromedp.MouseClickXY(corner[0]+x, corner[1]+y))
+	p.with(selector, fmt.Sprintf(`const box = e.getBoundingClientRect();
+		e.dispatchEvent(new MouseEvent("click", {bubbles: true, clientX: box.x + %g, clientY: box.y + %g}))`, x, y))
 }
 
 // Click clicks an element.
-func (p Page) Click(selector string) {
+func (p Page) Click(selector string) { p.t.Helper(); p.with(selector, `e.focus(); e.click()`) }
+
+// with waits until an element is visible, and runs a script on it as e. That is one step, since a
+// refresh could otherwise move or replace the element in between.
+func (p Page) with(selector, script string) {
 	p.t.Helper()
-	// In one step, since a refresh can move the element between finding it and a click on that spot.
-	p.Holds(selector+" to be visible", fmt.Sprintf(`((e) => e.checkVisibility() && (e.focus(), e.click(), true))(document.querySelector(%q))`, selector))
+	p.Until(fmt.Sprintf(`((e) => { if (!e?.checkVisibility()) return false; %s; return true })(document.querySelector(%q))`, script, selector))
 }
+
+// Focus gives an element the focus, and names it window.held.
+func (p Page) Focus(selector string) { p.t.Helper(); p.with(selector, `e.focus(); window.held = e`) }
+
+// Press presses some keys.
+func (p Page) Press(keys string) { p.t.Helper(); p.Do(chromedp.KeyEvent(keys)) }
 
 // Type replaces the text of an input by key presses.
 func (p Page) Type(selector, text string) {
 	p.t.Helper()
-	p.Run(fmt.Sprintf(`((e) => (e.focus(), e.select()))(document.querySelector(%q))`, selector))
-	p.Do(chromedp.KeyEvent(text))
+	p.with(selector, `e.focus(); e.select()`)
+	p.Press(text)
 }
 
 // Choose picks the option of a select.

@@ -3,7 +3,7 @@
 import { refreshChanges } from "./changes.js";
 import { Chart } from "./chart.js";
 import { freezeDetails, refreshDetails } from "./details.js";
-import { Refusal, byId, clock, count, duration, get } from "./dom.js";
+import { Refusal, byId, clock, count, duration, get, unknown } from "./dom.js";
 import { updateNodes } from "./nodes.js";
 import { updatePanels } from "./panels.js";
 import "./search.js";
@@ -16,8 +16,8 @@ const liveFor = 4000;
 
 const root = document.documentElement;
 const stage = /** @type {HTMLSelectElement} */ (byId("stage"));
-const latency = new Chart(byId("latency"), duration, "Nothing has been timed in five minutes.");
-const churn = new Chart(byId("churn"), count, "No event or push in five minutes.");
+const latency = new Chart(byId("latency"), duration);
+const churn = new Chart(byId("churn"), count);
 
 /** @type {State | undefined} */ let state;
 let heard = 0, asked = 0, paused = false, trouble = "";
@@ -33,7 +33,9 @@ function judge() {
   byId("lost").hidden = !frozen;
   document.body.classList.toggle("frozen", Boolean(frozen));
   document.body.classList.toggle("paused", paused);
-  document.title = paused ? "ambit (paused)" : frozen ? "ambit (disconnected)" : state?.verdict.problems.length ? "ambit: " + state.verdict.summary : "ambit";
+  // A page that has only just been resumed, or come into view, has no cause for alarm yet.
+  document.body.classList.toggle("calm", paused || (!trouble && Date.now() - asked < liveFor));
+  document.title = paused ? "ambit (paused)" : document.hidden ? "ambit (not watching)" : frozen ? "ambit (disconnected)" : state?.verdict.problems.length ? "ambit: " + state.verdict.summary : "ambit";
   freezeDetails(frozen && (paused ? "Paused: this is not being updated." : "Not live: this may be out of date."));
   return frozen !== was;
 }
@@ -41,8 +43,8 @@ function judge() {
 function drawCharts() {
   if (!state) return;
   const end = frozen ? heard : undefined;
-  latency.update(state.series, end, ["p50", "p90", "p99"].map((label, i) => ({ label, color: "s" + i, value: (p) => p.latency[stage.value]?.[i] })));
-  churn.update(state.series, end, [
+  latency.update(state.series, end, state.answering ? "Nothing has been timed in five minutes." : unknown, ["p50", "p90", "p99"].map((label, i) => ({ label, color: "s" + i, value: (p) => p.latency[stage.value]?.[i] })));
+  churn.update(state.series, end, state.answering ? "No event or push in five minutes." : unknown, [
     { label: "changes", color: "s0", value: (p) => p.changes },
     { label: "irrelevant", color: "s3", value: (p) => p.irrelevant },
     { label: "pushes", color: "s1", value: (p) => p.pushes },

@@ -1,6 +1,7 @@
 // @ts-check
 // The list of changes, with the filters and the pages of "ambit changes".
-import { Refusal, byId, clock, count, duration, el, enable, explain, get, hashOf, keyed, link, names, plural, table, whenPressed } from "./dom.js";
+import { byId, clock, count, duration, el, enable, explain, get, hashOf, keyed, link, names, plural, table, whenPressed } from "./dom.js";
+import { opener } from "./details.js";
 import { show } from "./show.js";
 
 /** @typedef {import("./types.js").Change} Change */
@@ -8,6 +9,10 @@ import { show } from "./show.js";
 
 const form = /** @type {HTMLFormElement} */ (byId("change-filter")), list = byId("changes");
 
+const readForm = () => Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
+
+/** The filters as they were when the viewer last stopped typing. */
+let chosen = readForm();
 /** The "until" of each page that has been turned to. The last is that of the current one. @type {string[]} */
 let cursors = [];
 /** @type {ChangePage | undefined} */ let page;
@@ -18,16 +23,16 @@ let latest = 0, busy = false, typing = 0;
 /** Rows would move too fast to read, click or copy. */
 function inUse() {
   const selection = getSelection();
-  return list.matches(":hover, :has(:focus)") || list.scrollTop > 0 || Boolean(selection && !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(list));
+  return list.matches(":hover, :has(:focus)") || list.contains(opener) || list.scrollTop > 0 || Boolean(selection && !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(list));
 }
 
 /** @param {boolean} [asked] whether the viewer has asked for another list */
 export async function refreshChanges(asked = false) {
   if (busy && !asked) return;
-  const mine = ++latest, filters = Object.fromEntries([...new FormData(form)].map(([name, value]) => [name, String(value).trim()]));
+  const mine = ++latest, filters = { ...chosen };
   // A held list ends where it did, and still shows how each of its changes fares.
-  const held = !asked && cursors.length === 0 && inUse() && page?.changes[0];
-  if (held) [filters.until, filters.routine] = [isoAfter(held.link.at ?? "0"), routine];
+  const held = !asked && cursors.length === 0 && inUse() && page?.again;
+  if (held) [filters.until, filters.routine] = [held, routine];
   else if (cursors.length > 0) [filters.until, filters.routine] = [cursors[cursors.length - 1], routine];
   busy = true;
   try {
@@ -41,6 +46,7 @@ export async function refreshChanges(asked = false) {
       page = next;
     }
     show(byId("held"), held && "held while you point at it, scroll it or have the focus in it");
+    list.classList.remove("stale");
     draw(page);
     if (asked) list.scrollTop = 0;
   } catch (error) {
@@ -49,16 +55,16 @@ export async function refreshChanges(asked = false) {
       page = undefined;
       show(list, el("p.empty", explain(error)));
       show(byId("change-range"));
-    } else if (error instanceof Refusal) {
-      show(byId("held"), "not live: " + error.message);
+      show(byId("held"));
+      enable(byId("changes-older"), false);
+    } else {
+      list.classList.add("stale");
+      show(byId("held"), "Not live: " + explain(error));
     }
   } finally {
     if (mine === latest) busy = false;
   }
 }
-
-/** A moment after a time in nanoseconds, by which every replica has seen that change. @param {string} nanos */
-const isoAfter = (nanos) => new Date(Number(BigInt(nanos) / 1000000n) + 100).toISOString();
 
 /** @param {ChangePage} p */
 function draw(p) {
@@ -76,7 +82,7 @@ function draw(p) {
 
 /** @param {Change} c */
 function row(c) {
-  const holdups = c.holdups.map((h) => keyed(h.reason, el("span.holdup", el("span." + h.tone, h.reason + " "), ...names(h.names, h.total))));
+  const holdups = c.holdups.map((h) => keyed(h.reason, el("span.holdup", el("span." + h.tone, h.reason + " "), ...names(h.names, h.total, (text) => link(c.link, text)))));
   return keyed(hashOf(c.link), el("tr",
     el("td.quiet", clock(c.time)),
     el("td.fill", el("span.quiet", c.link.kind + " "), link(c.link), el("span.quiet", " " + c.verb + (c.manager && " by " + c.manager))),
@@ -86,7 +92,7 @@ function row(c) {
 
 /** @param {string[]} turned */
 function turnTo(turned) {
-  cursors = turned;
+  [cursors, chosen] = [turned, readForm()];
   refreshChanges(true);
 }
 

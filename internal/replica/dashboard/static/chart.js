@@ -23,21 +23,21 @@ export class Chart {
   /** @type {number | undefined} */ #end;
   #box;
   #format;
-  #empty;
+  #empty = "";
 
-  /** @param {HTMLElement} box @param {(v: number) => string} format @param {string} empty */
-  constructor(box, format, empty) {
+  /** @param {HTMLElement} box @param {(v: number) => string} format */
+  constructor(box, format) {
     this.#box = box;
     this.#format = format;
-    this.#empty = empty;
     box.onpointermove = box.onpointerleave = (e) => {
       this.#pointer = e.type === "pointermove" ? e.clientX - box.getBoundingClientRect().left : undefined;
       this.#draw();
     };
   }
 
-  /** @param {Point[]} points @param {number | undefined} end the time of the last point, unless that is now @param {Line[]} lines */
-  update(points, end, lines) {
+  /** @param {Point[]} points @param {number | undefined} end the time of the last point, unless that is now @param {string} empty @param {Line[]} lines */
+  update(points, end, empty, lines) {
+    this.#empty = empty;
     this.#end = end;
     this.#points = points;
     this.#lines = lines;

@@ -13,6 +13,11 @@ const dialog = /** @type {HTMLDialogElement} */ (byId("details")), can = /** @ty
 const body = byId("details-body"), caller = /** @type {HTMLInputElement} */ (can.elements.namedItem("from"));
 let busy = "", loaded = "", due = 0, frozen = "", failure = "", question = 0, typing = 0;
 
+/** What had the focus when the drawer opened, while it is open. @type {Element | null} */
+export let opener = null;
+/** Where the focus goes if that is gone by the time that it closes. @type {HTMLElement | null | undefined} */
+let fallback;
+
 /** @param {string} why the page is not live, or "" */
 export function freezeDetails(why) {
   frozen = why;
@@ -62,7 +67,12 @@ function route() {
   show(byId("answer"));
   [loaded, failure, question] = ["", "", question + 1];
   can.hidden = Boolean(about.at) || !["Pod", "Service", "ServiceEntry", "WorkloadEntry"].includes(about.kind);
-  if (!dialog.open) dialog.showModal();
+  if (!dialog.open) {
+    opener = document.activeElement;
+    fallback = opener?.closest("[tabindex]");
+    dialog.showModal();
+  }
+  dialog.scrollTop = 0;
   byId("details-title").focus();
   refreshDetails();
 }
@@ -97,6 +107,11 @@ caller.oninput = () => {
 
 addEventListener("hashchange", route);
 dialog.oncancel = byId("close").onclick = close;
+dialog.onclose = () => {
+  if (dialog.open) return;
+  if (!opener?.isConnected) fallback?.focus({ preventScroll: true });
+  opener = null;
+};
 dialog.onclick = (e) => {
   if (e.target === dialog) close();
 };

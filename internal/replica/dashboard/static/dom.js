@@ -6,6 +6,9 @@ import { present } from "./show.js";
 /** @typedef {import("./types.js").Ref} Ref */
 /** @typedef {import("./types.js").Label} Label */
 
+/** What a panel says in place of "none". */
+export const unknown = "Not known, since no replica answers.";
+
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 

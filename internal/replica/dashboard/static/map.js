@@ -9,6 +9,16 @@ import { show } from "./show.js";
 const shades = [25, 250, 1000, 5000];
 const nameFont = "600 12px system-ui, sans-serif", maxHeight = 260;
 
+/** The words and the tone of each problem, the worst last. @type {Record<string, [string, string]>} */
+export const problems = {
+  "no-agent": ["no agent", "warn"], behind: ["behind", "warn"], rejected: ["rejecting", "reject"],
+  "pending-capture": ["pods waiting", "bad"], "broken-capture": ["broken capture", "bad"], "no-proxy": ["no proxy", "bad"],
+};
+const ranks = Object.keys(problems);
+
+/** The rank of a node's worst problem, or -1. @param {MeshNode} node */
+export const severity = (node) => Math.max(-1, ...(node.problems ?? []).map((code) => ranks.indexOf(code)));
+
 const canvas = /** @type {HTMLCanvasElement} */ (byId("map"));
 const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 const tip = byId("tip");
@@ -22,19 +32,25 @@ export const delayOf = (node) => Math.max(node.lag, node.latency);
 /** @param {MeshNode} node */
 const shadeOf = (node) => shades.filter((bound) => delayOf(node) >= bound).length;
 
-/** @param {MeshNode} node @param {string} code */
-const has = (node, code) => Boolean(node.problems?.includes(code));
+/** The words and the tone of what is wrong with a node, unless its shade says it. @param {MeshNode} node @returns {[string, string] | undefined} */
+function troubleOf(node) {
+  const worst = ranks[severity(node)];
+  if (worst) return worst === "behind" ? undefined : problems[worst];
+  return node.stale ? ["stale replica", "warn"] : undefined;
+}
 
 /** @param {MeshNode[]} nodes @param {boolean} partial whether other replicas may serve those with no proxy */
 export function updateMap(nodes, partial) {
   shown = nodes;
   absentText = partial ? "not here" : "needs none";
+  const idle = (/** @type {MeshNode} */ n) => n.absent && !troubleOf(n);
   const key = (/** @type {string} */ mark, /** @type {string} */ text, /** @type {(n: MeshNode) => boolean | undefined} */ test) =>
     el("span", el("i." + mark), text + " ", el("b", count(nodes.filter(test).length)));
   show(byId("map-key"),
-    ...[...shades.map((bound) => "under " + duration(bound)), "longer"].map((text, i) => key("lag" + i, text, (n) => !n.absent && shadeOf(n) === i)),
-    key("nack", "rejecting", (n) => has(n, "rejected")), key("missing", "no proxy", (n) => has(n, "no-proxy")),
-    key("absent", partial ? "not on this replica" : "needs no proxy", (n) => n.absent && !has(n, "no-proxy")));
+    ...[...shades.map((bound) => "under " + duration(bound)), "longer"].map((text, i) => key("lag" + i, text, (n) => !n.absent && !troubleOf(n) && shadeOf(n) === i)),
+    ...[...new Map(nodes.flatMap((n) => [troubleOf(n)].filter((t) => t !== undefined)))].sort().map(([text, tone]) => key(tone, text, (n) => troubleOf(n)?.[0] === text)),
+    nodes.some(idle) && key("absent", partial ? "not on this replica" : "needs no proxy", idle));
+  byId("map-key").hidden = nodes.length === 0;
   draw();
 }
 
@@ -45,7 +61,7 @@ function layOut(room) {
     return { columns, width: room / columns, height, labelled };
   };
   pen.font = nameFont;
-  const widest = shown.length > 200 ? Infinity : Math.max(88, ...shown.map((n) => pen.measureText(n.name).width + 32));
+  const widest = shown.length > 200 ? Infinity : Math.max(96, ...shown.map((n) => pen.measureText(n.name).width + 32));
   const choices = [...(widest <= room ? [fit(widest, 46, true), fit(widest, 28, true)] : []), ...[28, 22, 18, 14, 12, 10].map((side) => fit(side, side))];
   return choices.find((g) => Math.ceil(shown.length / g.columns) * g.height <= maxHeight) ?? fit(8, 8);
 }
@@ -62,25 +78,26 @@ function draw() {
 
   const style = getComputedStyle(canvas), color = (/** @type {string} */ name) => style.getPropertyValue("--" + name);
   const fills = [0, 1, 2, 3, 4].map((i) => color("lag" + i));
-  const [outline, reject, bad, ink, text, card] = ["s3", "reject", "bad", "on-lag", "text", "card"].map(color);
+  const [outline, ink, text, card] = ["s3", "on-lag", "text", "card"].map(color);
+  const tones = Object.fromEntries(["warn", "reject", "bad"].map((tone) => [tone, color(tone)]));
   const gap = grid.height > 20 ? 4 : grid.height > 10 ? 2 : 1;
   shown.forEach((node, i) => {
     const column = i % grid.columns, x = Math.round(column * grid.width), y = Math.floor(i / grid.columns) * grid.height;
     const w = Math.round((column + 1) * grid.width) - x - gap, h = grid.height - gap;
-    const missing = has(node, "no-proxy"), rejecting = has(node, "rejected");
+    const trouble = troubleOf(node);
     pen.beginPath();
-    if (node.absent && !missing) {
+    if (node.absent && !trouble) {
       pen.roundRect(x + 0.75, y + 0.75, w - 1.5, h - 1.5, gap);
       pen.strokeStyle = outline;
       pen.lineWidth = 1.5;
       pen.stroke();
     } else {
       pen.roundRect(x, y, w, h, gap * 1.25);
-      pen.fillStyle = missing ? bad : rejecting ? reject : fills[shadeOf(node)];
+      pen.fillStyle = trouble ? tones[trouble[1]] : fills[shadeOf(node)];
       pen.fill();
     }
     if (!grid.labelled) return;
-    pen.fillStyle = missing || rejecting ? card : node.absent ? text : ink;
+    pen.fillStyle = trouble ? card : node.absent ? text : ink;
     pen.font = nameFont;
     pen.fillText(node.name, x + 7, y + 13);
     pen.font = "11px system-ui, sans-serif";
@@ -90,8 +107,7 @@ function draw() {
 
 /** @param {MeshNode} node */
 function brief(node) {
-  if (node.absent) return has(node, "no-proxy") ? "no proxy" : absentText;
-  return has(node, "rejected") ? "rejecting" : node.syncing ? "syncing" : delayOf(node) ? duration(delayOf(node)) : "in sync";
+  return troubleOf(node)?.[0] ?? (node.absent ? absentText : node.syncing ? "syncing" : delayOf(node) ? duration(delayOf(node)) : "in sync");
 }
 
 /** @param {MouseEvent} e @returns {MeshNode | undefined} */

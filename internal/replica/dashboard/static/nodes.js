@@ -1,21 +1,13 @@
 // @ts-check
 // The table of nodes, one page at a time, and the filters that it shares with the map.
-import { byId, count, duration, el, enable, having, keyed, nodeLink, plural, whenPressed } from "./dom.js";
-import { delayOf, updateMap } from "./map.js";
+import { opener } from "./details.js";
+import { byId, count, duration, el, enable, having, keyed, nodeLink, plural, unknown, whenPressed } from "./dom.js";
+import { delayOf, problems, severity, updateMap } from "./map.js";
 import { show } from "./show.js";
 
 /** @typedef {import("./types.js").MeshNode} MeshNode */
 
-/** The words and the tone of each problem, the worst last. @type {Record<string, [string, string]>} */
-const problems = {
-  "no-agent": ["no agent", "warn"], behind: ["behind", "warn"], rejected: ["rejecting", "reject"],
-  "broken-capture": ["broken capture", "bad"], "no-proxy": ["no proxy", "bad"],
-};
-const ranks = Object.keys(problems);
 const collator = new Intl.Collator("en", { numeric: true });
-
-/** @param {MeshNode} n */
-const severity = (n) => Math.max(-1, ...(n.problems ?? []).map((code) => ranks.indexOf(code)));
 
 /** Each column's order puts first what is most likely wanted. @type {[string, (a: MeshNode, b: MeshNode) => number][]} */
 const columns = [
@@ -30,12 +22,13 @@ const columns = [
 const wanted = /** @type {HTMLSelectElement} */ (byId("node-state")), filter = /** @type {HTMLInputElement} */ (byId("node-filter"));
 
 /** @type {MeshNode[]} */ let all = [];
-let partial = false, sorted = 1, reversed = false, page = 0;
+/** @type {MeshNode[]} */ let rows = [];
+let answering = false, partial = false, sorted = 1, reversed = false, page = 0;
 
 /** @param {import("./types.js").State} state */
 export function updateNodes(state) {
-  [all, partial] = [state.nodes, state.partial];
-  draw();
+  [all, partial, answering] = [state.nodes, state.partial, state.answering > 0];
+  draw(Boolean(byId("nodes").querySelector("tbody:is(:hover, :focus-within)")) || byId("nodes").contains(opener));
 }
 
 /** Lists the nodes that have a problem. @param {string} code */
@@ -46,20 +39,23 @@ export function listNodes(code) {
   byId("nodes-card").scrollIntoView();
 }
 
-function draw() {
+/** @param {boolean} [held] whether the rows are being pointed at or have the focus, and so keep their places */
+function draw(held) {
   const text = filter.value.trim().toLowerCase(), code = wanted.value, filtered = Boolean(text || code);
   const shown = all.filter((n) => (n.name.toLowerCase().includes(text) || n.replica?.toLowerCase().includes(text)) &&
     (!code || n.problems?.some((c) => c === code || code === "attention")));
-  show(byId("node-count"), (filtered ? count(shown.length) + " of " : "") + plural(all.length, "node"));
+  show(byId("node-count"), answering && (filtered ? count(shown.length) + " of " : "") + plural(all.length, "node"));
   updateMap(shown, partial);
 
   const size = filtered ? 25 : 5, pages = Math.max(1, Math.ceil(shown.length / size));
   page = Math.min(page, pages - 1);
-  const rows = [...shown].sort((a, b) => columns[sorted][1](a, b) * (reversed ? -1 : 1)).slice(page * size, (page + 1) * size);
+  rows = held
+    ? rows.flatMap((old) => all.find((n) => n.name === old.name) ?? [])
+    : [...shown].sort((a, b) => columns[sorted][1](a, b) * (reversed ? -1 : 1)).slice(page * size, (page + 1) * size);
   show(byId("nodes"), rows.length === 0
-    ? el("p.empty", all.length ? "No node matches." : "No node is known, and no proxy has connected.")
+    ? el("p.empty", !answering ? unknown : all.length ? "No node matches." : "No node is known, and no proxy has connected.")
     : el("table.stacking", el("thead", el("tr", ...columns.map(heading))), el("tbody", ...rows.map(row))));
-  show(byId("node-range"), rows.length > 0 && `${count(page * size + 1)} to ${count(page * size + rows.length)} of ${count(shown.length)}`);
+  show(byId("node-range"), rows.length > 0 && (held ? "These rows stay while you point at them or have the focus in them." : `${count(page * size + 1)} to ${count(page * size + rows.length)} of ${count(shown.length)}`));
   enable(byId("nodes-previous"), page > 0);
   enable(byId("nodes-next"), page < pages - 1);
 }
@@ -74,6 +70,7 @@ function heading([title], i) {
 /** @param {MeshNode} n */
 function row(n) {
   const tags = (n.problems ?? []).map((code) => el("span.tag." + (problems[code]?.[1] ?? "warn"), problems[code]?.[0] ?? code));
+  if (n.stale) tags.push(el("span.tag.warn", "stale replica"));
   const otherwise = n.absent ? (partial ? "not on this replica" : "needs no proxy") : n.syncing ? "syncing" : "keeping up";
   const time = (/** @type {string} */ title, /** @type {number} */ ms) => having(el(ms > 1000 ? "td.number.warn" : "td.number", ms ? duration(ms) : "–"), { "data-title": title });
   return keyed(n.name, el("tr", el("td.fill", nodeLink(n.name)), el("td.tags", ...(tags.length ? tags : [el("span.quiet", otherwise)])),

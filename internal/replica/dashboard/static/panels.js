@@ -1,6 +1,6 @@
 // @ts-check
 // The panels that are made of text.
-import { bar, byId, clock, count, duration, el, having, keyed, label, names, nodeLink, plural, table } from "./dom.js";
+import { bar, byId, clock, count, duration, el, having, keyed, label, names, nodeLink, plural, table, unknown } from "./dom.js";
 import { listNodes } from "./nodes.js";
 import { show } from "./show.js";
 
@@ -12,10 +12,10 @@ const laggingAfter = 1000;
 /** @param {State} s @param {number | undefined} stopped the time of the state, if the page is not live */
 export function updatePanels(s, stopped) {
   const minute = stopped ? "minute to " + clock(stopped) : "last minute";
-  show(byId("about"), [plural(s.addresses, "address", "addresses"), plural(s.policies, "policy", "policies"), s.source].filter(Boolean).join(" · "));
+  show(byId("about"), [...(s.answering ? [plural(s.addresses, "address", "addresses"), plural(s.policies, "policy", "policies")] : []), s.source].filter(Boolean).join(" · "));
   show(byId("verdict"), ...verdict(s, stopped));
-  show(byId("notice"), s.notice);
-  byId("notice").hidden = !s.notice;
+  show(byId("notice"), ...s.notices.map((text) => el("p", text)));
+  byId("notice").hidden = s.notices.length === 0;
   show(byId("tiles"), ...tiles(s, minute));
   for (const span of document.querySelectorAll(".minute")) show(span, minute);
   show(byId("stages"), stages(s));
@@ -42,7 +42,7 @@ byId("verdict").onclick = (e) => {
 
 /** @param {State} s @param {string} minute */
 function tiles(s, minute) {
-  const known = s.replicas.some((r) => r.state !== "not answering");
+  const known = s.answering > 0;
   const tile = (/** @type {string} */ title, /** @type {string} */ figure, /** @type {string} */ note, tone = "") =>
     el("div", el("dt", title), el("dd.figure." + tone, known ? figure : "–"), el("dd.quiet", known ? note : "no replica answers"));
   const total = s.minute.latency.total, oldest = s.nodes.reduce((worst, n) => Math.max(worst, n.lag), 0);
@@ -62,7 +62,7 @@ function tiles(s, minute) {
 /** @param {State} s */
 function stages(s) {
   const latency = s.minute.latency, order = ["debounce", "compute", "queue", "ack", "total"];
-  if (!latency.compute && !latency.total) return el("p.empty", "No change in that minute.");
+  if (!latency.compute && !latency.total) return el("p.empty", s.answering ? "No change in that minute." : unknown);
   const longest = Math.max(...order.map((name) => latency[name]?.[0] ?? 0));
   return table(["Stage", "Share", "p50.number", "p99.number"], order.map((name) => {
     const p = latency[name];
@@ -74,9 +74,10 @@ function stages(s) {
 const members = (list, stopped) => el("ul.items", ...list.map((m) => keyed(m.name,
   el("li", el("p", el("b", m.name), stopped ? el("span.tag.quiet", "was " + m.state) : el("span.tag." + m.tone, m.state)), m.note && el("p.quiet", m.note)))));
 
-/** @param {HTMLElement[]} items @param {number} total @param {string} empty @param {string} rest */
-function list(items, total, empty, rest) {
-  if (total === 0) return el("p.empty", empty);
+/** @param {State} s @param {HTMLElement[]} items @param {number} total @param {string} empty @param {string} rest */
+function list(s, items, total, empty, rest) {
+  const some = s.partial ? " on this replica" : s.answering < s.replicas.length ? " on the replicas that answer" : "";
+  if (total === 0) return el("p.empty", s.answering ? empty + some + "." : unknown);
   return el("ul.items", ...items, total > items.length && el("li.quiet", `${count(total - items.length)} more. ${rest}`));
 }
 
@@ -84,12 +85,12 @@ function list(items, total, empty, rest) {
 const shorten = (text) => (text.length > 300 ? text.slice(0, 300) + "… (open the node for the rest)" : text);
 
 /** @param {State} s */
-const rejections = (s) => list(s.rejections.map((r) => keyed(r.node + " " + r.type + " " + r.resources[0]?.text, el("li",
+const rejections = (s) => list(s, s.rejections.map((r) => keyed(r.node + " " + r.type + " " + r.resources[0]?.text, el("li",
   el("p", nodeLink(r.node), " rejects ", el("span.reject", r.type), " ", ...(r.total ? names(r.resources, r.total) : []), el("span.quiet", " · " + clock(r.time))),
   el("p.mono", shorten(r.reason)))),
-), s.rejectionCount, "No rejection stands.", "The table of nodes lists all that reject something.");
+), s.rejectionCount, "No rejection stands", "The table of nodes lists all that reject something.");
 
 /** @param {State} s */
-const findings = (s) => list(s.findings.map((f) => keyed(f.object.text + " " + f.code, el("li",
+const findings = (s) => list(s, s.findings.map((f) => keyed(f.object.text + " " + f.code, el("li",
   el("p", el("b", label(f.object)), el("span.tag.warn", f.code), f.closed && el("span.tag.reject", "failing closed")), el("p", f.effect), el("p.quiet", f.fix))),
-), s.findingCount, "No finding.", "ambit check lists them.");
+), s.findingCount, "No finding", "ambit check lists them.");
