@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -51,13 +52,19 @@ func (k *KubeFlags) Namespace() string {
 	return namespace
 }
 
+// quotedInput matches the errors of client-go and its YAML reader that go on to quote a kubeconfig, tokens and keys included.
+var quotedInput = regexp.MustCompile(`(?s)(?:(duplicate name ".*?") in list|(yaml: (?:invalid map key|cannot decode|unknown anchor))).*`)
+
 // Config loads the chosen cluster. It returns ErrNoCluster if there is none.
 func (k *KubeFlags) Config() (*rest.Config, error) {
 	config, err := k.loader().ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
+		if name := k.Context(); name != "" {
+			return nil, fmt.Errorf("cannot read the kubeconfig: its context %q names a cluster that it lacks, or that has no server", name)
+		}
 		return nil, ErrNoCluster
 	} else if err != nil {
-		return nil, fmt.Errorf("cannot read the kubeconfig: %w", err)
+		return nil, fmt.Errorf("cannot read the kubeconfig: %s", quotedInput.ReplaceAllString(err.Error(), "$1$2"))
 	}
 	config.UserAgent = "ambit/" + version.String()
 	return config, nil
