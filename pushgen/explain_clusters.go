@@ -53,7 +53,9 @@ func (g *Generator) whyNoCopy(c *cluster, o *object) string {
 		return "its Service is not global: no item of serviceScopeConfigs selects it there"
 	}
 	if local := g.namespaces[o.ns.name]; local != nil && (!g.opts.MatchIstiod || !c.near()) {
-		if s := g.serviceNamed(local, o.key.Name).servedAlone(); s != nil {
+		if s := g.serviceNamed(local, o.key.Name).servedAlone(); s != nil && s.offer.service != nil && s.offer.service.NodeLocal && !g.opts.MatchIstiod {
+			return s.offer.owner.key.String() + " of this cluster has internalTrafficPolicy Local, so its calls stay here"
+		} else if s != nil {
 			return s.offer.owner.key.String() + " of this cluster is not global, so its calls stay here"
 		}
 	}
@@ -63,7 +65,7 @@ func (g *Generator) whyNoCopy(c *cluster, o *object) string {
 // partsOf counts the workloads behind one cluster's copy of a Service, by their network.
 func (g *Generator) partsOf(service *object) (parts []*ambitv1.ServiceCluster) {
 	c, offer := service.ns.cluster, g.offers[service]
-	type count struct{ ready, unready, outside uint32 }
+	type count struct{ ready, unready, outside, outranked uint32 }
 	counts := map[string]*count{c.network: {}}
 	add := func(o *object, network string, ready bool) {
 		if counts[network] == nil {
@@ -89,8 +91,10 @@ func (g *Generator) partsOf(service *object) (parts []*ambitv1.ServiceCluster) {
 	for o := range members {
 		switch f := o.inMesh().(type) {
 		case *fact.Pod:
-			if len(f.IPs) > 0 {
+			if len(g.ownIPs(&run{job: job{o, workloads}}, f)) > 0 {
 				add(o, c.network, f.Ready)
+			} else if len(f.IPs) > 0 {
+				counts[c.network].outranked++
 			}
 		case *fact.WorkloadEntry:
 			add(o, cmp.Or(f.Spec.Network, c.network), true)
@@ -111,6 +115,8 @@ func (g *Generator) partsOf(service *object) (parts []*ambitv1.ServiceCluster) {
 			part.Missing = "none of its endpoints is ready"
 		case n.ready == 0 && n.outside > 0:
 			part.Missing = "none of its endpoints is a pod in the mesh, so no gateway can reach them"
+		case n.ready == 0 && n.outranked > 0:
+			part.Missing = "the IPs of its pods are in use in another cluster of this network"
 		case n.ready == 0:
 			part.Missing = "its Service has no endpoints"
 		case network != g.network && !offer.global:
@@ -122,6 +128,8 @@ func (g *Generator) partsOf(service *object) (parts []*ambitv1.ServiceCluster) {
 		}
 		if n.outside > 0 && n.ready+n.unready > 0 {
 			part.Note = fmt.Sprintf("%d more are left out, since they are not pods in the mesh", n.outside)
+		} else if n.outranked > 0 && n.ready+n.unready > 0 {
+			part.Note = fmt.Sprintf("%d more are left out, since their IPs are in use in another cluster of this network", n.outranked)
 		}
 		parts = append(parts, part)
 	}

@@ -190,7 +190,7 @@ func counted(n int, noun string) string {
 func (x *Explanation) services(subject *subject) {
 	s := subject.services[0]
 	x.Object, x.Objects, x.IsService = s.Key.String(), []fact.Key{s.Key}, true
-	var hosts, addresses, ports []string
+	var hosts, addresses, ports, networks []string
 	pods, ready := 0, 0
 	for _, service := range subject.services {
 		hosts = append(hosts, service.Hostname)
@@ -202,7 +202,9 @@ func (x *Explanation) services(subject *subject) {
 			}
 		}
 		for _, e := range service.Endpoints {
-			if pods += len(e.Group.Pods); service.TakesCalls(e) {
+			if e.Group.Kind == fact.KindService { // it stands for any number
+				networks = append(networks, "network "+e.Group.served.GetNetwork())
+			} else if pods += len(e.Group.Pods); service.TakesCalls(e) {
 				ready += len(e.Group.Pods)
 			}
 			var targets []string
@@ -222,8 +224,12 @@ func (x *Explanation) services(subject *subject) {
 	switch {
 	case s.passesThrough():
 		x.Summary = "passes calls on to the address that was called"
+	case pods == 0 && networks != nil:
+		x.Summary = "has endpoints only behind the gateway of " + some(networks, mostFields)
 	case pods == 0:
 		x.Summary = "has no endpoint"
+	case networks != nil:
+		x.Summary = fmt.Sprintf("has %s on this network, of which %d ready, and more behind the gateway of %s", counted(pods, "endpoint"), ready, some(networks, mostFields))
 	default:
 		x.Summary = fmt.Sprintf("has %s, of which %d ready", counted(pods, "endpoint"), ready)
 	}

@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,7 +12,6 @@ import (
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 	"github.com/ambit-mesh/ambit/pushgen"
 	"github.com/ambit-mesh/ambit/watcher/fact"
-	"github.com/ambit-mesh/ambit/watcher/kinds"
 )
 
 // mesh returns what is served now. It holds no lock while it is worked on, and shares the facts.
@@ -47,7 +45,7 @@ func (s *Service) Explain(ctx context.Context, req *ambitv1.ExplainRequest) (*am
 	defer done()
 	x, err := s.mesh().Explain(req.GetSubject(), req.GetNamespace())
 	if err != nil {
-		return s.explainRemoteService(req, status.Error(codes.NotFound, errorText(err)))
+		return s.explainRemoteService(req, err)
 	}
 	out, remotes := &ambitv1.ExplainResponse{Explanation: x.Explanation}, s.parts.Watcher.Remotes()
 	s.parts.View(func(gen *pushgen.Generator) {
@@ -61,32 +59,15 @@ func (s *Service) Explain(ctx context.Context, req *ambitv1.ExplainRequest) (*am
 	about := map[string]bool{}
 	for _, key := range x.Objects {
 		about[key.String()] = true
+		for _, part := range out.GetClusters() { // the other clusters' copies
+			key.Cluster = part.GetCluster()
+			about[key.String()] = true
+		}
 	}
 	findings := slices.DeleteFunc(slices.Clone(s.parts.Findings()), func(f fact.Finding) bool { return !about[f.Object] })
 	for _, f := range findings[:min(len(findings), maxFindings)] {
 		out.Findings = append(out.Findings, pushgen.FindingMessage(f))
 	}
 	out.Explanation.Omitted += uint32(len(findings) - len(out.Findings))
-	return out, nil
-}
-
-// explainRemoteService answers for a Service that only other clusters have, and that is not served here.
-func (s *Service) explainRemoteService(req *ambitv1.ExplainRequest, notFound error) (*ambitv1.ExplainResponse, error) {
-	kind, path, _ := strings.Cut(req.GetSubject(), "/")
-	if !strings.Contains(path, "/") {
-		path = req.GetNamespace() + "/" + path
-	}
-	key, err := kinds.ParseKey(kind, path)
-	if err != nil || key.Kind != fact.KindService {
-		return nil, notFound
-	}
-	out := &ambitv1.ExplainResponse{Explanation: &ambitv1.Explanation{Object: key.String(), Summary: "is not served in this cluster"}}
-	remotes := s.parts.Watcher.Remotes()
-	s.parts.View(func(gen *pushgen.Generator) {
-		out.Clusters = clusters.ExplainService(gen, remotes, key.Namespace, key.Name)
-	})
-	if len(out.Clusters) == 0 {
-		return nil, notFound
-	}
 	return out, nil
 }
