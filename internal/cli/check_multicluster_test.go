@@ -80,6 +80,10 @@ func TestCheckOfSeveralClusters(t *testing.T) {
 	east.SyncYAML(local(startFlakyProxy(t, west.Config(), "")))
 	says(t, "check --multicluster --kubeconfig "+east.KubeconfigFor(startFlakyProxy(t, east.Config(), "")), 0, "Findings: 0.", "!none was compared")
 
+	alone := strings.Replace(check, "--multicluster", "", 1)
+	says(t, alone, 0, "so this does too", "Findings: 0.")
+	says(t, alone+" --multicluster=false", 1, "ambit reads only this one")
+
 	east.SyncYAML(local(&rest.Config{Host: "https://127.0.0.1:1"}))
 	says(t, check+" --timeout 9s", 1, "could not be read from here", "connection refused", "--remote-context Kubernetes=CONTEXT")
 	check += " --remote-context Kubernetes=west"

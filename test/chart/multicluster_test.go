@@ -160,7 +160,7 @@ func TestTheGuideToSeveralClusters(t *testing.T) {
 	east.expectEndpoints(eastPod, westPod)
 	west.expectEndpoints(eastPod, westPod)
 
-	if out := p.succeeds(strings.TrimSpace(check) + " -o json"); out != "[]\n" {
+	if out := p.succeeds(strings.TrimSpace(check) + " -o json 2>notes; grep -c 'so this does too' notes"); out != "[]\n1\n" {
 		t.Errorf("with the account that a join makes, a check finds:\n%s", out)
 	}
 

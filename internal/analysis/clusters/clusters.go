@@ -72,7 +72,7 @@ func Unchecked(r watcher.RemoteStatus) fact.Finding {
 	return fact.Finding{
 		Code: fact.CodeRemoteCluster, Object: fact.ClusterKey(r.ID).String(), Closed: true,
 		Effect: fmt.Sprintf("It could not be read from here, so nothing of it was checked: %s.", cmp.Or(errorText(r.Err), "it was not listed in time")),
-		Fix: fmt.Sprintf("If 'ambit status' has it as synced, give --remote-context %s=CONTEXT. Otherwise check its API server, and its kubeconfig in %s.",
+		Fix: fmt.Sprintf("If 'ambit status' has it as synced, give --multicluster --remote-context %s=CONTEXT. Otherwise check its API server, and its kubeconfig in %s.",
 			r.ID, r.Secret),
 	}
 }

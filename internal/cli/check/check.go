@@ -37,8 +37,9 @@ refuse what istiod admits, with the workloads that it touches.
 
 A PATH is a file, a folder, or - for standard input. Manifests are judged as the
 mesh that they would become: a Deployment as its pods, and a waypoint as deployed.
-With no PATH it reads the cluster. The exit status is 1 if a finding reaches
---fail-on, or if input could not be read.`,
+With no PATH it reads the cluster, and compares it with the remote clusters that its
+server reads. The exit status is 1 if a finding reaches --fail-on, or if input could
+not be read.`,
 		Example: `  # Before a migration
   ambit check --kubeconfig ~/.kube/config
 

@@ -87,6 +87,10 @@ func (c *cluster) judge(ctx context.Context, facts []fact.Change, files *watcher
 
 func (s *sourceFlags) judgeCluster(cmd *cobra.Command, opts findings.Options) (*result, error) {
 	c, err := s.readCluster(cmd.Context())
+	if err == nil && !cmd.Flag("multicluster").Changed && s.serverReadsRemotes(cmd.Context(), c) {
+		c, err = s.readWithRemotes(cmd)
+		opts.Pushgen.Multicluster, opts.Pushgen.ClusterID = true, s.Pushgen.ClusterID
+	}
 	if err != nil {
 		return nil, err
 	}

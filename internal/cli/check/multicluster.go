@@ -48,6 +48,29 @@ func (s *sourceFlags) prepareRemotes(cmd *cobra.Command) error {
 	return nil
 }
 
+// serverReadsRemotes reports whether a cluster that was read alone has remote Secrets, and a server that reads them.
+func (s *sourceFlags) serverReadsRemotes(ctx context.Context, c *cluster) bool {
+	config, err := s.Config()
+	if err != nil || !slices.ContainsFunc(c.facts, func(change fact.Change) bool {
+		report, ok := change.Fact.(*fact.Report)
+		return ok && slices.ContainsFunc(report.Findings, func(f fact.Finding) bool { return f.Code == fact.CodeRemoteCluster })
+	}) {
+		return false
+	}
+	server, _ := multicluster.FindServer(ctx, config, s.Reader) // without one, the findings about the Secrets stand
+	return multicluster.FlagOf(server, "multicluster") == "true"
+}
+
+// readWithRemotes reads the cluster as if --multicluster had been given.
+func (s *sourceFlags) readWithRemotes(cmd *cobra.Command) (*cluster, error) {
+	cmdutil.Warnf(cmd, "the server reads other clusters, so this does too; --multicluster=false leaves them out")
+	s.remotes.On = true
+	if err := s.validate(cmd); err != nil {
+		return nil, err
+	}
+	return s.readCluster(cmd.Context())
+}
+
 // compareRemotes adds to a cluster's facts what the others disagree with it in.
 func (s *sourceFlags) compareRemotes(ctx context.Context, c *cluster, config *rest.Config) error {
 	remotes := c.watcher.Remotes()
