@@ -3,6 +3,7 @@ package observability_test
 import (
 	"encoding/json"
 	"fmt"
+	"image"
 	"maps"
 	"net/url"
 	"os"
@@ -92,7 +93,11 @@ func testGrafana(t *testing.T, target string) {
 	var dashboard struct {
 		Panels []struct {
 			Title, Type string
-			Targets     []struct{ Expr string }
+			GridPos     struct{ X, Y, W, H int }
+			Targets     []struct {
+				Expr    string
+				Instant bool
+			}
 		}
 		Templating struct{ List []struct{ Query string } }
 	}
@@ -102,12 +107,27 @@ func testGrafana(t *testing.T, target string) {
 	}
 	variable := regexp.MustCompile(`^label_values\((\w+), job\)$`).ReplaceAllString(dashboard.Templating.List[1].Query, `$1{job="ambit"}`)
 	queries := []string{variable}
+	var places []image.Rectangle
 	for _, panel := range dashboard.Panels {
+		at := panel.GridPos
+		place := image.Rect(at.X, at.Y, at.X+at.W, at.Y+at.H)
+		if place.Empty() || place.Max.X > 24 || slices.ContainsFunc(places, place.Overlaps) {
+			t.Errorf("the panel %q has no place of its own at %v", panel.Title, place)
+		}
+		places = append(places, place)
 		if panel.Type != "row" && len(panel.Targets) == 0 {
 			t.Errorf("the panel %q has no query", panel.Title)
 		}
 		for _, target := range panel.Targets {
+			if panel.Type == "stat" && !target.Instant {
+				t.Errorf("the panel %q would go on showing its last value once the replicas are gone", panel.Title)
+			}
 			queries = append(queries, strings.NewReplacer("$job", "ambit", "$__rate_interval", "1m").Replace(target.Expr))
+		}
+	}
+	for _, metric := range regexp.MustCompile(`ambit_\w+`).FindAllString(read(t, "deploy/chart/files/alerts.yaml"), -1) {
+		if !strings.HasPrefix(metric, "ambit_agent_") && !strings.Contains(strings.Join(queries, " "), metric) {
+			t.Errorf("an alert uses %s, and no panel shows it", metric)
 		}
 	}
 	for _, query := range queries {
