@@ -41,7 +41,9 @@ func TestDashboard(t *testing.T) {
 	demo := startDemo(t)
 	t.Run("the demo", func(t *testing.T) { showsTheDemo(t, open(t, demo)) })
 	t.Run("it holds still", func(t *testing.T) { holdsStill(open(t, demo)) })
-	t.Run("every link leads somewhere", func(t *testing.T) { everyLinkLeadsSomewhere(t, demo) })
+	t.Run("every link leads somewhere", func(t *testing.T) {
+		everyLinkLeadsSomewhere(t, demo, "Node", "Pod", "Service", "Workload", "Gateway", "AuthorizationPolicy", "change")
+	})
 	t.Run("accessibility", func(t *testing.T) { isAccessible(t, open, demo) })
 }
 
@@ -74,6 +76,10 @@ func showsTheDemo(t *testing.T, p page) {
 	p.Sees("#suggestions", "Did you mean", "Pod legacy/mailer")
 	p.Type("#search", "allow-db\r")
 	p.Sees("#details", "AuthorizationPolicy storage/allow-db", "storage/db", "invalid-value")
+	p.Click("#details-body a[href*=Workload]")
+	p.Click("#details-body a[href^='#pod']")
+	p.Type("#can [name=from]", "shop/cart\r")
+	p.Sees("#answer a", "AuthorizationPolicy storage/allow-db")
 	p.Click("#close")
 
 	const background = `getComputedStyle(document.body).backgroundColor`
@@ -166,7 +172,7 @@ func keepsMarkupAsText(t *testing.T, open opener) {
 	memory.Apply(pod)
 	proxy.Send(&xdstest.Request{
 		TypeUrl: cache.Address.URL(), ResponseNonce: proxy.Until(cache.Address).GetNonce(),
-		ErrorDetail: status.New(codes.InvalidArgument, markup("nack")).Proto(),
+		ErrorDetail: status.New(codes.InvalidArgument, markup("nack")+"\u202e\x1b"+strings.Repeat("\n", 500)+"end").Proto(),
 	})
 
 	p := open(t, r.HTTPAddr())
@@ -181,7 +187,7 @@ func keepsMarkupAsText(t *testing.T, open opener) {
 	literal("#rejections", node.Name, markup("nack"))
 	literal("#changes", pod.Name)
 	p.Click("#rejections a")
-	literal("#details", "Node "+node.Name, markup("nack"), pod.Name, markup("annotation"))
+	literal("#details", "Node "+node.Name, markup("nack")+`\u202e\u001b`+"\nend", pod.Name, markup("annotation"))
 	p.Click("#details-body a[href^='#pod']")
 	literal("#details", "Pod shop/"+pod.Name, "Refused", markup("annotation"))
 }
@@ -244,7 +250,7 @@ func showsManyNodes(t *testing.T, open opener) {
 	p := open(t, r.HTTPAddr())
 	p.Sees("#verdict", "1 of 5000 nodes needs attention", stuck)
 	memory.Apply(f.RunningPod(f.Template("shop", "web", sim.ReplicaSet), node, sim.PodIP(0)))
-	p.Sees("#changes", "4,999 ACKs", "behind "+stuck)
+	p.Sees("#changes", "4,999 ACKs", "behind "+stuck, "not done")
 	if elements := browsertest.Evaluate[int](p, `document.querySelectorAll("*").length`); elements > 1000 {
 		t.Errorf("the page has %d elements, so it grows with the fleet", elements)
 	}

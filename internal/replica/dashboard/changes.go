@@ -45,8 +45,9 @@ type change struct {
 	// Pushed says that it altered something that clients are given.
 	Pushed bool   `json:"pushed"`
 	Acks   uint32 `json:"acks"`
-	// Took runs to the latest answer so far.
+	// Took runs to the latest answer so far, and Owed says that some node has yet to give one.
 	Took    millis   `json:"took"`
+	Owed    bool     `json:"owed"`
 	Holdups []holdup `json:"holdups"`
 }
 
@@ -109,18 +110,24 @@ func (d *dashboard) changes(ctx context.Context, query url.Values) (page changeP
 		page.Next = c.GetTime().AsTime().Format(time.RFC3339Nano)
 		page.Changes = append(page.Changes, change{
 			Link: changeRef(c), Time: c.GetTime().AsTime().UnixMilli(), Verb: changes.Verb(c), Manager: strings.Join(c.GetManagers(), " or "),
-			Pushed: c.GetRollout() != nil, Acks: c.GetRollout().GetAcks(), Took: millisOf(c.GetRollout().GetTook().AsDuration()), Holdups: holdupsOf(c, 2),
+			Pushed: c.GetRollout() != nil, Acks: c.GetRollout().GetAcks(), Took: millisOf(c.GetRollout().GetTook().AsDuration()), Holdups: holdupsOf(c, true),
+			Owed: c.GetRollout().GetBehind().GetTotal()+c.GetRollout().GetAbsent().GetTotal() > 0 || len(c.GetNotSeenBy()) > 0,
 		})
 	}
 	return page, nil
 }
 
-func holdupsOf(c *ambitv1.Change, most int) []holdup {
+// holdupsOf gives all the names that are known, or if brief those that fit in a row.
+func holdupsOf(c *ambitv1.Change, brief bool) []holdup {
 	list, r := []holdup{}, c.GetRollout()
 	add := func(reason string, t tone, names *ambitv1.Names, link func(string) *ref) {
 		h := holdup{reason, t, []label{}, names.GetTotal()}
-		for _, name := range names.GetNames()[:min(len(names.GetNames()), most)] {
-			h.Names = append(h.Names, label{name, link(name)})
+		if brief {
+			h.Names = fewLabels(names.GetNames(), 30, link)
+		} else {
+			for _, name := range names.GetNames() {
+				h.Names = append(h.Names, label{name, link(name)})
+			}
 		}
 		if h.Total > 0 {
 			list = append(list, h)
@@ -133,7 +140,7 @@ func holdupsOf(c *ambitv1.Change, most int) []holdup {
 	add("rejected by", rejected, rejecting, nodeRef)
 	add("behind", warn, r.GetBehind(), nodeRef)
 	add("no proxy", bad, r.GetAbsent(), nodeRef)
-	add("not seen by", bad, status.FirstNames(c.GetNotSeenBy(), most), func(string) *ref { return nil })
+	add("not seen by", bad, status.FirstNames(c.GetNotSeenBy(), changes.MaxNames), func(string) *ref { return nil })
 	return list
 }
 
@@ -205,7 +212,7 @@ func rolloutOf(c *ambitv1.Change) section {
 	if name := r.GetSlowestNode(); name != "" {
 		s.Rows = append(s.Rows, row{Label: "Last to answer", Text: name, Link: nodeRef(name)})
 	}
-	for _, h := range holdupsOf(c, changes.MaxNames) {
+	for _, h := range holdupsOf(c, false) {
 		s.Rows = append(s.Rows, row{Label: words(strings.ToUpper(h.Reason)), Tone: h.Tone, Names: h.Names, Total: h.Total})
 	}
 	return s

@@ -83,6 +83,7 @@ func (d *dashboard) details(ctx context.Context, query url.Values) (sections []s
 		return nil, err
 	}
 	history, latest := d.history(ctx, about, about.Kind == fact.KindNode && err == nil)
+	findings := findingsAbout(d.snapshot(ctx).status, about)
 	switch {
 	case err == nil:
 	case latest.GetType() == ambitv1.Change_TYPE_DELETED && *objectRef(latest.GetObject()) == about:
@@ -96,10 +97,26 @@ func (d *dashboard) details(ctx context.Context, query url.Values) (sections []s
 			}
 		}
 		sections = []section{gone, differenceOf("As it last was", latest)}
+	case len(findings) > 0:
+		sections = []section{{Title: "Not in force", Empty: "ambit holds no version of it that it can use."}}
 	default:
 		sections = []section{d.notFound(ctx, about)}
 	}
+	// An object that cannot be read has no explanation to give them.
+	if found := findingsSection(findings); len(findings) > 0 && !slices.ContainsFunc(sections, func(s section) bool { return s.Title == found.Title }) {
+		sections = append(sections, found)
+	}
 	return append(sections, history), nil
+}
+
+// findingsAbout returns those of the first replica that has any about an object.
+func findingsAbout(fleet *ambitv1.StatusResponse, about ref) (findings []*ambitv1.Finding) {
+	for _, r := range fleet.GetReplicas() {
+		if findings = slices.DeleteFunc(slices.Clone(r.GetFindings()), func(f *ambitv1.Finding) bool { return f.GetObject() != about.title() }); len(findings) > 0 {
+			break
+		}
+	}
+	return findings
 }
 
 // notFound offers the objects with names like one that nothing has.

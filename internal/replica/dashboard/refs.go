@@ -73,6 +73,18 @@ func (r ref) path() (namespace, name string) {
 	return namespace, name
 }
 
+// fewLabels returns the first names that fit in a line of some length, and at least one.
+func fewLabels(names []string, room int, link func(string) *ref) []label {
+	labels := []label{}
+	for i, name := range names[:min(len(names), maxNamed)] {
+		if room -= len(name); i > 0 && room < 0 {
+			break
+		}
+		labels = append(labels, label{name, link(name)})
+	}
+	return labels
+}
+
 // A label is a text that may be a link.
 type label struct {
 	Text string `json:"text"`

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"context"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -59,6 +60,9 @@ func (d *dashboard) search(ctx context.Context, query url.Values) (matches, erro
 	return out, nil
 }
 
+// policyTitle finds the policies that only a reason names, such as the ALLOWs of which no rule matches.
+var policyTitle = regexp.MustCompile(`(AuthorizationPolicy|PeerAuthentication) [a-z0-9-]+/[a-z0-9.-]*[a-z0-9]`)
+
 // can asks whether a caller reaches an object.
 func (d *dashboard) can(ctx context.Context, query url.Values) ([]section, error) {
 	to := ref{Kind: fact.Kind(query.Get("kind")), Name: query.Get("name")}
@@ -80,7 +84,7 @@ func (d *dashboard) can(ctx context.Context, query url.Values) ([]section, error
 				}
 			}
 			for _, hop := range path.GetHops() {
-				for _, policy := range append([]string{hop.GetPolicy(), hop.GetNearestMiss().GetPolicy()}, hop.GetEnvoyPolicies()...) {
+				for _, policy := range slices.Concat([]string{hop.GetPolicy(), hop.GetNearestMiss().GetPolicy()}, hop.GetEnvoyPolicies(), policyTitle.FindAllString(hop.GetReason(), -1)) {
 					if policy != "" && !slices.ContainsFunc(deciding, func(l label) bool { return l.Text == policy }) {
 						deciding = append(deciding, label{policy, titleRef(policy)})
 					}

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -85,8 +86,10 @@ type node struct {
 	Problems []string `json:"problems,omitempty"`
 }
 
+// A rejection stands for all that are of the same resources. Its reason and time are the latest one's.
 type rejection struct {
-	Node      string  `json:"node"`
+	Nodes     []label `json:"nodes"`
+	NodeCount int     `json:"nodeCount"`
 	Type      string  `json:"type"`
 	Resources []label `json:"resources"`
 	Total     uint32  `json:"total"`
@@ -110,7 +113,7 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 	fleet := snap.status
 	s := state{
 		Source: opts.Source, Verdict: verdictOf(fleet.GetHealth()), Replicas: replicasOf(fleet), Clusters: clustersOf(fleet),
-		Partial: snap.partial(opts), Answering: len(fleet.GetReplicas()), Notices: noticesOf(snap, opts), Nodes: []node{}, Rejections: []rejection{},
+		Partial: snap.partial(opts), Answering: len(fleet.GetReplicas()), Notices: noticesOf(snap, opts), Nodes: []node{},
 	}
 	s.Series, s.Minute = seriesOf(pushes)
 	s.Findings, s.FindingCount = findingsOf(fleet.GetReplicas())
@@ -122,22 +125,17 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 			s.Readers++
 		}
 	}
-	agents := status.UsesAgents(fleet)
-	for _, h := range status.Nodes(fleet) {
+	nodes, agents := status.Nodes(fleet), status.UsesAgents(fleet)
+	for _, h := range nodes {
 		s.Proxies, s.Agents = s.Proxies+h.GetProxies(), s.Agents+h.GetAgents()
 		s.Nodes = append(s.Nodes, node{
 			Name: h.GetName(), Replica: h.Replica, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing,
 			Stale: staleness(fleet, h.Replica) != "", Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
 		})
-		for _, nack := range h.Rejections {
-			s.Rejections = append(s.Rejections, rejection{
-				h.GetName(), status.TypeName(nack), resourcesOf(nack, maxNamed), nack.GetResources().GetTotal(), status.Reason(nack), nack.GetTime().AsTime().UnixMilli(),
-			})
-		}
 	}
 	// By length first, so that node-9 comes before node-10.
 	slices.SortFunc(s.Nodes, func(a, b node) int { return cmp.Or(cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name)) })
-	slices.SortStableFunc(s.Rejections, func(a, b rejection) int { return cmp.Compare(b.Time, a.Time) })
+	s.Rejections = rejectionsOf(nodes)
 	s.RejectionCount, s.Rejections = len(s.Rejections), s.Rejections[:min(len(s.Rejections), maxRejections)]
 
 	// What the page cannot see may be wrong, so it is not green.
@@ -195,18 +193,36 @@ func staleness(fleet *ambitv1.StatusResponse, replica string) string {
 	return ""
 }
 
+// rejectionsOf lists the latest first. One policy that a thousand nodes reject must not hide another.
+func rejectionsOf(nodes []status.NodeHealth) []rejection {
+	latest, by := map[string]*ambitv1.Nack{}, map[string][]string{}
+	for _, h := range nodes {
+		for _, nack := range h.Rejections {
+			what := status.Rejected(nack)
+			if by[what] = append(by[what], h.GetName()); latest[what] == nil || nack.GetTime().AsTime().After(latest[what].GetTime().AsTime()) {
+				latest[what] = nack
+			}
+		}
+	}
+	list := []rejection{}
+	for _, what := range slices.Sorted(maps.Keys(latest)) {
+		nack, names := latest[what], slices.Compact(by[what])
+		list = append(list, rejection{
+			fewLabels(names, 40, nodeRef), len(names), status.TypeName(nack), resourcesOf(nack, maxNamed), nack.GetResources().GetTotal(), status.Reason(nack), nack.GetTime().AsTime().UnixMilli(),
+		})
+	}
+	slices.SortStableFunc(list, func(a, b rejection) int { return cmp.Compare(b.Time, a.Time) })
+	return list
+}
+
 func verdictOf(h *ambitv1.Health) verdict {
 	v := verdict{Tone: tones[h.GetState()], Summary: h.GetSummary(), Problems: []problem{}}
 	for _, p := range h.GetProblems() {
-		view := problem{Code: p.GetCode(), Summary: p.GetSummary(), Total: p.GetNames().GetTotal(), Nodes: p.GetNodes()}
-		for _, name := range p.GetNames().GetNames()[:min(view.Total, maxNamed)] {
-			link := titleRef(name)
-			if p.GetNodes() {
-				link = nodeRef(name)
-			}
-			view.Names = append(view.Names, label{name, link})
+		link := titleRef
+		if p.GetNodes() {
+			link = nodeRef
 		}
-		v.Problems = append(v.Problems, view)
+		v.Problems = append(v.Problems, problem{p.GetCode(), p.GetSummary(), fewLabels(p.GetNames().GetNames(), 100, link), p.GetNames().GetTotal(), p.GetNodes()})
 	}
 	return v
 }

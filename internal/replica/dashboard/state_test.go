@@ -3,8 +3,12 @@ package dashboard
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -33,6 +37,57 @@ type fixedStatus struct {
 
 func (f fixedStatus) Status(context.Context, *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
 	return proto.CloneOf(f.status), nil
+}
+
+var served = &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{}}, Nodes: []*ambitv1.Node{{Name: "a", AmbientPods: 1, Proxies: 1}}}
+
+func TestAPageIsNotGreenBeforeItKnows(t *testing.T) {
+	for want, survey := range map[string]Survey{
+		`"tone":"good"`: {},
+		`"tone":"quiet","summary":"Nothing is wrong on the replicas. The agents`: {Pending: true},
+		`"tone":"quiet","summary":"Nothing is wrong on the replicas that were`:   {Unlisted: errors.New("Unauthorized")},
+		"for 3 agents more than the page asks":                                   {Unasked: 3},
+	} {
+		opts := Options{Replicas: func() []Replica { return []Replica{Local("r", fixedStatus{status: served})} }, Survey: func() Survey { return survey }}
+		if state, err := (&dashboard{opts: opts, fleet: fleet{replicas: opts.Replicas}}).snapshot(t.Context()).state(); !strings.Contains(string(state), want) {
+			t.Errorf("want %s in %s (%v)", want, state, err)
+		}
+	}
+}
+
+func TestAReplicaThatHangsHoldsUpOneRefresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var recovered atomic.Bool
+		well := Local("well", fixedStatus{status: served})
+		f := fleet{replicas: func() []Replica {
+			return []Replica{well, {"hung", func(ctx context.Context, ask func(context.Context, ambitv1.AdminServiceClient) error) error {
+				if recovered.Load() {
+					return well.Ask(ctx, ask)
+				}
+				<-ctx.Done()
+				return ctx.Err()
+			}}}
+		}}
+		for i, want := range []string{"1 down after 5s", "1 down after 0s", "1 down after 0s", "0 down after 0s"} {
+			recovered.Store(i >= 2)
+			start := time.Now()
+			if got := fmt.Sprint(len(f.status(t.Context()).GetUnreachable()), " down after ", time.Since(start)); got != want {
+				t.Errorf("refresh %d: got %s, want %s", i, got, want)
+			}
+			time.Sleep(2 * quickTimeout)
+		}
+	})
+}
+
+func TestARejectionByManyNodesHidesNoOther(t *testing.T) {
+	var nodes []status.NodeHealth
+	for i := range 3 * maxRejections {
+		nack := &ambitv1.Nack{Resources: &ambitv1.Names{Names: []string{fmt.Sprint("shop/p", min(i, 1))}, Total: 1}}
+		nodes = append(nodes, status.NodeHealth{Node: &ambitv1.Node{Name: fmt.Sprint(i)}, Rejections: []*ambitv1.Nack{nack}})
+	}
+	if got := rejectionsOf(nodes); len(got) != 2 || got[0].NodeCount != 1 || got[1].NodeCount != len(nodes)-1 {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestTheVerdictOfAPage(t *testing.T) {

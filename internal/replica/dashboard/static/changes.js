@@ -87,7 +87,7 @@ function row(c) {
     el("td.quiet", clock(c.time)),
     el("td.fill", el("span.quiet", c.link.kind + " "), link(c.link), el("span.quiet", " " + c.verb + (c.manager && " by " + c.manager))),
     el("td.reach", el("span.holdup", c.pushed ? plural(c.acks, "ACK") : "nothing to push"), ...holdups),
-    el("td.number", c.took ? duration(c.took) : "–")));
+    c.owed ? el("td.number.warn", "not done") : el("td.number", c.took ? duration(c.took) : "–")));
 }
 
 /** @param {string[]} turned */

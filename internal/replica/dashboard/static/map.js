@@ -1,7 +1,7 @@
 // @ts-check
 // The map of nodes. It is a canvas, because thousands of elements would be slow to refresh.
 import { byId, count, duration, el, hashOf } from "./dom.js";
-import { show } from "./show.js";
+import { printable, show } from "./show.js";
 
 /** @typedef {import("./types.js").MeshNode} MeshNode */
 
@@ -61,9 +61,10 @@ function layOut(room) {
     return { columns, width: room / columns, height, labelled };
   };
   pen.font = nameFont;
-  const widest = shown.length > 200 ? Infinity : Math.max(96, ...shown.map((n) => pen.measureText(n.name).width + 32));
+  const widest = shown.length > 200 ? Infinity : Math.max(96, ...shown.map((n) => pen.measureText(printable(n.name)).width + 32));
   const choices = [...(widest <= room ? [fit(widest, 46, true), fit(widest, 28, true)] : []), ...[28, 22, 18, 14, 12, 10].map((side) => fit(side, side))];
-  return choices.find((g) => Math.ceil(shown.length / g.columns) * g.height <= maxHeight) ?? fit(8, 8);
+  const under = (/** @type {number} */ most) => (/** @type {typeof grid} */ g) => Math.ceil(shown.length / g.columns) * g.height <= most;
+  return choices.find(under(maxHeight)) ?? [8, 6, 5].map((side) => fit(side, side)).find(under(1.6 * maxHeight)) ?? fit(4, 4);
 }
 
 function draw() {
@@ -99,7 +100,7 @@ function draw() {
     if (!grid.labelled) return;
     pen.fillStyle = trouble ? card : node.absent ? text : ink;
     pen.font = nameFont;
-    pen.fillText(node.name, x + 7, y + 13);
+    pen.fillText(printable(node.name), x + 7, y + 13);
     pen.font = "11px system-ui, sans-serif";
     if (h > 30) pen.fillText(brief(node), x + 7, y + 30);
   });
@@ -121,7 +122,7 @@ canvas.onpointermove = (e) => {
   tip.hidden = !node;
   canvas.style.cursor = node ? "pointer" : "";
   if (!node) return;
-  tip.textContent = `${node.name}\n${brief(node)}`;
+  show(tip, `${node.name}\n${brief(node)}`);
   tip.style.left = Math.max(0, Math.min(e.offsetX + 12, canvas.clientWidth - tip.offsetWidth)) + "px";
   tip.style.top = e.offsetY + 18 + "px";
 };

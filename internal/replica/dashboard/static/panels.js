@@ -1,6 +1,6 @@
 // @ts-check
 // The panels that are made of text.
-import { bar, byId, clock, count, duration, el, having, keyed, label, names, nodeLink, plural, table, unknown } from "./dom.js";
+import { bar, byId, clock, count, duration, el, having, keyed, label, names, plural, table, unknown } from "./dom.js";
 import { listNodes } from "./nodes.js";
 import { show } from "./show.js";
 
@@ -31,11 +31,14 @@ function verdict({ verdict: v }, stopped) {
   return [
     stopped ? el("strong.quiet", `Not live. At ${clock(stopped)}: ${v.summary}`) : el("strong." + v.tone, v.summary),
     ...v.problems.map((p) => keyed(p.code, el("span", p.summary + ": ",
-      ...names(p.names, p.total, (text) => (p.nodes ? having(el("button.link", text), { type: "button", "data-list": p.code }) : text))))),
+      ...names(p.names, p.total, (text) => (p.nodes ? lister(p.code, text) : text))))),
   ];
 }
 
-byId("verdict").onclick = (e) => {
+/** A button that lists the nodes with a problem. @param {string} code @param {string} text */
+const lister = (code, text) => having(el("button.link", text), { type: "button", "data-list": code });
+
+byId("verdict").onclick = byId("rejections").onclick = (e) => {
   const code = /** @type {Element} */ (e.target).getAttribute("data-list");
   if (code) listNodes(code);
 };
@@ -55,7 +58,7 @@ function tiles(s, minute) {
     tile("Oldest unacknowledged", oldest ? duration(oldest) : "none", plural(s.nodes.filter((n) => n.lag > laggingAfter).length, "node") + " over 1 s", oldest > laggingAfter ? "warn" : ""),
     tile("Proxies", count(s.proxies), "and " + plural(s.agents, "agent") + (s.readers ? ", " + plural(s.readers, "reader") : "")),
     tile("Changes a second", count(s.minute.changes), `and ${count(s.minute.irrelevant)} irrelevant`),
-    tile("Pushes a second", count(s.minute.pushes), count(s.minute.bytes / 1024) + " KiB a second"),
+    tile("Pushes a second", count(s.minute.pushes), (s.minute.bytes < 2 ** 20 ? count(s.minute.bytes / 1024) + " KiB" : count(s.minute.bytes / 2 ** 20) + " MiB") + " a second"),
   ];
 }
 
@@ -72,7 +75,7 @@ function stages(s) {
 
 /** @param {Member[]} list @param {number | undefined} stopped */
 const members = (list, stopped) => el("ul.items", ...list.map((m) => keyed(m.name,
-  el("li", el("p", el("b", m.name), stopped ? el("span.tag.quiet", "was " + m.state) : el("span.tag." + m.tone, m.state)), m.note && el("p.quiet", m.note)))));
+  el("li", el("p", el("b", m.name), " ", stopped ? el("span.tag.quiet", "was " + m.state) : el("span.tag." + m.tone, m.state)), m.note && el("p.quiet", m.note)))));
 
 /** @param {State} s @param {HTMLElement[]} items @param {number} total @param {string} empty @param {string} rest */
 function list(s, items, total, empty, rest) {
@@ -82,15 +85,15 @@ function list(s, items, total, empty, rest) {
 }
 
 /** @param {string} text */
-const shorten = (text) => (text.length > 300 ? text.slice(0, 300) + "… (open the node for the rest)" : text);
+const shorten = (text) => (text.length > 300 ? text.slice(0, 300) + "… (open a node for the rest)" : text);
 
 /** @param {State} s */
-const rejections = (s) => list(s, s.rejections.map((r) => keyed(r.node + " " + r.type + " " + r.resources[0]?.text, el("li",
-  el("p", nodeLink(r.node), " rejects ", el("span.reject", r.type), " ", ...(r.total ? names(r.resources, r.total) : []), el("span.quiet", " · " + clock(r.time))),
+const rejections = (s) => list(s, s.rejections.map((r) => keyed(r.type + " " + r.resources[0]?.text, el("li",
+  el("p", ...names(r.nodes, r.nodeCount, (text) => lister("rejected", text)), r.nodeCount > 1 ? " reject " : " rejects ", el("span.reject", r.type), " ", ...(r.total ? names(r.resources, r.total) : []), el("span.quiet", " · " + clock(r.time))),
   el("p.mono", shorten(r.reason)))),
 ), s.rejectionCount, "No rejection stands", "The table of nodes lists all that reject something.");
 
 /** @param {State} s */
 const findings = (s) => list(s, s.findings.map((f) => keyed(f.object.text + " " + f.code, el("li",
-  el("p", el("b", label(f.object)), el("span.tag.warn", f.code), f.closed && el("span.tag.reject", "failing closed")), el("p", f.effect), el("p.quiet", f.fix))),
+  el("p", el("b", label(f.object)), " ", el("span.tag.warn", f.code), " ", f.closed && el("span.tag.reject", "failing closed")), el("p", f.effect), el("p.quiet", f.fix))),
 ), s.findingCount, "No finding", "ambit check lists them.");

@@ -3,8 +3,11 @@
 
 /** @typedef {Node | string | false | undefined} Child */
 
+/** Spells out what is invisible or would turn other text around, and joins runs of line breaks. @param {string} text */
+export const printable = (text) => text.replace(/[^\P{Cc}\n\t]|\p{Cf}/gu, (c) => "\\u" + c.codePointAt(0)?.toString(16).padStart(4, "0")).replace(/\n\s*\n/g, "\n");
+
 /** @param {Child[]} children */
-export const present = (children) => /** @type {(Node | string)[]} */ (children.filter(Boolean));
+export const present = (children) => children.flatMap((c) => (!c ? [] : [typeof c === "string" ? printable(c) : c]));
 
 /**
  * Makes children the content of parent, keeping each node that has a counterpart. If the

@@ -9,7 +9,7 @@
  * @typedef {{name: string, replica?: string, lag: number, latency: number, syncing?: boolean, stale?: boolean, absent?: boolean, problems?: string[]}} MeshNode
  * @typedef {{code: string, summary: string, names: Label[], total: number, nodes: boolean}} Problem
  * @typedef {{name: string, state: string, tone: string, note: string}} Member
- * @typedef {{node: string, type: string, resources: Label[], total: number, reason: string, time: number}} Rejection
+ * @typedef {{nodes: Label[], nodeCount: number, type: string, resources: Label[], total: number, reason: string, time: number}} Rejection
  * @typedef {{code: string, object: Label, effect: string, fix: string, closed: boolean}} Finding
  * @typedef {{source: string, verdict: {tone: string, summary: string, problems: Problem[]}, notices: string[], answering: number, partial: boolean,
  *   replicas: Member[], clusters: Member[], addresses: number, policies: number, proxies: number, agents: number, readers: number,
@@ -19,7 +19,7 @@
 
 /**
  * @typedef {{reason: string, tone: string, names: Label[], total: number}} Holdup
- * @typedef {{link: Ref, time: number, verb: string, manager: string, pushed: boolean, acks: number, took: number, holdups: Holdup[]}} Change
+ * @typedef {{link: Ref, time: number, verb: string, manager: string, pushed: boolean, acks: number, took: number, owed: boolean, holdups: Holdup[]}} Change
  * @typedef {{changes: Change[], older: number, next: string, again: string, skipped: number, historySince: number, routineSince: number}} ChangePage
  * @typedef {{found: Ref[], total: number, near: boolean}} Matches
  */
