@@ -48,7 +48,7 @@ func TestTheDashboardAndAWatchOutliveTheirReplicas(t *testing.T) {
 	dashboard.stdout.await(t, "The dashboard is at")
 	p := open(t, regexp.MustCompile(`http://(\S+)/`).FindStringSubmatch(dashboard.stdout.String())[1])
 	p.Sees("#about", "the replicas in the namespace istio-system")
-	p.Sees("#replicas", "ambit-aready2 streams", "ambit-bready0 streams")
+	p.Sees("#replicas", "ambit-a ready2 streams", "ambit-b ready0 streams")
 	p.Sees("#verdict .bad", "1 of 1 node needs attention")
 	p.Sees("#map-key", "broken capture 1")
 	p.Sees("#notice", "agent agent-2", "connection refused in the pod")
@@ -58,7 +58,7 @@ func TestTheDashboardAndAWatchOutliveTheirReplicas(t *testing.T) {
 	// The program ends, and its pod is still there to forward a port to.
 	replicas["ambit-a"].Stop()
 	p.Sees("#details", "None is connected to a replica that answers")
-	p.Sees("#replicas", "ambit-anot answering")
+	p.Sees("#replicas", "ambit-a not answering")
 	state += podManifest("shop/second", "worker-1", 7, "labels: {app: x}")
 	cluster.SyncYAML(state + a + b)
 	watch.stdout.await(t, "second")
@@ -72,7 +72,7 @@ func TestTheDashboardAndAWatchOutliveTheirReplicas(t *testing.T) {
 	cluster.SyncYAML(state + c + podManifest("shop/third", "worker-1", 8, "labels: {app: x}"))
 	liveProxy(t, replicas["ambit-c"], "worker-1", "")
 	watch.stdout.await(t, "third")
-	p.Sees("#replicas", "ambit-cready2 streams", "!ambit-a", "!ambit-b")
+	p.Sees("#replicas", "ambit-c ready2 streams", "!ambit-a", "!ambit-b")
 	p.Sees("#details", "ambit-c", "shop/third", "!Not live")
 	p.Sees("#notice", "!none is running")
 }

@@ -48,16 +48,16 @@ func showsClusters(t *testing.T, open opener) {
 			t.Errorf("the page says %q, and ambit status exits %d with:\n%s", headline, code, &out)
 		}
 	}
-	p.Sees("#clusters", "eastsynced")
+	p.Sees("#clusters", "east synced")
 	agrees("good", "Config is reaching every node")
 
 	toWest.Swallow() // so it has no error
 	local.SyncYAML(state + kubetest.RemoteSecret(t, "west", "west", toWest.Config()))
-	p.Sees("#clusters", "eastsynced", "west")
+	p.Sees("#clusters", "east synced", "west")
 	agrees("warn", "1 of 2 remote clusters needs attention")
 	local.SyncYAML(state)
 	toEast.Cut()
-	p.Sees("#clusters", "eaststale by", "unavailable", "!west")
+	p.Sees("#clusters", "east stale by", "unavailable", "!west")
 	agrees("warn", "1 of 1 remote cluster needs attention")
 	p.Run(`location.hash = "kind=Service&name=shop/web"`)
 	p.Sees("#details", "Clusters", "east1 endpoint", "this is as of")
@@ -72,5 +72,10 @@ func showsClusters(t *testing.T, open opener) {
 	p.Sees("#details", "may be out of date", "!keeping up")
 	if browsertest.Evaluate[bool](p, `document.querySelector("#details .good") !== null`) {
 		t.Error("the node of a stale replica looks well")
+	}
+	p.Click("#close")
+	for range 2 {
+		p.Click("#theme")
+		p.CheckAccessibility("with a stale replica")
 	}
 }

@@ -147,7 +147,7 @@ func showsAFleet(t *testing.T, open opener) {
 	p.Sees("#changes", "it must be an age")
 
 	b.Stop()
-	p.Sees("#replicas", b.XDSAddr()+"not answering")
+	p.Sees("#replicas", b.XDSAddr()+" not answering")
 	p.Sees("#verdict", "Replicas that do not answer: "+b.XDSAddr())
 	start(1, b.XDSAddr())
 	p.Sees("#replicas", "!not answering")

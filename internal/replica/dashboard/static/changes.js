@@ -1,6 +1,6 @@
 // @ts-check
 // The list of changes, with the filters and the pages of "ambit changes".
-import { byId, clock, count, duration, el, enable, explain, get, hashOf, keyed, link, names, plural, table, whenPressed } from "./dom.js";
+import { byId, clock, count, duration, el, enable, explain, get, hashOf, isHeld, keyed, link, names, plural, table, whenPressed } from "./dom.js";
 import { opener } from "./details.js";
 import { show } from "./show.js";
 
@@ -23,7 +23,7 @@ let latest = 0, busy = false, typing = 0;
 /** Rows would move too fast to read, click or copy. */
 function inUse() {
   const selection = getSelection();
-  return list.matches(":hover, :has(:focus)") || list.contains(opener) || list.scrollTop > 0 || Boolean(selection && !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(list));
+  return isHeld(list) || list.contains(opener) || list.scrollTop > 0 || Boolean(selection && !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(list));
 }
 
 /** @param {boolean} [asked] whether the viewer has asked for another list */

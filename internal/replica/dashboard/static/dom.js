@@ -66,6 +66,9 @@ export function table(headings, rows) {
   return el("table", el("thead", el("tr", ...cells)), el("tbody", ...rows));
 }
 
+/** Unlike :focus-within, this holds while another window is in front. @param {Element | null} element */
+export const isHeld = (element) => Boolean(element && (element.matches(":hover") || (element !== document.activeElement && element.contains(document.activeElement))));
+
 /** @param {number} share */
 export function bar(share) {
   const part = el("span");

@@ -1,7 +1,7 @@
 // @ts-check
 // The table of nodes, one page at a time, and the filters that it shares with the map.
 import { opener } from "./details.js";
-import { byId, count, duration, el, enable, having, keyed, nodeLink, plural, unknown, whenPressed } from "./dom.js";
+import { byId, count, duration, el, enable, having, isHeld, keyed, nodeLink, plural, unknown, whenPressed } from "./dom.js";
 import { delayOf, problems, severity, updateMap } from "./map.js";
 import { show } from "./show.js";
 
@@ -28,7 +28,7 @@ let answering = false, partial = false, sorted = 1, reversed = false, page = 0;
 /** @param {import("./types.js").State} state */
 export function updateNodes(state) {
   [all, partial, answering] = [state.nodes, state.partial, state.answering > 0];
-  draw(Boolean(byId("nodes").querySelector("tbody:is(:hover, :focus-within)")) || byId("nodes").contains(opener));
+  draw(isHeld(byId("nodes").querySelector("tbody")) || byId("nodes").contains(opener));
 }
 
 /** Lists the nodes that have a problem. @param {string} code */
