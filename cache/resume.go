@@ -15,6 +15,8 @@ const (
 	outdated          heldState = 1 << (2 * numViewForms)
 	outdatedScopeWide heldState = outdated << 1
 	noVersion         heldState = outdated << 2
+	// untouchable is current in every view, and is not sent again for the sake of any other resource.
+	untouchable heldState = outdated<<3 | (outdated - 1)
 )
 
 func currentIn(f form, local bool) heldState {
@@ -170,7 +172,7 @@ func (r *resume) appendEdits(edits []edit, t *table, b *bucket, current heldStat
 		}
 		var prev *Resource
 		switch {
-		case held&current != 0 && (len(r.missing) == 0 || !r.mayHaveLost(b.members[i])):
+		case held&current != 0 && (len(r.missing) == 0 || held == untouchable || !r.mayHaveLost(b.members[i])):
 			continue
 		case held&current != 0, held == absent:
 		case held == noVersion:

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 	"unique"
 )
 
@@ -17,7 +16,7 @@ import (
 // It is asked again about a name when a namesake of that, which is a resource whose name ends in the
 // same two segments, is a service that changes or a workload that comes to the client's node.
 // It is overruled for a service and its namesakes when the client gains a split-horizon workload of
-// that service, since calls to one fail without the identities in the other.
+// that service for a further network, since calls to one fail without the identities in the other.
 type Spare func(name string, held bool, current Current) bool
 
 // Current shows a Spare the cache's Addresses.
@@ -68,74 +67,6 @@ func (s *Subscription) SetSpare(spare Spare) {
 	}
 }
 
-// ReviewSpared has each Spare asked again about all that it has spared. What it no longer spares is sent.
-func (c *Cache) ReviewSpared() {
-	var due []func(time.Time)
-	c.mu.Lock()
-	for _, sub := range c.subs {
-		for _, ts := range sub.typeSubs {
-			if ts != nil && ts.spared != nil {
-				ts.spared.allDue, due = true, append(due, sub.wake)
-			}
-		}
-	}
-	c.mu.Unlock()
-	for _, wake := range due {
-		wake(time.Time{})
-	}
-}
-
-// reviewNamesakes is part of a commit, so that a client gets the outcome in one step with the edits.
-func (c *Cache) reviewNamesakes(edits []edit) {
-	if !c.hasSpared.Load() {
-		return
-	}
-	var services, gains []string
-	for _, e := range edits {
-		if mayBeService(e.name) {
-			services = append(services, e.name)
-		} else if e.prev == nil && e.next.isHorizon() {
-			gains = append(gains, e.name)
-		} else if e.next != nil && !e.prev.isOn(e.next.traits.Node) {
-			for sub := range c.onNode.All(e.next.traits.Node) {
-				sub.reviewNamesakes([]string{e.name}, nil)
-			}
-		}
-	}
-	if len(services) > 0 {
-		// One whose service stays as it is has only been unready.
-		slices.Sort(services)
-		gains = slices.DeleteFunc(gains, func(name string) bool {
-			_, changes := slices.BinarySearch(services, c.tables[Address].byName[name].traits.Services[0])
-			return !changes
-		})
-		for _, sub := range c.subs {
-			sub.reviewNamesakes(services, gains)
-		}
-	}
-}
-
-func (s *Subscription) reviewNamesakes(names, gains []string) {
-	for _, ts := range s.typeSubs {
-		if ts == nil || ts.spared == nil {
-			continue
-		}
-		ts.touch(names[0]) // so that Sweep wakes it
-		sp := ts.spared
-		if len(gains) > 0 {
-			sp.gains = append(sp.gains, gains)
-		}
-		if sp.allDue = sp.allDue || len(sp.due)+len(names) > maxDirty; sp.allDue {
-			continue
-		} else if sp.due == nil {
-			sp.due = map[uint64]struct{}{}
-		}
-		for _, name := range names {
-			sp.due[endingOf(name)] = struct{}{}
-		}
-	}
-}
-
 func (ts *typeSub) maySpare() bool { return ts.sub.spare != nil && ts.typ.stored() == Address }
 
 // spares asks about a name, and remembers it if it is spared.
@@ -151,7 +82,7 @@ func (ts *typeSub) spares(name string, held bool) bool {
 }
 
 // spareUnheld asks about resources that a resuming client does not have. It returns the names that are then no longer spared.
-func (ts *typeSub) spareUnheld(unheld []*Resource) keySet {
+func (ts *typeSub) spareUnheld(unheld []*Resource) []sparedName {
 	var gains []string
 	for _, r := range unheld {
 		if !ts.spares(r.name, false) && r.isHorizon() {
@@ -189,7 +120,7 @@ func (r *resume) spare(ts *typeSub) {
 	r.gone = slices.DeleteFunc(r.gone, ts.spared.has)
 	for _, h := range ts.spared.names {
 		if res := ts.table.byName[h.Value().name]; res != nil {
-			if r.held[res.id] = outdated | currentIn(ts.form, res.isOn(ts.sub.node)); !h.Value().held {
+			if r.held[res.id] = untouchable; !h.Value().held {
 				delete(r.missing, res.name)
 			}
 		}
@@ -209,19 +140,11 @@ func (ts *typeSub) spareEndpoints() {
 			}
 		}
 	}
-	ts.resend(ts.spareUnheld(slices.Collect(maps.Keys(unheld))))
+	ts.resendPartial(ts.spareUnheld(slices.Collect(maps.Keys(unheld))), false)
 	for r := range unheld {
 		if ts.spared.has(r.name) {
 			ts.hold(r.name, r)
 		}
-	}
-}
-
-// resend has a partial subscription sent what it is no longer spared.
-func (ts *typeSub) resend(released keySet) {
-	for name := range released {
-		ts.hold(name, stale)
-		ts.touch(name)
 	}
 }
 
@@ -284,64 +207,6 @@ func (sp *spared) without(shared func() *frame, revisions []*revision, node stri
 		own.stamps = fr.stamps
 		return own
 	}
-}
-
-// releaseDue asks about the names that are due, and returns those that are no longer spared.
-func (ts *typeSub) releaseDue() (released keySet) {
-	sp := ts.spared
-	ask := func(from, to int, overruled bool) {
-		kept := slices.DeleteFunc(sp.names[from:to], func(h unique.Handle[sparedName]) bool {
-			spared := !overruled && ts.sub.spare(h.Value().name, h.Value().held, Current{ts})
-			if !spared {
-				released.add(h.Value().name)
-			}
-			return !spared
-		})
-		sp.names = slices.Delete(sp.names, from+len(kept), to)
-	}
-	for _, name := range slices.Concat(sp.gains...) {
-		if held, _ := sp.find(name); !held {
-			from, to := sp.withEnding(endingOf(name))
-			ask(from, to, true)
-		}
-	}
-	if sp.allDue {
-		ask(0, len(sp.names), false)
-	} else {
-		for ending := range sp.due {
-			from, to := sp.withEnding(ending)
-			ask(from, to, false)
-		}
-	}
-	if sp.due, sp.allDue, sp.gains = nil, false, nil; len(sp.names) == 0 {
-		ts.spared = nil
-	}
-	return released
-}
-
-// review sends what is no longer spared. A whole subscription must be at the end of the log.
-func (ts *typeSub) review(sb *stepBuilder) {
-	kept := ts.spared
-	released := ts.releaseDue()
-	if len(released) == 0 || !ts.whole() {
-		ts.resend(released)
-		return
-	}
-	var edits []edit
-	losesService := false
-	for name := range released {
-		next := ts.table.byName[name]
-		edits, losesService = append(edits, edit{name: name, prev: stale, next: next}), losesService || next == nil && mayBeService(name)
-	}
-	// ztunnel drops the VIPs of a service that goes, even if another has taken them meanwhile.
-	if b := ts.table.byNode[""]; b != nil && losesService {
-		for _, r := range b.members {
-			if r.isService() && !released.has(r.name) && !kept.has(r.name) {
-				edits = append(edits, edit{name: r.name, next: r})
-			}
-		}
-	}
-	sb.send(ts, edits, false)
 }
 
 // Differs reports whether committing a change would alter anything.

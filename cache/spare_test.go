@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -49,6 +50,30 @@ func TestAnEditHasOnlyItsNamesakesReviewed(t *testing.T) {
 	m.set(fixture.Pod("a/db-2", "node-1", "10.0.0.2", "app=db"))
 	expect("Address +db-2; Address -east//Pod/a/db-2", "east//Pod/a/db-2")
 	spares = true
-	m.ReviewSpared()
+	m.ReviewSpared(t.Context())
 	expect("", slices.DeleteFunc(held, func(name string) bool { return name == "east//Pod/a/db-2" })...)
+}
+
+func TestClientsShareWhatTheyWereSpared(t *testing.T) {
+	m, spares := newMesh(t, cache.Options{}, spread(100, 4)...), true
+	holder := m.connect("x")
+	holder.Release = 30
+	proxies := []*proxy{m.proxy("x"), m.proxy("y")}
+	for _, p := range proxies {
+		p.sub.SetSpare(func(string, bool, cache.Current) bool { return spares })
+		p.step(holder.first(cache.Address))
+	}
+	spares = false
+	m.ReviewSpared(t.Context())
+	parts := map[*byte]int{}
+	for _, p := range proxies {
+		for _, response := range p.step() {
+			for _, part := range response.Parts {
+				parts[&part[0]]++
+			}
+		}
+	}
+	if counts := slices.Collect(maps.Values(parts)); !slices.Equal(counts, []int{2, 2, 2, 2}) {
+		t.Errorf("the parts are each sent %v times, want one for each node that both share", counts)
+	}
 }

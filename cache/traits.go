@@ -35,6 +35,8 @@ type Traits struct {
 	IsService bool
 	// IsGlobal marks an Address that several clusters may have a part in.
 	IsGlobal bool
+	// KeepsUnhealthy marks a service whose unhealthy endpoints take calls too.
+	KeepsUnhealthy bool
 	// SharesVIP marks a service that has a VIP in common with another.
 	SharesVIP bool
 	// Uses are the Features without which a client cannot take a service. Such a client is
@@ -106,13 +108,13 @@ func (s sharedTraits) remove(own *traits) {
 
 // scalars are the fields of shared Traits that are not lists.
 type scalars struct {
-	scope, origin                                                   string
-	scopeWide, nodeOnly, isWorkload, isService, isGlobal, sharesVIP bool
-	uses                                                            Features
+	scope, origin                                                                   string
+	scopeWide, nodeOnly, isWorkload, isService, isGlobal, keepsUnhealthy, sharesVIP bool
+	uses                                                                            Features
 }
 
 func (t *Traits) scalars() scalars {
-	return scalars{t.Scope, t.Origin, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.IsGlobal, t.SharesVIP, t.Uses}
+	return scalars{t.Scope, t.Origin, t.ScopeWide, t.NodeOnly, t.IsWorkload, t.IsService, t.IsGlobal, t.KeepsUnhealthy, t.SharesVIP, t.Uses}
 }
 
 func (t *Traits) lists() [3][]string { return [3][]string{t.Policies, t.Services, t.Waypoints} }

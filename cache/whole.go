@@ -47,6 +47,11 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 		r.compare(ts, versions)
 		r.spare(ts)
 	}
+	r.send(sb, ts, asked, true)
+}
+
+// send sends what differs from what the client holds, and answers the keys that it has asked for.
+func (r *resume) send(sb *stepBuilder, ts *typeSub, asked keySet, due bool) {
 	edits := make([]edit, 0, len(r.gone))
 	for _, name := range r.gone {
 		edits = append(edits, edit{name: name, prev: stale})
@@ -73,5 +78,5 @@ func (ts *typeSub) start(sb *stepBuilder, versions iter.Seq2[[]byte, []byte], as
 		}
 		edits = r.appendEdits(edits, ts.table, b, currentIn(ts.form, local))
 	}
-	sb.sendBetween(ts, services, edits, true, chunks)
+	sb.sendBetween(ts, services, edits, due, chunks)
 }

@@ -147,7 +147,7 @@ func (g *Generator) encodeService(s *service, message *workload.Service) {
 	address := &workload.Address{Type: &workload.Address_Service{Service: message}}
 	s.content.Body, _ = deterministic.Marshal(address)
 	s.traits = cache.Traits{
-		IsService: true, IsGlobal: s.offer.global, Origin: s.cluster().key, Uses: s.offer.uses(),
+		IsService: true, IsGlobal: s.offer.global, Origin: s.cluster().key, KeepsUnhealthy: s.offer.keepsUnhealthy(), Uses: s.offer.uses(),
 		Aliases: aliasesOf(message), Waypoints: appendWaypointKey(nil, message.GetWaypoint()),
 	}
 	if s.traits.Uses == cache.Passthrough {

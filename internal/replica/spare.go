@@ -63,7 +63,7 @@ func (m *remoteClusters) spares(d watcher.Doubt, name string, held bool, current
 	case strings.HasPrefix(name[len(first):], pushgen.SplitHorizonInfix):
 		// Without the identities in its service, one would fail each call that it is given.
 		service := pushgen.ServiceOfHorizon(name)
-		return (d.Read && first == d.Network || !d.Read && current(name) == nil) && m.mayBeBehind(d, service, current(service))
+		return (d.Read && first == d.Network || !d.Read && (held || current(name) == nil)) && m.mayBeBehind(d, service, current(service))
 	default:
 		return first == d.ID
 	}
@@ -98,7 +98,7 @@ func (m *remoteClusters) reviewSpared(ctx context.Context) {
 	for {
 		select {
 		case <-m.Watcher.DoubtEnded():
-			m.Cache.ReviewSpared()
+			m.Cache.ReviewSpared(ctx)
 		case <-ctx.Done():
 			return
 		}

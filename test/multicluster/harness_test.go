@@ -38,6 +38,7 @@ func TestClusters(t *testing.T) {
 		{"a proxy moves to a replica that has never read the cluster", neverRead},
 		{"a proxy moves to a replica that is behind", behind},
 		{"a proxy moves to a replica that reads one cluster late and another never", late},
+		{"a proxy moves to a replica that has read only one cluster of a network", sharedNetwork},
 		{"a proxy holds a twin that its replica has never read", unreadTwin},
 		{"an outage", outage},
 		{"callers of the remote cluster", remoteCallers},
@@ -47,6 +48,7 @@ func TestClusters(t *testing.T) {
 			w := world{t, clusters[0].For(t), clusters[1].For(t), clusters[2].For(t)}
 			w.local.Sync(nil)
 			w.east.Sync(nil)
+			w.west.Sync(nil)
 			test.run(w)
 		})
 	}

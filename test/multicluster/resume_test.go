@@ -304,3 +304,42 @@ func late(w world) {
 		b.Stop()
 	}
 }
+
+// sharedNetwork has east and west on one other network. Nothing changes, but the new replica cannot reach east.
+func sharedNetwork(w world) {
+	for _, westGateway := range []string{"198.51.100.1", "198.51.100.2"} {
+		w.east.SyncYAML(webPods("there", 1, 2, 3))
+		w.west.SyncYAML(strings.NewReplacer("198.51.100.1", westGateway, "10.96.2.1", "10.96.3.1").Replace(webPods("there", 4)))
+		secrets, _ := w.relayed("west", w.west)
+		viewA, viewB, toEast, sync := w.twoWays(localBase + secrets)
+		a := w.start(viewA, replica.Config{})
+		proxies := w.proxiesOn(a, "node-1")
+		a.Stop()
+		toEast.Cut()
+		sync(pod("shop/mark-1", "mark", "node-2", "10.0.0.9"))
+		b := w.start(viewB, replica.Config{})
+		for _, p := range proxies {
+			move(p, b)
+			w.await(p, func() error {
+				if s, h := p.Services[web], p.Workloads[horizon+web]; len(s.GetAddresses()) != 3 || len(s.GetSubjectAltNames()) != 4 || h.GetCapacity().GetValue() != 4 {
+					return fmt.Errorf("it has gone back to %v and %v", s, h)
+				}
+				return nil
+			}, "Kubernetes//Pod/shop/mark-1")
+		}
+		toEast.Reset()
+		fresh := xdstest.Connect(w.t, b.XDSAddr(), "node-2")
+		fresh.Await(func() error {
+			if s := fresh.Services[web]; len(s.GetAddresses()) != 3 {
+				return fmt.Errorf("the replica has %v", s)
+			}
+			return nil
+		})
+		sync()
+		for _, p := range proxies {
+			w.await(p, nil, "-Kubernetes//Pod/shop/mark-1")
+			w.awaitSame(p, b)
+		}
+		b.Stop()
+	}
+}
