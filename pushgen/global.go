@@ -352,7 +352,7 @@ func (o *offer) reportKeptLocal(r *run, winner *object) {
 	if o.owner.ns.cluster.near() {
 		r.findings = append(r.findings, fact.Finding{
 			Code: "global-service-mismatch", Object: r.title(), Departs: true, Fix: "Make it global in every cluster, or in none.",
-			Effect: fmt.Sprintf("It is global, but %s is not, so calls from this cluster stay here. istiod sends some to its pods.", winner.key),
+			Effect: fmt.Sprintf("It is global, but %s is not or has internalTrafficPolicy Local, so calls from this cluster stay here. istiod sends some to its pods.", winner.key),
 		})
 	}
 }

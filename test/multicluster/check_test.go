@@ -14,9 +14,13 @@ import (
 	"github.com/ambit-mesh/ambit/watcher/fact"
 )
 
-func rootsOf(name string) string {
+func newRoot(name string) string {
 	chain, _, err := cert.GenerateSelfSignedCertKey(name, nil, nil)
-	return fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: istio-ca-root-cert, namespace: istio-system}, data: {root-cert.pem: %q}}`, must(chain, err))
+	return string(must(chain, err))
+}
+
+func rootsOf(pem string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: istio-ca-root-cert, namespace: istio-system}, data: {root-cert.pem: %q}}`, pem)
 }
 
 func disagreement(w world) {
@@ -43,13 +47,17 @@ func disagreement(w world) {
 			w.t.Errorf("(-want +got):\n%s\n%s", cmp.Diff(want, got), &stdout)
 		}
 	}
-	roots := rootsOf("one")
+	root := newRoot("one")
+	roots := rootsOf(root)
 	local := cluster("corp.test", "one", roots, node("node-1"), service("shop/web", "10.96.1.1", true), pod("shop/web-1", "web", "node-1", "10.0.0.1"), policy("shop/closed"))
 	w.local.SyncYAML(local + w.secret("a", w.east.Config()))
-	w.east.SyncYAML(cluster("corp.test", "one", roots, node("east-1"), service("shop/web", "10.96.2.1", true), pod("shop/web-1", "web", "east-1", "10.1.0.1"), policy("shop/closed")))
+	east := cluster("corp.test", "one", node("east-1"), service("shop/web", "10.96.2.1", true), pod("shop/web-1", "web", "east-1", "10.1.0.1"), policy("shop/closed")) + "\n"
+	w.east.SyncYAML(east + documents(roots))
 	check()
+	w.east.SyncYAML(east + documents(rootsOf(root+newRoot("own"))))
+	check("cluster-own-root: Cluster east")
 
-	w.east.SyncYAML(cluster("other.test", "two", rootsOf("two"), node("node-1"), eastWest, pod("shop/web-2", "web", "node-1", "10.0.0.1"), policy("shop/extra"),
+	w.east.SyncYAML(cluster("other.test", "two", rootsOf(newRoot("two")), node("node-1"), eastWest, pod("shop/web-2", "web", "node-1", "10.0.0.1"), policy("shop/extra"),
 		strings.Replace(service("shop/web", "10.96.2.1", true), "port: 80", "port: 81", 1)))
 	check("cluster-addresses: Cluster east", "cluster-addresses: Pod shop/web-2 in cluster east", "cluster-mesh-id: Cluster east",
 		"cluster-network: Gateway istio-system/edge in cluster east",

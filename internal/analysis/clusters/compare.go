@@ -20,6 +20,7 @@ const (
 	CodeID          = "cluster-id"
 	CodeTrustDomain = "cluster-trust-domain"
 	CodeRoot        = "cluster-root"
+	CodeOwnRoot     = "cluster-own-root"
 	CodeMeshID      = "cluster-mesh-id"
 	CodeNetwork     = "cluster-network"
 	CodeAddresses   = "cluster-addresses"
@@ -43,6 +44,10 @@ type Settings struct {
 	Policies map[fact.Key]fact.Fact
 	// Unread says why any of the above is missing.
 	Unread []error
+}
+
+func (s *Settings) trustsAll(roots []*x509.Certificate) bool {
+	return !slices.ContainsFunc(roots, func(root *x509.Certificate) bool { return !s.trusts(root) })
 }
 
 // trusts goes by a root's subject and key, which it keeps when it is renewed.
@@ -161,6 +166,9 @@ func (r *report) compareSettings(local, m *member) {
 	if len(local.Roots) > 0 && len(m.Roots) > 0 && !slices.ContainsFunc(m.Roots, local.trusts) {
 		r.add(CodeRoot, m.String(), "It has no root certificate in common with this cluster, so calls between the two fail.",
 			"Give each cluster's CA an intermediate under one root, in the Secret cacerts.")
+	} else if len(local.Roots) > 0 && len(m.Roots) > 0 && (!m.trustsAll(local.Roots) || !local.trustsAll(m.Roots)) {
+		r.add(CodeOwnRoot, m.String(), "It and this cluster have a root in common, but one also trusts a root that the other does not. If its CA signs under that, calls between the two fail.",
+			"Give every cluster the same roots. While they move to a new root, none may sign under it until all trust it.")
 	}
 	if local.MeshID != "" && m.MeshID != "" && local.MeshID != m.MeshID {
 		r.add(CodeMeshID, m.String(), fmt.Sprintf("Its mesh ID is %.64q, and this cluster's is %.64q. Its Secret makes it a member all the same, and its identities are trusted.", m.MeshID, local.MeshID),

@@ -50,7 +50,9 @@ func (j *joiner) obstacles() (found lines) {
 				add("%s and %s both have the ID %s. Give each its own, in ambit's mesh.clusterID and ztunnel's multiCluster.clusterName.", a.context, b.context, a.id)
 			}
 			for _, f := range clusters.Compare([]clusters.Settings{a.settings, b.settings}, nil, a.namespace) {
-				add("%s, as seen from %s: %s %s", b.context, a.context, f.Effect, f.Fix)
+				if f.Code != clusters.CodeOwnRoot { // it may be an old root that nothing is signed under
+					add("%s, as seen from %s: %s %s", b.context, a.context, f.Effect, f.Fix)
+				}
 			}
 			if ofA, ofB, overlap := firstOverlap(a.podRanges, b.podRanges); overlap && a.network == b.network {
 				add("%s and %s are on one network, but their pods' addresses overlap: %[1]s has %[3]s, and %[2]s has %[4]s. Calls would go to the wrong pod. "+

@@ -147,6 +147,13 @@ func (h *health) permission(verb string) string {
 	return text
 }
 
+// missingRights is the error that some permissions are missing.
+type missingRights []string
+
+func (m missingRights) Error() string {
+	return "forbidden: ambit needs permission to " + strings.Join(m, " and to ")
+}
+
 // warnIfFailing logs, once, a failure that has not passed by itself and has no message of its own.
 func (h *health) warnIfFailing() {
 	h.locked(func() {
@@ -193,7 +200,7 @@ func (h *health) status() store.Status {
 		}
 	}
 	if len(missing) > 0 {
-		status.Cause, status.Unready = store.Forbidden, fmt.Errorf("forbidden: ambit needs permission to %s", strings.Join(missing, " and to "))
+		status.Cause, status.Unready = store.Forbidden, missingRights(missing)
 	}
 	return status
 }

@@ -198,15 +198,21 @@ func (s *Source) Status() store.Status {
 		status.Staleness = time.Since(s.unavailableSince)
 	}
 	var reasons, waiting []string
+	var missing missingRights
 	for _, inf := range s.informers {
 		h := inf.health.status()
 		status.Degraded, status.Cause = cmp.Or(status.Degraded, h.Degraded), cmp.Or(status.Cause, h.Cause)
 		status.Staleness = max(status.Staleness, h.Staleness)
-		if h.Unready != nil {
+		if rights, ok := errors.AsType[missingRights](h.Unready); ok {
+			missing = append(missing, rights...)
+		} else if h.Unready != nil {
 			reasons = append(reasons, h.Unready.Error())
 		} else if !inf.health.hasSynced() {
 			waiting = append(waiting, inf.kind.Resource)
 		}
+	}
+	if len(missing) > 0 {
+		reasons = append(reasons, missing.Error())
 	}
 	if len(waiting) > 0 {
 		reason := "waiting for the first list of " + strings.Join(waiting, ", ")
