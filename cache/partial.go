@@ -74,6 +74,7 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 	if versions == nil {
 		versions = func(func(_, _ []byte) bool) {}
 	}
+	var goneServices []string
 	for rawName, version := range versions {
 		r := ts.table.byName[string(rawName)]
 		var name string
@@ -86,8 +87,12 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 		if onDemand {
 			ts.keys.add(name)
 		}
+		goneService := r == nil && mayBeService(name) && ts.maySpare()
+		if goneService {
+			goneServices = append(goneServices, name)
+		}
 		switch {
-		case !r.hasVersion(ts.seen(r), version) && ts.spares(name, true):
+		case !goneService && !r.hasVersion(ts.seen(r), version) && ts.spares(name, true):
 			ts.hold(name, r)
 			delete(asked, name)
 		case len(version) == 0:
@@ -105,7 +110,7 @@ func (ts *typeSub) startPartial(versions iter.Seq2[[]byte, []byte], asked keySet
 			ts.hold(name, staleFor(version))
 		}
 	}
-	ts.spareEndpoints()
+	ts.sparePartial(goneServices, asked)
 	if ts.typ == Authorization && ts.sub.confined {
 		addresses := ts.sub.cache.tables[Address]
 		needed := addresses.past.neededBy(addresses.on(ts.sub.node))

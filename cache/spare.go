@@ -11,7 +11,7 @@ import (
 
 // A Spare reports whether a resuming client is to keep what it has under the name of an Address,
 // because that may be newer than the cache. held says whether it has anything. It is called under
-// the cache's lock.
+// the cache's lock, and for a service that the cache lacks only after all workloads that are held.
 //
 // It is asked again about a name when a namesake of that, which is a resource whose name ends in the
 // same two segments, is a service that changes or a workload that comes to the client's node.
@@ -101,9 +101,6 @@ func (r *resume) spare(ts *typeSub) {
 	if r.held == nil || !ts.maySpare() {
 		return
 	}
-	for _, name := range r.gone {
-		ts.spares(name, true)
-	}
 	var unheld []*Resource
 	for name, res := range ts.table.byName {
 		switch held := r.held[res.id]; {
@@ -112,6 +109,13 @@ func (r *resume) spare(ts *typeSub) {
 			unheld = append(unheld, res)
 		default:
 			ts.spares(name, true)
+		}
+	}
+	for _, services := range [...]bool{false, true} {
+		for _, name := range r.gone {
+			if mayBeService(name) == services {
+				ts.spares(name, true)
+			}
 		}
 	}
 	if ts.spareUnheld(unheld); ts.spared == nil {
@@ -127,10 +131,17 @@ func (r *resume) spare(ts *typeSub) {
 	}
 }
 
-// spareEndpoints has a client in on-demand mode take for held the spared endpoints that it lacks.
-func (ts *typeSub) spareEndpoints() {
+// sparePartial ends the resume of a client in on-demand mode. It has listed some services that are
+// gone. The spared endpoints that it lacks are taken for held.
+func (ts *typeSub) sparePartial(gone []string, asked keySet) {
 	if !ts.maySpare() {
 		return
+	}
+	for _, name := range gone {
+		if ts.spares(name, true) {
+			ts.hold(name, nil)
+			delete(asked, name)
+		}
 	}
 	unheld := map[*Resource]struct{}{}
 	for service := range ts.held.all() {

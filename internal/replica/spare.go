@@ -32,12 +32,18 @@ func (m *remoteClusters) Spare(ctx context.Context, caller *server.Caller, since
 	if caller != nil && caller.Cluster != "" {
 		own = caller.Cluster
 	}
+	// backed has the services, and the namespaces, in which the proxy keeps a workload.
+	backed := map[string]bool{}
 	return func(name string, held bool, current cache.Current) bool {
+		// A service that is not here has been deleted, unless it may have endpoints in a cluster in doubt.
+		if namespace, _, _ := strings.Cut(name, "/"); isService(name) && current.Traits(name) == nil && !backed[name] && !backed[namespace] {
+			return false
+		}
 		// What the proxy holds may be a twin of a pod on its node, which pushgen cannot rename unseen.
 		if id, pod, ok := strings.Cut(name, podInfix); ok && held && !m.matchIstiod && id != own && current.OnNode(own+podInfix+pod) {
 			return false
 		}
-		return slices.ContainsFunc(doubts, func(d watcher.Doubt) bool {
+		spared := slices.ContainsFunc(doubts, func(d watcher.Doubt) bool {
 			select {
 			case <-d.Ended:
 				return false
@@ -45,7 +51,25 @@ func (m *remoteClusters) Spare(ctx context.Context, caller *server.Caller, since
 				return m.spares(d, name, held, current.Traits)
 			}
 		})
+		if spared && held && !isService(name) {
+			backed[backs(name)] = true
+		}
+		return spared
 	}
+}
+
+func isService(name string) bool { return strings.Count(name, "/") == 1 }
+
+// backs returns the service of a split-horizon workload, and the namespace of a pod or an endpoint.
+func backs(workload string) string {
+	if strings.Contains(workload, pushgen.SplitHorizonInfix) {
+		return pushgen.ServiceOfHorizon(workload)
+	}
+	for range 3 { // its cluster, group and kind
+		_, workload, _ = strings.Cut(workload, "/")
+	}
+	namespace, _, _ := strings.Cut(workload, "/")
+	return namespace
 }
 
 // spares reports whether a client's version of an Address may owe something to a cluster in doubt.
@@ -53,7 +77,7 @@ func (m *remoteClusters) Spare(ctx context.Context, caller *server.Caller, since
 func (m *remoteClusters) spares(d watcher.Doubt, name string, held bool, current func(string) *cache.Traits) bool {
 	first, rest, _ := strings.Cut(name, "/")
 	switch {
-	case !strings.Contains(rest, "/"):
+	case isService(name):
 		// A proxy must not miss that another cluster has given a service a waypoint, since its calls go there.
 		now := current(name)
 		return m.mayBeBehind(d, name, now) && (now != nil && now.Origin == d.ID || held && (now == nil || len(now.Waypoints) == 0))
@@ -87,7 +111,7 @@ func (m *remoteClusters) mayBeBehind(d watcher.Doubt, service string, now *cache
 // before the commit, which has those services and their split-horizon workloads reviewed.
 func (m *remoteClusters) noteEdits(changes []cache.Change, taken time.Time) {
 	for _, c := range changes {
-		if c.Type == cache.Address && strings.Count(c.Name, "/") == 1 && m.Cache.Differs(c) {
+		if c.Type == cache.Address && isService(c.Name) && m.Cache.Differs(c) {
 			m.edits.Add(c.Name, taken)
 		}
 	}

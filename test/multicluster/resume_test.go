@@ -82,10 +82,11 @@ func (w world) awaitSame(p *xdstest.Proxy, r servetest.Replica) {
 func neverRead(w world) {
 	const onlyThere, cart = "shop/stock.shop.svc.cluster.local", "shop/cart.shop.svc.cluster.local"
 	for _, network := range []string{"here", "there"} {
-		others := documents(service("shop/stock", "10.96.2.2", true), service("shop/cart", "10.96.2.3", true), pod("shop/cart-1", "cart", "east-1", "10.1.1.1"))
+		others := documents(service("shop/stock", "10.96.2.2", true), pod("shop/stock-1", "stock", "east-1", "10.1.1.2"),
+			service("shop/cart", "10.96.2.3", true), pod("shop/cart-1", "cart", "east-1", "10.1.1.1"))
 		w.east.SyncYAML(webPods(network, 1, 2) + "\n" + others)
 		viewA, viewB, toEast, sync := w.twoWays(localBase)
-		sync(service("shop/cart", "10.96.1.3", true), pod("shop/gone-1", "gone", "node-2", "10.0.0.9"))
+		sync(service("shop/cart", "10.96.1.3", true), pod("shop/gone-1", "gone", "node-2", "10.0.0.9"), service("bank/gone", "10.96.1.9", false))
 		a := w.start(viewA, replica.Config{})
 		proxies := w.proxiesOn(a, "node-1")
 		toEast.Cut()
@@ -104,7 +105,7 @@ func neverRead(w world) {
 		}
 		for _, p := range proxies {
 			move(p, b)
-			w.await(p, keeps(p), "shop/first", "-Kubernetes//Pod/shop/gone-1")
+			w.await(p, keeps(p), "shop/first", "-Kubernetes//Pod/shop/gone-1", "-bank/gone.bank.svc.cluster.local")
 		}
 		// A local change to a global Service does not wait. Endpoints that it leaves with no identity go.
 		sync(service("shop/cart", "10.96.1.4", true), policy("shop/second"))
