@@ -200,16 +200,20 @@ func replicaProblems(s *ambitv1.StatusResponse) map[string][]string {
 			names[code] = append(names[code], r.GetName())
 		}
 		for _, f := range r.GetFindings() {
-			if f.GetCode() == CodeCluster {
+			switch {
+			case !f.GetClosed(): // only the dashboard asks for those
+			case f.GetCode() == CodeCluster:
 				names[CodeCluster] = append(names[CodeCluster], strings.TrimPrefix(f.GetObject(), "Cluster "))
-			} else if f.GetClosed() && f.GetCode() != CodeReplicaUnready {
+			case f.GetCode() != CodeReplicaUnready:
 				names[CodeFailingClosed] = append(names[CodeFailingClosed], f.GetObject())
 			}
 		}
-	}
-	for _, c := range Clusters(s) {
-		if c.Ailing() { // one that is slow to be listed has no error, and so no finding
-			names[CodeCluster] = append(names[CodeCluster], c.GetId())
+		// One that is slow to be listed has no finding. One that is synced has one if its new
+		// kubeconfig has failed, and none while that is only being tried.
+		for _, c := range r.GetRemotes() {
+			if c.GetState() != ambitv1.RemoteCluster_STATE_SYNCED {
+				names[CodeCluster] = append(names[CodeCluster], c.GetId())
+			}
 		}
 	}
 	return names

@@ -63,6 +63,16 @@ func TestJudge(t *testing.T) {
 		"a cluster that is never listed": {func(s *fleet) {
 			s.Replicas[0].Remotes = []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_SYNCING, Age: late}}
 		}, "STATE_WARNING remote-cluster[east]"},
+		"a remote Secret that is not meant for it": {func(s *fleet) {
+			s.Replicas[0].Findings = []*ambitv1.Finding{{Code: CodeCluster, Object: "Secret istio-system/east"}}
+		}, "STATE_OK"},
+		"a new kubeconfig is being tried": {func(s *fleet) {
+			s.Replicas[0].Remotes = []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_SYNCED, Error: "not yet"}}
+		}, "STATE_OK"},
+		"a new kubeconfig has failed": {func(s *fleet) {
+			s.Replicas[0].Remotes = []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_SYNCED, Error: "refused"}}
+			s.Replicas[0].Findings = []*ambitv1.Finding{{Code: CodeCluster, Object: "Cluster east", Closed: true}}
+		}, "STATE_WARNING remote-cluster[east]"},
 		"a proxy that has not found its agent": {func(s *fleet) {
 			s.Nodes[0].Agents, s.Nodes[0].Observed = 1, &ambitv1.ObservedPods{Pods: []*ambitv1.ObservedPod{{State: ambitv1.ObservedPod_PENDING}}}
 		}, "STATE_CRITICAL pending-capture[a]"},
