@@ -134,6 +134,10 @@ func TestQueriesOnACluster(t *testing.T) {
 	says(t, "revisions --server "+replicas[1].XDSAddr(), 0, "canary yes prod", "!missing")
 	says(t, "revisions --server "+replicas[0].XDSAddr(), 0, "canary yes <none>", "may be missing", "mutatingwebhookconfigurations")
 
+	// A rollout adds a pod that has yet to run.
+	cluster.SyncYAML(state + manifest("Pod", "mesh/ambit-d", labelled("server"), "spec: {containers: [{name: ambit, image: ambit}]}"))
+	says(t, "status"+admin, 1, "replica ambit-d is starting", "1 of 3 replicas", "do not answer: ambit-c", "!ambit-c, ambit-d")
+
 	says(t, "status --ambit-namespace shop"+admin, 1, "none is running in the namespace shop")
 	viewer := ours + cluster.KubeconfigFor(cluster.User("viewer", rbacv1.PolicyRule{Verbs: []string{"list"}, APIGroups: []string{""}, Resources: []string{"pods"}}))
 	xdstest.Eventually(t, func() error {

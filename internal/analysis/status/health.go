@@ -135,7 +135,9 @@ func UsesAgents(s *ambitv1.StatusResponse) bool {
 }
 
 // Judge gives the verdict on a merged status. "ambit status" and the dashboard both show it.
-func Judge(s *ambitv1.StatusResponse) *ambitv1.Health {
+// It leaves out the replicas that [Transitions.Excused] has returned.
+func Judge(s *ambitv1.StatusResponse, excused Transitions) *ambitv1.Health {
+	s = excused.without(s)
 	names := replicaProblems(s)
 	troubled, proxies, agents := 0, uint32(0), UsesAgents(s)
 	for _, h := range Nodes(s) {

@@ -56,6 +56,19 @@ func TestJudge(t *testing.T) {
 		"a stale replica":      {func(s *fleet) { s.Replicas[0].Degraded = "x" }, "STATE_CRITICAL replica-stale[r]"},
 		"no replica":           {func(s *fleet) { s.Replicas = nil }, "STATE_CRITICAL"},
 		"a replica is missing": {func(s *fleet) { s.Unreachable = []*ambitv1.Unreachable{{Kind: "replica", Name: "q"}} }, "STATE_WARNING replica-unreachable[q]"},
+		"a rollout": {func(s *fleet) {
+			syncing := []*ambitv1.RemoteCluster{{Id: "east", State: ambitv1.RemoteCluster_STATE_SYNCING}}
+			s.Replicas = append(s.Replicas, &ambitv1.Replica{Name: "new", Unready: "x", Remotes: syncing}, &ambitv1.Replica{Name: "old", Unready: "x", Streams: 1})
+		}, "STATE_OK"},
+		"a rollout with no program running": {func(s *fleet) {
+			s.Unreachable = []*ambitv1.Unreachable{{Kind: "replica", Name: "new"}, {Kind: "replica", Name: "old"}}
+		}, "STATE_OK"},
+		"a rollout that leaves none ready": {func(s *fleet) {
+			s.Replicas, s.Unreachable = []*ambitv1.Replica{{Name: "old", Unready: "x"}}, []*ambitv1.Unreachable{{Kind: "replica", Name: "new"}}
+		}, "STATE_CRITICAL replica-unready[old] replica-unreachable[new]"},
+		"a new replica that has served and failed": {func(s *fleet) {
+			s.Replicas = append(s.Replicas, &ambitv1.Replica{Name: "new", Unready: "x", Streams: 1})
+		}, "STATE_CRITICAL replica-unready[new]"},
 		"failing closed": {func(s *fleet) {
 			s.Replicas[0].Findings = []*ambitv1.Finding{{Object: "o", Closed: true}, {Object: "p"}}
 		}, "STATE_WARNING failing-closed[o]"},
@@ -92,7 +105,7 @@ func TestJudge(t *testing.T) {
 			Clients:  []*ambitv1.Client{{Node: "a", Kind: ambitv1.Client_KIND_PROXY}},
 		}
 		c.change(s)
-		health := Judge(s)
+		health := Judge(s, Transitions{"new": Starting, "old": Stopping}.Excused(s))
 		got := health.GetState().String()
 		for _, p := range health.GetProblems() {
 			got += fmt.Sprint(" ", p.GetCode(), p.GetNames().GetNames())

@@ -21,7 +21,7 @@ import (
 // forwarded reaches a port of a pod with no listener on this machine, which its
 // other users could connect to.
 func forwarded(config *rest.Config, p pod, port int) Target {
-	return Target{Name: p.name, Node: p.node, address: "127.0.0.1:" + strconv.Itoa(port), dial: func(ctx context.Context, setCause func(error)) (net.Conn, error) {
+	return Target{Name: p.name, Node: p.node, transition: p.transition, address: "127.0.0.1:" + strconv.Itoa(port), dial: func(ctx context.Context, setCause func(error)) (net.Conn, error) {
 		if p.phase != corev1.PodRunning {
 			return nil, fmt.Errorf("its pod is %s", cmp.Or(p.phase, corev1.PodPending))
 		}

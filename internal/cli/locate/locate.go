@@ -19,6 +19,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/ambit-mesh/ambit/client"
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/kubeapi"
 	"github.com/ambit-mesh/ambit/internal/base/loopback"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
@@ -186,6 +187,7 @@ func selector(component string) string {
 type pod struct {
 	namespace, name, node string
 	phase                 corev1.PodPhase
+	transition            status.Transition
 }
 
 // listPods returns the unfinished pods of a component. An empty namespace or node means all.
@@ -209,7 +211,7 @@ func listPods(ctx context.Context, config *rest.Config, namespace, component, no
 		}
 		for i := range page.Items {
 			if p := &page.Items[i]; p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
-				pods = append(pods, pod{p.Namespace, p.Name, p.Spec.NodeName, p.Status.Phase})
+				pods = append(pods, pod{p.Namespace, p.Name, p.Spec.NodeName, p.Status.Phase, transitionOf(p)})
 			}
 		}
 		if query.Set("continue", page.Continue); page.Continue == "" {

@@ -7,9 +7,11 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/client-go/rest"
 
+	"github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/cli/cmdutil"
 	"github.com/ambit-mesh/ambit/internal/cli/locate"
 )
@@ -62,5 +64,31 @@ func TestThisMachineAnswersOnlyForNoInstall(t *testing.T) {
 	l.Close()
 	if got := describe(locate.Options{Cluster: none}); !strings.Contains(got, "no cluster is configured") || !strings.Contains(got, "nothing answers at "+local) {
 		t.Errorf("with no server at all: got %q", got)
+	}
+}
+
+func TestAPodIsStartingOrStoppingOnlyForAWhile(t *testing.T) {
+	at := func(field string, d time.Duration) string {
+		return fmt.Sprintf(`"%sTimestamp": %q`, field, time.Now().Add(d).Format(time.RFC3339))
+	}
+	young := at("creation", -time.Minute)
+	for name, c := range map[string]struct {
+		metadata, status string
+		want             status.Transition
+	}{
+		"new":            {young, "", status.Starting},
+		"ready":          {young, `"conditions": [{"type": "Ready", "status": "True"}]`, ""},
+		"crashed":        {young, `"containerStatuses": [{"restartCount": 1}]`, ""},
+		"never ready":    {at("creation", -3*time.Minute), "", ""},
+		"deleted":        {at("deletion", 30*time.Second), "", status.Stopping},
+		"on a dead node": {at("deletion", -time.Minute), "", ""},
+	} {
+		s := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, `{"items": [{"metadata": {"name": "a", %s}, "status": {%s}}]}`, c.metadata, c.status)
+		}))
+		found, err := locate.New(locate.Options{Cluster: func() (*rest.Config, error) { return &rest.Config{Host: s.URL}, nil }}).Replicas(t.Context())
+		if s.Close(); err != nil || locate.Transitions(found)["a"] != c.want {
+			t.Errorf("%s: got %v (%v), want %q", name, locate.Transitions(found), err, c.want)
+		}
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/ambit-mesh/ambit/client"
+	verdict "github.com/ambit-mesh/ambit/internal/analysis/status"
 	"github.com/ambit-mesh/ambit/internal/base/grpccreds"
 	ambitv1 "github.com/ambit-mesh/ambit/proto/ambit/v1"
 )
@@ -34,8 +35,9 @@ type Target struct {
 	// Node is its pod's, if it was found in a cluster.
 	Node string
 
-	address  string
-	security client.Config
+	transition verdict.Transition
+	address    string
+	security   client.Config
 	// dial may call setCause later, with the reason why the connection ends.
 	dial func(ctx context.Context, setCause func(error)) (net.Conn, error)
 }

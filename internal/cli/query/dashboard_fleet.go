@@ -51,7 +51,7 @@ func (f *followedFleet) surveyed() dashboard.Survey {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Since(f.observed) > observedFor {
-		return dashboard.Survey{Unlisted: f.survey.Unlisted, Pending: true}
+		return dashboard.Survey{Unlisted: f.survey.Unlisted, Transitions: f.survey.Transitions, Pending: true}
 	}
 	return f.survey
 }
@@ -119,7 +119,7 @@ func (f *followedFleet) findReplicas(ctx context.Context) {
 	targets, err := f.finder.Replicas(ctx)
 	f.finding.Unlock()
 	f.mu.Lock()
-	f.survey.Unlisted = err
+	f.survey.Unlisted, f.survey.Transitions = err, locate.Transitions(targets)
 	f.mu.Unlock()
 	if err != nil {
 		return

@@ -3,6 +3,7 @@ package query
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,14 +46,22 @@ a problem, such as a node that has meshed pods and no proxy.`,
 			if len(args) > 0 && node == "" {
 				return cmdutil.Usagef("NODE is empty")
 			}
-			answers, err := ask.All(cmd, &q, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
+			replicas, err := q.Replicas(cmd)
+			if err != nil {
+				return err
+			}
+			answers, err := ask.Some(cmd, &q, replicas, ambitv1.AdminServiceClient.Status, &ambitv1.StatusRequest{Node: node})
 			if err != nil {
 				return err
 			}
 			s := status.MergeStatus(answers)
 			addObservations(cmd, &q, s, node)
 			s.Unreachable = q.Unreachable
-			s.Health = status.Judge(s)
+			excused := locate.Transitions(replicas).Excused(s)
+			for _, name := range slices.Sorted(maps.Keys(excused)) {
+				cmdutil.Warnf(cmd, "replica %s is %s, so the verdict leaves it out", name, excused[name])
+			}
+			s.Health = status.Judge(s, excused)
 			if err := q.Print(cmd, s, func(p *cmdutil.Page) { printStatus(p, s, node != "") }); err != nil || len(s.GetHealth().GetProblems()) == 0 {
 				return err
 			}

@@ -55,6 +55,8 @@ type Survey struct {
 	Pending bool
 	// Unlisted says why the replicas could not be found again.
 	Unlisted error
+	// Transitions has the replicas whose pods are starting or stopping.
+	Transitions status.Transitions
 }
 
 type dashboard struct {
@@ -72,6 +74,8 @@ type snapshot struct {
 	// unseen counts the replicas that share the nodes, and that this page cannot ask.
 	unseen int
 	survey Survey
+	// excused has the replicas that the verdict leaves out.
+	excused status.Transitions
 	// state is the encoded state of the page.
 	state func() (json.RawMessage, error)
 }
@@ -120,7 +124,8 @@ func (d *dashboard) snapshot(ctx context.Context) *snapshot {
 			n.AmbientPods = 0
 		}
 	}
-	s.status.Health = status.Judge(s.status)
+	s.excused = s.survey.Transitions.Excused(s.status)
+	s.status.Health = status.Judge(s.status, s.excused)
 	s.state = sync.OnceValues(func() (json.RawMessage, error) {
 		pushes, _ := askAll(ctx, &d.fleet, "", quickTimeout, ambitv1.AdminServiceClient.Pushes, &ambitv1.PushesRequest{}) // the status shows a failure
 		return json.Marshal(stateOf(s, pushes, d.opts))

@@ -112,7 +112,7 @@ var tones = map[ambitv1.Health_State]tone{
 func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], opts Options) state {
 	fleet := snap.status
 	s := state{
-		Source: opts.Source, Verdict: verdictOf(fleet.GetHealth()), Replicas: replicasOf(fleet), Clusters: clustersOf(fleet),
+		Source: opts.Source, Verdict: verdictOf(fleet.GetHealth()), Replicas: replicasOf(fleet, snap.excused), Clusters: clustersOf(fleet),
 		Partial: snap.partial(opts), Answering: len(fleet.GetReplicas()), Notices: noticesOf(snap, opts), Nodes: []node{},
 	}
 	s.Series, s.Minute = seriesOf(pushes)
@@ -130,7 +130,7 @@ func stateOf(snap *snapshot, pushes []status.Answer[*ambitv1.PushesResponse], op
 		s.Proxies, s.Agents = s.Proxies+h.GetProxies(), s.Agents+h.GetAgents()
 		s.Nodes = append(s.Nodes, node{
 			Name: h.GetName(), Replica: h.Replica, Lag: millisOf(h.Lag), Latency: millisOf(h.Latency), Syncing: h.Syncing,
-			Stale: staleness(fleet, h.Replica) != "", Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
+			Stale: staleness(fleet, h.Replica) != "" && snap.excused[h.Replica] == "", Absent: h.GetProxies() == 0, Problems: h.Codes(agents),
 		})
 	}
 	// By length first, so that node-9 comes before node-10.
@@ -227,7 +227,7 @@ func verdictOf(h *ambitv1.Health) verdict {
 	return v
 }
 
-func replicasOf(fleet *ambitv1.StatusResponse) []member {
+func replicasOf(fleet *ambitv1.StatusResponse, excused status.Transitions) []member {
 	members := []member{}
 	for _, r := range fleet.GetReplicas() {
 		m := member{r.GetName(), "ready", good, fmt.Sprintf("%s, %s", counted(int(r.GetStreams()), "stream"), r.GetVersion())}
@@ -243,6 +243,11 @@ func replicasOf(fleet *ambitv1.StatusResponse) []member {
 	for _, u := range fleet.GetUnreachable() {
 		if u.GetKind() == "replica" {
 			members = append(members, member{u.GetName(), "not answering", bad, u.GetError()})
+		}
+	}
+	for i, m := range members {
+		if is := excused[m.Name]; is != "" {
+			members[i].State, members[i].Tone = string(is), quiet
 		}
 	}
 	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.Name, b.Name) })

@@ -55,6 +55,22 @@ func TestAPageIsNotGreenBeforeItKnows(t *testing.T) {
 	}
 }
 
+func TestAPageStaysGreenThroughARollout(t *testing.T) {
+	old := &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{Unready: "shutting down"}}}
+	opts := Options{
+		Replicas: func() []Replica {
+			return []Replica{Local("new", fixedStatus{status: served}), Local("old", fixedStatus{status: old})}
+		},
+		Survey: func() Survey { return Survey{Transitions: status.Transitions{"old": status.Stopping}} },
+	}
+	state, err := (&dashboard{opts: opts, fleet: fleet{replicas: opts.Replicas}}).snapshot(t.Context()).state()
+	for _, want := range []string{`"verdict":{"tone":"good"`, `{"name":"old","state":"stopping","tone":"quiet"`} {
+		if !strings.Contains(string(state), want) {
+			t.Errorf("want %s in %s (%v)", want, state, err)
+		}
+	}
+}
+
 func TestAReplicaThatHangsHoldsUpOneRefresh(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var recovered atomic.Bool
