@@ -1,12 +1,16 @@
 package cli_test
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc"
 
 	"github.com/ambit-mesh/ambit/cache"
 	"github.com/ambit-mesh/ambit/cache/ztunnel"
@@ -148,4 +152,30 @@ func TestAProgramThatReadsANodesViewIsNotItsProxyOrAgent(t *testing.T) {
 	})
 	says(t, "status"+f.flag, 1, "worker-1 other inventory", "meshed pods and no proxy: worker-1", "No agent is connected")
 	failsSaying(t, "wait pod shop/cart"+f.flag, "worker-1 disconnected")
+}
+
+// oneOfThree stands for a replica that knows of two more by their Leases.
+type oneOfThree struct {
+	ambitv1.UnimplementedAdminServiceServer
+}
+
+func (oneOfThree) Status(context.Context, *ambitv1.StatusRequest) (*ambitv1.StatusResponse, error) {
+	return &ambitv1.StatusResponse{Replicas: []*ambitv1.Replica{{Peers: 2}}, Nodes: []*ambitv1.Node{{Name: "elsewhere", AmbientPods: 1}}}, nil
+}
+
+func TestStatusSaysThatItAsksOnlySomeReplicas(t *testing.T) {
+	var addrs []string
+	for range 3 {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		s := grpc.NewServer()
+		ambitv1.RegisterAdminServiceServer(s, oneOfThree{})
+		go func() { _ = s.Serve(l) }()
+		t.Cleanup(s.Stop)
+		addrs = append(addrs, l.Addr().String())
+	}
+	says(t, "status --server "+addrs[0], 1, "no proxy: elsewhere", "not asking 2 other replicas")
+	says(t, "status --server "+strings.Join(addrs, ","), 1, "no proxy: elsewhere", "!not asking")
 }

@@ -44,6 +44,14 @@ func MergeStatus(answers []Answer[*ambitv1.StatusResponse]) *ambitv1.StatusRespo
 	return out
 }
 
+// Unasked returns how many more replicas there are than were asked, by the word of those that answered.
+func Unasked(s *ambitv1.StatusResponse, asked int) (n int) {
+	for _, r := range s.GetReplicas() {
+		n = max(n, int(r.GetPeers())+1-asked)
+	}
+	return n
+}
+
 // MergeAgents adds what agents say of their nodes, with only the pods that are pending or broken.
 // A node that no replica lists is added, unless only the listed ones were asked about.
 func MergeAgents(s *ambitv1.StatusResponse, agents []*ambitv1.ObservedPods, onlyListed bool) {

@@ -57,6 +57,9 @@ a problem, such as a node that has meshed pods and no proxy.`,
 			s := status.MergeStatus(answers)
 			addObservations(cmd, &q, s, node)
 			s.Unreachable = q.Unreachable
+			if n := status.Unasked(s, len(replicas)); n > 0 && !q.Finder.InCluster() {
+				cmdutil.Warnf(cmd, "not asking %s of this install, whose nodes show as having no proxy; name each with --server, or use the kubeconfig", ask.Counted(n, "other replica"))
+			}
 			excused := locate.Transitions(replicas).Excused(s)
 			for _, name := range slices.Sorted(maps.Keys(excused)) {
 				cmdutil.Warnf(cmd, "replica %s is %s, so the verdict leaves it out", name, excused[name])

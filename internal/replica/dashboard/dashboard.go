@@ -110,9 +110,7 @@ func (d *dashboard) snapshot(ctx context.Context) *snapshot {
 		return d.latest
 	}
 	s := &snapshot{status: d.fleet.status(ctx), made: time.Now()}
-	for _, r := range s.status.GetReplicas() {
-		s.unseen = max(s.unseen, int(r.GetPeers())+1-len(s.status.GetReplicas())-len(s.status.GetUnreachable()))
-	}
+	s.unseen = status.Unasked(s.status, len(s.status.GetReplicas())+len(s.status.GetUnreachable()))
 	if d.opts.Survey != nil {
 		s.survey = d.opts.Survey()
 		status.MergeAgents(s.status, s.survey.Agents, false)
