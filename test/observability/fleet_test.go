@@ -104,7 +104,7 @@ func showsAFleet(t *testing.T, open opener) {
 	p.Click("#verdict a")
 	p.Sees("#details", "Rejects Authorization shop/deny", "more bytes are in the client's log", "!Has answered", "!Authorization shop/other")
 	p.Click("#details-body a[href*=deny]")
-	p.Sees("#details", "AuthorizationPolicy shop/deny", "Rejected, and not in force there", longName)
+	p.Sees("#details", "AuthorizationPolicy shop/deny", "Rejected, and not in force there", longName, "Enforced by ztunnel.")
 	rejected.Store("")
 	apply(fixture.Policy("shop/deny", "app=cart", "82"))
 	p.Sees("#details", "shop/deny changed", "!Rejected")

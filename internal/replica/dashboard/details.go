@@ -239,10 +239,12 @@ func deliveryRow(label string, c *ambitv1.Client, snap *snapshot) row {
 		return row{Label: label, Text: "Rejects " + status.Rejected(standing[len(standing)-1]), Tone: rejected}
 	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_SYNCING:
 		return row{Label: label, Text: "Has not answered its first state, after " + lag, Tone: warn}
-	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_BEHIND:
+	case c.GetLag().AsDuration() > status.LaggingAfter:
 		return row{Label: label, Text: "Behind by " + lag, Tone: warn}
 	case staleness(snap.status, c.GetReplica()) != "":
 		return row{Label: label, Text: "Has all that " + c.GetReplica() + " has, which may be out of date", Tone: warn}
+	case c.GetDelivery() == ambitv1.Delivery_DELIVERY_BEHIND:
+		return row{Label: label, Text: "Is keeping up, with a push under way for " + lag}
 	default:
 		return row{Label: label, Text: "Has answered every change", Tone: good}
 	}
@@ -345,9 +347,13 @@ func (d *dashboard) object(ctx context.Context, about ref) (sections []section, 
 	what.Rows = append(what.Rows, waypointRows(answer.GetWaypoint())...)
 	workloads, services := section{Title: "Workloads"}, section{Title: "Services"}
 	for _, w := range x.GetWorkloads() {
+		note := strings.TrimSuffix("Proxy: "+w.GetProxy()+". "+w.GetNote(), " ")
+		if about.Kind == fact.KindAuthorizationPolicy || about.Kind == fact.KindPeerAuthentication {
+			note = "Enforced by " + w.GetNote() + "."
+		}
 		workloads.Rows = append(workloads.Rows, row{
 			Label: fmt.Sprintf("%d of %d ready", w.GetReady(), w.GetPods()), Text: w.GetName(), Link: &ref{Kind: kindWorkload, Name: w.GetName()},
-			Note: strings.TrimSuffix("Proxy: "+w.GetProxy()+". "+w.GetNote(), " "),
+			Note: note,
 		})
 	}
 	for _, s := range x.GetServices() {
