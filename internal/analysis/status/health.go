@@ -84,6 +84,7 @@ const (
 	CodeRefusingCertificates = "refusing-certificates"
 	CodeEvicting             = "evicting"
 	CodeSlow                 = "slow-pushes"
+	CodeSlowAnswers          = "slow-answers"
 )
 
 // problemKinds are in the order in which they are listed.
@@ -105,6 +106,7 @@ var problemKinds = []struct {
 	{CodeRefusingCertificates, "Replicas that keep refusing certificate requests", false, false},
 	{CodeEvicting, "Replicas that keep closing the streams of slow clients", false, false},
 	{CodeSlow, fmt.Sprintf("Replicas whose p99 has been over %v for ten minutes", LaggingAfter), false, false},
+	{CodeSlowAnswers, "Replicas with a node that has been slow to answer for ten minutes", false, false},
 	{CodeCluster, "Remote clusters that are not read as they should be", false, false},
 	{CodeFailingClosed, "Failing closed", false, false},
 }
@@ -161,7 +163,7 @@ func Judge(s *ambitv1.StatusResponse, excused Transitions) *ambitv1.Health {
 	}
 	ailing := len(names[CodeReplicaUnreachable])
 	for _, r := range s.GetReplicas() {
-		if r.GetUnready()+r.GetDegraded() != "" || len(r.GetAlarms()) > 0 {
+		if r.GetUnready()+r.GetDegraded() != "" || len(OwnAlarms(r)) > 0 {
 			ailing++
 		}
 	}
@@ -174,6 +176,8 @@ func Judge(s *ambitv1.StatusResponse, excused Transitions) *ambitv1.Health {
 		out.Summary = needAttention(ailing, len(s.GetReplicas())+len(names[CodeReplicaUnreachable]), "replica")
 	case troubled > 0:
 		out.Summary = needAttention(troubled, len(s.GetNodes()), "node")
+	case len(names[CodeSlowAnswers]) > 0:
+		out.Summary = "Some nodes have been slow to answer"
 	case len(names[CodeCluster]) > 0:
 		out.Summary = needAttention(int(FirstNames(names[CodeCluster], 0).GetTotal()), len(Clusters(s)), "remote cluster")
 	case len(out.GetProblems()) > 0:
@@ -182,6 +186,11 @@ func Judge(s *ambitv1.StatusResponse, excused Transitions) *ambitv1.Health {
 		out.State, out.Summary = ambitv1.Health_STATE_IDLE, "No proxy is connected, and no pod needs one"
 	}
 	return out
+}
+
+// OwnAlarms returns those of a replica's alarms that are not the fault of its nodes.
+func OwnAlarms(r *ambitv1.Replica) []string {
+	return slices.DeleteFunc(slices.Clone(r.GetAlarms()), func(code string) bool { return code == CodeSlowAnswers })
 }
 
 // replicaProblems returns the names that have each problem, by its code.

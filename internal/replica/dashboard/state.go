@@ -235,8 +235,8 @@ func replicasOf(fleet *ambitv1.StatusResponse, excused status.Transitions) []mem
 			m.State, m.Tone, m.Note = "not ready", bad, r.GetUnready()
 		} else if r.GetDegraded() != "" {
 			m.State, m.Tone, m.Note = "stale by "+r.GetStaleness().AsDuration().Round(time.Second).String(), bad, r.GetDegraded()
-		} else if len(r.GetAlarms()) > 0 {
-			m.State, m.Tone = strings.Join(r.GetAlarms(), ", "), warn
+		} else if alarms := status.OwnAlarms(r); len(alarms) > 0 {
+			m.State, m.Tone = strings.Join(alarms, ", "), warn
 		}
 		members = append(members, m)
 	}

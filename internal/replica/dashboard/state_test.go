@@ -114,6 +114,10 @@ func TestTheVerdictOfAPage(t *testing.T) {
 	}{
 		"alone":          {&ambitv1.Replica{}, []string{`"tone":"bad"`, "no-proxy", "If there are others"}},
 		"one of several": {&ambitv1.Replica{Peers: 2}, []string{`"tone":"quiet","summary":"Nothing is wrong on this replica`, "one of 3 replicas"}},
+		"a slow node": {
+			&ambitv1.Replica{Peers: 1, Alarms: []string{status.CodeSlowAnswers}}, []string{`"tone":"warn","summary":"Some nodes have been slow`, `"state":"ready"`},
+		},
+		"a slow replica": {&ambitv1.Replica{Peers: 1, Alarms: []string{status.CodeSlow}}, []string{"1 of 1 replica needs attention", `"state":"slow-pushes"`}},
 		"a stale cluster": {
 			&ambitv1.Replica{Peers: 1, Remotes: stale, Findings: []*ambitv1.Finding{{Code: status.CodeCluster, Object: "Cluster east", Closed: true}}},
 			[]string{`"tone":"warn","summary":"1 of 1 remote cluster needs attention"`, `{"name":"east","state":"stale by 1m0s","tone":"warn","note":"timeout"}`},

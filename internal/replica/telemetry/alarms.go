@@ -19,11 +19,19 @@ const (
 // A minute has the totals that alarms are judged by, as they stood at one time.
 type minute struct {
 	evictions, refused uint64
-	latency            Distribution
+	total, ack         Distribution
 }
 
 func (r *Recorder) minuteOf(s *Sample) minute {
-	return minute{r.Source.Sent().Evictions, r.Source.CA().Refused, s.Latency[Total]}
+	return minute{r.Source.Sent().Evictions, r.Source.CA().Refused, s.Latency[Total], s.Latency[Ack]}
+}
+
+// slowBetween reports whether the p99 between two totals is too long.
+func slowBetween(was, is Distribution) bool {
+	for i, n := range was {
+		is[i] -= n
+	}
+	return is.Quantile(.99) > status.LaggingAfter
 }
 
 // Alarms returns the codes of the problems that only the replica's metrics show, by the rules of their alerts.
@@ -51,12 +59,11 @@ func (r *Recorder) Alarms() (codes []string) {
 	add(status.CodeCAExpiring, ends(r.Source.CA().ChainExpiry, chainLeft))
 	add(status.CodeRefusingCertificates, lasted(refusingFor, func(was, is *minute) bool { return is.refused > was.refused }))
 	add(status.CodeEvicting, len(minutes) > 0 && r.Source.Sent().Evictions-ago(evictionSpan).evictions > maxEvictions)
-	add(status.CodeSlow, lasted(slowFor, func(was, is *minute) bool {
-		between := is.latency
-		for i, n := range was.latency {
-			between[i] -= n
-		}
-		return between.Quantile(.99) > status.LaggingAfter
-	}))
+	if lasted(slowFor, func(was, is *minute) bool { return slowBetween(was.total, is.total) }) {
+		// One slow node in a hundred is enough, and then the replica is not at fault.
+		byNodes := slowBetween(ago(rateSpan).ack, ago(0).ack)
+		add(status.CodeSlow, !byNodes)
+		add(status.CodeSlowAnswers, byNodes)
+	}
 	return codes
 }

@@ -14,6 +14,12 @@ import (
 )
 
 func TestAlarmsComeAndGoWithTheirAlerts(t *testing.T) {
+	t.Run("a slow replica", func(t *testing.T) { testAlarms(t, 2*time.Second, "slow-pushes") })
+	t.Run("a slow node", func(t *testing.T) { testAlarms(t, 0, "slow-answers") })
+}
+
+// testAlarms has slow deliveries, which spend some of their two seconds in the replica's queue.
+func testAlarms(t *testing.T, queued time.Duration, slowCode string) {
 	r := newRecorder(t)
 	synctest.Test(t, func(t *testing.T) {
 		var evictions, refused atomic.Uint64
@@ -30,11 +36,11 @@ func TestAlarmsComeAndGoWithTheirAlerts(t *testing.T) {
 		defer stop()
 		go r.Run(ctx)
 		slow := delivery(1)
-		slow.Answered = slow.Answered.Add(2 * time.Second)
+		slow.Sent, slow.Answered = slow.Sent.Add(queued), slow.Answered.Add(2*time.Second)
 		// Trouble lasts from minute 0 to minute 20, with one eviction in each of the first four.
 		want := map[int]string{
-			2: "", 3: "evicting", 9: "evicting", 10: "evicting slow-pushes", 15: "refusing-certificates evicting slow-pushes", 16: "refusing-certificates slow-pushes",
-			24: "refusing-certificates slow-pushes", 25: "", 49: "", 50: "ca-expiring", 60: "serving-certificate-expiring ca-expiring",
+			2: "", 3: "evicting", 9: "evicting", 10: "evicting SLOW", 15: "refusing-certificates evicting SLOW", 16: "refusing-certificates SLOW",
+			24: "refusing-certificates SLOW", 25: "", 49: "", 50: "ca-expiring", 60: "serving-certificate-expiring ca-expiring",
 		}
 		time.Sleep(30 * time.Second)
 		for minute := range 61 {
@@ -45,7 +51,7 @@ func TestAlarmsComeAndGoWithTheirAlerts(t *testing.T) {
 			if minute < 4 {
 				evictions.Add(1)
 			}
-			if codes, listed := want[minute]; listed && strings.Join(r.Alarms(), " ") != codes {
+			if codes, listed := want[minute]; listed && strings.Join(r.Alarms(), " ") != strings.Replace(codes, "SLOW", slowCode, 1) {
 				t.Errorf("in minute %d: got %q, want %q", minute, r.Alarms(), codes)
 			}
 			time.Sleep(time.Minute)
